@@ -1,0 +1,3 @@
+//! The `rdma-emu` program.
+
+fn main() {}

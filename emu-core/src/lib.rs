@@ -1,0 +1,1 @@
+//! The RoCEv2 protocol of rdma-emu, as plain state machines.

@@ -1,0 +1,1 @@
+//! The libibverbs ABI on rdma-emu's device.

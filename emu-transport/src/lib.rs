@@ -1,0 +1,1 @@
+//! The pipelines, links and host that drive rdma-emu's protocol core.

@@ -1,0 +1,1 @@
+//! Safe Rust verbs on a software RoCEv2 device.

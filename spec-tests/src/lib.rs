@@ -1,0 +1,1 @@
+//! Conformance tests, runs of stock programs and benchmarks for rdma-emu.
