@@ -1,1 +1,20 @@
 //! The RoCEv2 protocol of rdma-emu, as plain state machines.
+//!
+//! Nothing here does I/O, reads a clock or starts a thread. A [`qp::QueuePair`] is handed packets
+//! and told the time, and reaches queues, memory and the link through the traits in [`nic`].
+//!
+//! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`.
+
+#![forbid(unsafe_code)]
+
+pub mod counter;
+pub mod device;
+pub mod memory;
+pub mod nic;
+pub mod qp;
+pub mod reason;
+mod requester;
+mod responder;
+pub mod types;
+pub mod wire;
+pub mod work;

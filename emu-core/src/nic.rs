@@ -1,0 +1,136 @@
+//! What a queue pair needs from whoever drives it: queues, memory and a link.
+
+use crate::memory::{Access, Key, KeyError, PdId, RegionTable, Span};
+use crate::qp::{AddressVector, QpEvent};
+use crate::reason::Note;
+use crate::types::Time;
+use crate::wire::Header;
+use crate::work::{Completion, ReceiveWqe, SendWqe, Sge};
+
+/// An atomic operation on a 64-bit word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    /// Adds, wrapping around.
+    Add(u64),
+    /// Stores `swap` if the word equals `compare`.
+    Swap {
+        /// The value to look for.
+        compare: u64,
+        /// The value to store.
+        swap: u64,
+    },
+}
+
+/// The program's memory. Each span comes from [`Memory::regions`], and is as long as its slice.
+pub trait Memory {
+    /// The registered regions.
+    fn regions(&self) -> &RegionTable;
+    /// Copies out of the program.
+    fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError>;
+    /// Copies into the program, the last byte last.
+    fn write(&mut self, to: Span, from: &[u8]) -> Result<(), KeyError>;
+    /// Changes a word atomically, and returns what it held.
+    fn atomic(&mut self, at: Span, atomic: Atomic) -> Result<u64, KeyError>;
+}
+
+/// The device around one queue pair.
+pub trait Nic {
+    /// The type of [`Nic::memory`].
+    type Memory: Memory;
+
+    /// The current time.
+    fn now(&self) -> Time;
+    /// The program's memory.
+    fn memory(&mut self) -> &mut Self::Memory;
+    /// Moves the oldest posted send into `wqe`, if there is one.
+    fn take_send(&mut self, wqe: &mut SendWqe) -> bool;
+    /// Moves the oldest posted receive into `wqe`, if there is one.
+    fn take_receive(&mut self, wqe: &mut ReceiveWqe) -> bool;
+    /// Ends the oldest unfinished send. One that is unsignaled and succeeded has no completion.
+    fn complete_send(&mut self, completion: Option<Completion>);
+    /// Ends a receive.
+    fn complete_receive(&mut self, completion: Completion, solicited: bool);
+    /// Raises an asynchronous event on the QP.
+    fn raise(&mut self, event: QpEvent);
+    /// Reports a step of the protocol.
+    fn note(&mut self, note: Note);
+}
+
+/// The link has no room for a packet just now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Paused;
+
+/// The sending side of a link.
+pub trait Wire {
+    /// Starts a packet, and returns the place for its `payload` bytes.
+    /// A packet that is not committed before the next one starts is not sent.
+    fn start(
+        &mut self,
+        path: &AddressVector,
+        header: &Header,
+        payload: usize,
+    ) -> Result<&mut [u8], Paused>;
+
+    /// Sends the packet that was started last.
+    fn commit(&mut self);
+
+    /// How many full packets a reliable QP may have unacknowledged on this path.
+    fn window(&self, path: &AddressVector) -> u32;
+
+    /// The most packets to ask for in one READ request on this path. It never changes.
+    fn read_limit(&self, path: &AddressVector) -> u32;
+}
+
+/// Calls `copy` with each piece of memory that holds bytes `offset..offset + length` of a
+/// scatter/gather list, and with that piece's place among those bytes.
+fn walk<M: Memory>(
+    memory: &mut M,
+    (pd, sges, needed): (PdId, &[Sge], Access),
+    mut offset: u32,
+    length: usize,
+    mut copy: impl FnMut(&mut M, Span, std::ops::Range<usize>) -> Result<(), KeyError>,
+) -> Result<(), KeyError> {
+    let mut done = 0;
+    for sge in sges {
+        if done == length {
+            break;
+        }
+        if offset >= sge.length {
+            offset -= sge.length;
+            continue;
+        }
+        let piece = (length - done).min((sge.length - offset) as usize);
+        let address = sge.address.wrapping_add(offset.into());
+        let span =
+            memory.regions().open(pd, Key::Local(sge.lkey), address, piece as u32, needed)?;
+        copy(memory, span, done..done + piece)?;
+        (done, offset) = (done + piece, 0);
+    }
+    Ok(())
+}
+
+/// Fills `into` from a scatter/gather list, starting `offset` bytes into it.
+pub(crate) fn gather(
+    memory: &mut impl Memory,
+    pd: PdId,
+    sges: &[Sge],
+    offset: u32,
+    into: &mut [u8],
+) -> Result<(), KeyError> {
+    walk(memory, (pd, sges, Access::empty()), offset, into.len(), |memory, span, range| {
+        memory.read(span, &mut into[range])
+    })
+}
+
+/// Stores `from` through a scatter/gather list, starting `offset` bytes into it.
+pub(crate) fn scatter(
+    memory: &mut impl Memory,
+    pd: PdId,
+    sges: &[Sge],
+    offset: u32,
+    from: &[u8],
+) -> Result<(), KeyError> {
+    walk(memory, (pd, sges, Access::LOCAL_WRITE), offset, from.len(), |memory, span, range| {
+        memory.write(span, &from[range])
+    })
+}

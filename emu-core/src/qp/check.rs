@@ -1,0 +1,148 @@
+//! Judges a change before any of it is applied.
+
+use super::transition::rule;
+use super::{AddressVector, AttrMask, MigrationState, QpAttr, QpChange, QpState};
+use crate::device::{Device, Port};
+use crate::types::QKey;
+use crate::wire::Service;
+
+/// Why a change to a QP, or a path, was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ModifyError {
+    /// The state machine has no such move.
+    #[error("a QP cannot go from {from} to {to}")]
+    #[non_exhaustive]
+    Transition {
+        /// The QP's state.
+        from: QpState,
+        /// The state asked for.
+        to: QpState,
+    },
+    /// The move needs more attributes.
+    #[error("{from} to {to} needs {missing}")]
+    #[non_exhaustive]
+    Missing {
+        /// The QP's state.
+        from: QpState,
+        /// The state asked for.
+        to: QpState,
+        /// What the change lacks.
+        missing: AttrMask,
+    },
+    /// The move does not allow some of the attributes.
+    #[error("{from} to {to} does not take {forbidden}")]
+    #[non_exhaustive]
+    Forbidden {
+        /// The QP's state.
+        from: QpState,
+        /// The state asked for.
+        to: QpState,
+        /// What the change must leave out.
+        forbidden: AttrMask,
+    },
+    /// `CUR_STATE` names another state than the QP's.
+    #[error("CUR_STATE is wrong: the QP is in {0}")]
+    CurrentState(QpState),
+    /// Attributes cannot change until the send queue has drained.
+    #[error("the send queue is still draining")]
+    Draining,
+    /// A value is outside its range.
+    #[error("{name} is {value}, but must be from {min} to {max}")]
+    #[non_exhaustive]
+    Range {
+        /// The attribute.
+        name: &'static str,
+        /// Its value.
+        value: u32,
+        /// The least that is allowed.
+        min: u32,
+        /// The most that is allowed.
+        max: u32,
+    },
+    /// The Q_Key has bit 31 set.
+    #[error("Q_Key {0} has bit 31 set, which only the kernel may do")]
+    ControlledQKey(QKey),
+    /// The change loads or arms an alternate path.
+    #[error("the device has no alternate paths")]
+    AlternatePath,
+}
+
+fn range(name: &'static str, value: u32, min: u32, max: u32) -> Result<(), ModifyError> {
+    match (min..=max).contains(&value) {
+        true => Ok(()),
+        false => Err(ModifyError::Range { name, value, min, max }),
+    }
+}
+
+fn port(device: &Device, number: u8) -> Result<&Port, ModifyError> {
+    let max = device.ports.len() as u32;
+    device.port(number).ok_or(ModifyError::Range {
+        name: "port",
+        value: number.into(),
+        min: 1,
+        max,
+    })
+}
+
+/// Checks that a path starts at a port and GID that the device has.
+pub fn check_path(device: &Device, path: &AddressVector) -> Result<(), ModifyError> {
+    port(device, path.port)?;
+    range("sgid_index", path.sgid_index.into(), 0, u32::from(Port::GIDS_IN_USE) - 1)?;
+    range("service_level", path.service_level.into(), 0, 15)
+}
+
+/// The attributes that `change` would leave, and their port.
+pub(super) fn changed<'a>(
+    device: &'a Device,
+    service: Service,
+    before: &QpAttr,
+    change: &QpChange,
+) -> Result<(QpAttr, Option<&'a Port>), ModifyError> {
+    let mut after = *before;
+    change.apply(&mut after);
+    let (mask, from, to) = (change.mask, before.state, after.state);
+
+    let rule = rule(service, from, to).ok_or(ModifyError::Transition { from, to })?;
+    let missing = rule.required - mask;
+    if !missing.is_empty() {
+        return Err(ModifyError::Missing { from, to, missing });
+    }
+    let forbidden = mask - rule.required - rule.optional - AttrMask::STATE;
+    if !forbidden.is_empty() {
+        return Err(ModifyError::Forbidden { from, to, forbidden });
+    }
+    if mask.contains(AttrMask::CUR_STATE) && change.current_state != from {
+        return Err(ModifyError::CurrentState(from));
+    }
+    if before.sq_draining && to == QpState::Sqd {
+        return Err(ModifyError::Draining);
+    }
+    if to == QpState::Reset {
+        return Ok((QpAttr::default(), None));
+    }
+    if mask.contains(AttrMask::ALT_PATH) || after.path_mig_state != MigrationState::Migrated {
+        return Err(ModifyError::AlternatePath);
+    }
+    if mask.contains(AttrMask::AV) {
+        check_path(device, &after.path)?;
+    }
+    Ok((after, Some(check_values(device, &after)?)))
+}
+
+fn check_values<'a>(device: &'a Device, attr: &QpAttr) -> Result<&'a Port, ModifyError> {
+    let port = port(device, attr.port)?;
+    let fetches = device.limits.max_rd_atomic.into();
+    range("pkey_index", attr.pkey_index.into(), 0, port.pkeys.len() as u32 - 1)?;
+    range("path_mtu", attr.path_mtu.bytes(), 256, port.active_mtu.bytes())?;
+    range("timeout", attr.timeout.into(), 0, 31)?;
+    range("retry_cnt", attr.retry_cnt.into(), 0, 7)?;
+    range("rnr_retry", attr.rnr_retry.into(), 0, 7)?;
+    range("min_rnr_timer", attr.min_rnr_timer.into(), 0, 31)?;
+    range("max_rd_atomic", attr.max_rd_atomic.into(), 0, fetches)?;
+    range("max_dest_rd_atomic", attr.max_dest_rd_atomic.into(), 0, fetches)?;
+    match attr.qkey.is_controlled() {
+        true => Err(ModifyError::ControlledQKey(attr.qkey)),
+        false => Ok(port),
+    }
+}

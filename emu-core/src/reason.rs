@@ -1,0 +1,243 @@
+//! Why things went as they did. Every drop, NAK and error completion has its reason here, and
+//! counters are a view of these.
+
+use crate::counter::Counter;
+use crate::memory::{Access, KeyError};
+use crate::qp::QpState;
+use crate::types::{Gid, PKey, Psn, QKey, Qpn};
+use crate::wire::{Malformed, Nak, Operation};
+use crate::work::Status;
+
+/// Why a work request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// The QP was in an error state.
+    #[error("flushed, because the QP is in an error state")]
+    Flushed,
+    /// The message is longer than the port, or the receive, can take.
+    #[error("a message of {length} bytes is over the limit of {limit}")]
+    #[non_exhaustive]
+    TooLong {
+        /// Its length, or as much of it as had arrived.
+        length: u64,
+        /// The most that fits.
+        limit: u32,
+    },
+    /// The buffer for an atomic's result is not 8 bytes long.
+    #[error("an atomic needs a local buffer of 8 bytes, not {0}")]
+    AtomicLength(u64),
+    /// A local buffer is not open to the QP.
+    #[error("local buffer refused: {0}")]
+    LocalKey(KeyError),
+    /// A response has the wrong operation or length for its request.
+    #[error("the response, {operation:?} with {length} bytes, does not fit the request")]
+    #[non_exhaustive]
+    BadResponse {
+        /// What came.
+        operation: Operation,
+        /// Its payload's length.
+        length: u32,
+    },
+    /// The responder sent an invalid request NAK.
+    #[error("the peer refused the request as invalid")]
+    RemoteInvalidRequest,
+    /// The responder sent a remote access NAK.
+    #[error("the peer refused access to its memory")]
+    RemoteAccess,
+    /// The responder sent a remote operational NAK.
+    #[error("the peer could not store the message")]
+    RemoteOperation,
+    /// The retries for lost packets ran out.
+    #[error("no acknowledgement after {0} transmissions")]
+    RetryExceeded(u8),
+    /// The retries for a receiver that is not ready ran out.
+    #[error("the peer had no receive posted on any of {0} transmissions")]
+    RnrRetryExceeded(u8),
+}
+
+impl Failure {
+    /// The status that verbs report for it.
+    pub const fn status(&self) -> Status {
+        match self {
+            Self::Flushed => Status::Flushed,
+            Self::TooLong { .. } | Self::AtomicLength(_) => Status::LocalLength,
+            Self::LocalKey(_) => Status::LocalProtection,
+            Self::BadResponse { .. } => Status::BadResponse,
+            Self::RemoteInvalidRequest => Status::RemoteInvalidRequest,
+            Self::RemoteAccess => Status::RemoteAccess,
+            Self::RemoteOperation => Status::RemoteOperation,
+            Self::RetryExceeded(_) => Status::RetryExceeded,
+            Self::RnrRetryExceeded(_) => Status::RnrRetryExceeded,
+        }
+    }
+}
+
+/// Why a responder refused a request. RC answers with a NAK and fails; UC drops the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The packet starts a message inside another, or continues none.
+    #[error("{0:?} is out of order in its message")]
+    OpcodeOrder(Operation),
+    /// The device lacks the operation.
+    #[error("{0:?} is not supported")]
+    Unsupported(Operation),
+    /// The payload's length does not fit the packet's place in its message.
+    #[error("a payload of {length} bytes does not fit {operation:?} at path MTU {mtu}")]
+    #[non_exhaustive]
+    PayloadLength {
+        /// The packet's operation.
+        operation: Operation,
+        /// Its payload's length.
+        length: u32,
+        /// The responder's path MTU.
+        mtu: u32,
+    },
+    /// A WRITE's packets do not add up to its RETH, or a RETH asks for more than 2 GiB.
+    #[error("the RETH's length, {0}, does not fit the message")]
+    DmaLength(u32),
+    /// The QP's access flags forbid the operation.
+    #[error("the QP's access flags lack {0:?}")]
+    QpAccess(Access),
+    /// An atomic's address is not a multiple of 8.
+    #[error("atomic address {0:#x} is not a multiple of 8")]
+    Misaligned(u64),
+    /// More READs and atomics came at once than `max_dest_rd_atomic`.
+    #[error("more than {0} READs and atomics are outstanding")]
+    TooManyFetches(u8),
+    /// The rkey does not allow the access.
+    #[error("{0}")]
+    Key(KeyError),
+    /// The receive could not take the message. Its completion reports this.
+    #[error("{0}")]
+    Receive(Failure),
+}
+
+impl Refusal {
+    /// The NAK that RC answers with.
+    pub const fn nak(&self) -> Nak {
+        match self {
+            Self::Key(_) => Nak::RemoteAccess,
+            Self::Receive(Failure::LocalKey(_)) => Nak::RemoteOperation,
+            _ => Nak::InvalidRequest,
+        }
+    }
+}
+
+/// Why a packet was dropped without an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Dropped {
+    /// It is not a packet.
+    #[error("{0}")]
+    Malformed(Malformed),
+    /// Its ICRC is wrong.
+    #[error("its ICRC is wrong")]
+    Icrc,
+    /// No QP has its number.
+    #[error("there is no QP {0}")]
+    NoSuchQp(Qpn),
+    /// Its opcode is of another service than the QP.
+    #[error("its service is not the QP's")]
+    Service,
+    /// The QP is not ready for it.
+    #[error("the QP is in {0}")]
+    State(QpState),
+    /// It came from another address than the QP's peer.
+    #[error("it came from {0}, which is not the QP's peer")]
+    Stranger(Gid),
+    /// Its partition is not the QP's.
+    #[error("its P_Key, {0}, does not match the QP's")]
+    PKey(PKey),
+    /// Its Q_Key is not the QP's.
+    #[error("its Q_Key, {0}, does not match the QP's")]
+    QKey(QKey),
+    /// No receive was posted, on a service without RNR NAKs.
+    #[error("no receive was posted")]
+    NoReceive,
+    /// An earlier packet of its message or connection is missing.
+    #[error("its PSN is {psn}, but {expected} is next")]
+    #[non_exhaustive]
+    OutOfSequence {
+        /// The packet's PSN.
+        psn: Psn,
+        /// The PSN that would be right.
+        expected: Psn,
+    },
+    /// It answers, or repeats, a request that is no longer on record.
+    #[error("PSN {0} is not outstanding")]
+    Stale(Psn),
+    /// An unreliable responder refused it.
+    #[error("{0}")]
+    Refused(Refusal),
+    /// The port cannot send to that address.
+    #[error("{0} cannot be reached from this port")]
+    Unroutable(Gid),
+    /// The receiving process is stopped and its buffer is full.
+    #[error("the receiving process is stopped")]
+    ReceiverStopped,
+}
+
+/// Why a requester went back to resend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// The ACK timer fired.
+    Timeout,
+    /// The responder saw a gap.
+    SequenceNak,
+    /// A later response arrived while a READ or atomic was unanswered.
+    ImpliedNak,
+    /// The responder had no receive.
+    Rnr,
+}
+
+/// One step of the protocol that is worth reporting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Note {
+    /// A packet was dropped.
+    Dropped(Dropped),
+    /// A request came again.
+    Duplicate(Psn),
+    /// The responder saw a gap, and asks for this PSN.
+    Gap(Psn),
+    /// The responder had no receive for this PSN, and sent an RNR NAK.
+    NotReady(Psn),
+    /// The responder refused a request with a NAK.
+    Refused(Refusal),
+    /// The requester has cause to resend from this PSN.
+    Retry(Retry, Psn),
+    /// A send failed.
+    SendFailed(Failure),
+    /// A receive failed.
+    ReceiveFailed(Failure),
+}
+
+impl Note {
+    /// The counter that it adds one to.
+    pub const fn counter(&self) -> Counter {
+        match self {
+            Self::Dropped(dropped) => match dropped {
+                Dropped::Malformed(_) => Counter::Malformed,
+                Dropped::Icrc => Counter::IcrcErrors,
+                Dropped::PKey(_) => Counter::PKeyViolations,
+                Dropped::QKey(_) => Counter::QKeyViolations,
+                Dropped::NoReceive => Counter::OutOfBuffer,
+                Dropped::Unroutable(_) | Dropped::ReceiverStopped => Counter::TransmitDiscards,
+                _ => Counter::ReceiveDiscards,
+            },
+            Self::Duplicate(_) => Counter::DuplicateRequests,
+            Self::Gap(_) => Counter::OutOfSequence,
+            Self::NotReady(_) => Counter::OutOfBuffer,
+            Self::Refused(_) => Counter::RefusedRequests,
+            Self::Retry(Retry::Timeout, _) => Counter::AckTimeouts,
+            Self::Retry(Retry::SequenceNak, _) => Counter::SequenceNaks,
+            Self::Retry(Retry::ImpliedNak, _) => Counter::ImpliedNaks,
+            Self::Retry(Retry::Rnr, _) => Counter::RnrNaks,
+            Self::SendFailed(_) => Counter::SendErrors,
+            Self::ReceiveFailed(_) => Counter::ReceiveErrors,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The requester: turns posted sends into packets, and completes them in order.
+//!
+//! It numbers packets with a 64-bit count that never wraps, and converts to and from PSNs only
+//! at the wire. These marks divide that count:
+//!
+//! ```text
+//! acknowledged <= cursor <= sent <= assigned
+//! ```
+//!
+//! Going back to resend only moves `cursor`.
+
+mod response;
+mod retry;
+mod transmit;
+
+use std::collections::VecDeque;
+
+use crate::nic::Nic;
+use crate::qp::{Context, Timer};
+use crate::reason::{Failure, Note};
+use crate::types::Psn;
+use crate::work::{Completion, SendWqe};
+
+/// A send failed and has been completed. The QP must go to its error state.
+#[derive(Debug)]
+pub(crate) struct SendFailed;
+
+/// A send that has its PSNs.
+#[derive(Debug)]
+struct Started {
+    wqe: SendWqe,
+    length: u32,
+    /// The numbers of its packets; for a READ, of the response's.
+    first: u64,
+    end: u64,
+    /// Why it cannot be sent. It completes with this once all before it have completed.
+    failure: Option<Failure>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Requester {
+    /// The PSN of packet 0.
+    origin: Psn,
+    /// Unfinished sends, oldest first.
+    started: VecDeque<Started>,
+    /// Finished WQEs whose lists have grown, kept so that posting need not allocate again.
+    spare: Vec<SendWqe>,
+    /// The first packet that is not acknowledged.
+    acknowledged: u64,
+    /// The next packet to send.
+    cursor: u64,
+    /// The index in `started` of the send that holds `cursor`.
+    current: usize,
+    /// The first packet that has never been sent.
+    sent: u64,
+    /// The first packet of the next send to start.
+    assigned: u64,
+    /// The packet after the last one that asked for an answer.
+    asked: u64,
+    /// Where each unanswered READ or atomic request ends.
+    fetches: VecDeque<u64>,
+    timer: Option<Timer>,
+    retries: retry::Spent,
+}
+
+impl Requester {
+    pub fn start(&mut self, psn: Psn) {
+        self.origin = psn;
+    }
+
+    fn psn(&self, number: u64) -> Psn {
+        self.origin.plus(number as u32)
+    }
+
+    pub fn next_psn(&self) -> Psn {
+        self.psn(self.assigned)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.started.is_empty()
+    }
+
+    pub fn timer(&self) -> Option<Timer> {
+        self.timer
+    }
+
+    /// Ends the oldest started send.
+    fn finish_oldest(&mut self, qp: &Context, failure: Option<Failure>, nic: &mut impl Nic) {
+        let Some(Started { wqe, length, .. }) = self.started.pop_front() else { return };
+        self.current = self.current.saturating_sub(1);
+        complete(qp, &wqe, failure.map_or(Ok(length), Err), nic);
+        if wqe.sges.spilled() || wqe.inline.spilled() {
+            self.spare.push(wqe);
+        }
+    }
+
+    fn fail_oldest(&mut self, qp: &Context, failure: Failure, nic: &mut impl Nic) -> SendFailed {
+        self.finish_oldest(qp, Some(failure), nic);
+        SendFailed
+    }
+
+    /// Completes every started and posted send as flushed.
+    pub fn flush(&mut self, qp: &Context, nic: &mut impl Nic) {
+        while !self.is_idle() {
+            self.finish_oldest(qp, Some(Failure::Flushed), nic);
+        }
+        let mut wqe = SendWqe::default();
+        while nic.take_send(&mut wqe) {
+            complete(qp, &wqe, Err(Failure::Flushed), nic);
+        }
+        // A QP that recovers from SQE carries on from the first PSN that it has not used.
+        *self = Self { origin: self.psn(self.sent), ..Self::default() };
+    }
+}
+
+fn complete(qp: &Context, wqe: &SendWqe, result: Result<u32, Failure>, nic: &mut impl Nic) {
+    if let Err(failure) = result {
+        nic.note(Note::SendFailed(failure));
+    }
+    let header = &wqe.header;
+    nic.complete_send((header.signaled || result.is_err()).then(|| Completion {
+        failure: result.err(),
+        byte_len: result.unwrap_or(0),
+        ..Completion::new(header.wr_id, qp.setup.qpn, header.op.completion_kind())
+    }));
+}

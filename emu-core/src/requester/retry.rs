@@ -1,0 +1,91 @@
+//! Going back to resend: the ACK timer, RNR waits and the two retry counters.
+
+use std::time::Duration;
+
+use super::{Requester, SendFailed};
+use crate::nic::Nic;
+use crate::qp::{Context, Timer};
+use crate::reason::{Failure, Note, Retry};
+use crate::types::Time;
+use crate::wire::rnr_wait;
+
+/// The `rnr_retry` that means no limit.
+const RNR_FOREVER: u8 = 7;
+
+/// The retries since the last progress.
+#[derive(Debug, Default)]
+pub(super) struct Spent {
+    lost: u8,
+    rnr: u8,
+    /// A resend is under way, so more signs of the same loss are ignored.
+    recovering: bool,
+}
+
+impl Requester {
+    /// Runs the ACK timer from `now`, if an answer is due and the QP has a timeout.
+    pub fn restart_ack_timer(&mut self, qp: &Context, now: Time) {
+        if self.asked > self.acknowledged && qp.attr.timeout != 0 {
+            self.timer = Some(Timer::Ack(now + Duration::from_nanos(4096 << qp.attr.timeout)));
+        }
+    }
+
+    pub fn expire(&mut self, qp: &Context, nic: &mut impl Nic) -> Result<(), SendFailed> {
+        match self.timer.take_if(|timer| timer.deadline() <= nic.now()) {
+            Some(Timer::Ack(_)) => self.retry(qp, Retry::Timeout, nic),
+            Some(Timer::Rnr(_)) | None => Ok(()),
+        }
+    }
+
+    /// Spends one of `retry_cnt` and resends from the first unacknowledged packet.
+    pub(super) fn retry(
+        &mut self,
+        qp: &Context,
+        cause: Retry,
+        nic: &mut impl Nic,
+    ) -> Result<(), SendFailed> {
+        if self.is_waiting_for_receiver() || self.retries.recovering && cause != Retry::Timeout {
+            return Ok(());
+        }
+        nic.note(Note::Retry(cause, self.psn(self.acknowledged)));
+        self.retries.lost += 1;
+        if self.retries.lost > qp.attr.retry_cnt {
+            return Err(self.fail_oldest(qp, Failure::RetryExceeded(self.retries.lost), nic));
+        }
+        self.retries.recovering = true;
+        self.go_back(None);
+        Ok(())
+    }
+
+    /// Spends one of `rnr_retry`, and resends after the wait that the NAK asked for.
+    pub(super) fn wait_for_receiver(
+        &mut self,
+        qp: &Context,
+        timer: u8,
+        nic: &mut impl Nic,
+    ) -> Result<(), SendFailed> {
+        if self.is_waiting_for_receiver() {
+            return Ok(());
+        }
+        nic.note(Note::Retry(Retry::Rnr, self.psn(self.acknowledged)));
+        if qp.attr.rnr_retry != RNR_FOREVER {
+            self.retries.rnr += 1;
+            if self.retries.rnr > qp.attr.rnr_retry {
+                return Err(self.fail_oldest(qp, Failure::RnrRetryExceeded(self.retries.rnr), nic));
+            }
+        }
+        self.go_back(Some(Timer::Rnr(nic.now() + rnr_wait(timer))));
+        Ok(())
+    }
+
+    fn is_waiting_for_receiver(&self) -> bool {
+        matches!(self.timer, Some(Timer::Rnr(_)))
+    }
+
+    fn go_back(&mut self, timer: Option<Timer>) {
+        self.cursor = self.acknowledged;
+        self.asked = self.acknowledged;
+        self.current = 0;
+        self.fetches.clear();
+        self.timer = timer;
+    }
+}

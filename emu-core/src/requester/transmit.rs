@@ -1,0 +1,195 @@
+//! Cutting sends into packets.
+
+use super::{Requester, SendFailed, Started};
+use crate::device::MAX_MESSAGE;
+use crate::nic::{Nic, Wire, gather};
+use crate::qp::{Context, QpState, Stop, Timer};
+use crate::reason::Failure;
+use crate::wire::{AtomicEth, Deth, Header, Operation, Position, Reth, Service};
+use crate::work::{RemoteAddress, SendOp, SendWqe};
+
+/// A long message asks for an ACK after this many packets, so that the window keeps moving.
+const ACK_INTERVAL: u64 = 16;
+/// Caps the window and the size of one READ request. Twice this is the half of the PSN space
+/// in which a responder can tell a new packet from a duplicate.
+const MAX_WINDOW: u32 = 1 << 22;
+
+type Step = Result<(), Stop<SendFailed>>;
+
+/// The message's length, if the QP can send that much.
+fn checked_length(qp: &Context, wqe: &SendWqe) -> Result<u32, Failure> {
+    let length = wqe.length();
+    let limit = match qp.setup.service {
+        Service::Ud => qp.attr.path_mtu.bytes(),
+        Service::Rc | Service::Uc => MAX_MESSAGE,
+    };
+    match wqe.header.op {
+        SendOp::FetchAdd { .. } | SendOp::CompareSwap { .. } if length != 8 => {
+            Err(Failure::AtomicLength(length))
+        }
+        _ if length > limit.into() => Err(Failure::TooLong { length, limit }),
+        _ => Ok(length as u32),
+    }
+}
+
+impl Requester {
+    /// Sends the next packet.
+    pub fn transmit(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
+        if matches!(self.timer, Some(Timer::Rnr(_))) {
+            return Err(Stop::Idle);
+        }
+        if self.current == self.started.len() && !self.start_next(qp, nic) {
+            return Err(Stop::Idle);
+        }
+        let send = &self.started[self.current];
+        if send.failure.is_some() {
+            return self.report_failure(qp, nic);
+        }
+        if send.wqe.header.fence && self.fetches.front().is_some_and(|&end| end <= send.first) {
+            return Err(Stop::Idle);
+        }
+        let window = match qp.is_reliable() {
+            true => wire.window(&qp.attr.path).min(MAX_WINDOW).into(),
+            false => u64::MAX,
+        };
+        // A full window holds the QP only once an answer is due, as nothing else would open it.
+        if self.cursor - self.acknowledged >= window && self.asked > self.acknowledged {
+            return Err(Stop::Idle);
+        }
+        match send.wqe.header.op.fetches() {
+            true => self.send_fetch(qp, nic, wire),
+            false => self.send_data(qp, window, nic, wire),
+        }
+    }
+
+    fn start_next(&mut self, qp: &Context, nic: &mut impl Nic) -> bool {
+        if qp.attr.state != QpState::Rts {
+            return false;
+        }
+        let mut fresh = SendWqe::default();
+        if !nic.take_send(self.spare.last_mut().unwrap_or(&mut fresh)) {
+            return false;
+        }
+        let wqe = self.spare.pop().unwrap_or(fresh);
+        let checked = checked_length(qp, &wqe);
+        let (first, length) = (self.assigned, checked.unwrap_or(0));
+        self.assigned += u64::from(qp.attr.path_mtu.packets(length));
+        let (end, failure) = (self.assigned, checked.err());
+        self.started.push_back(Started { wqe, length, first, end, failure });
+        true
+    }
+
+    /// Completes the current send with its failure, once it is the oldest.
+    fn report_failure(&mut self, qp: &Context, nic: &mut impl Nic) -> Step {
+        match self.started[0].failure {
+            Some(failure) => Err(Stop::Failed(self.fail_oldest(qp, failure, nic))),
+            None => Err(Stop::Idle),
+        }
+    }
+
+    fn send_data(
+        &mut self,
+        qp: &Context,
+        window: u64,
+        nic: &mut impl Nic,
+        wire: &mut impl Wire,
+    ) -> Step {
+        let Started { wqe, length, first, end, .. } = &self.started[self.current];
+        let (request, mtu, next) = (&wqe.header, qp.attr.path_mtu.bytes(), self.cursor + 1);
+        let offset = (self.cursor - first) as u32 * mtu;
+        let payload = (length - offset).min(mtu) as usize;
+        let position = Position::new(offset == 0, next == *end);
+        let immediate = request.immediate.is_some();
+
+        let mut header = qp.header(Operation::send(position, immediate), self.psn(self.cursor));
+        if let SendOp::Write(RemoteAddress { address, rkey }) = request.op {
+            header.bth.opcode.operation = Operation::write(position, immediate);
+            header.reth = Reth { address, rkey, length: *length };
+        }
+        header.immediate = request.immediate.unwrap_or(0);
+        header.bth.solicited =
+            request.solicited && position.ends() && (immediate || request.op == SendOp::Send);
+        header.bth.ack_request = qp.is_reliable()
+            && (position.ends()
+                || (next - first).is_multiple_of(ACK_INTERVAL)
+                || next - self.acknowledged >= window);
+        let mut path = &qp.attr.path;
+        if qp.setup.service == Service::Ud {
+            let to = &request.destination;
+            let qkey = if to.qkey.is_controlled() { qp.attr.qkey } else { to.qkey };
+            header.deth = Deth { qkey, source_qp: qp.setup.qpn };
+            header.bth.dest_qp = to.qpn;
+            path = &to.path;
+        }
+
+        let out = wire.start(path, &header, payload)?;
+        if !wqe.inline.is_empty() {
+            out.copy_from_slice(&wqe.inline[offset as usize..][..payload]);
+        } else if let Err(error) = gather(nic.memory(), qp.setup.pd, &wqe.sges, offset, out) {
+            self.started[self.current].failure = Some(Failure::LocalKey(error));
+            return self.report_failure(qp, nic);
+        }
+        wire.commit();
+        self.advance(qp, &header, next, nic);
+        if !qp.is_reliable() {
+            self.acknowledged = next;
+            if position.ends() {
+                self.finish_oldest(qp, None, nic);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a READ or atomic request.
+    fn send_fetch(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
+        if self.fetches.len() >= usize::from(qp.attr.max_rd_atomic.max(1)) {
+            return Err(Stop::Idle);
+        }
+        let send = &self.started[self.current];
+        let mut header = qp.header(Operation::ReadRequest, self.psn(self.cursor));
+        header.bth.ack_request = true;
+        let mut next = send.end;
+        let mut atomic = |operation, RemoteAddress { address, rkey }, swap_or_add, compare| {
+            header.bth.opcode.operation = operation;
+            header.atomic = AtomicEth { address, rkey, swap_or_add, compare };
+        };
+        match send.wqe.header.op {
+            SendOp::FetchAdd { target, add } => atomic(Operation::FetchAdd, target, add, 0),
+            SendOp::CompareSwap { target, compare, swap } => {
+                atomic(Operation::CompareSwap, target, swap, compare);
+            }
+            SendOp::Read(RemoteAddress { address, rkey }) => {
+                // A READ over the limit is asked for in pieces. Their ends are fixed, so that a
+                // repeated request never reaches past one that the responder has on record.
+                let limit = wire.read_limit(&qp.attr.path).clamp(1, MAX_WINDOW).into();
+                let done = self.cursor - send.first;
+                next = next.min(send.first + (done + 1).next_multiple_of(limit));
+                let mtu = u64::from(qp.attr.path_mtu.bytes());
+                let end = ((next - send.first) * mtu).min(send.length.into());
+                let length = (end - done * mtu) as u32;
+                header.reth = Reth { address: address.wrapping_add(done * mtu), rkey, length };
+            }
+            SendOp::Send | SendOp::Write(_) => unreachable!("these do not fetch"),
+        }
+        wire.start(&qp.attr.path, &header, 0)?;
+        wire.commit();
+        self.fetches.push_back(next);
+        self.advance(qp, &header, next, nic);
+        Ok(())
+    }
+
+    /// Moves the cursor past a packet that has been sent.
+    fn advance(&mut self, qp: &Context, header: &Header, next: u64, nic: &impl Nic) {
+        self.cursor = next;
+        self.sent = self.sent.max(next);
+        if next == self.started[self.current].end {
+            self.current += 1;
+        }
+        if header.bth.ack_request {
+            self.asked = next;
+            if self.timer.is_none() {
+                self.restart_ack_timer(qp, nic.now());
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Checking and executing a request that has the expected PSN.
+//!
+//! The checks run in a fixed order: opcode sequence, length, the QP's rights, resources, the key.
+
+use super::reply::{Record, Reply};
+use super::{Halt, Message, Responder};
+use crate::device::MAX_MESSAGE;
+use crate::memory::{Access, Key, Span};
+use crate::nic::{Atomic, Memory, Nic};
+use crate::qp::Context;
+use crate::reason::Refusal;
+use crate::wire::{Header, Headers, Kind, Operation, Packet, Position, Reth};
+
+/// Opens remote memory. An access of no bytes checks no key, and so has no span.
+pub(super) fn open(
+    qp: &Context,
+    reth: Reth,
+    needed: Access,
+    nic: &mut impl Nic,
+) -> Result<Option<Span>, Refusal> {
+    if reth.length == 0 {
+        return Ok(None);
+    }
+    let regions = nic.memory().regions();
+    let span = regions.open(qp.setup.pd, Key::Remote(reth.rkey), reth.address, reth.length, needed);
+    span.map(Some).map_err(Refusal::Key)
+}
+
+fn check_rights(qp: &Context, needed: Access) -> Result<(), Refusal> {
+    match qp.attr.access.contains(needed) {
+        true => Ok(()),
+        false => Err(Refusal::QpAccess(needed)),
+    }
+}
+
+fn check_dma_length(reth: Reth) -> Result<(), Refusal> {
+    match reth.length <= MAX_MESSAGE {
+        true => Ok(()),
+        false => Err(Refusal::DmaLength(reth.length)),
+    }
+}
+
+pub(super) fn check_payload(qp: &Context, packet: &Packet<'_>) -> Result<(), Refusal> {
+    let (operation, mtu) = (packet.header.operation(), qp.attr.path_mtu.bytes());
+    let length = packet.payload.len() as u32;
+    let least = match operation.position() {
+        Position::First | Position::Middle => mtu,
+        Position::Last => 1,
+        Position::Only => 0,
+    };
+    match (least..=mtu).contains(&length) {
+        true => Ok(()),
+        false => Err(Refusal::PayloadLength { operation, length, mtu }),
+    }
+}
+
+impl Responder {
+    /// Executes one packet, and moves the expected PSN past it.
+    pub(super) fn execute(
+        &mut self,
+        qp: &Context,
+        packet: &Packet<'_>,
+        nic: &mut impl Nic,
+    ) -> Result<(), Halt> {
+        let header = &packet.header;
+        let operation = header.operation();
+        let received = self.check_order(operation)?;
+        if header.has(Headers::IETH) {
+            return Err(Refusal::Unsupported(operation).into());
+        }
+        check_payload(qp, packet)?;
+        let mut psns = 1;
+        match operation.kind() {
+            Kind::Send => self.send(qp, packet, received, nic)?,
+            Kind::Write => self.write(qp, packet, received, nic)?,
+            Kind::Read => psns = self.read(qp, header, nic)?,
+            Kind::Atomic => self.atomic(qp, header, nic)?,
+            _ => return Err(Refusal::Unsupported(operation).into()),
+        }
+        self.expected = header.bth.psn.plus(psns);
+        if operation.position().ends() {
+            self.message = Message::None;
+            self.msn = self.msn.next();
+        }
+        Ok(())
+    }
+
+    /// Checks that the packet may come next, and returns how much of its message came before.
+    fn check_order(&self, operation: Operation) -> Result<u32, Refusal> {
+        match (self.message, operation.kind(), operation.position().starts()) {
+            (Message::None, _, true) => Ok(0),
+            (Message::Send { received }, Kind::Send, false)
+            | (Message::Write { received, .. }, Kind::Write, false) => Ok(received),
+            _ => Err(Refusal::OpcodeOrder(operation)),
+        }
+    }
+
+    fn send(
+        &mut self,
+        qp: &Context,
+        packet: &Packet<'_>,
+        offset: u32,
+        nic: &mut impl Nic,
+    ) -> Result<(), Halt> {
+        self.receive.store(qp, offset, packet.payload, nic)?;
+        let received = offset + packet.payload.len() as u32;
+        self.message = Message::Send { received };
+        if packet.header.operation().position().ends() {
+            self.receive.complete(qp, &packet.header, received, None, nic);
+        }
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        qp: &Context,
+        packet: &Packet<'_>,
+        offset: u32,
+        nic: &mut impl Nic,
+    ) -> Result<(), Halt> {
+        let (header, length) = (&packet.header, packet.payload.len() as u32);
+        let position = header.operation().position();
+        let reth = match self.message {
+            Message::Write { reth, .. } => reth,
+            _ => header.reth,
+        };
+        let received = offset + length;
+        check_dma_length(reth)?;
+        if received > reth.length || position.ends() != (received == reth.length) {
+            return Err(Refusal::DmaLength(reth.length).into());
+        }
+        check_rights(qp, Access::REMOTE_WRITE)?;
+        if header.has(Headers::IMMEDIATE) {
+            self.receive.hold(nic)?;
+        }
+        if position == Position::First {
+            open(qp, reth, Access::REMOTE_WRITE, nic)?;
+        }
+        // Each packet shows the key anew, so that deregistration stops a WRITE in flight.
+        let piece = Reth { address: reth.address.wrapping_add(offset.into()), length, ..reth };
+        if let Some(span) = open(qp, piece, Access::REMOTE_WRITE, nic)? {
+            nic.memory().write(span, packet.payload).map_err(Refusal::Key)?;
+        }
+        self.message = Message::Write { reth, received };
+        if header.has(Headers::IMMEDIATE) {
+            self.receive.complete(qp, header, received, None, nic);
+        }
+        Ok(())
+    }
+
+    /// Records a READ for answering, and returns the PSNs that it takes.
+    fn read(&mut self, qp: &Context, header: &Header, nic: &mut impl Nic) -> Result<u32, Refusal> {
+        check_dma_length(header.reth)?;
+        check_rights(qp, Access::REMOTE_READ)?;
+        self.make_room(qp)?;
+        open(qp, header.reth, Access::REMOTE_READ, nic)?;
+        let psns = qp.attr.path_mtu.packets(header.reth.length);
+        let reply = Reply::read(header.bth.psn, header.reth);
+        self.records.push_back(Record::new(header.bth.psn, psns, self.msn.next(), reply));
+        Ok(psns)
+    }
+
+    fn atomic(&mut self, qp: &Context, header: &Header, nic: &mut impl Nic) -> Result<(), Refusal> {
+        let request = header.atomic;
+        if !request.address.is_multiple_of(8) {
+            return Err(Refusal::Misaligned(request.address));
+        }
+        check_rights(qp, Access::REMOTE_ATOMIC)?;
+        self.make_room(qp)?;
+        let (key, memory) = (Key::Remote(request.rkey), nic.memory());
+        let atomic = match header.operation() {
+            Operation::FetchAdd => Atomic::Add(request.swap_or_add),
+            _ => Atomic::Swap { compare: request.compare, swap: request.swap_or_add },
+        };
+        let span =
+            memory.regions().open(qp.setup.pd, key, request.address, 8, Access::REMOTE_ATOMIC);
+        let original = span.and_then(|span| memory.atomic(span, atomic)).map_err(Refusal::Key)?;
+        let reply = Reply::Atomic { original };
+        self.records.push_back(Record::new(header.bth.psn, 1, self.msn.next(), reply));
+        Ok(())
+    }
+
+    /// Frees a record for a new READ or atomic. Only one that has been answered can go.
+    fn make_room(&mut self, qp: &Context) -> Result<(), Refusal> {
+        let limit = qp.attr.max_dest_rd_atomic;
+        while self.records.len() >= usize::from(limit) {
+            self.records
+                .pop_front_if(|oldest| oldest.answered)
+                .ok_or(Refusal::TooManyFetches(limit))?;
+        }
+        Ok(())
+    }
+}

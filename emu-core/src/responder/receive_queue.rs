@@ -1,0 +1,89 @@
+//! Taking, filling and completing receives.
+
+use super::Halt;
+use crate::device::MAX_MESSAGE;
+use crate::nic::{Nic, scatter};
+use crate::qp::Context;
+use crate::reason::{Failure, Note, Refusal};
+use crate::wire::{Header, Headers, Kind};
+use crate::work::{Completion, CompletionKind, ReceiveWqe, Sender, total_length};
+
+/// The receive that the current message goes into. UC keeps it when a message breaks off.
+#[derive(Debug, Default)]
+pub(super) struct HeldReceive {
+    wqe: ReceiveWqe,
+    /// The bytes that it can take, while one is held.
+    room: Option<u32>,
+}
+
+impl HeldReceive {
+    pub fn is_held(&self) -> bool {
+        self.room.is_some()
+    }
+
+    /// Makes sure that a receive is held, and returns its size.
+    pub fn hold(&mut self, nic: &mut impl Nic) -> Result<u32, Halt> {
+        if self.room.is_none() && nic.take_receive(&mut self.wqe) {
+            self.room = Some(total_length(&self.wqe.sges).min(MAX_MESSAGE.into()) as u32);
+        }
+        self.room.ok_or(Halt::NoReceive)
+    }
+
+    /// Stores `data` at `offset` of the receive. If that fails, so does the receive.
+    pub fn store(
+        &mut self,
+        qp: &Context,
+        offset: u32,
+        data: &[u8],
+        nic: &mut impl Nic,
+    ) -> Result<(), Halt> {
+        let (limit, length) = (self.hold(nic)?, u64::from(offset) + data.len() as u64);
+        let pd = qp.setup.srq_pd.unwrap_or(qp.setup.pd);
+        let stored = match length > limit.into() {
+            true => Err(Failure::TooLong { length, limit }),
+            false => {
+                scatter(nic.memory(), pd, &self.wqe.sges, offset, data).map_err(Failure::LocalKey)
+            }
+        };
+        stored.map_err(|failure| {
+            self.fail(qp, failure, nic);
+            Refusal::Receive(failure).into()
+        })
+    }
+
+    /// Completes the receive for the message that `last` ends.
+    pub fn complete(
+        &mut self,
+        qp: &Context,
+        last: &Header,
+        byte_len: u32,
+        sender: Option<Sender>,
+        nic: &mut impl Nic,
+    ) {
+        let kind = match last.operation().kind() {
+            Kind::Write => CompletionKind::ReceiveWriteImmediate,
+            _ => CompletionKind::Receive,
+        };
+        let immediate = last.has(Headers::IMMEDIATE).then_some(last.immediate);
+        let completion = Completion::new(self.wqe.wr_id, qp.setup.qpn, kind);
+        self.room = None;
+        nic.complete_receive(
+            Completion { byte_len, immediate, sender, ..completion },
+            last.bth.solicited,
+        );
+    }
+
+    fn fail(&mut self, qp: &Context, failure: Failure, nic: &mut impl Nic) {
+        let completion = Completion::new(self.wqe.wr_id, qp.setup.qpn, CompletionKind::Receive);
+        self.room = None;
+        nic.note(Note::ReceiveFailed(failure));
+        nic.complete_receive(Completion { failure: Some(failure), ..completion }, false);
+    }
+
+    /// Flushes the held receive, and the posted ones unless they belong to an SRQ.
+    pub fn flush(&mut self, qp: &Context, nic: &mut impl Nic) {
+        while self.is_held() || qp.setup.srq_pd.is_none() && self.hold(nic).is_ok() {
+            self.fail(qp, Failure::Flushed, nic);
+        }
+    }
+}

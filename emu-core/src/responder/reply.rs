@@ -1,0 +1,111 @@
+//! Sending what the responder owes, in PSN order.
+
+use super::Responder;
+use super::execute::open;
+use crate::memory::Access;
+use crate::nic::{Memory, Nic, Wire};
+use crate::qp::{Context, Stop};
+use crate::reason::{Note, Refusal};
+use crate::types::{Msn, Psn};
+use crate::wire::{Aeth, Operation, Position, Reth, Syndrome};
+
+type Step = Result<(), Stop<Refusal>>;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reply {
+    Read {
+        /// The PSN of the next response.
+        psn: Psn,
+        /// The bytes still to send.
+        rest: Reth,
+        begun: bool,
+    },
+    Atomic {
+        original: u64,
+    },
+}
+
+impl Reply {
+    pub const fn read(psn: Psn, reth: Reth) -> Self {
+        Self::Read { psn, rest: reth, begun: false }
+    }
+}
+
+/// One of the `max_dest_rd_atomic` resources: a READ or atomic that has been accepted.
+#[derive(Debug)]
+pub(super) struct Record {
+    first: Psn,
+    psns: u32,
+    msn: Msn,
+    pub reply: Reply,
+    /// The reply is waiting to be sent, for the first time or again.
+    pub due: bool,
+    /// The reply has been sent to its end at least once.
+    pub answered: bool,
+}
+
+impl Record {
+    pub const fn new(first: Psn, psns: u32, msn: Msn, reply: Reply) -> Self {
+        Self { first, psns, msn, reply, due: true, answered: false }
+    }
+
+    /// Whether `psns` PSNs from `psn` on all belong to this request.
+    pub fn covers(&self, psn: Psn, psns: u32) -> bool {
+        u32::try_from(psn.since(self.first)).is_ok_and(|skipped| skipped + psns <= self.psns)
+    }
+
+    fn send(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
+        let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
+        let finished = match &mut self.reply {
+            Reply::Atomic { original } => {
+                let mut header = qp.header(Operation::AtomicAck, self.first);
+                (header.aeth, header.original) = (aeth, *original);
+                wire.start(&qp.attr.path, &header, 0)?;
+                true
+            }
+            Reply::Read { psn, rest, begun } => {
+                let length = rest.length.min(qp.attr.path_mtu.bytes());
+                let position = Position::new(!*begun, length == rest.length);
+                let mut header = qp.header(Operation::read_response(position), *psn);
+                header.aeth = aeth;
+                let span = open(qp, Reth { length, ..*rest }, Access::REMOTE_READ, nic);
+                let span = span.map_err(Stop::Failed)?;
+                let out = wire.start(&qp.attr.path, &header, length as usize)?;
+                if let Some(span) = span {
+                    nic.memory().read(span, out).map_err(|e| Stop::Failed(Refusal::Key(e)))?;
+                }
+                (*psn, *begun) = (psn.plus(1), true);
+                rest.address = rest.address.wrapping_add(length.into());
+                rest.length -= length;
+                position.ends()
+            }
+        };
+        wire.commit();
+        self.due = !finished;
+        self.answered |= finished;
+        Ok(())
+    }
+}
+
+impl Responder {
+    /// Sends the next response packet.
+    pub fn transmit(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
+        if let Some(record) = self.records.iter_mut().find(|record| record.due) {
+            let step = record.send(qp, nic, wire);
+            // The region went away under the READ: a NAK takes the place of the next response.
+            if let (Err(Stop::Failed(refusal)), Reply::Read { psn, .. }) = (&step, record.reply) {
+                nic.note(Note::Refused(*refusal));
+                self.records.clear();
+                self.owed = Some((psn, Syndrome::Nak(refusal.nak())));
+            }
+            return step;
+        }
+        let (psn, syndrome) = self.owed.ok_or(Stop::Idle)?;
+        let mut header = qp.header(Operation::Ack, psn);
+        header.aeth = Aeth { syndrome, msn: self.msn };
+        wire.start(&qp.attr.path, &header, 0)?;
+        wire.commit();
+        self.owed = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The invariant CRC: CRC-32 over the IP, UDP and transport headers and the payload, with the
+//! fields that routers may change replaced by ones.
+//!
+//! It covers the IPv4 Identification field, which a UDP socket can neither set nor read. A sender
+//! knows which ID the kernel will use. A receiver works the ID out from the CRC itself.
+
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::BufMut;
+
+use super::{BTH_LEN, ICRC_LEN, UDP_PORT};
+use crate::types::Gid;
+
+/// The part of the IP and UDP headers that differs between flows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    /// The sender's address and UDP port.
+    pub source: SocketAddr,
+    /// The receiver's address. Its port is always [`UDP_PORT`].
+    pub destination: IpAddr,
+}
+
+const UDP_LEN: usize = 8;
+const DONT_FRAGMENT: u16 = 0x4000;
+const PROTOCOL_UDP: u8 = 17;
+
+/// The ICRC of `packet`, a UDP payload of at least a BTH and an ICRC. IPv6 ignores `id`.
+fn compute(flow: &Flow, id: u16, packet: &[u8]) -> u32 {
+    let udp_length = (UDP_LEN + packet.len()) as u16;
+    let mut masked = [0xff; 8 + 40 + UDP_LEN + BTH_LEN];
+    // The first eight bytes stand for InfiniBand's local route header.
+    let mut out = &mut masked[8..];
+    match (flow.source.ip(), flow.destination) {
+        (IpAddr::V4(source), IpAddr::V4(destination)) => {
+            out.put_slice(&[0x45, 0xff]);
+            out.put_u16(udp_length.wrapping_add(20));
+            out.put_u16(id);
+            out.put_u16(DONT_FRAGMENT);
+            out.put_slice(&[0xff, PROTOCOL_UDP, 0xff, 0xff]);
+            out.put_slice(&source.octets());
+            out.put_slice(&destination.octets());
+        }
+        (source, destination) => {
+            out.put_u32(0x6fff_ffff);
+            out.put_u16(udp_length);
+            out.put_slice(&[PROTOCOL_UDP, 0xff]);
+            out.put_slice(&Gid::from(source).0);
+            out.put_slice(&Gid::from(destination).0);
+        }
+    }
+    out.put_u16(flow.source.port());
+    out.put_u16(UDP_PORT);
+    out.put_u16(udp_length);
+    out.put_u16(0xffff);
+    out.put_slice(&packet[..4]);
+    out.put_u8(0xff);
+    out.put_slice(&packet[5..BTH_LEN]);
+    let unused = out.len();
+
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(&masked[..masked.len() - unused]);
+    crc.update(&packet[BTH_LEN..packet.len() - ICRC_LEN]);
+    crc.finalize()
+}
+
+/// Writes the ICRC into the end of `packet`, a UDP payload that will travel with IPv4 ID `id`.
+///
+/// # Panics
+/// If `packet` has no room for a BTH and an ICRC.
+pub fn seal(flow: &Flow, id: u16, packet: &mut [u8]) {
+    let (crc, at) = (compute(flow, id, packet), packet.len() - ICRC_LEN);
+    packet[at..].copy_from_slice(&crc.to_le_bytes());
+}
+
+/// Checks the ICRC of a UDP payload, and returns the IPv4 ID for which it holds (0 on IPv6).
+///
+/// `expected_id` is tried first. Solving for another ID uses up 16 of the CRC's 32 bits, so a
+/// caller that knows which IDs are possible should refuse the rest.
+pub fn verify(flow: &Flow, expected_id: u16, packet: &[u8]) -> Option<u16> {
+    let (covered, carried) = packet.split_last_chunk::<ICRC_LEN>()?;
+    if covered.len() < BTH_LEN {
+        return None;
+    }
+    let difference = compute(flow, expected_id, packet) ^ u32::from_le_bytes(*carried);
+    if flow.destination.is_ipv6() {
+        return (difference == 0).then_some(0);
+    }
+    if difference == 0 {
+        return Some(expected_id);
+    }
+    // A CRC is linear: changing the word that holds the ID and flags changes the result by that
+    // change times x^(8n), where n counts the bytes from that word on. Divide to get it back.
+    let [id_high, id_low, flags @ ..] = rewind(difference, 16 + UDP_LEN + covered.len());
+    (flags == [0, 0]).then_some(expected_id ^ u16::from_be_bytes([id_high, id_low]))
+}
+
+/// CRC-32's polynomial. As in the CRC itself, bit 31 stands for x^0.
+const POLYNOMIAL: u32 = 0xedb8_8320;
+
+const fn multiply(mut a: u32, mut b: u32) -> u32 {
+    let mut product = 0;
+    while a != 0 {
+        product ^= b * (a >> 31);
+        a <<= 1;
+        b = (b >> 1) ^ (POLYNOMIAL * (b & 1));
+    }
+    product
+}
+
+/// Entry k is x^(-8 * 2^k).
+const INVERSE_POWERS: [u32; 17] = {
+    // The polynomial P has a constant term, so x times (P + 1) / x is 1.
+    let mut power = POLYNOMIAL << 1 | 1;
+    let mut table = [0; 17];
+    let mut squarings = 0;
+    while squarings < 3 + table.len() {
+        if squarings >= 3 {
+            table[squarings - 3] = power;
+        }
+        power = multiply(power, power);
+        squarings += 1;
+    }
+    table
+};
+
+/// The four bytes that, `distance` bytes before the end of a message, change its CRC by `difference`.
+fn rewind(difference: u32, distance: usize) -> [u8; 4] {
+    let powers = INVERSE_POWERS.iter().enumerate().filter(|(bit, _)| distance >> bit & 1 != 0);
+    powers.fold(difference, |value, (_, &power)| multiply(value, power)).to_le_bytes()
+}

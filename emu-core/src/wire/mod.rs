@@ -1,0 +1,21 @@
+//! RoCEv2 on the wire: everything from the BTH to the ICRC.
+
+mod aeth;
+mod grh;
+mod header;
+pub mod icrc;
+mod opcode;
+mod packet;
+
+pub use aeth::{Aeth, Nak, Syndrome, rnr_wait};
+pub use grh::{GRH_LEN, IpHeader};
+pub use header::{AtomicEth, Bth, Deth, Header, Reth};
+pub use opcode::{Headers, Kind, Opcode, Operation, Position, Service};
+pub use packet::{Malformed, Packet};
+
+/// The UDP port of RoCEv2.
+pub const UDP_PORT: u16 = 4791;
+/// The length of the base transport header.
+pub const BTH_LEN: usize = 12;
+/// The length of the invariant CRC that ends every packet.
+pub const ICRC_LEN: usize = 4;

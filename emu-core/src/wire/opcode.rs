@@ -1,0 +1,248 @@
+//! The opcode table: what each operation is, and which headers it carries.
+
+use bitflags::bitflags;
+
+/// The transport service, in an opcode's top three bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Service {
+    /// Reliable connection.
+    Rc = 0x00,
+    /// Unreliable connection.
+    Uc = 0x20,
+    /// Unreliable datagram.
+    Ud = 0x60,
+}
+
+/// The sort of message that a packet belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// A SEND.
+    Send,
+    /// An RDMA WRITE.
+    Write,
+    /// An RDMA READ request.
+    Read,
+    /// A compare-and-swap or fetch-and-add request.
+    Atomic,
+    /// Data answering a READ.
+    ReadResponse,
+    /// An ACK or NAK.
+    Ack,
+    /// The answer to an atomic.
+    AtomicAck,
+}
+
+impl Kind {
+    /// Whether it travels from responder to requester.
+    pub const fn is_response(self) -> bool {
+        matches!(self, Self::ReadResponse | Self::Ack | Self::AtomicAck)
+    }
+
+    /// Whether its packets may have a payload.
+    pub const fn carries_data(self) -> bool {
+        matches!(self, Self::Send | Self::Write | Self::ReadResponse)
+    }
+}
+
+/// Where a packet stands in its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// The first of several.
+    First,
+    /// Neither first nor last.
+    Middle,
+    /// The last of several.
+    Last,
+    /// The whole message.
+    Only,
+}
+
+impl Position {
+    /// The position of a packet that starts a message, ends it, both or neither.
+    pub const fn new(starts: bool, ends: bool) -> Self {
+        match (starts, ends) {
+            (true, false) => Self::First,
+            (false, false) => Self::Middle,
+            (false, true) => Self::Last,
+            (true, true) => Self::Only,
+        }
+    }
+
+    /// FIRST or ONLY.
+    pub const fn starts(self) -> bool {
+        matches!(self, Self::First | Self::Only)
+    }
+
+    /// LAST or ONLY.
+    pub const fn ends(self) -> bool {
+        matches!(self, Self::Last | Self::Only)
+    }
+}
+
+bitflags! {
+    /// The headers that follow the BTH, in this order.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Headers: u8 {
+        /// Datagram extended transport header.
+        const DETH = 1;
+        /// RDMA extended transport header.
+        const RETH = 1 << 1;
+        /// Atomic extended transport header.
+        const ATOMIC = 1 << 2;
+        /// ACK extended transport header.
+        const AETH = 1 << 3;
+        /// The value that an atomic found.
+        const ORIGINAL = 1 << 4;
+        /// Immediate data.
+        const IMMEDIATE = 1 << 5;
+        /// The rkey to invalidate.
+        const IETH = 1 << 6;
+    }
+}
+
+impl Headers {
+    /// The bytes that these headers take.
+    pub const fn size(self) -> usize {
+        const SIZES: [usize; 7] = [8, 16, 28, 4, 8, 4, 4];
+        let (mut bits, mut total) = (self.bits(), 0);
+        while bits != 0 {
+            total += SIZES[bits.trailing_zeros() as usize];
+            bits &= bits - 1;
+        }
+        total
+    }
+}
+
+macro_rules! operations {
+    ($($code:literal $name:ident $kind:ident $position:ident [$($header:ident)*])*) => {
+        /// The operation, in an opcode's low five bits.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Operation {
+            $(#[doc = concat!("Operation ", stringify!($code), ".")] $name = $code,)*
+        }
+
+        impl Operation {
+            const fn from_code(code: u8) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+
+            /// The sort of message.
+            pub const fn kind(self) -> Kind {
+                match self { $(Self::$name => Kind::$kind,)* }
+            }
+
+            /// The packet's place in the message.
+            pub const fn position(self) -> Position {
+                match self { $(Self::$name => Position::$position,)* }
+            }
+
+            const fn headers(self) -> Headers {
+                match self { $(Self::$name => Headers::empty()$(.union(Headers::$header))*,)* }
+            }
+        }
+    };
+}
+
+operations! {
+    0x00 SendFirst           Send         First  []
+    0x01 SendMiddle          Send         Middle []
+    0x02 SendLast            Send         Last   []
+    0x03 SendLastImmediate   Send         Last   [IMMEDIATE]
+    0x04 SendOnly            Send         Only   []
+    0x05 SendOnlyImmediate   Send         Only   [IMMEDIATE]
+    0x06 WriteFirst          Write        First  [RETH]
+    0x07 WriteMiddle         Write        Middle []
+    0x08 WriteLast           Write        Last   []
+    0x09 WriteLastImmediate  Write        Last   [IMMEDIATE]
+    0x0a WriteOnly           Write        Only   [RETH]
+    0x0b WriteOnlyImmediate  Write        Only   [RETH IMMEDIATE]
+    0x0c ReadRequest         Read         Only   [RETH]
+    0x0d ReadResponseFirst   ReadResponse First  [AETH]
+    0x0e ReadResponseMiddle  ReadResponse Middle []
+    0x0f ReadResponseLast    ReadResponse Last   [AETH]
+    0x10 ReadResponseOnly    ReadResponse Only   [AETH]
+    0x11 Ack                 Ack          Only   [AETH]
+    0x12 AtomicAck           AtomicAck    Only   [AETH ORIGINAL]
+    0x13 CompareSwap         Atomic       Only   [ATOMIC]
+    0x14 FetchAdd            Atomic       Only   [ATOMIC]
+    0x16 SendLastInvalidate  Send         Last   [IETH]
+    0x17 SendOnlyInvalidate  Send         Only   [IETH]
+}
+
+impl Operation {
+    /// One packet of a SEND. Only the packet that ends it carries the immediate.
+    pub const fn send(position: Position, immediate: bool) -> Self {
+        match (position, immediate) {
+            (Position::First, _) => Self::SendFirst,
+            (Position::Middle, _) => Self::SendMiddle,
+            (Position::Last, false) => Self::SendLast,
+            (Position::Last, true) => Self::SendLastImmediate,
+            (Position::Only, false) => Self::SendOnly,
+            (Position::Only, true) => Self::SendOnlyImmediate,
+        }
+    }
+
+    /// One packet of a WRITE. Only the packet that ends it carries the immediate.
+    pub const fn write(position: Position, immediate: bool) -> Self {
+        match (position, immediate) {
+            (Position::First, _) => Self::WriteFirst,
+            (Position::Middle, _) => Self::WriteMiddle,
+            (Position::Last, false) => Self::WriteLast,
+            (Position::Last, true) => Self::WriteLastImmediate,
+            (Position::Only, false) => Self::WriteOnly,
+            (Position::Only, true) => Self::WriteOnlyImmediate,
+        }
+    }
+
+    /// One packet of the answer to a READ.
+    pub const fn read_response(position: Position) -> Self {
+        match position {
+            Position::First => Self::ReadResponseFirst,
+            Position::Middle => Self::ReadResponseMiddle,
+            Position::Last => Self::ReadResponseLast,
+            Position::Only => Self::ReadResponseOnly,
+        }
+    }
+}
+
+/// The first byte of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Opcode {
+    /// The transport service.
+    pub service: Service,
+    /// The operation.
+    pub operation: Operation,
+}
+
+impl Opcode {
+    /// The opcode with this value, if its service has that operation.
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        let operation = Operation::from_code(byte & 0x1f)?;
+        let service = match byte {
+            0x00..=0x1f => Service::Rc,
+            0x20..=0x2b => Service::Uc,
+            0x64 | 0x65 => Service::Ud,
+            _ => return None,
+        };
+        Some(Self { service, operation })
+    }
+
+    /// The value on the wire.
+    pub const fn byte(self) -> u8 {
+        self.service as u8 | self.operation as u8
+    }
+
+    /// The headers between the BTH and the payload.
+    pub const fn headers(self) -> Headers {
+        match self.service {
+            Service::Ud => self.operation.headers().union(Headers::DETH),
+            Service::Rc | Service::Uc => self.operation.headers(),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Work requests and their completions.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::qp::AddressVector;
+use crate::reason::Failure;
+use crate::types::{Lkey, QKey, Qpn, Rkey};
+
+/// A scatter/gather entry: a range of registered memory. Laid out like `ibv_sge`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Sge {
+    /// Where it starts.
+    pub address: u64,
+    /// Its length in bytes.
+    pub length: u32,
+    /// The key of the region that holds it.
+    pub lkey: Lkey,
+}
+
+/// The sum of the entries' lengths.
+pub fn total_length(sges: &[Sge]) -> u64 {
+    sges.iter().map(|sge| u64::from(sge.length)).sum()
+}
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RemoteAddress {
+    /// The address.
+    pub address: u64,
+    /// The key of the region that holds it.
+    pub rkey: Rkey,
+}
+
+/// What a send work request asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SendOp {
+    /// A SEND.
+    #[default]
+    Send,
+    /// An RDMA WRITE.
+    Write(RemoteAddress),
+    /// An RDMA READ.
+    Read(RemoteAddress),
+    /// Adds to a 64-bit word.
+    FetchAdd {
+        /// The word.
+        target: RemoteAddress,
+        /// What to add.
+        add: u64,
+    },
+    /// Replaces a 64-bit word if it has a given value.
+    CompareSwap {
+        /// The word.
+        target: RemoteAddress,
+        /// The value that it must have.
+        compare: u64,
+        /// Its new value.
+        swap: u64,
+    },
+}
+
+impl SendOp {
+    /// Whether data comes back, so that a plain ACK cannot complete it.
+    pub const fn fetches(&self) -> bool {
+        !matches!(self, Self::Send | Self::Write(_))
+    }
+
+    /// How its completion names it.
+    pub const fn completion_kind(&self) -> CompletionKind {
+        match self {
+            Self::Send => CompletionKind::Send,
+            Self::Write(_) => CompletionKind::Write,
+            Self::Read(_) => CompletionKind::Read,
+            Self::FetchAdd { .. } => CompletionKind::FetchAdd,
+            Self::CompareSwap { .. } => CompletionKind::CompareSwap,
+        }
+    }
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Destination {
+    /// The path to the port.
+    pub path: AddressVector,
+    /// The receiving QP.
+    pub qpn: Qpn,
+    /// Its Q_Key.
+    pub qkey: QKey,
+}
+
+/// A send work request, without its data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SendHeader {
+    /// Comes back in the completion.
+    pub wr_id: u64,
+    /// The operation.
+    pub op: SendOp,
+    /// Immediate data for a SEND or WRITE.
+    pub immediate: Option<u32>,
+    /// Completes even when it succeeds.
+    pub signaled: bool,
+    /// Waits for earlier READs and atomics.
+    pub fence: bool,
+    /// Asks for a solicited event at the receiver.
+    pub solicited: bool,
+    /// Used by UD alone.
+    pub destination: Destination,
+}
+
+/// A posted send. Its lists keep their capacity from one request to the next.
+#[derive(Clone, Debug, Default)]
+pub struct SendWqe {
+    /// What to do.
+    pub header: SendHeader,
+    /// The local buffers. Empty when the data is inline.
+    pub sges: SmallVec<[Sge; 2]>,
+    /// Data copied at the post.
+    pub inline: SmallVec<[u8; 32]>,
+}
+
+impl SendWqe {
+    /// The length of the message.
+    pub fn length(&self) -> u64 {
+        total_length(&self.sges) + self.inline.len() as u64
+    }
+}
+
+/// A posted receive.
+#[derive(Clone, Debug, Default)]
+pub struct ReceiveWqe {
+    /// Comes back in the completion.
+    pub wr_id: u64,
+    /// Where the message goes.
+    pub sges: SmallVec<[Sge; 2]>,
+}
+
+/// How a work request ended, with the values of `ibv_wc_status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// It succeeded.
+    Success = 0,
+    /// The message was too long for the port, the operation or the receive.
+    LocalLength = 1,
+    /// An lkey did not open its buffer.
+    LocalProtection = 4,
+    /// The QP was in an error state, so the request did not run to its end.
+    Flushed = 5,
+    /// The responder's answer did not fit the request.
+    BadResponse = 7,
+    /// The responder found the request invalid.
+    RemoteInvalidRequest = 9,
+    /// The rkey did not allow the access.
+    RemoteAccess = 10,
+    /// The responder failed on its own side.
+    RemoteOperation = 11,
+    /// No acknowledgement came within `retry_cnt` retries.
+    RetryExceeded = 12,
+    /// The responder still had no receive after `rnr_retry` retries.
+    RnrRetryExceeded = 13,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Success => "success",
+            Self::LocalLength => "local length error",
+            Self::LocalProtection => "local protection error",
+            Self::Flushed => "flushed",
+            Self::BadResponse => "bad response",
+            Self::RemoteInvalidRequest => "remote invalid request",
+            Self::RemoteAccess => "remote access error",
+            Self::RemoteOperation => "remote operation error",
+            Self::RetryExceeded => "retries exceeded",
+            Self::RnrRetryExceeded => "RNR retries exceeded",
+        })
+    }
+}
+
+/// What completed, with the values of `ibv_wc_opcode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CompletionKind {
+    /// A SEND.
+    Send = 0,
+    /// An RDMA WRITE.
+    Write = 1,
+    /// An RDMA READ.
+    Read = 2,
+    /// A compare-and-swap.
+    CompareSwap = 3,
+    /// A fetch-and-add.
+    FetchAdd = 4,
+    /// A receive that a SEND filled.
+    Receive = 128,
+    /// A receive that a WRITE with immediate used up.
+    ReceiveWriteImmediate = 129,
+}
+
+/// The sender of a datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sender {
+    /// Its QP.
+    pub qpn: Qpn,
+    /// Whether the first 40 bytes of the buffer hold an IPv6 header rather than an IPv4 one.
+    pub ipv6: bool,
+}
+
+/// The end of a work request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The request's identifier.
+    pub wr_id: u64,
+    /// The QP that it ran on.
+    pub qpn: Qpn,
+    /// What it was.
+    pub kind: CompletionKind,
+    /// Why it failed, if it did.
+    pub failure: Option<Failure>,
+    /// The bytes moved. A UD receive counts the 40 bytes before its data.
+    pub byte_len: u32,
+    /// The immediate data that a receive brought.
+    pub immediate: Option<u32>,
+    /// Who sent a datagram.
+    pub sender: Option<Sender>,
+}
+
+impl Completion {
+    pub(crate) const fn new(wr_id: u64, qpn: Qpn, kind: CompletionKind) -> Self {
+        Self { wr_id, qpn, kind, failure: None, byte_len: 0, immediate: None, sender: None }
+    }
+
+    /// The status that verbs report.
+    pub fn status(&self) -> Status {
+        self.failure.as_ref().map_or(Status::Success, Failure::status)
+    }
+
+    /// The completion if it succeeded, else the reason.
+    pub fn check(self) -> Result<Self, Failure> {
+        self.failure.map_or(Ok(self), Err)
+    }
+}
