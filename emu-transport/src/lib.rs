@@ -1,1 +1,27 @@
-//! The pipelines, links and host that drive rdma-emu's protocol core.
+//! Drives rdma-emu's protocol core: pipelines and their rings, links, and the host.
+//!
+//! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`.
+
+pub mod adapter;
+pub mod fabric;
+pub mod fork;
+pub mod host;
+mod ledger;
+mod link;
+pub mod pipeline;
+pub mod queues;
+mod ring;
+mod thread;
+pub mod udp;
+
+/// How many pipelines a device has.
+pub const PIPELINES: usize = 2;
+/// A pipeline numbers its QPs within one range of 2^14 numbers.
+const RANGE_BITS: u32 = 14;
+/// The ranges in the 24 bits of a QP number. The first is the host's; the last has multicast's.
+const RANGES: u32 = 1 << (24 - RANGE_BITS);
+
+/// The range that holds a QP number.
+const fn range_of(qpn: emu_core::types::Qpn) -> u32 {
+    qpn.get() >> RANGE_BITS
+}

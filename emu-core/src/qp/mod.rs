@@ -141,9 +141,9 @@ impl QueuePair {
         self.context.attr.state
     }
 
-    /// The path to its peer, and the peer's QP.
-    pub fn peer(&self) -> (&AddressVector, Qpn) {
-        (&self.context.attr.path, self.context.attr.dest_qpn)
+    /// Its port, or 0 in RESET.
+    pub fn port(&self) -> u8 {
+        self.context.attr.port
     }
 
     /// Its attributes, with the PSNs that it has reached.

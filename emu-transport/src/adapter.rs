@@ -1,0 +1,205 @@
+//! An open device: the pipelines and memory regions of one context.
+
+use std::io;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
+
+use emu_core::counter::Counters;
+use emu_core::device::Device;
+use emu_core::memory::{KeyAllocator, Keys, PdId, Region, RegionTable};
+use emu_core::types::Qpn;
+use emu_core::wire::Service;
+
+use crate::PIPELINES;
+use crate::fabric::{Attachment, DeviceInfo, Fabric};
+use crate::fork::{Generation, Guard, Lock};
+use crate::pipeline::{Pipeline, Surroundings};
+use crate::queues::{AsyncEvent, AsyncEvents, Channel, CompletionQueue, WorkQueues};
+
+/// What a context's pipelines share, within one process.
+pub(crate) struct Health {
+    pub events: Arc<AsyncEvents>,
+    /// Counts armed completion queues and waiting threads.
+    pub sleepers: Arc<AtomicU32>,
+    failed: AtomicBool,
+}
+
+impl Health {
+    pub fn fail(&self) {
+        if !self.failed.swap(true, AcqRel) {
+            self.events.raise(AsyncEvent::DeviceFatal);
+        }
+    }
+}
+
+type Pipelines = [OnceLock<Arc<Pipeline>>; PIPELINES];
+
+/// The part of a context that a forked child has to make anew.
+struct Running {
+    generation: Generation,
+    health: Arc<Health>,
+    /// Each starts with its first QP.
+    pipelines: Arc<Pipelines>,
+    attachment: Box<dyn Attachment>,
+}
+
+#[derive(Default)]
+struct Control {
+    running: Option<Running>,
+    regions: RegionTable,
+    keys: KeyAllocator,
+    /// The pipeline to try first for the next QP.
+    preferred: usize,
+}
+
+impl Control {
+    fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
+        self.running.iter().flat_map(|running| running.pipelines.iter().filter_map(OnceLock::get))
+    }
+}
+
+/// An open device.
+pub struct Adapter {
+    fabric: Arc<dyn Fabric>,
+    index: usize,
+    device: Device,
+    events: Arc<AsyncEvents>,
+    control: Lock<Control>,
+}
+
+impl Adapter {
+    /// Opens one of the fabric's devices.
+    pub fn open(fabric: Arc<dyn Fabric>, index: usize) -> io::Result<Self> {
+        let (device, events) = (fabric.devices()[index].model(), Arc::new(AsyncEvents::new()?));
+        let adapter = Self { fabric, index, device, events, control: Lock::default() };
+        adapter.running(&mut adapter.control().running)?;
+        Ok(adapter)
+    }
+
+    /// The device, as its host set it up.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.fabric.devices()[self.index]
+    }
+
+    /// The device, as its QPs see it.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The context's asynchronous events.
+    pub fn events(&self) -> &AsyncEvents {
+        &self.events
+    }
+
+    /// The device's counters, over all processes.
+    pub fn counters(&self) -> Counters {
+        self.fabric.counters(self.index)
+    }
+
+    fn control(&self) -> Guard<'_, Control> {
+        let mut control = self.control.lock();
+        // An ancestor's threads are not here to be stopped, and may have been in mid-change.
+        std::mem::forget(control.running.take_if(|running| running.generation.is_inherited()));
+        control
+    }
+
+    fn running<'a>(&self, running: &'a mut Option<Running>) -> io::Result<&'a mut Running> {
+        let running = match running {
+            Some(running) => running,
+            None => running.insert(self.attach()?),
+        };
+        match running.health.failed.load(Acquire) {
+            true => Err(io::ErrorKind::NotConnected.into()),
+            false => Ok(running),
+        }
+    }
+
+    fn attach(&self) -> io::Result<Running> {
+        let (sleepers, failed) = Default::default();
+        let health = Arc::new(Health { events: self.events.clone(), sleepers, failed });
+        let pipelines = Arc::<Pipelines>::default();
+        let shared = (health.clone(), pipelines.clone());
+        let on_lost = Box::new(move || {
+            shared.1.iter().filter_map(OnceLock::get).for_each(|pipeline| pipeline.unplug());
+            shared.0.fail();
+        });
+        let attachment = self.fabric.attach(self.index, on_lost)?;
+        Ok(Running { generation: Generation::current(), health, pipelines, attachment })
+    }
+
+    /// Makes a region's keys valid in every pipeline. `describe` is given the keys to use.
+    ///
+    /// # Safety
+    /// Until [`Adapter::deregister`], the memory must stay mapped with the rights that the region
+    /// grants, and no Rust reference to it may be live while the device uses it.
+    #[allow(unsafe_code, reason = "pipelines trust their regions")]
+    pub unsafe fn register(&self, describe: impl FnOnce(Keys) -> Region) -> Region {
+        let mut control = self.control();
+        let region = describe(control.keys.allocate());
+        control.regions.insert(region);
+        control.pipelines().for_each(|pipeline| pipeline.add_region(region));
+        region
+    }
+
+    /// Returns once no pipeline can touch the region's memory.
+    pub fn deregister(&self, keys: Keys) {
+        let mut control = self.control();
+        control.regions.remove(keys);
+        control.pipelines().for_each(|pipeline| pipeline.remove_region(keys));
+        control.keys.free(keys);
+    }
+
+    /// A completion queue for this context's QPs.
+    pub fn create_cq(
+        &self,
+        capacity: u32,
+        channel: Option<&Arc<Channel>>,
+    ) -> io::Result<CompletionQueue> {
+        let sleepers = self.running(&mut self.control().running)?.health.sleepers.clone();
+        Ok(CompletionQueue::new(capacity, channel, sleepers))
+    }
+
+    /// Places a QP on the pipelines in turn. `domains` are its own and its SRQ's.
+    pub fn create_qp(
+        &self,
+        service: Service,
+        domains: (PdId, Option<PdId>),
+        queues: &Arc<WorkQueues>,
+    ) -> io::Result<(Arc<Pipeline>, Qpn)> {
+        let mut control = self.control();
+        let first = control.preferred;
+        control.preferred = (first + 1) % PIPELINES;
+        let mut failure = io::ErrorKind::QuotaExceeded.into();
+        for lane in (first..first + PIPELINES).map(|lane| lane % PIPELINES) {
+            match self.pipeline(&mut control, lane) {
+                Ok(pipeline) => {
+                    if let Some(qpn) = pipeline.create_qp(service, domains, queues.clone()) {
+                        return Ok((pipeline, qpn));
+                    }
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn pipeline(&self, control: &mut Control, lane: usize) -> io::Result<Arc<Pipeline>> {
+        let running = self.running(&mut control.running)?;
+        if let Some(pipeline) = running.pipelines[lane].get() {
+            return Ok(pipeline.clone());
+        }
+        let (device, health) = (self.device.clone(), running.health.clone());
+        let surroundings = Surroundings { device, regions: control.regions.clone(), health };
+        let pipeline = Pipeline::start(lane, running.attachment.plug()?, surroundings)?;
+        Ok(running.pipelines[lane].get_or_init(|| pipeline).clone())
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        let mut control = self.control();
+        control.pipelines().for_each(|pipeline| pipeline.close());
+        control.running = None;
+    }
+}

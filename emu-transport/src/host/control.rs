@@ -1,0 +1,162 @@
+//! The control socket: an abstract Unix socket, named after an address, that carries JSON
+//! messages and descriptors. Holding the name is also the claim on the address.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use rustix::process::Pid;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::fabric::DeviceInfo;
+
+/// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
+pub const VERSION: u32 = 1;
+const MAX_MESSAGE: usize = 1 << 16;
+const MAX_FILES: usize = 8;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Hello {
+        version: u32,
+    },
+    /// Asks for a range of QP numbers, and its socket on each port.
+    Lease {
+        device: usize,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// Comes with the ledger.
+    Welcome(Description),
+    Leased {
+        range: u32,
+    },
+    Refused {
+        errno: Option<i32>,
+        reason: String,
+    },
+}
+
+impl Reply {
+    pub fn refusal(error: &io::Error) -> Self {
+        Self::Refused { errno: error.raw_os_error(), reason: error.to_string() }
+    }
+
+    pub fn into_error(self) -> io::Error {
+        match self {
+            Self::Refused { errno: Some(errno), .. } => io::Error::from_raw_os_error(errno),
+            Self::Refused { reason, .. } => io::Error::other(reason),
+            other => io::Error::other(format!("the host answered out of turn: {other:?}")),
+        }
+    }
+}
+
+/// What every process needs to know of its host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    /// Tells this host from a later one on the same address.
+    pub started: u64,
+    pub devices: Vec<DeviceInfo>,
+    /// Whether the kernel delivers packets to their pipelines. If not, the host forwards them.
+    pub steering: bool,
+    /// The receive buffer that each socket really has.
+    pub socket_buffer: u64,
+}
+
+fn socket_and_name(address: IpAddr, flags: SocketFlags) -> io::Result<(OwnedFd, SocketAddrUnix)> {
+    let socket = rustix::net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        flags | SocketFlags::CLOEXEC,
+        None,
+    )?;
+    Ok((socket, SocketAddrUnix::new_abstract_name(format!("rdma-emu/{address}").as_bytes())?))
+}
+
+pub fn claim(address: IpAddr) -> io::Result<OwnedFd> {
+    let (socket, name) = socket_and_name(address, SocketFlags::NONBLOCK)?;
+    rustix::net::bind(&socket, &name)?;
+    Ok(socket)
+}
+
+pub fn connect(address: IpAddr) -> io::Result<OwnedFd> {
+    let (socket, name) = socket_and_name(address, SocketFlags::empty())?;
+    retry_on_intr(|| rustix::net::connect(&socket, &name))?;
+    peer(&socket)?;
+    Ok(socket)
+}
+
+/// The process at the other end, if it is our own user's. It has no number if it is outside
+/// our PID namespace.
+#[allow(unsafe_code, reason = "rustix cannot return the process ID 0")]
+pub fn peer(socket: impl AsFd) -> io::Result<Option<Pid>> {
+    use std::os::fd::AsRawFd;
+    let (mut peer, mut size) =
+        (libc::ucred { pid: 0, uid: u32::MAX, gid: 0 }, size_of::<libc::ucred>() as _);
+    // SAFETY: the pointer and size describe `peer`. A failure leaves it naming no user.
+    unsafe {
+        libc::getsockopt(
+            socket.as_fd().as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut size,
+        )
+    };
+    match peer.uid == rustix::process::geteuid().as_raw() {
+        true => Ok(Pid::from_raw(peer.pid)),
+        false => Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            format!("it belongs to another user, {}", peer.uid),
+        )),
+    }
+}
+
+pub fn send(
+    socket: impl AsFd,
+    message: &impl Serialize,
+    files: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    let text = serde_json::to_vec(message)?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !files.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(files));
+    }
+    retry_on_intr(|| {
+        rustix::net::sendmsg(&socket, &[IoSlice::new(&text)], &mut control, SendFlags::NOSIGNAL)
+    })?;
+    Ok(())
+}
+
+/// The end of the connection is an error too.
+pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut text = vec![0; MAX_MESSAGE];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = retry_on_intr(|| {
+        rustix::net::recvmsg(
+            &socket,
+            &mut [IoSliceMut::new(&mut text)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    })?;
+    if received.bytes == 0 {
+        return Err(io::ErrorKind::NotConnected.into());
+    }
+    let files = control.drain().filter_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(files) => Some(files),
+        _ => None,
+    });
+    Ok((serde_json::from_slice(&text[..received.bytes])?, files.flatten().collect()))
+}

@@ -1,0 +1,121 @@
+//! The packets that reach the host: those for QP numbers that no process owns, and, where the
+//! kernel cannot steer, all the others too, which it forwards.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use emu_core::reason::{Dropped, Note};
+use emu_core::wire::Packet;
+
+use super::group::Group;
+use crate::ledger::{AccountId, Ledger};
+use crate::link::Arrival;
+use crate::pipeline::{admit, count_received};
+use crate::range_of;
+use crate::udp::flow::Meter;
+use crate::udp::inbox::{Inbox, Route, relay};
+use crate::udp::sys;
+
+/// The host's side of one port.
+pub(super) struct Port {
+    /// Among all the host's ports.
+    index: usize,
+    pub group: Group,
+    addresses: Rc<[IpAddr]>,
+    ledger: Arc<Ledger>,
+    buffer: u64,
+    inbox: Inbox,
+    meter: Meter,
+}
+
+impl Port {
+    pub fn new(
+        index: usize,
+        group: Group,
+        addresses: Rc<[IpAddr]>,
+        ledger: Arc<Ledger>,
+        buffer: u64,
+    ) -> Self {
+        let own = &ledger[AccountId::new(index, 0)];
+        own.ranges.store(1, Release);
+        if !group.steering {
+            own.reader.store(std::process::id(), Release);
+        }
+        let inbox = Inbox::new(1, addresses[index]);
+        Self { index, group, addresses, ledger, buffer, inbox, meter: Meter::default() }
+    }
+
+    /// Reads one range's socket until the task is aborted.
+    pub async fn read_socket(port: Rc<RefCell<Self>>, range: u32) -> io::Result<()> {
+        // A copy, because the task that last read this socket may not have been dropped yet.
+        let socket = port.borrow().group.sockets[range as usize].try_clone()?;
+        let socket = super::service::watch(socket.into())?;
+        loop {
+            let mut ready = socket.readable().await?;
+            if !port.borrow_mut().read_batch(range) {
+                ready.clear_ready();
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Returns whether the socket may have more.
+    pub fn read_batch(&mut self, range: u32) -> bool {
+        let socket = &self.group.sockets[range as usize];
+        let more = self.inbox.fill(socket);
+        let forwarding = range == 0 && !self.group.steering;
+        while let Some((arrival, route)) = self.inbox.peek() {
+            if route == Route::Relayed || !self.forward(&arrival) {
+                self.discard(&arrival);
+            }
+            if forwarding {
+                self.meter
+                    .read(arrival.bytes.len(), self.addresses.contains(&arrival.flow.source.ip()));
+            }
+            self.inbox.advance();
+        }
+        if forwarding {
+            let own = &self.ledger[AccountId::new(self.index, 0)];
+            self.meter.pay(own);
+            if !more {
+                self.meter.emptied(own, self.buffer, || sys::drops(socket));
+            }
+        }
+        more
+    }
+
+    fn forward(&self, arrival: &Arrival<'_>) -> bool {
+        let leased = |&range: &u32| {
+            range != 0 && self.ledger[AccountId::new(self.index, range)].reader.load(Acquire) != 0
+        };
+        let range = Packet::dest_qp(arrival.bytes).map(range_of).filter(leased);
+        let owner = range
+            .filter(|_| arrival.bytes.len().is_multiple_of(4))
+            .and_then(|range| self.group.address_of(range));
+        owner.is_some_and(|owner| relay(&self.group.sockets[0], arrival, owner).is_ok())
+    }
+
+    fn discard(&self, arrival: &Arrival<'_>) {
+        let own = &self.ledger[AccountId::new(self.index, 0)];
+        let reason = admit(arrival).map_or_else(
+            |dropped| dropped,
+            |(_, packet)| {
+                count_received(own, arrival);
+                Dropped::NoSuchQp(packet.header.bth.dest_qp)
+            },
+        );
+        own.add(Note::Dropped(reason).counter(), 1);
+    }
+
+    /// Brings the counters up to date for sockets whose readers have not looked.
+    pub fn count_overflows(&self) {
+        for (range, socket) in (0..).zip(&self.group.sockets) {
+            self.ledger[AccountId::new(self.index, range)]
+                .record_overflows(sys::drops(socket).unwrap_or(0));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The memory that a host shares with its processes: flow control and counters.
+//!
+//! It holds only atomic integers, and no value in it can make a reader misbehave.
+
+#![allow(unsafe_code, reason = "it maps shared memory")]
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use crossbeam_utils::CachePadded;
+use emu_core::counter::{Counter, Counters};
+use emu_core::reason::Note;
+use rustix::fs::MemfdFlags;
+use rustix::mm::{MapFlags, ProtFlags};
+
+use crate::RANGES;
+
+/// Names the account of one range of QP numbers on one of the host's ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AccountId(pub u32);
+
+impl AccountId {
+    /// `port` counts the ports of all the host's devices, from 0.
+    pub const fn new(port: usize, range: u32) -> Self {
+        Self(port as u32 * RANGES + range)
+    }
+
+    /// The host's own account on the same port.
+    pub const fn host(self) -> Self {
+        Self(self.0 - self.0 % RANGES)
+    }
+}
+
+/// The state of one socket.
+#[repr(C)]
+pub(crate) struct Account {
+    /// The kernel memory of all that the host's processes have ever sent to it.
+    pub charged: CachePadded<AtomicU64>,
+    /// How much of that has been read and answered.
+    pub credited: CachePadded<AtomicU64>,
+    /// The process that reads it, or 0 if it is not leased.
+    pub reader: AtomicU32,
+    /// The reader has responses that it has not yet been able to send.
+    pub owing: AtomicBool,
+    /// In the host's own account: how many ranges the port has opened.
+    pub ranges: AtomicU32,
+    /// What its reader has charged to another account and not yet sent: that account's number
+    /// in the high half, and the amount in the low.
+    pub unsent: CachePadded<AtomicU64>,
+    /// Only the socket's current reader writes these.
+    counters: [AtomicU64; Counter::ALL.len()],
+}
+
+impl Account {
+    pub fn credit(&self, amount: u64) {
+        self.credited.fetch_add(amount, AcqRel);
+    }
+
+    /// Forgets what is outstanding, or what was credited too often.
+    pub fn balance(&self) {
+        self.credited.store(self.charged.load(Acquire), Relaxed);
+    }
+
+    pub fn add(&self, counter: Counter, amount: u64) {
+        let cell = &self.counters[counter as usize];
+        cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
+    }
+
+    /// Records the kernel's count of the datagrams that did not fit. Returns whether it rose.
+    pub fn record_overflows(&self, total: u64) -> bool {
+        self.counters[Counter::Overflows as usize].fetch_max(total, Relaxed) < total
+    }
+}
+
+pub(crate) struct Ledger(NonNull<[Account]>);
+
+// SAFETY: accounts are atomics, and the mapping belongs to no thread.
+unsafe impl Send for Ledger {}
+// SAFETY: as above.
+unsafe impl Sync for Ledger {}
+
+impl Ledger {
+    /// A new ledger, and the file through which other processes map it.
+    pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
+        let file = rustix::fs::memfd_create("rdma-emu-ledger", MemfdFlags::CLOEXEC)?;
+        rustix::fs::ftruncate(&file, (ports * RANGES as usize * size_of::<Account>()) as u64)?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    pub fn map(file: impl AsFd) -> io::Result<Self> {
+        let size = rustix::fs::fstat(&file)?.st_size as usize;
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an address that nothing else uses.
+        let start =
+            unsafe { rustix::mm::mmap(ptr::null_mut(), size, rights, MapFlags::SHARED, file, 0) }?;
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, size / size_of::<Account>())))
+    }
+
+    pub fn get(&self, id: AccountId) -> Option<&Account> {
+        // SAFETY: the mapping lives as long as `self`, and starts as zeros, which are valid.
+        unsafe { self.0.as_ref() }.get(id.0 as usize)
+    }
+
+    /// The sums over these ports.
+    pub fn counters(&self, ports: std::ops::Range<usize>) -> Counters {
+        let accounts = ports.flat_map(|port| {
+            let ranges = self[AccountId::new(port, 0)].ranges.load(Acquire).min(RANGES);
+            (0..ranges).map(move |range| &self[AccountId::new(port, range)])
+        });
+        Counters::from_fn(|counter| {
+            let values =
+                accounts.clone().map(|account| account.counters[counter as usize].load(Relaxed));
+            values.fold(0, u64::wrapping_add)
+        })
+    }
+}
+
+impl std::ops::Index<AccountId> for Ledger {
+    type Output = Account;
+
+    fn index(&self, id: AccountId) -> &Account {
+        self.get(id).expect("the ledger has every range of every port")
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and no reference to it outlives `self`.
+        let _ = unsafe {
+            rustix::mm::munmap(self.0.as_ptr().cast(), self.0.len() * size_of::<Account>())
+        };
+    }
+}
+
+/// One pipeline's accounts: the same range on each port of its device.
+#[derive(Clone)]
+pub(crate) struct Accounts {
+    pub ledger: Arc<Ledger>,
+    /// The host's number for the device's port 1.
+    pub first_port: usize,
+    pub range: u32,
+}
+
+impl Accounts {
+    /// `port` counts from 1. A QP in RESET has port 0, and is counted on the first.
+    pub fn on(&self, port: u8) -> &Account {
+        &self.ledger[AccountId::new(self.first_port + usize::from(port.max(1)) - 1, self.range)]
+    }
+
+    pub fn note(&self, port: u8, note: Note) {
+        self.on(port).add(note.counter(), 1);
+    }
+}

@@ -1,0 +1,136 @@
+//! What a pipeline needs from the network beneath it.
+
+use std::net::IpAddr;
+
+use emu_core::reason::Dropped;
+use emu_core::types::{Qpn, Time};
+use emu_core::wire::icrc::Flow;
+
+/// Where a packet is going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    /// The local port, counted from 1.
+    pub port: u8,
+    pub address: IpAddr,
+    pub qpn: Qpn,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    /// An ACK or NAK, for which room is reserved.
+    pub urgent: bool,
+}
+
+/// Names the buffer that a paused sender is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Bottleneck(pub u32);
+
+/// Why a link does not take a packet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refused {
+    /// Not now.
+    Full(Bottleneck),
+    /// It would never arrive.
+    Lost(Dropped),
+}
+
+/// Lets a sender ask later whether its packet has been read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Receipt {
+    pub buffer: Bottleneck,
+    pub position: u64,
+}
+
+/// What a receiver on the same host has done with a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    /// Its process is running, and has yet to read it.
+    Unread,
+    /// It has been read, but the receiver is behind with its responses.
+    Backlogged,
+    /// There is no reason to wait longer.
+    Settled,
+}
+
+/// A UDP payload that has arrived.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival<'a> {
+    /// The local port, counted from 1.
+    pub port: u8,
+    pub flow: Flow,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    /// The likeliest IPv4 ID.
+    pub id: u16,
+    pub bytes: &'a [u8],
+}
+
+/// The most packets in one segmented send, and so the bound on IPv4 IDs from a sender like us.
+pub(crate) const MAX_SEGMENTS: u16 = 64;
+
+/// One pipeline's connection to the network. The provided methods suit a link that is lossless
+/// by itself and has no thread behind it.
+pub(crate) trait Link: Send {
+    fn now(&self) -> Time;
+
+    /// Returns the place for a packet of `length` bytes. One that is not committed is not sent.
+    fn start(&mut self, target: &Target, length: usize) -> Result<&mut [u8], Refused>;
+    /// Adds the ICRC to the packet that was started last, and queues it.
+    fn commit(&mut self) -> Option<Receipt>;
+    /// Sends what is queued. Returns false if some must be tried again later.
+    fn flush(&mut self) -> bool {
+        true
+    }
+
+    /// Reads more packets, once all before have been consumed. Returns whether others may wait.
+    fn fetch(&mut self) -> bool;
+    /// The oldest packet that has been fetched and not consumed.
+    fn peek(&self) -> Option<Arrival<'_>>;
+    fn consume(&mut self);
+    /// Tells senders that what was consumed has been answered, or that answers are `owing`.
+    fn acknowledge(&mut self, _owing: bool) {}
+
+    /// How many full packets may be on their way to `address`, unless flow control covers it.
+    fn window(&self, _port: u8, _address: IpAddr) -> Option<u32> {
+        None
+    }
+    fn fate(&mut self, _receipt: Receipt) -> Fate {
+        Fate::Settled
+    }
+
+    /// Has the pipeline run no later than `deadline`.
+    fn wake_at(&mut self, now: Time, deadline: Time);
+    /// Whether waking is costly, because it wakes a thread.
+    fn has_thread(&self) -> bool {
+        false
+    }
+    /// Whether an arriving packet has the pipeline run.
+    fn watch(&mut self, _watched: bool) {}
+}
+
+/// The link of a device whose host has ended.
+pub(crate) struct Unplugged(pub Time);
+
+impl Link for Unplugged {
+    fn now(&self) -> Time {
+        self.0
+    }
+
+    fn start(&mut self, target: &Target, _: usize) -> Result<&mut [u8], Refused> {
+        Err(Refused::Lost(Dropped::Unroutable(target.address.into())))
+    }
+
+    fn commit(&mut self) -> Option<Receipt> {
+        None
+    }
+
+    fn fetch(&mut self) -> bool {
+        false
+    }
+
+    fn peek(&self) -> Option<Arrival<'_>> {
+        None
+    }
+
+    fn consume(&mut self) {}
+
+    fn wake_at(&mut self, _: Time, _: Time) {}
+}

@@ -1,0 +1,179 @@
+//! The commands that change a pipeline. Each returns once it has taken effect.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::AcqRel;
+use std::time::Duration;
+
+use emu_core::device::Device;
+use emu_core::memory::{Keys, PdId, Region, RegionTable};
+use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
+use emu_core::types::Qpn;
+use emu_core::wire::Service;
+
+use super::Pipeline;
+use super::engine::{Engine, Slot, index_of};
+use super::schedule::{Half, Schedule};
+use crate::RANGE_BITS;
+use crate::adapter::Health;
+use crate::link::Unplugged;
+use crate::queues::WorkQueues;
+
+/// How often, and how far apart, to try to send an owed ACK to a peer that has no room for it.
+const SETTLE: (u32, Duration) = (200, Duration::from_millis(1));
+
+/// What a new pipeline gets from its context.
+pub(crate) struct Surroundings {
+    pub device: Device,
+    pub regions: RegionTable,
+    pub health: Arc<Health>,
+}
+
+impl Pipeline {
+    /// Adds a QP in RESET, unless every number of the pipeline's range is taken.
+    pub(crate) fn create_qp(
+        &self,
+        service: Service,
+        (pd, srq_pd): (PdId, Option<PdId>),
+        queues: Arc<WorkQueues>,
+    ) -> Option<Qpn> {
+        self.call(move |engine| engine.add(|qpn| QpSetup { qpn, service, pd, srq_pd }, queues))?
+    }
+
+    /// Changes a QP. There is no result if the device has broken down.
+    pub fn modify_qp(&self, qpn: Qpn, change: QpChange) -> Option<Result<(), ModifyError>> {
+        self.when_settled(qpn, move |engine| engine.modify(index_of(qpn), &change))?
+    }
+
+    /// A QP's attributes. There are none if the device has broken down.
+    pub fn query_qp(&self, qpn: Qpn) -> Option<QpAttr> {
+        self.call(move |engine| Some(engine.slots.get(index_of(qpn))?.qp.attr()))?
+    }
+
+    /// Removes a QP. Its unfinished work has no completions.
+    pub fn destroy_qp(&self, qpn: Qpn) {
+        self.when_settled(qpn, move |engine| engine.remove(index_of(qpn)));
+    }
+
+    pub(crate) fn add_region(&self, region: Region) {
+        self.call(move |engine| engine.shell.dma.regions.insert(region));
+    }
+
+    pub(crate) fn remove_region(&self, keys: Keys) {
+        self.call(move |engine| engine.shell.dma.regions.remove(keys));
+    }
+
+    /// Fails every QP and closes the link.
+    pub(crate) fn unplug(&self) {
+        self.call(Engine::unplug);
+    }
+
+    pub(crate) fn close(&self) {
+        self.unplug();
+        self.driver.stop();
+    }
+
+    /// Runs `command` straight after the QP has sent the ACK that it owes.
+    fn when_settled<R: Send + 'static>(
+        &self,
+        qpn: Qpn,
+        command: impl FnOnce(&mut Engine) -> R + Copy + Send + 'static,
+    ) -> Option<R> {
+        for tries_left in (0..SETTLE.0).rev() {
+            let attempt = move |engine: &mut Engine| {
+                (engine.settle(index_of(qpn)) || tries_left == 0).then(|| command(engine))
+            };
+            match self.call(attempt)? {
+                Some(result) => return Some(result),
+                None => std::thread::sleep(SETTLE.1),
+            }
+        }
+        None
+    }
+}
+
+impl Engine {
+    fn add(&mut self, setup: impl FnOnce(Qpn) -> QpSetup, queues: Arc<WorkQueues>) -> Option<Qpn> {
+        let size = 1 << RANGE_BITS;
+        let mut candidates = (self.next_index..self.next_index + size).map(|index| index % size);
+        let index = candidates.find(|&index| self.slots.get(index).is_none())?;
+        self.next_index = index + 1;
+        let qpn = Qpn::new(self.shell.accounts.range << RANGE_BITS | index as u32);
+        if self.slots.0.len() <= index {
+            self.slots.0.resize_with(index + 1, || None);
+        }
+        let (sends, standing, timer) = Default::default();
+        let qp = QueuePair::new(setup(qpn));
+        self.slots.0[index] = Some(Box::new(Slot {
+            qp,
+            queues,
+            sends,
+            standing,
+            timer,
+            receipt: None,
+            sending: false,
+        }));
+        Some(qpn)
+    }
+
+    fn remove(&mut self, index: usize) {
+        if let Some(slot) = self.slots.0.get_mut(index).and_then(Option::take) {
+            self.egress.senders -= u32::from(slot.sending);
+            self.schedule.forget(index);
+        }
+    }
+
+    /// Sends what the QP owes. Returns false if an ACK could not go.
+    fn settle(&mut self, index: usize) -> bool {
+        self.read_clock();
+        let held = self.serve(index, Half::Respond) == Progress::Paused && self.egress.blocked.1;
+        let flushed = self.egress.link.flush();
+        self.publish();
+        flushed && !held
+    }
+
+    fn modify(&mut self, index: usize, change: &QpChange) -> Option<Result<(), ModifyError>> {
+        let slot = self.slots.get(index)?;
+        let (qp, mut nic) = slot.open(&mut self.shell);
+        let result = qp.modify(&self.device, change, &mut nic);
+        if result.is_ok() && qp.state() == QpState::Reset {
+            slot.discard_work();
+        }
+        self.schedule.wake(slot, Half::Request);
+        self.touched(index);
+        Some(result)
+    }
+
+    fn unplug(&mut self) {
+        self.egress.link = Box::new(Unplugged(self.read_clock()));
+        for index in 0..self.slots.0.len() {
+            if let Some(slot) = self.slots.get(index) {
+                let (qp, mut nic) = slot.open(&mut self.shell);
+                qp.fail(&mut nic);
+                self.touched(index);
+            }
+        }
+    }
+
+    /// Gives up after a panic, which may have left any of this half changed.
+    pub(super) fn break_down(&mut self) {
+        self.health.fail();
+        (self.schedule, self.timers, self.ingress) =
+            (Schedule::default(), Default::default(), Default::default());
+        self.slots.0.iter_mut().flatten().for_each(|slot| slot.standing = Default::default());
+        self.unplug();
+        self.publish();
+    }
+}
+
+impl Slot {
+    /// Empties the queues without completions, as a move to RESET does.
+    fn discard_work(&mut self) {
+        let (mut send, mut receive) = Default::default();
+        while self.queues.send.take(&mut send) {
+            self.sends.0 += 1;
+        }
+        self.sends.1 = self.sends.0;
+        self.queues.send.released.fetch_max(self.sends.0, AcqRel);
+        while self.qp.setup().srq_pd.is_none() && self.queues.receive.take(&mut receive) {}
+    }
+}

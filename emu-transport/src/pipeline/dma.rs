@@ -1,0 +1,94 @@
+//! All access to the program's memory.
+
+#![allow(unsafe_code, reason = "registered memory is known only by its address")]
+
+use std::io;
+use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64, fence};
+
+use emu_core::memory::{KeyError, RegionTable, Span};
+use emu_core::nic::{Atomic, Memory};
+
+/// Whoever puts a region in the table vouches for its memory until it is taken out.
+pub(super) struct Dma {
+    pub regions: RegionTable,
+}
+
+impl Memory for Dma {
+    fn regions(&self) -> &RegionTable {
+        &self.regions
+    }
+
+    fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError> {
+        let length = from.length().min(into.len());
+        // SAFETY: the span lies in a registered region, and `into` is a buffer of our own.
+        unsafe {
+            copy_nonoverlapping(
+                with_exposed_provenance_mut(from.address()),
+                into.as_mut_ptr(),
+                length,
+            )
+        };
+        Ok(())
+    }
+
+    fn write(&mut self, to: Span, from: &[u8]) -> Result<(), KeyError> {
+        let Some((&last, rest)) = from[..to.length()].split_last() else { return Ok(()) };
+        let start = with_exposed_provenance_mut::<u8>(to.address());
+        // Programs spin on the last byte, or on the last word, and then read the rest.
+        // SAFETY: the span lies in a region that is registered for writing, and `from` is ours.
+        unsafe {
+            match from.split_last_chunk::<8>() {
+                Some((head, word)) if (to.address() + head.len()).is_multiple_of(8) => {
+                    copy_nonoverlapping(head.as_ptr(), start, head.len());
+                    AtomicU64::from_ptr(start.add(head.len()).cast())
+                        .store(u64::from_ne_bytes(*word), Release);
+                }
+                _ => {
+                    copy_nonoverlapping(rest.as_ptr(), start, rest.len());
+                    AtomicU8::from_ptr(start.add(rest.len())).store(last, Release);
+                }
+            }
+        }
+        // Nor may the next packet's bytes overtake these.
+        fence(Release);
+        Ok(())
+    }
+
+    fn atomic(&mut self, at: Span, atomic: Atomic) -> Result<u64, KeyError> {
+        // An iova can be aligned where the address behind it is not.
+        if !at.address().is_multiple_of(8) || at.length() != 8 {
+            return Err(KeyError::Fault(at.address() as u64));
+        }
+        // SAFETY: the span is an aligned word in a region that is registered for writing.
+        let word = unsafe { AtomicU64::from_ptr(with_exposed_provenance_mut(at.address())) };
+        Ok(match atomic {
+            Atomic::Add(amount) => word.fetch_add(amount, SeqCst),
+            Atomic::Swap { compare, swap } => {
+                word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|found| found)
+            }
+        })
+    }
+}
+
+/// Faults a range in, as pinning it would, and so finds whether it is mapped with these rights.
+pub fn check_mapped(address: usize, length: usize, writable: bool) -> io::Result<()> {
+    use rustix::io::Errno;
+    use rustix::mm::{Advice, MsyncFlags, madvise, msync};
+
+    let page = rustix::param::page_size();
+    let (start, length) =
+        (address - address % page, length.checked_add(address % page).ok_or(Errno::INVAL)?);
+    let start = with_exposed_provenance_mut(start);
+    let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+    // SAFETY: neither call changes what the memory holds, and the kernel checks the range.
+    let checked = unsafe {
+        match madvise(start, 0, advice) {
+            Ok(()) => madvise(start, length, advice),
+            // Linux before 5.14 can only tell us whether the range is mapped.
+            Err(_) => msync(start, length, MsyncFlags::ASYNC),
+        }
+    };
+    checked.map_err(|_| Errno::FAULT.into())
+}

@@ -1,0 +1,190 @@
+//! The state that the holder of a pipeline's claim works on, and one turn of that work.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use emu_core::device::Device;
+use emu_core::qp::{QpEvent, QueuePair};
+use emu_core::types::{Qpn, Time};
+
+use super::egress::Egress;
+use super::ingress::Ingress;
+use super::schedule::{Half, Schedule, Standing};
+use super::shell::{QpShell, Shell, Staged};
+use super::standby::Standby;
+use super::timers::{QpTimer, Timers};
+use super::{Signals, Surroundings};
+use crate::RANGE_BITS;
+use crate::adapter::Health;
+use crate::ledger::Accounts;
+use crate::link::{Link, Receipt};
+use crate::queues::{AsyncEvent, Entry, WorkQueues};
+
+/// A QP's place in its pipeline's table.
+pub(super) const fn index_of(qpn: Qpn) -> usize {
+    (qpn.get() & ((1 << RANGE_BITS) - 1)) as usize
+}
+
+/// A QP, and what its pipeline keeps about it.
+pub(super) struct Slot {
+    pub qp: QueuePair,
+    pub queues: Arc<WorkQueues>,
+    /// How many sends have ever been taken from the queue, and how many of them have ended.
+    pub sends: (u64, u64),
+    /// By [`Half`].
+    pub standing: [Standing; 2],
+    pub timer: QpTimer,
+    /// For its last request packet.
+    pub receipt: Option<Receipt>,
+    /// It has unfinished sends, and is counted in [`Egress::senders`].
+    pub sending: bool,
+}
+
+impl Slot {
+    /// The QP, and the device as that QP sees it.
+    pub fn open<'a>(&'a mut self, shell: &'a mut Shell) -> (&'a mut QueuePair, QpShell<'a>) {
+        let (qpn, port) = (self.qp.setup().qpn, self.qp.port());
+        (&mut self.qp, QpShell { shell, queues: &self.queues, sends: &mut self.sends, qpn, port })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Slots(pub Vec<Option<Box<Slot>>>);
+
+impl Slots {
+    pub fn get(&mut self, index: usize) -> Option<&mut Slot> {
+        self.0.get_mut(index)?.as_deref_mut()
+    }
+}
+
+pub(crate) struct Engine {
+    lane: usize,
+    pub(super) device: Device,
+    pub(super) health: Arc<Health>,
+    pub(super) signals: Arc<Signals>,
+    pub(super) slots: Slots,
+    /// Where the search for a free QP number starts, so that numbers are reused late.
+    pub(super) next_index: usize,
+    pub(super) shell: Shell,
+    pub(super) egress: Egress,
+    pub(super) ingress: Ingress,
+    pub(super) schedule: Schedule,
+    pub(super) timers: Timers,
+    pub(super) standby: Standby,
+}
+
+impl Engine {
+    pub(super) fn new(
+        lane: usize,
+        link: Box<dyn Link>,
+        accounts: Accounts,
+        signals: Arc<Signals>,
+        surroundings: Surroundings,
+    ) -> Self {
+        Self {
+            lane,
+            device: surroundings.device,
+            health: surroundings.health,
+            signals,
+            slots: Slots::default(),
+            next_index: 1,
+            shell: Shell::new(link.now(), surroundings.regions, accounts.clone()),
+            egress: Egress::new(link, accounts),
+            ingress: Ingress::default(),
+            schedule: Schedule::default(),
+            timers: Timers::default(),
+            standby: Standby::default(),
+        }
+    }
+
+    /// Does a bounded share of the work. Returns whether more could be done at once.
+    pub(super) fn turn(&mut self, arrived: bool) -> bool {
+        self.read_clock();
+        let packets_before = self.egress.packets + self.ingress.packets;
+        if arrived || self.ingress.has_more() {
+            self.receive();
+        }
+        self.expire_timers();
+        self.signals.doorbells.answer(|index| {
+            if let Some(slot) = self.slots.get(index) {
+                self.schedule.wake(slot, Half::Request);
+            }
+        });
+
+        // A program may exit on seeing a completion, so its ACK leaves first.
+        self.transmit(Half::Respond);
+        self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
+        if !self.schedule.is_holding_an_ack() {
+            self.publish();
+        }
+        self.transmit(Half::Request);
+        if !self.schedule.is_holding_an_ack() {
+            self.publish();
+        }
+
+        let busy = self.egress.packets + self.ingress.packets != packets_before;
+        if busy {
+            self.signals.polls_at_traffic.store(self.signals.polls.load(Relaxed), Relaxed);
+        }
+        self.plan_wake_up(busy);
+        self.schedule.is_ready() || self.ingress.wants_turn()
+    }
+
+    pub(super) fn read_clock(&mut self) -> Time {
+        self.shell.now = self.egress.link.now();
+        self.shell.now
+    }
+
+    /// Catches up with whatever a call into a QP has changed.
+    pub(super) fn touched(&mut self, index: usize) {
+        let Some(slot) = self.slots.get(index) else { return };
+        if slot.queues.show_state(slot.qp.state()) {
+            // Pairs with the fence after posting a receive: the poster sees ERR and rings, or
+            // this turn sees the receive and flushes it.
+            fence(SeqCst);
+            self.schedule.wake(slot, Half::Request);
+        }
+        let sending = slot.qp.has_unfinished_sends();
+        if sending != std::mem::replace(&mut slot.sending, sending) {
+            self.egress.senders =
+                if sending { self.egress.senders + 1 } else { self.egress.senders - 1 };
+        }
+        self.timers.follow(index, slot);
+    }
+
+    /// Shows the program the completions and events that have been staged.
+    pub(super) fn publish(&mut self) {
+        while let Some((qpn, staged)) = self.shell.staged.pop_front() {
+            let Some(slot) = self.slots.get(index_of(qpn)) else { continue };
+            let queues = &slot.queues;
+            let (cq, completion, releases, solicited) = match staged {
+                Staged::Event(event) => {
+                    self.health.events.raise(AsyncEvent::Qp(qpn, event));
+                    continue;
+                }
+                Staged::Send { completion, ended } => (
+                    &queues.send_cq,
+                    completion,
+                    Some((queues.send.released.clone(), ended)),
+                    false,
+                ),
+                Staged::Receive { completion, solicited } => {
+                    (&queues.receive_cq, completion, None, solicited)
+                }
+            };
+            let Err(overrun) = cq.push(self.lane, Entry { completion, releases }, solicited) else {
+                continue;
+            };
+            if overrun.first {
+                self.health.events.raise(AsyncEvent::CqOverrun(cq.id()));
+            }
+            if slot.qp.state() != emu_core::qp::QpState::Error {
+                self.shell.staged.push_back((qpn, Staged::Event(QpEvent::Fatal)));
+                let (qp, mut nic) = slot.open(&mut self.shell);
+                qp.fail(&mut nic);
+                self.touched(index_of(qpn));
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The way in: from a [`Link`](crate::link::Link) to the QP that a packet names.
+
+use std::time::Duration;
+
+use emu_core::counter::Counter;
+use emu_core::reason::{Dropped, Note};
+use emu_core::types::Time;
+use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet, Service, icrc};
+
+use super::engine::{Engine, Slot, index_of};
+use super::schedule::Half;
+use crate::ledger::Account;
+use crate::link::{Arrival, MAX_SEGMENTS};
+use crate::range_of;
+
+/// A program with this many unpolled completions is behind, rather than out of receives.
+const BACKLOG: usize = 8;
+/// How long such a program gets to post more.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(super) struct Ingress {
+    /// How many packets have been consumed.
+    pub packets: u64,
+    /// The link may have more.
+    unread: bool,
+    /// The next packet is being held for want of a receive.
+    pub holding: bool,
+    /// When holding stops, until a receive is there again.
+    patience_ends: Option<Time>,
+}
+
+impl Ingress {
+    pub fn has_more(&self) -> bool {
+        self.unread || self.holding
+    }
+
+    pub fn wants_turn(&self) -> bool {
+        self.unread && !self.holding
+    }
+
+    /// Whether to keep back a UC or UD packet that would be dropped for want of a receive.
+    ///
+    /// Hardware meets a program that keeps pace with it. Here the program may have had no core
+    /// since the burst began, and dropping would be a loss that it did nothing to earn.
+    fn holds(&mut self, slot: &Slot, packet: &Packet<'_>, staged: usize, now: Time) -> bool {
+        let header = &packet.header;
+        let takes_receive =
+            header.operation().kind() == Kind::Send || header.has(Headers::IMMEDIATE);
+        if header.bth.opcode.service == Service::Rc || !takes_receive || slot.qp.holds_receive() {
+            return false;
+        }
+        if !slot.queues.receive.is_empty() {
+            self.patience_ends = None;
+            return false;
+        }
+        slot.qp.state().takes_packets()
+            && slot.queues.receive_cq.len() + staged >= BACKLOG
+            && now < *self.patience_ends.get_or_insert(now + PATIENCE)
+    }
+}
+
+/// Checks a packet's ICRC and parses it.
+pub(crate) fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>), Dropped> {
+    let Arrival { flow, bytes, .. } = *arrival;
+    // Solving for the ID weakens the check, so take only the IDs that a local socket can send.
+    let possible = |id: &u16| *id < MAX_SEGMENTS || !flow.source.ip().is_loopback();
+    let id = icrc::verify(&flow, arrival.id, bytes).filter(possible);
+    if id.is_none() && bytes.len() >= BTH_LEN + ICRC_LEN {
+        return Err(Dropped::Icrc);
+    }
+    let packet = Packet::parse(bytes).map_err(Dropped::Malformed)?;
+    let mut ip = IpHeader::new(flow.source.ip(), flow.destination);
+    (ip.traffic_class, ip.hop_limit) = (arrival.traffic_class, arrival.hop_limit);
+    (ip.id, ip.payload_length) = (id.unwrap_or(0), (bytes.len() + 8) as u16);
+    Ok((ip, packet))
+}
+
+pub(crate) fn count_received(account: &Account, arrival: &Arrival<'_>) {
+    account.add(Counter::PacketsReceived, 1);
+    account.add(Counter::BytesReceived, arrival.bytes.len() as u64);
+}
+
+impl Engine {
+    /// Processes one batch from the link.
+    pub(super) fn receive(&mut self) {
+        // More may have come behind a packet that was held.
+        self.ingress.unread = std::mem::take(&mut self.ingress.holding) || self.egress.link.fetch();
+        while let Some(arrival) = self.egress.link.peek() {
+            let mut touched = None;
+            let delivered = admit(&arrival).and_then(|(ip, packet)| {
+                let (qpn, kind) = (packet.header.bth.dest_qp, packet.header.operation().kind());
+                let ours = range_of(qpn) == self.shell.accounts.range;
+                let slot = self.slots.get(index_of(qpn)).filter(|_| ours);
+                let (staged, now) = (self.shell.staged.len(), self.shell.now);
+                self.ingress.holding = slot
+                    .as_ref()
+                    .is_some_and(|slot| self.ingress.holds(slot, &packet, staged, now));
+                if self.ingress.holding {
+                    return Ok(());
+                }
+                count_received(self.shell.accounts.on(arrival.port), &arrival);
+                let slot = slot.ok_or(Dropped::NoSuchQp(qpn))?;
+                let (qp, mut nic) = slot.open(&mut self.shell);
+                qp.receive(&ip, &packet, &mut nic);
+                self.schedule
+                    .wake(slot, if kind.is_response() { Half::Request } else { Half::Respond });
+                self.standby.saw(&packet.header, now);
+                touched = Some(index_of(qpn));
+                Ok(())
+            });
+            if self.ingress.holding {
+                return;
+            }
+            if let Err(dropped) = delivered {
+                self.shell.accounts.note(arrival.port, Note::Dropped(dropped));
+            }
+            self.egress.link.consume();
+            self.ingress.packets += 1;
+            touched.into_iter().for_each(|index| self.touched(index));
+        }
+    }
+}

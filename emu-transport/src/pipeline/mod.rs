@@ -1,0 +1,206 @@
+//! A pipeline: a set of QPs, a link, and one atomic claim that decides who runs them.
+//!
+//! Whoever is there does the work. A thread that posts or polls runs the [`Engine`] if it wins
+//! the claim. If not, it leaves a mark, and the holder cannot let go without seeing that mark.
+
+mod control;
+mod dma;
+mod egress;
+mod engine;
+mod ingress;
+mod schedule;
+mod shell;
+mod standby;
+mod timers;
+
+use std::cell::UnsafeCell;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use crossbeam_channel::{Receiver, Sender};
+use emu_core::types::Qpn;
+
+use crate::fabric::{Driver, Plug};
+use crate::fork::Generation;
+use crate::ring::Doorbells;
+pub(crate) use control::Surroundings;
+pub use dma::check_mapped;
+use engine::Engine;
+pub(crate) use ingress::{admit, count_received};
+
+const CLAIMED: u32 = 1;
+/// A doorbell has rung.
+const POSTED: u32 = 1 << 1;
+/// A command is waiting.
+const COMMANDED: u32 = 1 << 2;
+/// Packets may be waiting.
+const ARRIVED: u32 = 1 << 3;
+
+/// The turns that a caller takes before it leaves the rest to the driver.
+const CALLER_TURNS: u32 = 4;
+/// The empty polls after which a spinning program lets others have its core.
+const SPINS_BEFORE_YIELD: u32 = 32;
+
+type Command = Box<dyn FnOnce(&mut Engine) + Send>;
+
+/// What callers tell the engine without holding the claim, and what it tells them.
+struct Signals {
+    doorbells: Doorbells,
+    /// Counts empty polls.
+    polls: AtomicU32,
+    /// The count of polls when a packet last came or went.
+    polls_at_traffic: AtomicU32,
+    /// Arriving packets do not wake the driver, since a poller is reading them.
+    standby: AtomicBool,
+}
+
+/// One of a device's pipelines, within one context.
+pub struct Pipeline {
+    state: AtomicU32,
+    engine: UnsafeCell<Engine>,
+    signals: Arc<Signals>,
+    commands: (Sender<Command>, Receiver<Command>),
+    driver: Arc<dyn Driver>,
+    lane: usize,
+    generation: Generation,
+}
+
+#[allow(unsafe_code, reason = "the claim guards the engine")]
+// SAFETY: the engine is `Send`, and only the holder of the claim touches it.
+unsafe impl Sync for Pipeline {}
+
+impl Pipeline {
+    pub(crate) fn start(
+        lane: usize,
+        plug: Plug,
+        surroundings: Surroundings,
+    ) -> io::Result<Arc<Self>> {
+        let (polls, polls_at_traffic, standby) = Default::default();
+        let signals =
+            Arc::new(Signals { doorbells: Doorbells::new(), polls, polls_at_traffic, standby });
+        let engine = Engine::new(lane, plug.link, plug.accounts, signals.clone(), surroundings);
+        let pipeline = Arc::new(Self {
+            state: AtomicU32::new(0),
+            engine: UnsafeCell::new(engine),
+            signals,
+            commands: crossbeam_channel::unbounded(),
+            driver: plug.driver.clone(),
+            lane,
+            generation: Generation::current(),
+        });
+        plug.driver.start(pipeline.clone())?;
+        Ok(pipeline)
+    }
+
+    /// Which of its device's pipelines it is.
+    pub fn lane(&self) -> usize {
+        self.lane
+    }
+
+    /// Whether it belongs to an ancestor of this process. If so, nothing else may be called.
+    pub fn is_inherited(&self) -> bool {
+        self.generation.is_inherited()
+    }
+
+    /// Announces posted work on a QP.
+    pub fn ring(&self, qpn: Qpn) {
+        self.signals.doorbells.ring(engine::index_of(qpn));
+        self.run(POSTED, CALLER_TURNS);
+    }
+
+    /// Looks for packets, for a caller that found its completion queue empty.
+    /// Returns false if the caller has spun for so long that it should give way.
+    pub fn poll(&self) -> bool {
+        let Signals { polls, polls_at_traffic, .. } = &*self.signals;
+        // Racing pollers may lose counts, which only delays a guess.
+        let count = polls.load(Relaxed).wrapping_add(1);
+        polls.store(count, Relaxed);
+        // A poller will be back, so it leaves no mark: that would keep the holder for ever.
+        let claimed = self.state.load(Relaxed) & CLAIMED == 0 && self.claim(0);
+        if claimed {
+            self.hold(ARRIVED, CALLER_TURNS);
+        }
+        claimed && count.wrapping_sub(polls_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
+    }
+
+    /// Gives the watch for packets back to the driver, for a caller that is about to sleep.
+    pub fn rouse(&self) {
+        if self.signals.standby.load(Relaxed) {
+            self.run(ARRIVED, CALLER_TURNS);
+        }
+    }
+
+    /// The driver's call: runs until there is nothing to do, or leaves that to the holder.
+    pub(crate) fn serve(&self) {
+        self.run(ARRIVED, u32::MAX);
+    }
+
+    /// Takes one turn, unless another thread is in the middle of one.
+    pub(crate) fn try_turn(&self) -> bool {
+        self.claim(0) && (self.hold(0, 1), true).1
+    }
+
+    /// Has the engine run `command`, and waits for its result. There is none if it panicked.
+    fn call<R: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Engine) -> R + Send + 'static,
+    ) -> Option<R> {
+        let (reply, result) = crossbeam_channel::bounded(1);
+        let command = move |engine: &mut Engine| {
+            let value = command(engine);
+            engine.publish();
+            let _ = reply.send(value);
+        };
+        self.commands.0.send(Box::new(command)).ok()?;
+        self.run(COMMANDED, CALLER_TURNS);
+        result.recv().ok()
+    }
+
+    fn claim(&self, marks: u32) -> bool {
+        self.state.fetch_or(CLAIMED | marks, AcqRel) & CLAIMED == 0
+    }
+
+    fn run(&self, marks: u32, turns: u32) {
+        if self.claim(marks) {
+            self.hold(0, turns);
+        }
+    }
+
+    /// Runs the engine under the claim, and lets go.
+    fn hold(&self, mut marks: u32, turns: u32) {
+        for _ in 0..turns {
+            marks |= self.state.swap(CLAIMED, AcqRel);
+            let more = self.turn(std::mem::take(&mut marks));
+            // In standby a poller is about to come back for the rest.
+            let done = !more || self.signals.standby.load(Relaxed);
+            if done && self.state.compare_exchange(CLAIMED, 0, Release, Acquire).is_ok() {
+                return;
+            }
+        }
+        self.state.fetch_and(!CLAIMED, Release);
+        self.driver.wake();
+    }
+
+    #[allow(unsafe_code, reason = "the claim guards the engine")]
+    fn turn(&self, marks: u32) -> bool {
+        // SAFETY: only `hold` calls this, and it has the claim.
+        let engine = unsafe { &mut *self.engine.get() };
+        let turn = catch_unwind(AssertUnwindSafe(|| {
+            if marks & COMMANDED != 0 {
+                self.commands.1.try_iter().for_each(|command| command(engine));
+            }
+            engine.turn(marks & ARRIVED != 0)
+        }));
+        // A bug of ours must look like a broken device, and leave no caller waiting.
+        turn.unwrap_or_else(|_| {
+            let _ = catch_unwind(AssertUnwindSafe(|| engine.break_down()));
+            if !self.commands.1.is_empty() {
+                self.state.fetch_or(COMMANDED, AcqRel);
+            }
+            false
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! Whose packets go next. QPs take turns, and one that is paused holds up only those that are
+//! waiting for the same buffer.
+
+use std::collections::VecDeque;
+
+use emu_core::counter::Counter;
+use emu_core::qp::Progress;
+
+use super::engine::{Engine, Slot};
+use crate::link::Bottleneck;
+
+/// The packets that one QP sends before the next has its turn: four full segmented sends.
+const QP_BUDGET: u32 = 60;
+/// The packets that each half sends before the link is read again.
+const TURN_BUDGET: u64 = 240;
+
+/// The two halves of a QP are scheduled apart, so that requests never hold up responses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Half {
+    Respond,
+    Request,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Standing {
+    #[default]
+    Idle,
+    Ready,
+    Paused,
+}
+
+/// The QPs that are waiting for one buffer, to send ACKs or to send anything else.
+struct Line {
+    blocked: (Bottleneck, bool),
+    waiting: VecDeque<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    ready: [VecDeque<usize>; 2],
+    /// Empty lines are kept for their memory.
+    lines: [Vec<Line>; 2],
+    /// The link holds packets that it could not send.
+    stuck: bool,
+}
+
+impl Schedule {
+    pub fn wake(&mut self, slot: &mut Slot, half: Half) {
+        let standing = &mut slot.standing[half as usize];
+        if *standing == Standing::Idle {
+            *standing = Standing::Ready;
+            self.ready[half as usize].push_back(super::engine::index_of(slot.qp.setup().qpn));
+        }
+    }
+
+    pub fn forget(&mut self, index: usize) {
+        let lines = self.lines.iter_mut().flatten().map(|line| &mut line.waiting);
+        self.ready.iter_mut().chain(lines).for_each(|queue| queue.retain(|&other| other != index));
+    }
+
+    fn occupied(&self, half: Half) -> impl Iterator<Item = &Line> {
+        self.lines[half as usize].iter().filter(|line| !line.waiting.is_empty())
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.iter().any(|ready| !ready.is_empty())
+    }
+
+    pub fn has_work(&self, half: Half) -> bool {
+        !self.ready[half as usize].is_empty() || self.occupied(half).next().is_some()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.stuck
+            || self.occupied(Half::Respond).chain(self.occupied(Half::Request)).next().is_some()
+    }
+
+    pub fn is_holding_an_ack(&self) -> bool {
+        self.occupied(Half::Respond).any(|line| line.blocked.1)
+    }
+
+    fn join_line(&mut self, half: Half, blocked: (Bottleneck, bool), index: usize) {
+        let lines = &mut self.lines[half as usize];
+        let found = lines.iter().position(|line| line.blocked == blocked);
+        let at = found
+            .or_else(|| lines.iter().position(|line| line.waiting.is_empty()))
+            .unwrap_or_else(|| {
+                lines.push(Line { blocked, waiting: VecDeque::new() });
+                lines.len() - 1
+            });
+        lines[at].blocked = blocked;
+        lines[at].waiting.push_back(index);
+    }
+}
+
+impl Engine {
+    /// Sends for one half of every QP that has something, up to the turn's budget.
+    pub(super) fn transmit(&mut self, half: Half) {
+        if self.schedule.has_work(half) {
+            // Timers start from here, and the thread may have been off its core.
+            self.read_clock();
+            let end = self.egress.packets + TURN_BUDGET;
+            for line in 0..self.schedule.lines[half as usize].len() {
+                self.retry_line(half, line, end);
+            }
+            while self.egress.packets < end
+                && let Some(index) = self.schedule.ready[half as usize].pop_front()
+            {
+                let progress = self.serve(index, half);
+                self.place(index, half, progress);
+            }
+        }
+        self.schedule.stuck = !self.egress.link.flush();
+    }
+
+    fn retry_line(&mut self, half: Half, line: usize, end: u64) {
+        while self.egress.packets < end
+            && let Some(&index) = self.schedule.lines[half as usize][line].waiting.front()
+        {
+            let before = self.egress.packets;
+            let progress = self.serve(index, half);
+            let line = &mut self.schedule.lines[half as usize][line];
+            let still_full = progress == Progress::Paused && self.egress.blocked == line.blocked;
+            // A QP keeps its place until it has sent something.
+            if !still_full || self.egress.packets != before {
+                line.waiting.pop_front();
+                self.place(index, half, progress);
+            }
+            if still_full {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn serve(&mut self, index: usize, half: Half) -> Progress {
+        let Some(slot) = self.slots.get(index) else { return Progress::Idle };
+        let (qp, mut nic) = slot.open(&mut self.shell);
+        let mut budget = QP_BUDGET;
+        let progress = match half {
+            Half::Respond => qp.respond(&mut budget, &mut nic, &mut self.egress),
+            Half::Request => qp.request(&mut budget, &mut nic, &mut self.egress),
+        };
+        if half == Half::Request && budget < QP_BUDGET {
+            slot.receipt = self.egress.receipt;
+        }
+        // A change of state asks for one more look at the queues.
+        let changed = slot.queues.state() != slot.qp.state();
+        self.touched(index);
+        if changed && progress == Progress::Idle { Progress::More } else { progress }
+    }
+
+    fn place(&mut self, index: usize, half: Half, progress: Progress) {
+        let Some(slot) = self.slots.get(index) else { return };
+        slot.standing[half as usize] = Standing::Idle;
+        match progress {
+            Progress::Idle => {}
+            Progress::More => self.schedule.wake(slot, half),
+            Progress::Paused => {
+                slot.standing[half as usize] = Standing::Paused;
+                self.shell.accounts.on(slot.qp.port()).add(Counter::Pauses, 1);
+                self.schedule.join_line(half, self.egress.blocked, index);
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The device as one QP sees it: the core's [`Nic`].
+
+use std::collections::VecDeque;
+
+use emu_core::memory::RegionTable;
+use emu_core::nic::Nic;
+use emu_core::qp::QpEvent;
+use emu_core::reason::Note;
+use emu_core::types::{Qpn, Time};
+use emu_core::work::{Completion, ReceiveWqe, SendWqe};
+
+use super::dma::Dma;
+use crate::ledger::Accounts;
+use crate::queues::WorkQueues;
+
+/// Something for the program, held back until the packets that go with it have left.
+pub(super) enum Staged {
+    /// `ended` counts the QP's sends up to this one.
+    Send {
+        completion: Completion,
+        ended: u64,
+    },
+    Receive {
+        completion: Completion,
+        solicited: bool,
+    },
+    Event(QpEvent),
+}
+
+/// The part that all QPs of a pipeline share.
+pub(super) struct Shell {
+    pub now: Time,
+    pub dma: Dma,
+    pub accounts: Accounts,
+    pub staged: VecDeque<(Qpn, Staged)>,
+}
+
+impl Shell {
+    pub fn new(now: Time, regions: RegionTable, accounts: Accounts) -> Self {
+        Self { now, dma: Dma { regions }, accounts, staged: VecDeque::new() }
+    }
+}
+
+pub(super) struct QpShell<'a> {
+    pub shell: &'a mut Shell,
+    pub queues: &'a WorkQueues,
+    /// How many sends have been taken, and how many have ended.
+    pub sends: &'a mut (u64, u64),
+    pub qpn: Qpn,
+    pub port: u8,
+}
+
+impl Nic for QpShell<'_> {
+    type Memory = Dma;
+
+    fn now(&self) -> Time {
+        self.shell.now
+    }
+
+    fn memory(&mut self) -> &mut Dma {
+        &mut self.shell.dma
+    }
+
+    fn take_send(&mut self, wqe: &mut SendWqe) -> bool {
+        let taken = self.queues.send.take(wqe);
+        self.sends.0 += u64::from(taken);
+        taken
+    }
+
+    fn take_receive(&mut self, wqe: &mut ReceiveWqe) -> bool {
+        self.queues.receive.take(wqe)
+    }
+
+    fn complete_send(&mut self, completion: Option<Completion>) {
+        self.sends.1 += 1;
+        if let Some(completion) = completion {
+            self.shell
+                .staged
+                .push_back((self.qpn, Staged::Send { completion, ended: self.sends.1 }));
+        }
+    }
+
+    fn complete_receive(&mut self, completion: Completion, solicited: bool) {
+        self.shell.staged.push_back((self.qpn, Staged::Receive { completion, solicited }));
+    }
+
+    fn raise(&mut self, event: QpEvent) {
+        self.shell.staged.push_back((self.qpn, Staged::Event(event)));
+    }
+
+    fn note(&mut self, note: Note) {
+        self.shell.accounts.note(self.port, note);
+    }
+}

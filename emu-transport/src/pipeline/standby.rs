@@ -1,0 +1,87 @@
+//! When the driver is woken.
+//!
+//! Waking a thread costs more than sending a packet, and takes a core from a spinning program.
+//! So while a poller keeps coming back, the driver stands by: packets do not wake it, and it
+//! only looks in on a slow tick to see whether the poller has gone.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use emu_core::types::Time;
+use emu_core::wire::{Header, Headers, Kind};
+
+use super::engine::Engine;
+
+const TICK: Duration = Duration::from_millis(1);
+/// This many polls within one tick show a spinning program.
+const SPINNING: u32 = 16;
+/// A poller that stays away this long has gone.
+const ABSENCE: Duration = Duration::from_micros(500);
+/// A program that is the target of one-sided operations may be spinning on its memory, where
+/// nothing but the driver can serve it. It counts as one for this long.
+const ONE_SIDED: Duration = Duration::from_millis(20);
+/// Nothing tells a paused sender of new room, so it tries again at growing intervals.
+const RETRY: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
+
+#[derive(Default)]
+pub(super) struct Standby {
+    /// When the current count of polls began, and from what.
+    counting: (Time, u32),
+    /// When the count last changed, and to what.
+    last_poll: (Time, u32),
+    one_sided_until: Time,
+    /// When a packet last came or went.
+    last_traffic: Time,
+}
+
+impl Standby {
+    pub fn saw(&mut self, header: &Header, now: Time) {
+        let one_sided = match header.operation().kind() {
+            Kind::Write => header.operation().position().ends() && !header.has(Headers::IMMEDIATE),
+            kind => matches!(kind, Kind::Read | Kind::Atomic),
+        };
+        if one_sided {
+            self.one_sided_until = now + ONE_SIDED;
+        }
+    }
+
+    fn has_poller(&mut self, polls: u32, standing_by: bool, now: Time) -> bool {
+        if polls != self.last_poll.1 {
+            self.last_poll = (now, polls);
+        }
+        if standing_by || now - self.counting.0 > TICK {
+            self.counting = (now, polls);
+        }
+        match standing_by {
+            true => now - self.last_poll.0 < ABSENCE,
+            false => polls.wrapping_sub(self.counting.1) >= SPINNING,
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn plan_wake_up(&mut self, busy: bool) {
+        let (now, before) = (self.shell.now, self.signals.standby.load(Relaxed));
+        if busy {
+            self.standby.last_traffic = now;
+        }
+        let standby = self.standby.has_poller(self.signals.polls.load(Relaxed), before, now)
+            && self.health.sleepers.load(Relaxed) == 0
+            && now >= self.standby.one_sided_until
+            && self.egress.link.has_thread();
+        if standby != before {
+            self.signals.standby.store(standby, Relaxed);
+            self.egress.link.watch(!standby);
+        }
+        let waiting = self.schedule.is_paused() || self.ingress.holding;
+        let retry =
+            waiting.then(|| now + (now - self.standby.last_traffic).clamp(RETRY.0, RETRY.1));
+        let deadline = match standby {
+            true => Some(now + TICK),
+            false => retry.into_iter().chain(self.timers.next()).min(),
+        };
+        if let Some(deadline) = deadline {
+            self.egress.link.wake_at(now, deadline);
+        }
+    }
+}

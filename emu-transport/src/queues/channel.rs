@@ -1,0 +1,81 @@
+//! Completion channels. Raising an event takes no lock; reading one does.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::CqId;
+use super::tokens::Tokens;
+use crate::fork::{Generation, Lock};
+
+/// Carries the events of any number of completion queues.
+#[derive(Debug)]
+pub struct Channel {
+    tokens: Tokens,
+    /// Counts events, so that the oldest can be told.
+    clock: AtomicU64,
+    members: Lock<Vec<Arc<Member>>>,
+}
+
+#[derive(Debug)]
+struct Member {
+    id: CqId,
+    generation: Generation,
+    unread: AtomicU64,
+    raised_at: AtomicU64,
+}
+
+/// One queue's place on a channel.
+pub(super) struct Subscription(Arc<Channel>, Arc<Member>);
+
+impl Channel {
+    /// A channel with no queues.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { tokens: Tokens::new()?, clock: AtomicU64::new(0), members: Lock::default() })
+    }
+
+    pub(super) fn subscribe(self: &Arc<Self>, id: CqId) -> Subscription {
+        let (unread, raised_at) = Default::default();
+        let member = Arc::new(Member { id, generation: Generation::current(), unread, raised_at });
+        self.members.lock().push(member.clone());
+        Subscription(self.clone(), member)
+    }
+
+    /// Takes the oldest event, without waiting.
+    pub fn next(&self) -> Option<CqId> {
+        let members = self.members.lock();
+        self.tokens.next(|| {
+            let waiting = members.iter().filter(|member| member.unread.load(Acquire) > 0);
+            let ours = waiting.filter(|member| !member.generation.is_inherited());
+            let oldest = ours.min_by_key(|member| member.raised_at.load(Relaxed))?;
+            oldest.unread.fetch_sub(1, AcqRel);
+            Some(oldest.id)
+        })
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.tokens.as_fd()
+    }
+}
+
+impl Subscription {
+    pub fn raise(&self) {
+        let Self(channel, member) = self;
+        member.raised_at.store(channel.clock.fetch_add(1, Relaxed), Relaxed);
+        member.unread.fetch_add(1, AcqRel);
+        channel.tokens.add();
+    }
+
+    pub fn cancel(&self) {
+        let Self(channel, member) = self;
+        let mut members = channel.members.lock();
+        members.retain(|other| other.id != member.id);
+        if !member.generation.is_inherited() {
+            channel.tokens.withdraw(member.unread.swap(0, AcqRel) as usize);
+        }
+    }
+}

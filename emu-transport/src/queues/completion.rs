@@ -1,0 +1,155 @@
+//! Completion queues: one ring for each pipeline, under one capacity and one arming.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
+
+use emu_core::work::Completion;
+use event_listener::{Event, EventListener};
+
+use super::channel::{Channel, Subscription};
+use crate::PIPELINES;
+use crate::ring::Queue;
+
+/// Names a completion queue in events. No two in a process ever share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CqId(u64);
+
+/// Which completion raises the next event on a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arm {
+    /// A receive whose sender asked for an event, or any failure.
+    Solicited = 1,
+    /// Any.
+    Any = 2,
+}
+
+pub(crate) struct Entry {
+    pub completion: Completion,
+    /// A send queue's count of released slots, and what polling this raises it to.
+    pub releases: Option<(Arc<AtomicU64>, u64)>,
+}
+
+/// The queue could not take a completion.
+pub(crate) struct Overrun {
+    /// No completion was lost before this one.
+    pub first: bool,
+}
+
+/// A completion queue, as its pipelines and pollers share it.
+pub struct CompletionQueue {
+    id: CqId,
+    entries: Queue<Option<Entry>, PIPELINES>,
+    /// The ring to read first, so that neither starves the other.
+    next_ring: AtomicUsize,
+    overrun: AtomicBool,
+    /// An [`Arm`], or 0.
+    armed: AtomicU8,
+    subscription: Option<Subscription>,
+    /// Counts armed queues and waiting threads, over the whole context.
+    sleepers: Arc<AtomicU32>,
+    listeners: AtomicU32,
+    arrival: Event,
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(
+        capacity: u32,
+        channel: Option<&Arc<Channel>>,
+        sleepers: Arc<AtomicU32>,
+    ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = CqId(NEXT_ID.fetch_add(1, Relaxed));
+        Self {
+            id,
+            entries: Queue::new(capacity),
+            next_ring: AtomicUsize::new(0),
+            overrun: AtomicBool::new(false),
+            armed: AtomicU8::new(0),
+            subscription: channel.map(|channel| channel.subscribe(id)),
+            sleepers,
+            listeners: AtomicU32::new(0),
+            arrival: Event::new(),
+        }
+    }
+
+    /// Its name in events.
+    pub fn id(&self) -> CqId {
+        self.id
+    }
+
+    /// Takes the oldest completion of one of the rings.
+    pub fn pop(&self) -> Option<Completion> {
+        let first = self.next_ring.load(Relaxed);
+        let (ring, entry) = (first..first + PIPELINES)
+            .find_map(|ring| Some((ring, self.entries.pop(ring % PIPELINES, Option::take)??)))?;
+        self.next_ring.store((ring + 1) % PIPELINES, Relaxed);
+        if let Some((released, count)) = entry.releases {
+            released.fetch_max(count, AcqRel);
+        }
+        Some(entry.completion)
+    }
+
+    /// Whether a completion has been lost. The queue then takes no more.
+    pub fn has_overrun(&self) -> bool {
+        self.overrun.load(Acquire)
+    }
+
+    /// Asks for one event. This never narrows an earlier request.
+    pub fn arm(&self, arm: Arm) {
+        self.sleepers.fetch_add(1, Relaxed);
+        if self.armed.fetch_max(arm as u8, SeqCst) != 0 {
+            self.sleepers.fetch_sub(1, Relaxed);
+        }
+        // Pairs with the fence in `push`: a poll after this sees the entry, or its push sees us.
+        fence(SeqCst);
+    }
+
+    /// A future for the next completion to arrive, and a guard to hold while awaiting it.
+    pub fn listen(&self) -> (EventListener, impl Send + use<'_>) {
+        struct Sleeper<'a>(&'a CompletionQueue);
+        impl Drop for Sleeper<'_> {
+            fn drop(&mut self) {
+                self.0.sleepers.fetch_sub(1, Relaxed);
+                self.0.listeners.fetch_sub(1, Relaxed);
+            }
+        }
+        self.sleepers.fetch_add(1, Relaxed);
+        self.listeners.fetch_add(1, Relaxed);
+        let listener = self.arrival.listen();
+        fence(SeqCst);
+        (listener, Sleeper(self))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn push(&self, ring: usize, entry: Entry, solicited: bool) -> Result<(), Overrun> {
+        let urgent = solicited || entry.completion.failure.is_some();
+        let stored =
+            match self.has_overrun() || self.entries.push(ring, |e| *e = Some(entry)).is_err() {
+                true => Err(Overrun { first: !self.overrun.swap(true, AcqRel) }),
+                false => Ok(()),
+            };
+        fence(SeqCst);
+        let needed = if urgent { Arm::Solicited } else { Arm::Any } as u8;
+        if self.armed.fetch_update(SeqCst, SeqCst, |armed| (armed >= needed).then_some(0)).is_ok() {
+            self.sleepers.fetch_sub(1, Relaxed);
+            self.subscription.iter().for_each(Subscription::raise);
+        }
+        // Notifying takes a lock, so it is done only for a thread that has chosen to sleep.
+        if self.listeners.load(Relaxed) > 0 {
+            self.arrival.notify(usize::MAX);
+        }
+        stored
+    }
+
+    /// Withdraws its arming and its unread events, as it is being destroyed.
+    pub fn retire(&self) {
+        if self.armed.swap(0, SeqCst) != 0 {
+            self.sleepers.fetch_sub(1, Relaxed);
+        }
+        self.subscription.iter().for_each(Subscription::cancel);
+    }
+}

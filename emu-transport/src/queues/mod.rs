@@ -1,0 +1,15 @@
+//! The queues between a program and its pipelines: work goes in, completions and events come out.
+
+mod channel;
+mod completion;
+mod events;
+mod tokens;
+mod work;
+
+pub use crate::ring::Full;
+pub use channel::Channel;
+pub use completion::{Arm, CompletionQueue, CqId};
+pub use events::{AsyncEvent, AsyncEvents};
+pub use work::{ReceiveQueue, SendBatch, SendQueue, WorkQueues};
+
+pub(crate) use completion::Entry;

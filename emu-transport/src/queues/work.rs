@@ -1,0 +1,145 @@
+//! Posted sends and receives.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
+
+use emu_core::qp::QpState;
+use emu_core::work::{ReceiveWqe, SendHeader, SendWqe, Sge};
+
+use super::CompletionQueue;
+use crate::ring::{Full, Queue, Staged};
+
+/// A send queue. As on hardware, a slot is free only once its completion, or a later one, has
+/// been polled.
+pub struct SendQueue {
+    wqes: Queue<SendWqe>,
+    depth: u64,
+    /// How many sends have ever been given a slot.
+    reserved: AtomicU64,
+    /// How many have given it up. Completions carry this to the poller.
+    pub(crate) released: Arc<AtomicU64>,
+}
+
+impl SendQueue {
+    /// An empty queue of `depth` slots.
+    pub fn new(depth: u32) -> Self {
+        let (reserved, released) = Default::default();
+        Self { wqes: Queue::new(depth), depth: depth.into(), reserved, released }
+    }
+
+    /// Starts a group of sends that enter the queue together or not at all.
+    pub fn batch(&self) -> SendBatch<'_> {
+        SendBatch { queue: self, staged: self.wqes.stage() }
+    }
+
+    pub(crate) fn take(&self, wqe: &mut SendWqe) -> bool {
+        self.wqes.pop(0, |cell| mem::swap(cell, wqe)).is_some()
+    }
+}
+
+/// Sends that hold slots but cannot yet be seen by the pipeline.
+pub struct SendBatch<'a> {
+    queue: &'a SendQueue,
+    staged: Staged<'a, SendWqe>,
+}
+
+impl SendBatch<'_> {
+    /// Copies a request into a free slot.
+    pub fn push(&mut self, header: &SendHeader, sges: &[Sge], inline: &[u8]) -> Result<(), Full> {
+        let SendQueue { depth, reserved, released, .. } = self.queue;
+        let reserve = |count| (count < released.load(Acquire) + depth).then_some(count + 1);
+        reserved.fetch_update(AcqRel, Acquire, reserve).map_err(|_| Full)?;
+        // There is a cell for every slot.
+        self.staged.push(|wqe| {
+            wqe.header = *header;
+            wqe.sges.clear();
+            wqe.sges.extend_from_slice(sges);
+            wqe.inline.clear();
+            wqe.inline.extend_from_slice(inline);
+        })
+    }
+
+    /// Puts the sends in the queue, and says whether there were any.
+    pub fn publish(mut self) -> bool {
+        let any = self.staged.count() > 0;
+        self.staged.publish(0);
+        any
+    }
+}
+
+impl Drop for SendBatch<'_> {
+    fn drop(&mut self) {
+        if self.staged.count() > 0 {
+            let abandoned = mem::replace(&mut self.staged, self.queue.wqes.stage());
+            let count = abandoned.count();
+            drop(abandoned);
+            self.queue.reserved.fetch_sub(count.into(), AcqRel);
+        }
+    }
+}
+
+/// The receive queue of one QP, or a shared one.
+pub struct ReceiveQueue(Queue<ReceiveWqe>);
+
+impl ReceiveQueue {
+    /// An empty queue of `depth` slots.
+    pub fn new(depth: u32) -> Self {
+        Self(Queue::new(depth))
+    }
+
+    /// Copies a request into a free slot.
+    pub fn push(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Full> {
+        self.0.push(0, |wqe| {
+            wqe.wr_id = wr_id;
+            wqe.sges.clear();
+            wqe.sges.extend_from_slice(sges);
+        })
+    }
+
+    pub(crate) fn take(&self, wqe: &mut ReceiveWqe) -> bool {
+        self.0.pop(0, |cell| mem::swap(cell, wqe)).is_some()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.len() == 0
+    }
+}
+
+/// All that a QP's pipeline shares with the threads that post to it.
+pub struct WorkQueues {
+    /// Posted sends.
+    pub send: SendQueue,
+    /// Posted receives.
+    pub receive: Arc<ReceiveQueue>,
+    pub(crate) send_cq: Arc<CompletionQueue>,
+    pub(crate) receive_cq: Arc<CompletionQueue>,
+    state: AtomicU8,
+}
+
+impl WorkQueues {
+    /// The queues of a QP in RESET.
+    pub fn new(
+        send: SendQueue,
+        receive: Arc<ReceiveQueue>,
+        send_cq: Arc<CompletionQueue>,
+        receive_cq: Arc<CompletionQueue>,
+    ) -> Self {
+        Self { send, receive, send_cq, receive_cq, state: AtomicU8::new(QpState::Reset as u8) }
+    }
+
+    /// The QP's state. It changes before the completions and events that tell of the change.
+    pub fn state(&self) -> QpState {
+        QpState::ALL[usize::from(self.state.load(Acquire))]
+    }
+
+    /// Returns whether this is news.
+    pub(crate) fn show_state(&self, state: QpState) -> bool {
+        let changed = self.state.load(Relaxed) != state as u8;
+        if changed {
+            self.state.store(state as u8, Release);
+        }
+        changed
+    }
+}

@@ -1,0 +1,185 @@
+//! Bounded lock-free queues.
+//!
+//! Values stay in the cells of a [`Pool`], and only their indexes pass through an [`Order`], each
+//! in one compare-and-swap. So a thread that stops in mid-call holds one cell and blocks no one,
+//! which a ring of values cannot promise.
+
+#![allow(unsafe_code, reason = "cells change owner through atomics")]
+
+mod doorbells;
+mod order;
+mod pool;
+
+pub(crate) use doorbells::Doorbells;
+use order::Order;
+use pool::Pool;
+
+/// Every cell is in use.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Full;
+
+/// A queue for any number of producers and consumers. Its lanes share one capacity, and each is
+/// first in, first out. A cell keeps its last value, so buffers inside it are reused.
+pub(crate) struct Queue<T, const LANES: usize = 1> {
+    pool: Pool<T>,
+    lanes: [Order; LANES],
+}
+
+impl<T: Default, const LANES: usize> Queue<T, LANES> {
+    pub fn new(capacity: u32) -> Self {
+        Self { pool: Pool::new(capacity), lanes: std::array::from_fn(|_| Order::new(capacity)) }
+    }
+
+    pub fn push(&self, lane: usize, fill: impl FnOnce(&mut T)) -> Result<(), Full> {
+        let index = self.pool.take().ok_or(Full)?;
+        // SAFETY: taking the cell made us its owner.
+        fill(unsafe { &mut *self.pool.cell(index) });
+        self.lanes[lane].push(index);
+        Ok(())
+    }
+
+    pub fn pop<R>(&self, lane: usize, read: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let index = self.lanes[lane].pop()?;
+        // SAFETY: each index is popped once, which makes us the owner of its cell.
+        let result = read(unsafe { &mut *self.pool.cell(index) });
+        self.pool.give_back(index);
+        Some(result)
+    }
+
+    /// How many values wait, as of some recent moment.
+    pub fn len(&self) -> usize {
+        self.lanes.iter().map(Order::len).sum()
+    }
+
+    pub fn stage(&self) -> Staged<'_, T, LANES> {
+        Staged { queue: self, first: 0, last: 0, count: 0 }
+    }
+}
+
+/// Values that have their cells but are not yet in the queue. Dropping it gives the cells back.
+pub(crate) struct Staged<'a, T, const LANES: usize = 1> {
+    queue: &'a Queue<T, LANES>,
+    first: u32,
+    last: u32,
+    count: u32,
+}
+
+impl<T, const LANES: usize> Staged<'_, T, LANES> {
+    pub fn push(&mut self, fill: impl FnOnce(&mut T)) -> Result<(), Full>
+    where
+        T: Default,
+    {
+        let pool = &self.queue.pool;
+        let index = pool.take().ok_or(Full)?;
+        // SAFETY: taking the cell made us its owner.
+        fill(unsafe { &mut *pool.cell(index) });
+        match self.count {
+            0 => self.first = index,
+            _ => pool.set_link(self.last, index),
+        }
+        (self.last, self.count) = (index, self.count + 1);
+        Ok(())
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn publish(&mut self, lane: usize) {
+        let queue = self.queue;
+        self.drain(|index| queue.lanes[lane].push(index));
+    }
+
+    fn drain(&mut self, mut hand_over: impl FnMut(u32)) {
+        for _ in 0..std::mem::take(&mut self.count) {
+            // The link is ours only until the cell is handed over.
+            let next = self.queue.pool.link(self.first);
+            hand_over(std::mem::replace(&mut self.first, next));
+        }
+    }
+}
+
+impl<T, const LANES: usize> Drop for Staged<'_, T, LANES> {
+    fn drop(&mut self) {
+        let pool = &self.queue.pool;
+        self.drain(|index| pool.give_back(index));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::thread;
+
+    fn push(queue: &Queue<u32, 2>, lane: usize, value: u32) -> Result<(), Full> {
+        queue.push(lane, |cell| *cell = value)
+    }
+
+    #[test]
+    fn lanes_share_one_exact_capacity() {
+        let queue = Queue::new(3);
+        for lap in 0..10 {
+            for (lane, value) in [(0, lap), (1, 100), (0, lap + 1)] {
+                push(&queue, lane, value).unwrap();
+            }
+            assert_eq!(push(&queue, 1, 0), Err(Full));
+            let popped = [0, 0, 0, 1].map(|lane| queue.pop(lane, |cell| *cell));
+            assert_eq!(popped, [Some(lap), Some(lap + 1), None, Some(100)]);
+        }
+    }
+
+    #[test]
+    fn staged_values_appear_in_order_or_not_at_all() {
+        let queue = Queue::<u32>::new(3);
+        for publish in [false, true] {
+            let mut staged = queue.stage();
+            (1..=3).for_each(|value| staged.push(|cell| *cell = value).unwrap());
+            assert_eq!(queue.len(), 0);
+            if publish {
+                staged.publish(0);
+            }
+        }
+        let popped: Vec<_> = std::iter::from_fn(|| queue.pop(0, |cell| *cell)).collect();
+        assert_eq!(popped, [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_consumer_that_stops_in_mid_call_blocks_no_one() {
+        let queue = Queue::new(2);
+        push(&queue, 0, 7).unwrap();
+        queue.pop(0, |_| {
+            for value in 0..10 {
+                push(&queue, 0, value).unwrap();
+                assert_eq!(queue.pop(0, |cell| *cell), Some(value));
+            }
+        });
+    }
+
+    #[test]
+    fn racing_threads_pass_each_value_once_and_in_order() {
+        const EACH: u32 = 50_000;
+        let queue = &Queue::<u32, 2>::new(8);
+        let consume = || {
+            let next = || queue.pop(0, |cell| *cell).or_else(|| (thread::yield_now(), None).1);
+            std::iter::repeat_with(next).flatten().take(EACH as usize).collect::<Vec<_>>()
+        };
+        let seen = thread::scope(|scope| {
+            for producer in 0..2 {
+                scope.spawn(move || {
+                    for value in (0..EACH).map(|n| 2 * n + producer) {
+                        while push(queue, 0, value).is_err() {
+                            thread::yield_now();
+                        }
+                    }
+                });
+            }
+            [scope.spawn(consume), scope.spawn(consume)].map(|consumer| consumer.join().unwrap())
+        });
+        for (values, producer) in seen.iter().flat_map(|values| [(values, 0), (values, 1)]) {
+            assert!(values.iter().filter(|value| *value % 2 == producer).is_sorted());
+        }
+        let mut all = seen.concat();
+        all.sort_unstable();
+        assert!(all.into_iter().eq(0..2 * EACH));
+    }
+}

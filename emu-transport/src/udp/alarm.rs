@@ -1,0 +1,123 @@
+//! A pipeline's own thread. It sleeps until a packet, a deadline or a caller wakes it.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Once, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use emu_core::types::Time;
+use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::io::Errno;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+
+use crate::fabric::Driver;
+use crate::fork::{LocalFd, Lock};
+use crate::pipeline::Pipeline;
+
+/// All three sources are edge-triggered, so none needs reading to be reset.
+pub(super) struct Alarm {
+    epoll: LocalFd,
+    timer: LocalFd,
+    bell: LocalFd,
+    stopped: AtomicBool,
+    thread: Lock<Option<JoinHandle<()>>>,
+}
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        let alarm = Self {
+            epoll: LocalFd::new(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+            timer: LocalFd::new(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?),
+            bell: LocalFd::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
+            stopped: AtomicBool::new(false),
+            thread: Lock::new(None),
+        };
+        alarm.watch(&alarm.timer)?;
+        alarm.watch(&alarm.bell)?;
+        Ok(alarm)
+    }
+
+    pub fn watch(&self, source: impl AsFd) -> io::Result<()> {
+        Ok(epoll::add(
+            &self.epoll,
+            source,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN | epoll::EventFlags::ET,
+        )?)
+    }
+
+    pub fn unwatch(&self, source: impl AsFd) -> io::Result<()> {
+        Ok(epoll::delete(&self.epoll, source)?)
+    }
+
+    pub fn set(&self, deadline: Time) {
+        let it_value = Timespec {
+            tv_sec: (deadline.0 / 1_000_000_000) as _,
+            tv_nsec: (deadline.0 % 1_000_000_000) as _,
+        };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &once);
+    }
+
+    fn serve(&self, pipeline: &Pipeline) {
+        let mut events = [MaybeUninit::uninit(); 4];
+        while matches!(epoll::wait(&self.epoll, &mut events, None), Ok(_) | Err(Errno::INTR))
+            && !self.stopped.load(Acquire)
+        {
+            pipeline.serve();
+        }
+    }
+}
+
+impl Driver for Alarm {
+    fn start(self: Arc<Self>, pipeline: Arc<Pipeline>) -> io::Result<()> {
+        finish_at_exit(&pipeline);
+        let alarm = self.clone();
+        let name = format!("rdma-emu-udma{}", pipeline.lane());
+        *self.thread.lock() = Some(crate::thread::spawn(&name, move || alarm.serve(&pipeline))?);
+        Ok(())
+    }
+
+    fn wake(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn stop(&self) {
+        self.stopped.store(true, Release);
+        self.wake();
+        let thread = self.thread.lock().take();
+        let _ = thread.map(JoinHandle::join);
+    }
+}
+
+/// A program that spins on its memory can see a WRITE, and exit, before the thread that stored
+/// it has sent the ACK. So `exit` waits for any turn that is under way.
+fn finish_at_exit(pipeline: &Arc<Pipeline>) {
+    static PIPELINES: Lock<Vec<Weak<Pipeline>>> = Lock::new(Vec::new());
+    static REGISTERED: Once = Once::new();
+
+    extern "C" fn finish() {
+        // The turn may be this very thread's, if `exit` was called from a signal handler.
+        let deadline = Instant::now() + Duration::from_millis(200);
+        let pipelines: Vec<_> = PIPELINES.lock().iter().filter_map(Weak::upgrade).collect();
+        for pipeline in pipelines.iter().filter(|pipeline| !pipeline.is_inherited()) {
+            while !pipeline.try_turn() && Instant::now() < deadline {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    let mut pipelines = PIPELINES.lock();
+    pipelines.retain(|pipeline| pipeline.strong_count() > 0);
+    pipelines.push(Arc::downgrade(pipeline));
+    #[allow(unsafe_code, reason = "std has no exit handlers")]
+    // SAFETY: the handler is a plain function, in code that is never unloaded.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(finish) });
+}

@@ -1,0 +1,263 @@
+//! Flow control between the processes of one host, as PFC gives it on a real fabric.
+//!
+//! A sender charges the receiving socket's account for each packet, and pauses when the account
+//! is full. The receiver credits it once the packet has been read and answered. Both count the
+//! kernel's memory for a lone datagram, which is the most that a packet can cost.
+
+use std::io::{Cursor, Write};
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use emu_core::reason::Dropped;
+use emu_core::types::Time;
+use rustix::fs::{Mode, OFlags};
+
+use crate::ledger::{Account, AccountId, Accounts, Ledger};
+use crate::link::{Bottleneck, Fate, Receipt, Refused, Target};
+use crate::range_of;
+
+/// More than this in flight only pushes packets out of the cache.
+const MOST_IN_FLIGHT: u64 = 2 << 20;
+/// How often to ask whether a receiver that has stopped reading is a stopped process.
+const STOP_CHECK: Duration = Duration::from_millis(25);
+
+/// A bound on the kernel memory that a datagram takes: a power of two for its data and headers,
+/// and the `sk_buff` itself.
+pub(crate) const fn cost(length: usize) -> u64 {
+    if length <= 128 { 896 } else { (length as u64 + 512).next_power_of_two() + 320 }
+}
+
+/// Credits what the reader of `own` had charged and not sent.
+pub(crate) fn refund_unsent(ledger: &Ledger, own: &Account, steering: bool) {
+    let unsent = own.unsent.swap(0, AcqRel);
+    refund(ledger, AccountId((unsent >> 32) as u32), unsent & u64::from(u32::MAX), steering);
+}
+
+fn refund(ledger: &Ledger, id: AccountId, amount: u64, steering: bool) {
+    let charged = [Some(id), (!steering && id != id.host()).then(|| id.host())];
+    charged
+        .into_iter()
+        .flatten()
+        .filter_map(|id| ledger.get(id))
+        .for_each(|account| account.credit(amount));
+}
+
+/// A receiver that we have found full.
+struct Stall {
+    id: AccountId,
+    credited: u64,
+    checked: Time,
+    /// In how many checks in a row its process was stopped.
+    stopped: u8,
+}
+
+/// The sending side, for one pipeline.
+pub(super) struct Throttle {
+    pub accounts: Accounts,
+    /// Of all the host's ports.
+    addresses: Vec<IpAddr>,
+    /// Without steering, packets also pass through the host's own socket.
+    steering: bool,
+    /// The size of every socket's receive buffer.
+    pub buffer: u64,
+    /// What the packets in the outbox have been charged, and to whom.
+    unsent: (AccountId, u64),
+    /// The charge for the packet that was started last, until it is committed.
+    started: Option<(Receipt, u64)>,
+    stalls: Vec<Stall>,
+}
+
+impl Throttle {
+    pub fn new(accounts: Accounts, addresses: Vec<IpAddr>, steering: bool, buffer: u64) -> Self {
+        Self {
+            accounts,
+            addresses,
+            steering,
+            buffer,
+            unsent: (AccountId(0), 0),
+            started: None,
+            stalls: Vec::new(),
+        }
+    }
+
+    /// Whether the address is one of the host's own.
+    pub fn covers(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address)
+    }
+
+    /// Takes room for a packet. The outbox must hold none for another socket.
+    pub fn charge(&mut self, target: &Target, length: usize) -> Result<(), Refused> {
+        let Some(port) = self.addresses.iter().position(|&address| address == target.address)
+        else {
+            return Ok(());
+        };
+        let (ledger, cost) = (&*self.accounts.ledger, cost(length));
+        let mut id = AccountId::new(port, range_of(target.qpn));
+        if ledger[id].reader.load(Acquire) == 0 {
+            // The host reads what no one owns, and needs room only when it forwards the rest too.
+            if self.steering {
+                return Ok(());
+            }
+            id = id.host();
+        }
+        // The kernel gives memory back a quarter of the buffer at a time. ACKs get an eighth.
+        let limit = (self.buffer * 5 / 8).min(MOST_IN_FLIGHT)
+            + u64::from(target.urgent) * (self.buffer / 8);
+        let take = |id: AccountId| {
+            let credited = ledger[id].credited.load(Acquire);
+            let fits = |charged: u64| {
+                (charged <= credited || charged + cost - credited <= limit)
+                    .then_some(charged + cost)
+            };
+            ledger[id]
+                .charged
+                .fetch_update(AcqRel, Acquire, fits)
+                .map(|before| before + cost)
+                .map_err(|_| id)
+        };
+        // Recorded first: if we die in between, a credit too many heals and a charge would not.
+        self.record(id, self.unsent.1 + cost);
+        let taken = take(id).and_then(|position| match self.steering || id == id.host() {
+            true => Ok(position),
+            false => take(id.host()).map(|_| position).inspect_err(|_| ledger[id].credit(cost)),
+        });
+        match taken {
+            Ok(position) => {
+                self.unsent.0 = id;
+                self.started = Some((Receipt { buffer: Bottleneck(id.0), position }, cost));
+                Ok(())
+            }
+            Err(full) => {
+                self.record(self.unsent.0, self.unsent.1);
+                Err(self.refuse(full))
+            }
+        }
+    }
+
+    fn record(&self, id: AccountId, amount: u64) {
+        self.accounts.on(1).unsent.store(u64::from(id.0) << 32 | amount, Release);
+    }
+
+    pub fn commit(&mut self) -> Option<Receipt> {
+        let (receipt, cost) = self.started.take()?;
+        self.unsent.1 += cost;
+        Some(receipt)
+    }
+
+    /// Gives back the room of a packet that was started and not committed.
+    pub fn abandon(&mut self) {
+        if let Some((receipt, cost)) = self.started.take() {
+            refund(&self.accounts.ledger, AccountId(receipt.buffer.0), cost, self.steering);
+            self.record(self.unsent.0, self.unsent.1);
+        }
+    }
+
+    /// Closes the outbox's bill, once the kernel has taken its packets or refused them.
+    pub fn settle(&mut self, sent: bool) {
+        if std::mem::take(&mut self.unsent.1) > 0 {
+            match sent {
+                true => self.record(AccountId(0), 0),
+                false => refund_unsent(&self.accounts.ledger, self.accounts.on(1), self.steering),
+            }
+        }
+    }
+
+    /// Pauses for a full receiver, unless it is stopped and so might never read again.
+    fn refuse(&mut self, id: AccountId) -> Refused {
+        let (account, now) = (&self.accounts.ledger[id], super::now());
+        let fresh =
+            Stall { id, credited: account.credited.load(Acquire), checked: now, stopped: 0 };
+        match self.stalls.iter_mut().find(|stall| stall.id == id) {
+            None => self.stalls.push(fresh),
+            Some(stall) if stall.credited != fresh.credited => *stall = fresh,
+            Some(stall) => {
+                if now - stall.checked > STOP_CHECK {
+                    stall.checked = now;
+                    stall.stopped =
+                        if is_running(account) { 0 } else { stall.stopped.saturating_add(1) };
+                }
+                // Twice, since a job that is being continued has some processes still stopped.
+                if stall.stopped >= 2 {
+                    return Refused::Lost(Dropped::ReceiverStopped);
+                }
+            }
+        }
+        Refused::Full(Bottleneck(id.0))
+    }
+
+    pub fn fate(&self, receipt: Receipt) -> Fate {
+        let account = &self.accounts.ledger[AccountId(receipt.buffer.0)];
+        let fate = match account.credited.load(Acquire) < receipt.position {
+            true => Fate::Unread,
+            false if account.owing.load(Acquire) => Fate::Backlogged,
+            // Without steering, its answer may be waiting for the host to forward it.
+            false if !self.steering && !self.is_forwarded() => Fate::Backlogged,
+            false => return Fate::Settled,
+        };
+        if is_running(account) { fate } else { Fate::Settled }
+    }
+
+    fn is_forwarded(&self) -> bool {
+        let host = &self.accounts.ledger[AccountId::new(self.accounts.first_port, 0)];
+        host.credited.load(Acquire) >= host.charged.load(Acquire)
+    }
+}
+
+/// Whether the account's reader exists and is not stopped by a signal or a debugger.
+fn is_running(account: &Account) -> bool {
+    let pid = account.reader.load(Relaxed);
+    let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 64]);
+    let _ = write!(path, "/proc/{pid}/stat");
+    let read = rustix::fs::open(
+        &path.get_ref()[..path.position() as usize],
+        OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+    .and_then(|file| rustix::io::read(file, &mut stat));
+    // The state follows the name, which is in brackets. Without /proc, assume the best.
+    let state = read.ok().and_then(|_| stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2));
+    pid != 0 && !matches!(state, Some(b'T' | b't'))
+}
+
+/// The receiving side, for one socket.
+#[derive(Default)]
+pub(crate) struct Meter {
+    /// For packets of this host that have been read and not yet credited.
+    owed: u64,
+    /// For all packets since the socket was last empty.
+    since_empty: u64,
+}
+
+impl Meter {
+    pub fn read(&mut self, length: usize, charged: bool) {
+        self.since_empty += cost(length);
+        self.owed += if charged { cost(length) } else { 0 };
+    }
+
+    pub fn pay(&mut self, account: &Account) {
+        if self.owed > 0 {
+            account.credit(std::mem::take(&mut self.owed));
+            let charged = account.charged.load(Acquire);
+            if account.credited.load(Acquire) > charged {
+                account.balance();
+            }
+        }
+    }
+
+    /// Other hosts can overflow a socket, and the packets lost may have been charged for.
+    /// Only a socket that was full can have lost any, so the kernel is seldom asked.
+    pub fn emptied(
+        &mut self,
+        account: &Account,
+        buffer: u64,
+        drops: impl FnOnce() -> std::io::Result<u64>,
+    ) {
+        if std::mem::take(&mut self.since_empty) > buffer / 4
+            && drops().is_ok_and(|total| account.record_overflows(total))
+        {
+            self.owed = 0;
+            account.balance();
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! A pipeline's sockets, as its [`Link`].
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use emu_core::counter::Counter;
+use emu_core::reason::Dropped;
+use emu_core::types::Time;
+use emu_core::wire::{Packet, UDP_PORT};
+
+use super::alarm::Alarm;
+use super::flow::{Meter, Throttle, cost};
+use super::inbox::{Inbox, Route, relay};
+use super::outbox::Outbox;
+use super::sys;
+use crate::fabric::PortInfo;
+use crate::fork::LocalFd;
+use crate::link::{Arrival, Bottleneck, Fate, Link, Receipt, Refused, Target};
+use crate::range_of;
+
+/// Stands for our own socket's send buffer.
+const SEND_BUFFER: Bottleneck = Bottleneck(u32::MAX);
+
+struct Port {
+    socket: LocalFd,
+    address: SocketAddr,
+    interface: u32,
+    /// The cost of a full packet.
+    full_packet: u64,
+    inbox: Inbox,
+    meter: Meter,
+    /// The last read left the socket empty.
+    emptied: bool,
+}
+
+pub(super) struct UdpLink {
+    ports: Vec<Port>,
+    outbox: Outbox,
+    throttle: Throttle,
+    alarm: Arc<Alarm>,
+    /// When the alarm's timer is set to fire.
+    alarm_at: Time,
+}
+
+impl UdpLink {
+    pub fn new(
+        ports: &[PortInfo],
+        sockets: Vec<LocalFd>,
+        throttle: Throttle,
+        alarm: Arc<Alarm>,
+    ) -> io::Result<Self> {
+        let segmenting = sockets
+            .iter()
+            .all(|socket| sys::set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok());
+        let ports = (1..).zip(ports).zip(sockets).map(|((number, info), socket)| {
+            alarm.watch(&socket)?;
+            Ok(Port {
+                address: rustix::net::getsockname(&socket)?.try_into()?,
+                socket,
+                interface: info.interface,
+                full_packet: cost(info.active_mtu().bytes() as usize + 32),
+                inbox: Inbox::new(number, info.address),
+                meter: Meter::default(),
+                emptied: false,
+            })
+        });
+        let ports = ports.collect::<io::Result<_>>()?;
+        Ok(Self { ports, outbox: Outbox::new(segmenting), throttle, alarm, alarm_at: Time(0) })
+    }
+
+    /// A port on a loopback address sends nothing off the machine.
+    fn reaches(&self, from: IpAddr, to: IpAddr) -> bool {
+        let unicast = !to.is_unspecified() && !to.is_multicast();
+        unicast
+            && from.is_ipv4() == to.is_ipv4()
+            && (to.is_loopback() || !from.is_loopback() || self.throttle.covers(to))
+    }
+}
+
+impl Port {
+    /// Relays packets that an interface merged with ours, but that belong to another range.
+    fn pass_on_strays(&mut self, range: u32) {
+        while let Some((arrival, Route::Merged)) = self.inbox.peek()
+            && Packet::dest_qp(arrival.bytes).is_some_and(|qpn| range_of(qpn) != range)
+            && relay(
+                &self.socket,
+                &arrival,
+                sys::socket_address(self.address.ip(), UDP_PORT, self.interface),
+            )
+            .is_ok()
+        {
+            self.meter.read(arrival.bytes.len(), false);
+            self.inbox.advance();
+        }
+    }
+}
+
+impl Link for UdpLink {
+    fn now(&self) -> Time {
+        super::now()
+    }
+
+    fn start(&mut self, target: &Target, length: usize) -> Result<&mut [u8], Refused> {
+        self.throttle.abandon();
+        let Port { address, interface, .. } = self.ports[usize::from(target.port) - 1];
+        if !self.reaches(address.ip(), target.address) {
+            return Err(Refused::Lost(Dropped::Unroutable(target.address.into())));
+        }
+        if !self.outbox.accepts(target, length) && !self.flush() {
+            return Err(Refused::Full(SEND_BUFFER));
+        }
+        self.throttle.charge(target, length)?;
+        Ok(self.outbox.start(
+            target,
+            (address, sys::socket_address(target.address, UDP_PORT, interface)),
+            length,
+        ))
+    }
+
+    fn commit(&mut self) -> Option<Receipt> {
+        self.outbox.commit();
+        self.throttle.commit()
+    }
+
+    fn flush(&mut self) -> bool {
+        self.throttle.abandon();
+        let Some(port) = self.outbox.port() else { return true };
+        let Some(result) = self.outbox.send(&self.ports[usize::from(port) - 1].socket) else {
+            return false;
+        };
+        self.throttle.settle(result.is_ok());
+        if let Err(lost) = result {
+            self.throttle.accounts.on(port).add(Counter::TransmitDiscards, lost.packets as u64);
+        }
+        true
+    }
+
+    fn fetch(&mut self) -> bool {
+        self.ports.iter_mut().fold(false, |more, port| {
+            port.emptied = !port.inbox.fill(&port.socket);
+            more || !port.emptied
+        })
+    }
+
+    fn peek(&self) -> Option<Arrival<'_>> {
+        self.ports.iter().find_map(|port| port.inbox.peek()).map(|(arrival, _)| arrival)
+    }
+
+    fn consume(&mut self) {
+        let Some(port) = self.ports.iter_mut().find(|port| !port.inbox.is_empty()) else { return };
+        if let Some((arrival, _)) = port.inbox.peek() {
+            port.meter.read(arrival.bytes.len(), self.throttle.covers(arrival.flow.source.ip()));
+        }
+        port.inbox.advance();
+        port.pass_on_strays(self.throttle.accounts.range);
+    }
+
+    fn acknowledge(&mut self, owing: bool) {
+        for (number, port) in (1..).zip(&mut self.ports) {
+            let account = self.throttle.accounts.on(number);
+            if account.owing.load(Relaxed) != owing {
+                account.owing.store(owing, Release);
+            }
+            port.meter.pay(account);
+            if port.inbox.is_empty() && std::mem::take(&mut port.emptied) {
+                port.meter.emptied(account, self.throttle.buffer, || sys::drops(&port.socket));
+            }
+        }
+    }
+
+    /// Another host's buffer is unknown, so we take it to be like ours, and use half.
+    fn window(&self, port: u8, address: IpAddr) -> Option<u32> {
+        let packets =
+            self.throttle.buffer.min(4 << 20) / 2 / self.ports[usize::from(port) - 1].full_packet;
+        (!self.throttle.covers(address)).then_some(packets.max(2) as u32)
+    }
+
+    fn fate(&mut self, receipt: Receipt) -> Fate {
+        self.throttle.fate(receipt)
+    }
+
+    fn wake_at(&mut self, now: Time, deadline: Time) {
+        // Waking too early costs less than setting the timer for every ACK.
+        if self.alarm_at <= now || deadline < self.alarm_at {
+            self.alarm_at = deadline;
+            self.alarm.set(deadline);
+        }
+    }
+
+    fn has_thread(&self) -> bool {
+        true
+    }
+
+    fn watch(&mut self, watched: bool) {
+        for port in &self.ports {
+            // These fail only if the program has closed our descriptors.
+            let _ = if watched {
+                self.alarm.watch(&port.socket)
+            } else {
+                self.alarm.unwatch(&port.socket)
+            };
+        }
+    }
+}
+
+impl Drop for UdpLink {
+    fn drop(&mut self) {
+        // The host holds the same sockets, so closing ours would leave them watched.
+        self.watch(false);
+    }
+}
