@@ -1,1 +1,67 @@
-//! Safe Rust verbs on a software RoCEv2 device.
+//! Safe Rust verbs on a software RoCEv2 device. No NIC, root or kernel module is needed.
+//!
+//! ```
+//! use emu_verbs::{Access, Context, QpInit, SendRequest, Service};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> emu_verbs::Result<()> {
+//! let context = Context::open_default()?;
+//! let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+//! let init = QpInit::new(Service::Rc, &cq);
+//! let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+//! a.connect(&b.endpoint())?;
+//! b.connect(&a.endpoint())?;
+//!
+//! let memory = pd.register(64, Access::LOCAL_WRITE)?;
+//! b.post_receive(1, &[memory.sge(..)])?;
+//! a.post_send(&SendRequest::send(2).inline(b"hello").unsignaled())?;
+//!
+//! let received = cq.next().await?.check()?;
+//! assert_eq!(memory.to_vec(..received.byte_len as usize)?, b"hello");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every type may be shared between threads. An object keeps alive the objects that it was made
+//! from, so they may be dropped in any order.
+
+mod address;
+mod completion;
+mod connect;
+mod context;
+mod error;
+mod host;
+mod memory;
+mod pd;
+mod port;
+mod post;
+mod qp;
+mod request;
+mod srq;
+
+pub use address::AddressHandle;
+pub use completion::{CompletionChannel, CompletionQueue};
+pub use connect::{Connection, Endpoint};
+pub use context::Context;
+pub use error::{Error, Result};
+pub use host::{ADDRESS_VARIABLE, Device, Host, HostBuilder};
+pub use memory::MemoryRegion;
+pub use pd::ProtectionDomain;
+pub use port::PortAttr;
+pub use post::SendBatch;
+pub use qp::{Capacity, QpInit, QueuePair};
+pub use request::SendRequest;
+pub use srq::SharedReceiveQueue;
+
+pub use emu_core::counter::{Counter, Counters};
+pub use emu_core::device::{Limits, PortState};
+pub use emu_core::memory::{Access, KeyError};
+pub use emu_core::qp::{
+    AddressVector, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent, QpState,
+};
+pub use emu_core::reason::{Failure, Refusal};
+pub use emu_core::types::{Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
+pub use emu_core::wire::{GRH_LEN, Operation, Service};
+pub use emu_core::work::{Completion, CompletionKind, RemoteAddress, Sender, Sge, Status};
+pub use emu_transport::host::HostError;
+pub use emu_transport::queues::{Arm, AsyncEvent, CqId};

@@ -1,0 +1,224 @@
+//! Completion queues and their channels.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use emu_transport::fork::Generation;
+use emu_transport::pipeline::Pipeline;
+use emu_transport::{PIPELINES, queues};
+use event_listener::Listener;
+
+use crate::context::{self, Object, Ticket};
+use crate::error::in_range;
+use crate::{Arm, AsyncEvent, Completion, Context, CqId, Error, Result};
+
+struct SharedChannel {
+    channel: Arc<queues::Channel>,
+    context: Arc<context::Shared>,
+}
+
+/// Carries the events of armed completion queues. Its descriptor is readable while one waits.
+pub struct CompletionChannel(Arc<SharedChannel>);
+
+impl CompletionChannel {
+    /// Takes the oldest event, without waiting. It names a queue, which is no longer armed.
+    pub fn poll_event(&self) -> Option<CqId> {
+        self.0.channel.next()
+    }
+
+    /// Whether a completion queue is attached to it.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.channel.as_fd()
+    }
+}
+
+impl fmt::Debug for CompletionChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CompletionChannel({:?})", self.as_fd())
+    }
+}
+
+pub(crate) struct Shared {
+    pub queue: Arc<queues::CompletionQueue>,
+    /// Those that have served one of its QPs.
+    pub pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
+    pub ticket: Ticket,
+    capacity: u32,
+    generation: Generation,
+    _channel: Option<Arc<SharedChannel>>,
+}
+
+impl Shared {
+    pub fn check_owner(&self) -> Result<()> {
+        if self.generation.is_inherited() { Err(Error::Inherited) } else { Ok(()) }
+    }
+
+    fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
+        self.pipelines.iter().filter_map(OnceLock::get)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.queue.retire();
+        self.ticket
+            .context
+            .adapter
+            .events()
+            .withdraw(|event| *event == AsyncEvent::CqOverrun(self.queue.id()));
+    }
+}
+
+/// Where work requests end. One more completion than it holds fails it, and the QP too.
+pub struct CompletionQueue(pub(crate) Arc<Shared>);
+
+impl Context {
+    /// Makes a completion channel.
+    pub fn create_channel(&self) -> Result<CompletionChannel> {
+        let channel = Arc::new(queues::Channel::new()?);
+        Ok(CompletionChannel(Arc::new(SharedChannel { channel, context: self.0.clone() })))
+    }
+
+    /// Makes a completion queue that holds exactly `capacity` completions.
+    pub fn create_cq(&self, capacity: u32) -> Result<CompletionQueue> {
+        self.add_cq(capacity, None)
+    }
+
+    /// Makes a completion queue whose events go to `channel`.
+    pub fn create_cq_on(
+        &self,
+        capacity: u32,
+        channel: &CompletionChannel,
+    ) -> Result<CompletionQueue> {
+        self.0.check_same(&channel.0.context)?;
+        self.add_cq(capacity, Some(channel.0.clone()))
+    }
+
+    fn add_cq(
+        &self,
+        capacity: u32,
+        channel: Option<Arc<SharedChannel>>,
+    ) -> Result<CompletionQueue> {
+        in_range("cqe", capacity, 1, self.0.limits().max_cqe)?;
+        let ticket = self.0.admit(Object::Cq)?;
+        let queue = Arc::new(
+            self.0.adapter.create_cq(capacity, channel.as_ref().map(|shared| &shared.channel))?,
+        );
+        let (pipelines, generation) = (Default::default(), Generation::current());
+        Ok(CompletionQueue(Arc::new(Shared {
+            queue,
+            pipelines,
+            ticket,
+            capacity,
+            generation,
+            _channel: channel,
+        })))
+    }
+}
+
+impl CompletionQueue {
+    /// Its name in events.
+    pub fn id(&self) -> CqId {
+        self.0.queue.id()
+    }
+
+    /// How many completions it holds.
+    pub fn capacity(&self) -> u32 {
+        self.0.capacity
+    }
+
+    /// Whether a QP completes work on it.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// Takes a completion, without waiting.
+    pub fn poll(&self) -> Result<Option<Completion>> {
+        let mut taken = None;
+        self.poll_many(1, |completion| taken = Some(completion))?;
+        Ok(taken)
+    }
+
+    /// Passes up to `most` completions to `each`, without waiting, and returns how many.
+    pub fn poll_many(&self, most: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
+        self.0.check_owner()?;
+        let queue = &self.0.queue;
+        let mut take = || std::iter::from_fn(|| queue.pop()).take(most).map(&mut each).count();
+        let mut count = take();
+        if count > 0 || most == 0 {
+            return Ok(count);
+        }
+        let overrun = queue.has_overrun();
+        let lively = self.0.pipelines().fold(false, |lively, pipeline| pipeline.poll() | lively);
+        count = take();
+        if count == 0 && overrun {
+            return Err(Error::Overrun);
+        }
+        if count == 0 && !lively {
+            // What the caller is waiting for may need this core.
+            std::thread::yield_now();
+        }
+        Ok(count)
+    }
+
+    /// Asks for one event on its channel, when a completion next arrives. Poll afterwards: those
+    /// that are already there raise none.
+    pub fn arm(&self, arm: Arm) -> Result<()> {
+        self.0.check_owner()?;
+        self.0.queue.arm(arm);
+        self.0.pipelines().for_each(|pipeline| pipeline.rouse());
+        Ok(())
+    }
+
+    /// Takes a completion, and sleeps for up to `timeout` if there is none.
+    pub fn wait(&self, timeout: Duration) -> Result<Completion> {
+        let deadline = Instant::now().checked_add(timeout);
+        loop {
+            match (self.take_or_listen()?, deadline) {
+                (Ok(completion), _) => return Ok(completion),
+                (Err((listener, _sleeper)), Some(deadline)) => {
+                    listener.wait_deadline(deadline).ok_or(Error::TimedOut)?
+                }
+                (Err((listener, _sleeper)), None) => listener.wait(),
+            }
+        }
+    }
+
+    /// Awaits a completion, on any runtime. Cancelling loses none.
+    pub async fn next(&self) -> Result<Completion> {
+        loop {
+            match self.take_or_listen()? {
+                Ok(completion) => return Ok(completion),
+                Err((listener, _sleeper)) => listener.await,
+            }
+        }
+    }
+
+    fn take_or_listen(
+        &self,
+    ) -> Result<std::result::Result<Completion, (event_listener::EventListener, impl Send)>> {
+        if let Some(completion) = self.poll()? {
+            return Ok(Ok(completion));
+        }
+        let listening = self.0.queue.listen();
+        self.0.pipelines().for_each(|pipeline| pipeline.rouse());
+        match self.0.queue.pop() {
+            None if self.0.queue.has_overrun() => Err(Error::Overrun),
+            taken => Ok(taken.ok_or(listening)),
+        }
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CompletionQueue({:?})", self.id())
+    }
+}

@@ -1,0 +1,115 @@
+//! The usual way from RESET to RTS, in one call.
+
+use crate::error::require;
+use crate::{
+    Access, AddressVector, Gid, Mtu, Psn, QKey, QpChange, QpState, Qpn, QueuePair, Result, Service,
+};
+
+/// What a peer needs to know to connect to a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// The QP's port.
+    pub gid: Gid,
+    /// Its number.
+    pub qpn: Qpn,
+    /// The first PSN that it sends.
+    pub psn: Psn,
+}
+
+impl Endpoint {
+    /// The endpoint of a QP elsewhere.
+    pub fn new(gid: Gid, qpn: Qpn, psn: Psn) -> Self {
+        Self { gid, qpn, psn }
+    }
+}
+
+/// The attributes that [`QueuePair::connect_with`] sets. [`QpAttr`](crate::QpAttr) explains them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Connection {
+    /// The default is the port's active MTU.
+    pub path_mtu: Option<Mtu>,
+    /// The default is the one in [`QueuePair::endpoint`].
+    pub sq_psn: Option<Psn>,
+    /// The default allows everything.
+    pub access: Access,
+    /// The default is 14: 67 ms.
+    pub timeout: u8,
+    /// The default is 7.
+    pub retry_cnt: u8,
+    /// The default is 7: no limit.
+    pub rnr_retry: u8,
+    /// The default is 12: 0.64 ms.
+    pub min_rnr_timer: u8,
+    /// The default is 16.
+    pub max_rd_atomic: u8,
+    /// The default is 16.
+    pub max_dest_rd_atomic: u8,
+}
+
+impl Default for Connection {
+    fn default() -> Self {
+        Self {
+            path_mtu: None,
+            sq_psn: None,
+            access: Access::FULL,
+            timeout: 14,
+            retry_cnt: 7,
+            rnr_retry: 7,
+            min_rnr_timer: 12,
+            max_rd_atomic: 16,
+            max_dest_rd_atomic: 16,
+        }
+    }
+}
+
+impl QueuePair {
+    fn first_port(&self) -> &emu_core::device::Port {
+        &self.ticket.context.adapter.device().ports[0]
+    }
+
+    /// What to tell its peer before [`QueuePair::connect`].
+    pub fn endpoint(&self) -> Endpoint {
+        // Scattered, so that two connections seldom share a run of PSNs.
+        Endpoint::new(
+            self.first_port().gid,
+            self.qpn,
+            Psn::new(self.qpn.get().wrapping_mul(0x9e_3779)),
+        )
+    }
+
+    /// Takes an RC or UC QP from RESET or INIT to RTS, on port 1, with the default [`Connection`].
+    pub fn connect(&self, peer: &Endpoint) -> Result<()> {
+        self.connect_with(peer, &Connection::default())
+    }
+
+    /// The same, with other attributes. After an error the QP is in the last state that it reached.
+    pub fn connect_with(&self, peer: &Endpoint, with: &Connection) -> Result<()> {
+        require(self.service != Service::Ud, "a UD QP has no peer: use `activate`")?;
+        let mut rtr = QpChange::to(QpState::Rtr)
+            .path(AddressVector::new(peer.gid))
+            .path_mtu(with.path_mtu.unwrap_or(self.first_port().active_mtu))
+            .dest_qpn(peer.qpn)
+            .rq_psn(peer.psn);
+        let mut rts = QpChange::to(QpState::Rts).sq_psn(with.sq_psn.unwrap_or(self.endpoint().psn));
+        if self.service == Service::Rc {
+            rtr = rtr.max_dest_rd_atomic(with.max_dest_rd_atomic).min_rnr_timer(with.min_rnr_timer);
+            rts = rts
+                .timeout(with.timeout)
+                .retry_cnt(with.retry_cnt)
+                .rnr_retry(with.rnr_retry)
+                .max_rd_atomic(with.max_rd_atomic);
+        }
+        let init = QpChange::to(QpState::Init).port(1).pkey_index(0).access(with.access);
+        [init, rtr, rts].iter().try_for_each(|change| self.modify(change))
+    }
+
+    /// Takes a UD QP from RESET or INIT to RTS, on port 1.
+    pub fn activate(&self, qkey: QKey) -> Result<()> {
+        require(self.service == Service::Ud, "an RC or UC QP needs a peer: use `connect`")?;
+        let init = QpChange::to(QpState::Init).port(1).pkey_index(0).qkey(qkey);
+        let rts = QpChange::to(QpState::Rts).sq_psn(self.endpoint().psn);
+        [init, QpChange::to(QpState::Rtr), rts].iter().try_for_each(|change| self.modify(change))
+    }
+}

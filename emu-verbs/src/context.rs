@@ -1,0 +1,124 @@
+//! An open device, and the count of what has been made on it.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use emu_transport::adapter::Adapter;
+
+use crate::error::require;
+use crate::{AsyncEvent, Device, Error, Host, Limits, Result};
+
+/// The objects whose number the device limits.
+#[derive(Clone, Copy)]
+pub(crate) enum Object {
+    Pd,
+    Mr,
+    Cq,
+    Qp,
+    Srq,
+    Ah,
+}
+
+pub(crate) struct Shared {
+    pub adapter: Adapter,
+    /// After the adapter, so that the host outlives it.
+    device: Device,
+    counts: [AtomicU32; 6],
+}
+
+impl Shared {
+    pub fn limits(&self) -> &Limits {
+        &self.adapter.device().limits
+    }
+
+    /// Counts one more object, if the limit allows.
+    pub fn admit(self: &Arc<Self>, object: Object) -> Result<Ticket> {
+        let limits = self.limits();
+        let (objects, max) = match object {
+            Object::Pd => ("protection domains", limits.max_pd),
+            Object::Mr => ("memory regions", limits.max_mr),
+            Object::Cq => ("completion queues", limits.max_cq),
+            Object::Qp => ("queue pairs", limits.max_qp),
+            Object::Srq => ("shared receive queues", limits.max_srq),
+            Object::Ah => ("address handles", limits.max_ah),
+        };
+        let counted = self.counts[object as usize]
+            .fetch_update(Relaxed, Relaxed, |count| (count < max).then_some(count + 1));
+        counted.map_err(|_| Error::TooMany { objects, max })?;
+        Ok(Ticket { context: self.clone(), object })
+    }
+
+    pub fn check_same(self: &Arc<Self>, other: &Arc<Self>) -> Result<()> {
+        require(Arc::ptr_eq(self, other), "the objects belong to different contexts")
+    }
+}
+
+/// An object's place in its context.
+pub(crate) struct Ticket {
+    pub context: Arc<Shared>,
+    object: Object,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.context.counts[self.object as usize].fetch_sub(1, Relaxed);
+    }
+}
+
+/// An open device.
+///
+/// Its descriptor is readable while asynchronous events wait.
+pub struct Context(pub(crate) Arc<Shared>);
+
+impl Context {
+    pub(crate) fn open(device: &Device) -> Result<Self> {
+        let adapter = Adapter::open(device.host.fabric.clone(), device.index)?;
+        Ok(Self(Arc::new(Shared { adapter, device: device.clone(), counts: Default::default() })))
+    }
+
+    /// Opens `emu0` of the surrounding `rdma-emu run`, or else of a new host.
+    pub fn open_default() -> Result<Self> {
+        Host::from_env()?.map_or_else(Host::start, Ok)?.open(0)
+    }
+
+    /// The device that is open.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The most that the device allows of each thing.
+    pub fn limits(&self) -> Limits {
+        *self.0.limits()
+    }
+
+    /// Takes the oldest asynchronous event, without waiting.
+    pub fn poll_event(&self) -> Option<AsyncEvent> {
+        self.0.adapter.events().next()
+    }
+
+    /// Awaits the oldest asynchronous event, on any runtime. Cancelling loses none.
+    pub async fn next_event(&self) -> Result<AsyncEvent> {
+        loop {
+            let listener = self.0.adapter.events().listen();
+            match self.poll_event() {
+                Some(event) => return Ok(event),
+                None => listener.await,
+            }
+        }
+    }
+}
+
+impl AsFd for Context {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.adapter.events().as_fd()
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context({})", self.device().name())
+    }
+}

@@ -1,0 +1,128 @@
+//! Why a verb failed.
+
+use std::io;
+use std::net::IpAddr;
+
+use crate::{Failure, HostError, ModifyError, QpState};
+
+/// The result of a verb.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a verb failed. A verb that fails changes nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A host could not start.
+    #[error(transparent)]
+    Host(#[from] HostError),
+    /// A running host could not be joined.
+    #[error("cannot reach the host at {address}: {error}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// Its address.
+        address: IpAddr,
+        /// What went wrong.
+        error: io::Error,
+    },
+    /// A number is outside its range.
+    #[error("{name} is {value}, but must be from {min} to {max}")]
+    #[non_exhaustive]
+    Range {
+        /// The argument.
+        name: &'static str,
+        /// Its value.
+        value: u64,
+        /// The least that is allowed.
+        min: u64,
+        /// The most that is allowed.
+        max: u64,
+    },
+    /// The arguments break a rule, which this states.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// A change to a QP, or a path, was refused.
+    #[error(transparent)]
+    Modify(#[from] ModifyError),
+    /// The context has as many objects of a kind as the device allows.
+    #[error("a context can have at most {max} {objects}")]
+    #[non_exhaustive]
+    TooMany {
+        /// The kind.
+        objects: &'static str,
+        /// The limit.
+        max: u32,
+    },
+    /// The QP does not take this work in its state.
+    #[error("a QP in {0} does not take this work: receives need INIT, and sends need RTS")]
+    NotReady(QpState),
+    /// Every slot of the send queue is in use.
+    #[error(
+        "the send queue is full: a slot is freed when its completion, or a later one, is polled"
+    )]
+    SendQueueFull,
+    /// Every slot of the receive queue is in use.
+    #[error("the receive queue is full")]
+    ReceiveQueueFull,
+    /// The completion queue has lost a completion, and those before it have all been polled.
+    #[error("the completion queue overran, and takes no more completions")]
+    Overrun,
+    /// A work request failed. `?` turns the result of [`Completion::check`](crate::Completion::check) into this.
+    #[error("{status}: {0}", status = .0.status())]
+    Completion(#[from] Failure),
+    /// No completion came in time.
+    #[error("no completion came in time")]
+    TimedOut,
+    /// The queue was made before a fork, and this is the child.
+    #[error("the queue belongs to the parent process: make new ones after a fork")]
+    Inherited,
+    /// The device's host has ended.
+    #[error("the device has failed, because its host has ended")]
+    DeviceFatal,
+    /// A system call failed.
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotConnected => Self::DeviceFatal,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl Error {
+    /// The code that libibverbs gives for it.
+    pub fn errno(&self) -> i32 {
+        match self {
+            Self::Modify(ModifyError::ControlledQKey(_)) => libc::EPERM,
+            Self::Range { .. } | Self::Invalid(_) | Self::Modify(_) | Self::NotReady(_) => {
+                libc::EINVAL
+            }
+            Self::TooMany { .. } | Self::SendQueueFull | Self::ReceiveQueueFull => libc::ENOMEM,
+            Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
+            Self::Overrun => libc::EOVERFLOW,
+            Self::TimedOut => libc::ETIMEDOUT,
+            Self::Inherited => libc::EBADF,
+            Self::Completion(_) | Self::DeviceFatal => libc::EIO,
+            Self::Io(error) => error.raw_os_error().unwrap_or(libc::EIO),
+        }
+    }
+}
+
+/// Checks that `value` is from `min` to `max`.
+pub(crate) fn in_range(
+    name: &'static str,
+    value: impl TryInto<u64>,
+    min: u64,
+    max: impl Into<u64>,
+) -> Result<()> {
+    let (value, max) = (value.try_into().unwrap_or(u64::MAX), max.into());
+    if (min..=max).contains(&value) { Ok(()) } else { Err(Error::Range { name, value, min, max }) }
+}
+
+/// Checks that a rule holds.
+pub(crate) fn require(holds: bool, rule: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Invalid(rule)) }
+}

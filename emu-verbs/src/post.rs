@@ -1,0 +1,103 @@
+//! Posting work. No call here takes a lock or waits for another thread.
+
+use std::fmt;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+
+use emu_core::work::{SendHeader, SendOp};
+use emu_transport::queues;
+
+use crate::error::{in_range, require};
+use crate::{Error, QpState, QueuePair, Result, SendRequest, Service, Sge};
+
+/// Sends that are posted together. Dropping it posts none of them.
+#[must_use]
+pub struct SendBatch<'a> {
+    qp: &'a QueuePair,
+    batch: queues::SendBatch<'a>,
+}
+
+impl SendBatch<'_> {
+    /// Checks a request, and copies it into a slot of the send queue.
+    pub fn push(&mut self, request: &SendRequest<'_>) -> Result<()> {
+        self.qp.check(request)?;
+        let header = SendHeader {
+            signaled: request.header.signaled || self.qp.signal_all,
+            ..request.header
+        };
+        self.batch
+            .push(&header, request.sges, request.inline.unwrap_or_default())
+            .map_err(|_| Error::SendQueueFull)
+    }
+
+    /// Hands the requests to the device.
+    pub fn post(self) {
+        if self.batch.publish() {
+            self.qp.pipeline.ring(self.qp.qpn);
+        }
+    }
+}
+
+impl fmt::Debug for SendBatch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SendBatch({})", self.qp.qpn)
+    }
+}
+
+impl QueuePair {
+    /// Posts one send.
+    pub fn post_send(&self, request: &SendRequest<'_>) -> Result<()> {
+        let mut batch = self.batch();
+        batch.push(request)?;
+        batch.post();
+        Ok(())
+    }
+
+    /// Starts a group of sends, which costs less than posting them one at a time.
+    pub fn batch(&self) -> SendBatch<'_> {
+        SendBatch { qp: self, batch: self.queues.send.batch() }
+    }
+
+    fn check(&self, request: &SendRequest<'_>) -> Result<()> {
+        self.pipeline()?;
+        let (state, op) = (self.state(), request.header.op);
+        if !state.takes_sends() {
+            return Err(Error::NotReady(state));
+        }
+        in_range("num_sge", request.sges.len(), 0, self.capacity.max_send_sge)?;
+        in_range(
+            "the inline length",
+            request.inline.map_or(0, <[u8]>::len),
+            0,
+            self.capacity.max_inline_data,
+        )?;
+        if op.fetches() {
+            require(self.service == Service::Rc, "READs and atomics need an RC QP")?;
+            require(request.inline.is_none(), "a READ or atomic cannot be inline")?;
+            require(request.header.immediate.is_none(), "a READ or atomic has no immediate data")?;
+        }
+        if self.service != Service::Ud {
+            return require(request.address.is_none(), "only a UD send takes an address handle");
+        }
+        require(op == SendOp::Send, "a UD QP can only SEND")?;
+        let address = request.address.ok_or(Error::Invalid("a UD send needs an address handle"))?;
+        self.ticket.context.check_same(&address.ticket.context)
+    }
+
+    /// Posts a receive. On a UD QP its first [`GRH_LEN`](crate::GRH_LEN) bytes take the IP header.
+    pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
+        let pipeline = self.pipeline()?;
+        require(self.srq.is_none(), "the QP takes its receives from an SRQ: post them there")?;
+        if self.state() == QpState::Reset {
+            return Err(Error::NotReady(QpState::Reset));
+        }
+        in_range("num_sge", sges.len(), 0, self.capacity.max_recv_sge)?;
+        self.queues.receive.push(wr_id, sges).map_err(|_| Error::ReceiveQueueFull)?;
+        // Either we see ERR, or the pipeline's flush sees this receive.
+        fence(SeqCst);
+        if self.state() == QpState::Error {
+            pipeline.ring(self.qpn);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! Making, changing and destroying queue pairs.
+
+use std::fmt;
+use std::sync::Arc;
+
+use emu_transport::pipeline::Pipeline;
+use emu_transport::queues::{ReceiveQueue, SendQueue, WorkQueues};
+
+use crate::context::{Object, Ticket};
+use crate::error::in_range;
+use crate::{
+    AsyncEvent, CompletionQueue, Error, Limits, ProtectionDomain, QpAttr, QpChange, QpState, Qpn,
+    Result, Service, SharedReceiveQueue, completion, pd, srq,
+};
+
+/// The sizes of a QP's queues. The device enforces them exactly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// Sends that are posted and whose slots are not yet freed.
+    pub max_send_wr: u32,
+    /// Posted receives.
+    pub max_recv_wr: u32,
+    /// Scatter/gather entries in one send.
+    pub max_send_sge: u32,
+    /// Scatter/gather entries in one receive.
+    pub max_recv_sge: u32,
+    /// Inline bytes in one send.
+    pub max_inline_data: u32,
+}
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self {
+            max_send_wr: 128,
+            max_recv_wr: 128,
+            max_send_sge: 4,
+            max_recv_sge: 4,
+            max_inline_data: 256,
+        }
+    }
+}
+
+impl Capacity {
+    /// What a QP gets when it asks for this. Programs count on one entry, whatever they ask for.
+    fn granted(mut self, limits: &Limits, shares_receives: bool) -> Result<Self> {
+        in_range("max_send_wr", self.max_send_wr, 0, limits.max_qp_wr)?;
+        in_range("max_send_sge", self.max_send_sge, 0, limits.max_sge)?;
+        in_range("max_inline_data", self.max_inline_data, 0, limits.max_inline_data)?;
+        self.max_send_sge = self.max_send_sge.max(1);
+        if shares_receives {
+            return Ok(Self { max_recv_wr: 0, max_recv_sge: 0, ..self });
+        }
+        in_range("max_recv_wr", self.max_recv_wr, 0, limits.max_qp_wr)?;
+        in_range("max_recv_sge", self.max_recv_sge, 0, limits.max_sge)?;
+        Ok(Self { max_recv_sge: self.max_recv_sge.max(1), ..self })
+    }
+}
+
+/// Describes a QP to create.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct QpInit<'a> {
+    /// Its transport service.
+    pub service: Service,
+    /// Where its sends complete.
+    pub send_cq: &'a CompletionQueue,
+    /// Where its receives complete.
+    pub recv_cq: &'a CompletionQueue,
+    /// Where it takes receives from, in place of a queue of its own.
+    pub srq: Option<&'a SharedReceiveQueue>,
+    /// The sizes of its queues.
+    pub capacity: Capacity,
+    /// Whether even unsignaled sends have completions.
+    pub signal_all: bool,
+}
+
+impl<'a> QpInit<'a> {
+    /// A QP of the default capacity, whose sends and receives both complete on `cq`.
+    pub fn new(service: Service, cq: &'a CompletionQueue) -> Self {
+        Self {
+            service,
+            send_cq: cq,
+            recv_cq: cq,
+            srq: None,
+            capacity: Capacity::default(),
+            signal_all: false,
+        }
+    }
+}
+
+/// A send queue and a receive queue. Dropping it abandons its work, without completions.
+pub struct QueuePair {
+    pub(crate) qpn: Qpn,
+    pub(crate) service: Service,
+    pub(crate) capacity: Capacity,
+    pub(crate) signal_all: bool,
+    pub(crate) queues: Arc<WorkQueues>,
+    pub(crate) pipeline: Arc<Pipeline>,
+    pub(crate) srq: Option<Arc<srq::Shared>>,
+    _cqs: [Arc<completion::Shared>; 2],
+    _pd: Arc<pd::Shared>,
+    pub(crate) ticket: Ticket,
+}
+
+impl ProtectionDomain {
+    /// Makes a QP, in RESET.
+    pub fn create_qp(&self, init: &QpInit<'_>) -> Result<QueuePair> {
+        let (context, srq) = (self.context(), init.srq.map(|srq| srq.0.clone()));
+        let cqs = [init.send_cq.0.clone(), init.recv_cq.0.clone()];
+        cqs.iter()
+            .try_for_each(|cq| context.check_same(&cq.ticket.context).and(cq.check_owner()))?;
+        srq.iter()
+            .try_for_each(|srq| context.check_same(&srq.ticket.context).and(srq.check_owner()))?;
+        let capacity = init.capacity.granted(context.limits(), srq.is_some())?;
+        let ticket = context.admit(Object::Qp)?;
+
+        let receives = srq.as_ref().map_or_else(
+            || Arc::new(ReceiveQueue::new(capacity.max_recv_wr)),
+            |srq| srq.queue.clone(),
+        );
+        let queues = Arc::new(WorkQueues::new(
+            SendQueue::new(capacity.max_send_wr),
+            receives,
+            cqs[0].queue.clone(),
+            cqs[1].queue.clone(),
+        ));
+        let (pipeline, qpn) = context.adapter.create_qp(
+            init.service,
+            (self.0.id, srq.as_ref().map(|srq| srq.pd.id)),
+            &queues,
+        )?;
+        for cq in &cqs {
+            cq.pipelines[pipeline.lane()].get_or_init(|| pipeline.clone());
+        }
+        let QpInit { service, signal_all, .. } = *init;
+        Ok(QueuePair {
+            qpn,
+            service,
+            capacity,
+            signal_all,
+            queues,
+            pipeline,
+            srq,
+            _cqs: cqs,
+            _pd: self.0.clone(),
+            ticket,
+        })
+    }
+}
+
+impl QueuePair {
+    /// Its number.
+    pub fn qpn(&self) -> Qpn {
+        self.qpn
+    }
+
+    /// Its transport service.
+    pub fn service(&self) -> Service {
+        self.service
+    }
+
+    /// The sizes of its queues.
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    /// Its state.
+    pub fn state(&self) -> QpState {
+        self.queues.state()
+    }
+
+    pub(crate) fn pipeline(&self) -> Result<&Pipeline> {
+        if self.pipeline.is_inherited() { Err(Error::Inherited) } else { Ok(&self.pipeline) }
+    }
+
+    /// Applies all of a change, or none of it.
+    pub fn modify(&self, change: &QpChange) -> Result<()> {
+        Ok(self.pipeline()?.modify_qp(self.qpn, *change).ok_or(Error::DeviceFatal)??)
+    }
+
+    /// Its attributes, with the PSNs that it has reached.
+    pub fn query(&self) -> Result<QpAttr> {
+        self.pipeline()?.query_qp(self.qpn).ok_or(Error::DeviceFatal)
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        if let Ok(pipeline) = self.pipeline() {
+            pipeline.destroy_qp(self.qpn);
+            self.ticket
+                .context
+                .adapter
+                .events()
+                .withdraw(|event| matches!(event, AsyncEvent::Qp(qpn, _) if *qpn == self.qpn));
+        }
+    }
+}
+
+impl fmt::Debug for QueuePair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "QueuePair({}, {:?}, {})", self.qpn, self.service, self.state())
+    }
+}

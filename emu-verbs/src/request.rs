@@ -1,0 +1,95 @@
+//! Send work requests.
+
+use emu_core::work::{Destination, SendHeader, SendOp};
+
+use crate::{AddressHandle, QKey, Qpn, RemoteAddress, Sge};
+
+/// A request for a send queue. It is signaled and has no data until told otherwise.
+///
+/// ```
+/// # use emu_verbs::{MemoryRegion, QueuePair, RemoteAddress, Result, SendRequest};
+/// # fn example(qp: &QueuePair, memory: &MemoryRegion, theirs: RemoteAddress) -> Result<()> {
+/// qp.post_send(&SendRequest::write(7, theirs).sges(&[memory.sge(..4096)]).immediate(42))
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct SendRequest<'a> {
+    pub(crate) header: SendHeader,
+    pub(crate) sges: &'a [Sge],
+    pub(crate) inline: Option<&'a [u8]>,
+    pub(crate) address: Option<&'a AddressHandle>,
+}
+
+impl<'a> SendRequest<'a> {
+    fn new(wr_id: u64, op: SendOp) -> Self {
+        let header = SendHeader { wr_id, op, signaled: true, ..SendHeader::default() };
+        Self { header, sges: &[], inline: None, address: None }
+    }
+
+    /// A SEND, which fills one of the peer's receives.
+    pub fn send(wr_id: u64) -> Self {
+        Self::new(wr_id, SendOp::Send)
+    }
+
+    /// An RDMA WRITE to the peer's memory.
+    pub fn write(wr_id: u64, to: RemoteAddress) -> Self {
+        Self::new(wr_id, SendOp::Write(to))
+    }
+
+    /// An RDMA READ from the peer's memory.
+    pub fn read(wr_id: u64, from: RemoteAddress) -> Self {
+        Self::new(wr_id, SendOp::Read(from))
+    }
+
+    /// Adds to the peer's 64-bit word. Its old value comes back, into 8 local bytes.
+    pub fn fetch_add(wr_id: u64, target: RemoteAddress, add: u64) -> Self {
+        Self::new(wr_id, SendOp::FetchAdd { target, add })
+    }
+
+    /// Stores `swap` in the peer's 64-bit word if it holds `compare`. Its old value comes back,
+    /// into 8 local bytes.
+    pub fn compare_swap(wr_id: u64, target: RemoteAddress, compare: u64, swap: u64) -> Self {
+        Self::new(wr_id, SendOp::CompareSwap { target, compare, swap })
+    }
+
+    /// Names the local buffers, in place of any inline data. The list is copied at the post.
+    pub fn sges(self, sges: &'a [Sge]) -> Self {
+        Self { sges, inline: None, ..self }
+    }
+
+    /// Gives a SEND or WRITE bytes that are copied at the post, in place of any buffers.
+    pub fn inline(self, bytes: &'a [u8]) -> Self {
+        Self { sges: &[], inline: Some(bytes), ..self }
+    }
+
+    /// Adds immediate data to a SEND or WRITE. A WRITE then uses up one of the peer's receives.
+    pub fn immediate(mut self, value: u32) -> Self {
+        self.header.immediate = Some(value);
+        self
+    }
+
+    /// Has no completion unless it fails. Its slot is freed with a later completion's.
+    pub fn unsignaled(mut self) -> Self {
+        self.header.signaled = false;
+        self
+    }
+
+    /// Waits for earlier READs and atomics before it starts.
+    pub fn fence(mut self) -> Self {
+        self.header.fence = true;
+        self
+    }
+
+    /// Raises an event at a receiver that is armed for solicited completions.
+    pub fn solicited(mut self) -> Self {
+        self.header.solicited = true;
+        self
+    }
+
+    /// Addresses a datagram.
+    pub fn to(mut self, address: &'a AddressHandle, qpn: Qpn, qkey: QKey) -> Self {
+        self.header.destination = Destination { path: address.path, qpn, qkey };
+        Self { address: Some(address), ..self }
+    }
+}
