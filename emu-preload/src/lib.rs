@@ -1,1 +1,15 @@
-//! The libibverbs ABI on rdma-emu's device.
+//! The C face of rdma-emu: the ABI of `libibverbs.so.1`.
+//!
+//! The crate builds as an archive, which emu-cli's build script links with `libibverbs.map`.
+//! A `no_mangle` name gets the version that the script gives it, or none if it is not listed.
+//!
+//! Every process under a `run` loads the library, so nothing here happens before the first call.
+
+#![allow(unsafe_code, reason = "the whole crate is a boundary with C")]
+
+mod abi;
+mod boundary;
+mod errno;
+mod helpers;
+mod refused;
+mod verbs;

@@ -1,0 +1,57 @@
+//! Protection domains and registered memory.
+
+use super::*;
+
+c_types! {
+    /// A protection domain.
+    struct ibv_pd {
+        context: *mut ibv_context,
+        handle: u32,
+    }
+
+    /// A memory region.
+    struct ibv_mr {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        addr: *mut c_void,
+        length: usize,
+        handle: u32,
+        lkey: u32,
+        rkey: u32,
+    }
+
+    /// The part of a region that a window is to cover.
+    struct ibv_mw_bind_info {
+        mr: *mut ibv_mr,
+        addr: u64,
+        length: u64,
+        mw_access_flags: u32,
+    }
+}
+
+c_constants! {
+    // Access rights, of regions and of QPs.
+    u32 {
+        IBV_ACCESS_LOCAL_WRITE = 1 << 0,
+        IBV_ACCESS_REMOTE_WRITE = 1 << 1,
+        IBV_ACCESS_REMOTE_READ = 1 << 2,
+        IBV_ACCESS_REMOTE_ATOMIC = 1 << 3,
+        IBV_ACCESS_MW_BIND = 1 << 4,
+        IBV_ACCESS_ZERO_BASED = 1 << 5,
+        IBV_ACCESS_ON_DEMAND = 1 << 6,
+        IBV_ACCESS_HUGETLB = 1 << 7,
+        IBV_ACCESS_FLUSH_GLOBAL = 1 << 8,
+        IBV_ACCESS_FLUSH_PERSISTENT = 1 << 9,
+        IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
+    }
+
+    // The access bits that a device ignores if it does not know them.
+    u32 {
+        IBV_ACCESS_OPTIONAL_RANGE = 0x3ff << 20,
+    }
+
+    // The failure of `ibv_rereg_mr` that leaves the region usable.
+    c_int {
+        IBV_REREG_MR_ERR_INPUT = -1,
+    }
+}

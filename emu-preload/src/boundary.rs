@@ -1,0 +1,103 @@
+//! Crossing from C to Rust and back: no panic gets out, and no cancellation gets in.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::errno;
+
+/// A positive error number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errno(pub c_int);
+
+pub const INVALID: Errno = Errno(libc::EINVAL);
+pub const UNSUPPORTED: Errno = Errno(libc::EOPNOTSUPP);
+pub const BUSY: Errno = Errno(libc::EBUSY);
+
+impl From<emu_verbs::Error> for Errno {
+    fn from(error: emu_verbs::Error) -> Self {
+        Self(error.errno())
+    }
+}
+
+pub type Outcome<T = ()> = Result<T, Errno>;
+
+pub fn ensure(holds: bool, otherwise: Errno) -> Outcome {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
+}
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// Runs a verb of the data path, which reaches no cancellation point. A failure sets `errno`.
+pub fn fast<T>(verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(verb)).unwrap_or(Err(Errno(libc::EIO)));
+    outcome.inspect_err(|error| errno::set(error.0))
+}
+
+/// Runs any other verb. Cancellation waits, since unwinding through Rust would abort the process.
+pub fn control<T>(verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    let mut state = 0;
+    // SAFETY: the pointer is to a local integer.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
+    let outcome = fast(verb);
+    // SAFETY: as above.
+    unsafe { pthread_setcancelstate(state, &mut state) };
+    outcome
+}
+
+/// For verbs that return 0 or the error number.
+pub fn status(outcome: Outcome) -> c_int {
+    outcome.map_or_else(|error| error.0, |()| 0)
+}
+
+/// For verbs that return 0 or -1.
+pub fn minus_one(outcome: Outcome) -> c_int {
+    outcome.map_or(-1, |()| 0)
+}
+
+/// For verbs that return an object or null.
+pub fn pointer<T>(outcome: Outcome<*mut T>) -> *mut T {
+    outcome.unwrap_or(std::ptr::null_mut())
+}
+
+/// # Safety
+/// `pointer` must be null or valid to read for `'a`.
+pub unsafe fn argument<'a, T>(pointer: *const T) -> Outcome<&'a T> {
+    // SAFETY: the caller vouches for it.
+    unsafe { pointer.as_ref() }.ok_or(INVALID)
+}
+
+/// # Safety
+/// `pointer` must be null or valid to write.
+pub unsafe fn answer<T>(pointer: *mut T, value: T) -> Outcome {
+    // SAFETY: the caller vouches for it.
+    unsafe { answer_sized(pointer, size_of::<T>(), value) }
+}
+
+/// Writes a struct that grows with releases: what fits, and zeros for fields newer than ours.
+///
+/// # Safety
+/// `pointer` must be null or valid to write for `size` bytes.
+pub unsafe fn answer_sized<T>(pointer: *mut T, size: usize, value: T) -> Outcome {
+    ensure(!pointer.is_null(), INVALID)?;
+    let (out, known) = (pointer.cast::<u8>(), size.min(size_of::<T>()));
+    // SAFETY: neither call goes past `size` bytes, and the copy stays within `value`.
+    unsafe {
+        out.copy_from_nonoverlapping((&raw const value).cast(), known);
+        out.add(known).write_bytes(0, size - known);
+    }
+    Ok(())
+}
+
+/// # Safety
+/// Unless `count` is zero or negative, `pointer` must be null or valid for that many values.
+pub unsafe fn list<'a, T>(pointer: *const T, count: impl TryInto<usize>) -> Outcome<&'a [T]> {
+    match count.try_into().map_err(|_| INVALID)? {
+        0 => Ok(&[]),
+        // SAFETY: the caller vouches for it.
+        count => ensure(!pointer.is_null(), INVALID)
+            .map(|()| unsafe { std::slice::from_raw_parts(pointer, count) }),
+    }
+}

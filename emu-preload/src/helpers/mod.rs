@@ -1,0 +1,9 @@
+//! The functions of libibverbs that need no device.
+
+mod fork;
+mod kernel_structs;
+mod names;
+mod rates;
+#[cfg(all(test, feature = "stock"))]
+mod stock_check;
+mod sysfs;

@@ -1,0 +1,92 @@
+//! Address handles.
+
+use std::ffi::c_int;
+
+use emu_verbs::{AddressHandle, AddressVector, GRH_LEN, Gid};
+
+use super::context::opened;
+use super::memory::Pd;
+use super::object::{Object, new_handle};
+use crate::abi::*;
+use crate::boundary::*;
+
+pub type Ah = Object<ibv_ah, AddressHandle>;
+
+/// RoCE has no LIDs, so a path needs its global route.
+pub fn path_from_c(attr: &ibv_ah_attr) -> Outcome<AddressVector> {
+    ensure(attr.is_global != 0, INVALID)?;
+    // SAFETY: both members of the union are plain bytes.
+    let mut path = AddressVector::new(Gid(unsafe { attr.grh.dgid.raw }));
+    (path.port, path.service_level) = (attr.port_num, attr.sl);
+    let ibv_global_route { flow_label, sgid_index, hop_limit, traffic_class, .. } = attr.grh;
+    (path.flow_label, path.sgid_index, path.hop_limit, path.traffic_class) =
+        (flow_label, sgid_index, hop_limit, traffic_class);
+    Ok(path)
+}
+
+pub fn path_to_c(path: &AddressVector) -> ibv_ah_attr {
+    let AddressVector { flow_label, sgid_index, hop_limit, traffic_class, .. } = *path;
+    ibv_ah_attr {
+        grh: ibv_global_route {
+            dgid: ibv_gid { raw: path.dgid.0 },
+            flow_label,
+            sgid_index,
+            hop_limit,
+            traffic_class,
+        },
+        sl: path.service_level,
+        is_global: (path.port != 0).into(),
+        port_num: path.port,
+        ..Default::default()
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
+    // SAFETY: the contract.
+    pointer(control(|| unsafe {
+        let handle = Pd::get(pd)?.create_ah(&path_from_c(argument(attr)?)?)?;
+        Ok(Ah::create(ibv_ah { context: (*pd).context, pd, handle: new_handle() }, handle))
+    }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { Ah::destroy(ah, |_| false) }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_init_ah_from_wc(
+    context: *mut ibv_context,
+    port: u8,
+    wc: *mut ibv_wc,
+    grh: *mut ibv_grh,
+    attr: *mut ibv_ah_attr,
+) -> c_int {
+    // SAFETY: the contract. The header is read as bytes, since a receive buffer need not be aligned.
+    minus_one(control(|| unsafe {
+        ensure(argument(wc)?.wc_flags & IBV_WC_GRH != 0, INVALID)?;
+        let path =
+            opened(context)?.context.reply_path(port, argument(grh.cast::<[u8; GRH_LEN]>())?)?;
+        answer(attr, path_to_c(&path))
+    }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_ah_from_wc(
+    pd: *mut ibv_pd,
+    wc: *mut ibv_wc,
+    grh: *mut ibv_grh,
+    port: u8,
+) -> *mut ibv_ah {
+    let mut attr = ibv_ah_attr::default();
+    // SAFETY: the contract.
+    unsafe {
+        let context = pd.as_ref().map_or(std::ptr::null_mut(), |pd| pd.context);
+        match ibv_init_ah_from_wc(context, port, wc, grh, &mut attr) {
+            0 => ibv_create_ah(pd, &mut attr),
+            _ => std::ptr::null_mut(),
+        }
+    }
+}

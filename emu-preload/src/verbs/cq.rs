@@ -1,0 +1,124 @@
+//! Completion queues and their channels.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+
+use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue};
+
+use super::context::{COMP_VECTORS, opened};
+use super::events::{Key, Target, Targets};
+use super::object::{Object, Section, new_handle};
+use crate::abi::*;
+use crate::boundary::*;
+
+pub struct Watched {
+    pub channel: CompletionChannel,
+    pub targets: Arc<Targets>,
+}
+
+pub type Channel = Object<ibv_comp_channel, Watched>;
+
+pub struct Queue {
+    /// First, so that dropping waits for its events to be acknowledged.
+    pub target: Target,
+    pub queue: CompletionQueue,
+    /// The completion that an extended poll is at.
+    pub current: Section<ibv_wc>,
+}
+
+/// Every CQ has room for the extended struct.
+pub type Cq = Object<ibv_cq_ex, Queue>;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
+    pointer(control(|| {
+        // SAFETY: the contract.
+        let opened = unsafe { opened(context) }?;
+        let channel = opened.context.create_channel()?;
+        let c = ibv_comp_channel { context, fd: channel.as_fd().as_raw_fd(), refcnt: 0 };
+        Ok(Channel::create(c, Watched { channel, targets: opened.targets.clone() }))
+    }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { Channel::destroy(channel, |watched| watched.channel.is_in_use()) }))
+}
+
+/// Makes the queue that the first fields of `c` describe.
+///
+/// # Safety
+/// Its context and channel must obey the contract.
+pub unsafe fn create(c: ibv_cq_ex, comp_vector: c_int) -> Outcome<*mut ibv_cq_ex> {
+    ensure((0..COMP_VECTORS).contains(&comp_vector), INVALID)?;
+    // SAFETY: the caller vouches for both.
+    let (opened, channel) = unsafe { (opened(c.context)?, Channel::get(c.channel).ok()) };
+    let queue = match channel {
+        Some(watched) => opened.context.create_cq_on(c.cqe as u32, &watched.channel),
+        None => opened.context.create_cq(c.cqe as u32),
+    }?;
+    let target = Target::new(&opened.targets, Key::Cq(queue.id()));
+    let current = Section::new(ibv_wc::default());
+    let cq = Cq::create(ibv_cq_ex { handle: new_handle(), ..c }, Queue { target, queue, current });
+    // SAFETY: it was made just now.
+    unsafe { Cq::get(cq) }?.target.announce(cq.cast());
+    Ok(cq)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_cq(
+    context: *mut ibv_context,
+    cqe: c_int,
+    cq_context: *mut c_void,
+    channel: *mut ibv_comp_channel,
+    comp_vector: c_int,
+) -> *mut ibv_cq {
+    let c = ibv_cq_ex { context, channel, cq_context, cqe, ..Default::default() };
+    // SAFETY: the contract.
+    pointer(control(|| unsafe { create(c, comp_vector) })).cast()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { Cq::destroy(cq, |cq| cq.queue.is_in_use()) }))
+}
+
+pub fn completion_to_c(completion: &Completion) -> ibv_wc {
+    let flag = |present: bool, flag| if present { flag } else { 0 };
+    ibv_wc {
+        wr_id: completion.wr_id,
+        status: completion.status() as u32,
+        opcode: completion.kind as u32,
+        byte_len: completion.byte_len,
+        imm_data: completion.immediate.unwrap_or(0).to_be(),
+        qp_num: completion.qpn.get(),
+        src_qp: completion.sender.map_or(0, |sender| sender.qpn.get()),
+        wc_flags: flag(completion.sender.is_some(), IBV_WC_GRH)
+            | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM),
+        // On RoCE, mlx5 gives the packet's type here, and UCX depends on that.
+        sl: completion.sender.map_or(0, |sender| if sender.ipv6 { 1 } else { 2 }),
+        ..Default::default()
+    }
+}
+
+/// Returns how many completions there were, or the error number negated.
+pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_wc) -> c_int {
+    // SAFETY: the contract gives room for `most` completions, and no more are written.
+    let outcome = fast(|| unsafe {
+        ensure(most == 0 || most > 0 && !wc.is_null(), INVALID)?;
+        Ok(Cq::get(cq)?.queue.poll_many(most as usize, |completion| {
+            wc.write(completion_to_c(&completion));
+            wc = wc.add(1);
+        })?)
+    });
+    outcome.map_or_else(|error| -error.0, |count| count as c_int)
+}
+
+pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
+    let arm = if solicited_only != 0 { Arm::Solicited } else { Arm::Any };
+    // SAFETY: the contract.
+    status(fast(|| Ok(unsafe { Cq::get(cq) }?.queue.arm(arm)?)))
+}

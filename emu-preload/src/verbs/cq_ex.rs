@@ -1,0 +1,93 @@
+//! Extended completion queues: `ibv_start_poll` and the calls that follow it.
+
+use std::ffi::c_int;
+
+use super::cq::{self, Cq, completion_to_c};
+use crate::abi::*;
+use crate::boundary::*;
+
+macro_rules! reader {
+    ($field:ident as $type:ty) => {{
+        unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> $type {
+            // SAFETY: the contract, under which the caller is between a start and an end.
+            unsafe { Cq::get(cq).ok().and_then(|cq| cq.current.with(|wc| wc.$field.into())) }
+                .unwrap_or(0)
+        }
+        Some(read as unsafe extern "C" fn(_) -> _)
+    }};
+}
+
+pub unsafe extern "C" fn create_cq_ex(
+    context: *mut ibv_context,
+    attr: *mut ibv_cq_init_attr_ex,
+) -> *mut ibv_cq_ex {
+    // SAFETY: the contract. An optional field is read only if the mask names it.
+    pointer(control(|| unsafe {
+        ensure(!attr.is_null(), INVALID)?;
+        ensure(
+            (*attr).comp_mask & !(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) == 0,
+            INVALID,
+        )?;
+        let flags =
+            if (*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 { (*attr).flags } else { 0 };
+        ensure((*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_PD == 0, UNSUPPORTED)?;
+        ensure(flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0, UNSUPPORTED)?;
+        ensure((*attr).wc_flags & !IBV_WC_STANDARD_FLAGS == 0, UNSUPPORTED)?;
+        let c = ibv_cq_ex {
+            context,
+            channel: (*attr).channel,
+            cq_context: (*attr).cq_context,
+            cqe: (*attr).cqe as c_int,
+            start_poll: Some(start_poll),
+            next_poll: Some(next_poll),
+            end_poll: Some(end_poll),
+            read_opcode: reader!(opcode as u32),
+            read_vendor_err: reader!(vendor_err as u32),
+            read_byte_len: reader!(byte_len as u32),
+            read_imm_data: reader!(imm_data as u32),
+            read_qp_num: reader!(qp_num as u32),
+            read_src_qp: reader!(src_qp as u32),
+            read_wc_flags: reader!(wc_flags as u32),
+            read_slid: reader!(slid as u32),
+            read_sl: reader!(sl as u8),
+            read_dlid_path_bits: reader!(dlid_path_bits as u8),
+            ..Default::default()
+        };
+        cq::create(c, (*attr).comp_vector as c_int)
+    }))
+}
+
+/// After a failure the program does not call `ibv_end_poll`.
+unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c_int {
+    // SAFETY: the contract.
+    unsafe {
+        let Ok(object) = Cq::get(cq) else { return libc::EINVAL };
+        if attr.as_ref().is_some_and(|attr| attr.comp_mask != 0) {
+            return libc::EINVAL;
+        }
+        object.current.enter();
+        let result = next_poll(cq);
+        if result != 0 {
+            object.current.leave();
+        }
+        result
+    }
+}
+
+unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the contract, under which the caller is between a start and an end.
+    status(fast(|| unsafe {
+        let object = Cq::get(cq)?;
+        let wc = completion_to_c(&object.queue.poll()?.ok_or(Errno(libc::ENOENT))?);
+        ((*cq).status, (*cq).wr_id) = (wc.status, wc.wr_id);
+        object.current.with(|current| *current = wc);
+        Ok(())
+    }))
+}
+
+unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
+    // SAFETY: the contract.
+    if let Ok(object) = unsafe { Cq::get(cq) } {
+        object.current.leave();
+    }
+}

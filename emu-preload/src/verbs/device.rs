@@ -1,0 +1,99 @@
+//! The list of devices.
+
+use std::ffi::{c_char, c_int};
+use std::io::Write;
+use std::ptr;
+
+use emu_transport::fork::Lock;
+use emu_verbs::{ADDRESS_VARIABLE, Host};
+
+use super::object::Object;
+use crate::abi::*;
+use crate::boundary::{Errno, control, pointer};
+
+pub struct Listed {
+    pub device: emu_verbs::Device,
+    index: c_int,
+}
+
+pub type Device = Object<ibv_device, Listed>;
+
+/// The addresses of the [`Device`]s. They are never freed, as contexts outlive the list.
+static DEVICES: Lock<Vec<usize>> = Lock::new(Vec::new());
+
+/// A C string in a fixed field.
+pub fn text<const N: usize>(value: &str) -> [c_char; N] {
+    let mut bytes = value.bytes().take(N - 1);
+    std::array::from_fn(|_| bytes.next().unwrap_or(0) as c_char)
+}
+
+fn find_devices() -> Vec<usize> {
+    let host = Host::from_env().map_err(|error| error.to_string());
+    let host = host.and_then(|host| {
+        host.ok_or(format!("{ADDRESS_VARIABLE} is not set; `rdma-emu run` sets it"))
+    });
+    let devices = host.map(|host| host.devices()).unwrap_or_else(|reason| {
+        let _ = std::io::stderr().write_all(format!("rdma-emu: no devices: {reason}\n").as_bytes());
+        Vec::new()
+    });
+    let list = |(index, device): (c_int, emu_verbs::Device)| {
+        let c = ibv_device {
+            node_type: IBV_NODE_CA,
+            transport_type: IBV_TRANSPORT_IB,
+            name: text(device.name()),
+            dev_name: text(&format!("uverbs{index}")),
+            ..Default::default()
+        };
+        Device::create(c, Listed { device, index }).expose_provenance()
+    };
+    (0..).zip(devices).map(list).collect()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
+    pointer(control(|| {
+        let mut devices = DEVICES.lock();
+        if devices.is_empty() {
+            *devices = find_devices();
+        }
+        // SAFETY: the list has room for every device and a null, and `count` obeys the contract.
+        unsafe {
+            let list =
+                libc::calloc(devices.len() + 1, size_of::<usize>()).cast::<*mut ibv_device>();
+            crate::boundary::ensure(!list.is_null(), Errno(libc::ENOMEM))?;
+            for (index, &device) in devices.iter().enumerate() {
+                list.add(index).write(ptr::with_exposed_provenance_mut(device));
+            }
+            if let Some(count) = count.as_mut() {
+                *count = devices.len() as c_int;
+            }
+            Ok(list)
+        }
+    }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
+    // SAFETY: by the contract it came from `calloc` above.
+    unsafe { libc::free(list.cast()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const c_char {
+    // SAFETY: the contract.
+    unsafe {
+        Device::get(device).map_or(ptr::null(), |device| (&raw const (*device.c()).name).cast())
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
+    // SAFETY: the contract.
+    unsafe { Device::get(device) }.map_or(0, |listed| listed.device.guid().to_be())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_get_device_index(device: *mut ibv_device) -> c_int {
+    // SAFETY: the contract.
+    unsafe { Device::get(device) }.map_or(-1, |listed| listed.index)
+}

@@ -1,0 +1,194 @@
+//! Reading and acknowledging events, of completion channels and of contexts.
+
+use std::collections::HashMap;
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::time::Duration;
+
+use emu_transport::fork::{Generation, Lock};
+use emu_verbs::{AsyncEvent, CqId, QpEvent, Qpn};
+
+use super::context::opened;
+use super::cq::{Channel, Cq};
+use super::qp::Qp;
+use crate::abi::*;
+use crate::boundary::*;
+
+/// How the Rust API names an object in its events.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Key {
+    Cq(CqId),
+    Qp(Qpn),
+}
+
+/// A context's objects that can have events: each one's address, and its unacknowledged events.
+#[derive(Default)]
+pub struct Targets(Lock<HashMap<Key, (usize, Arc<AtomicI64>)>>);
+
+impl Targets {
+    /// Finds an object for an event that is about to be returned. It then lives until the
+    /// event is acknowledged.
+    fn claim<T>(&self, key: Key) -> Option<*mut T> {
+        let targets = self.0.lock();
+        let (address, unacknowledged) = targets.get(&key)?;
+        unacknowledged.fetch_add(1, AcqRel);
+        Some(ptr::with_exposed_provenance_mut(*address))
+    }
+}
+
+/// An object's entry among the [`Targets`]. Dropping it waits, as libibverbs does, until every
+/// event that was returned for the object has been acknowledged.
+pub struct Target {
+    targets: Arc<Targets>,
+    key: Key,
+    unacknowledged: Arc<AtomicI64>,
+    generation: Generation,
+}
+
+impl Target {
+    pub fn new(targets: &Arc<Targets>, key: Key) -> Self {
+        Self {
+            targets: targets.clone(),
+            key,
+            unacknowledged: Arc::default(),
+            generation: Generation::current(),
+        }
+    }
+
+    pub fn announce(&self, object: *mut c_void) {
+        self.targets
+            .0
+            .lock()
+            .insert(self.key, (object.expose_provenance(), self.unacknowledged.clone()));
+    }
+
+    fn acknowledge(&self, count: c_uint) {
+        // Once the count is down the object may be freed, and this with it.
+        self.unacknowledged.clone().fetch_sub(count.into(), AcqRel);
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        let mut targets = self.targets.0.lock();
+        // After a fork, a new QP may have the number of an inherited one.
+        if targets.get(&self.key).is_some_and(|(_, count)| Arc::ptr_eq(count, &self.unacknowledged))
+        {
+            targets.remove(&self.key);
+        }
+        drop(targets);
+        while self.unacknowledged.load(Acquire) > 0 && !self.generation.is_inherited() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+unsafe extern "C-unwind" {
+    fn read(fd: c_int, buffer: *mut c_void, size: usize) -> isize;
+}
+
+/// Calls `take` until it has an event, blocking on `fd` in between.
+///
+/// A plain `read` gives the program what it would get from the kernel: `O_NONBLOCK`, `SA_RESTART`
+/// and cancellation. Cancelling unwinds this frame, so it owns nothing.
+fn wait_for_event(fd: c_int, take: impl Fn() -> Outcome<bool> + Copy) -> c_int {
+    loop {
+        match control(take) {
+            Ok(false) => {}
+            outcome => return if outcome.is_ok() { 0 } else { -1 },
+        }
+        let mut token = 0u64;
+        // SAFETY: the buffer is a local of the size given.
+        unsafe {
+            if read(fd, (&raw mut token).cast(), 8) != 8 {
+                return -1;
+            }
+            // The token goes back, for `take` to find with its event.
+            libc::syscall(libc::SYS_write, fd, &raw const token, 8);
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ibv_get_cq_event(
+    channel: *mut ibv_comp_channel,
+    cq: *mut *mut ibv_cq,
+    cq_context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: the contract, and a claimed CQ is alive.
+    unsafe {
+        wait_for_event(channel.as_ref().map_or(-1, |channel| channel.fd), || {
+            ensure(!cq.is_null() && !cq_context.is_null(), INVALID)?;
+            let watched = Channel::get(channel)?;
+            let mut events = std::iter::from_fn(|| watched.channel.poll_event());
+            let found = events.find_map(|id| watched.targets.claim::<ibv_cq>(Key::Cq(id)));
+            Ok(found.map(|found| (*cq, *cq_context) = (found, (*found).cq_context)).is_some())
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, count: c_uint) {
+    // SAFETY: the contract.
+    if let Ok(cq) = unsafe { Cq::get(cq) } {
+        cq.target.acknowledge(count);
+    }
+}
+
+/// None if the object is being destroyed.
+fn event_to_c(event: AsyncEvent, targets: &Targets) -> Option<ibv_async_event> {
+    let (event_type, element) = match event {
+        AsyncEvent::Qp(qpn, event) => {
+            let event_type = match event {
+                QpEvent::RequestError(_) => IBV_EVENT_QP_REQ_ERR,
+                QpEvent::AccessError(_) => IBV_EVENT_QP_ACCESS_ERR,
+                QpEvent::Established => IBV_EVENT_COMM_EST,
+                QpEvent::Drained => IBV_EVENT_SQ_DRAINED,
+                QpEvent::LastWqeReached => IBV_EVENT_QP_LAST_WQE_REACHED,
+                _ => IBV_EVENT_QP_FATAL,
+            };
+            (event_type, event_element { qp: targets.claim(Key::Qp(qpn))? })
+        }
+        AsyncEvent::CqOverrun(id) => {
+            (IBV_EVENT_CQ_ERR, event_element { cq: targets.claim(Key::Cq(id))? })
+        }
+        _ => (IBV_EVENT_DEVICE_FATAL, event_element::default()),
+    };
+    Some(ibv_async_event { element, event_type })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ibv_get_async_event(
+    context: *mut ibv_context,
+    event: *mut ibv_async_event,
+) -> c_int {
+    // SAFETY: the contract.
+    unsafe {
+        wait_for_event(context.as_ref().map_or(-1, |context| context.async_fd), || {
+            ensure(!event.is_null(), INVALID)?;
+            let opened = opened(context)?;
+            let found = std::iter::from_fn(|| opened.context.poll_event())
+                .find_map(|event| event_to_c(event, &opened.targets));
+            Ok(found.map(|found| event.write(found)).is_some())
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
+    // SAFETY: the contract. The event's type says which member of its union is set.
+    let _ = fast(|| unsafe {
+        let ibv_async_event { element, event_type } = *argument(event)?;
+        match event_type {
+            IBV_EVENT_CQ_ERR => Cq::get(element.cq)?.target.acknowledge(1),
+            IBV_EVENT_QP_FATAL..=IBV_EVENT_PATH_MIG_ERR | IBV_EVENT_QP_LAST_WQE_REACHED => {
+                Qp::get(element.qp)?.target.acknowledge(1)
+            }
+            _ => {}
+        }
+        Ok(())
+    });
+}

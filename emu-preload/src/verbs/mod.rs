@@ -1,0 +1,21 @@
+//! The verbs that work on a device: each translates its arguments for `emu-verbs`.
+//!
+//! They share one safety contract, which is that of their manual pages: an object pointer is
+//! null or came from this library and is not yet destroyed, and any other pointer is null or
+//! valid for what the manual says. "The contract" in a `SAFETY` comment means this.
+
+mod address;
+mod context;
+mod cq;
+mod cq_ex;
+mod device;
+mod events;
+mod memory;
+mod object;
+mod port;
+mod post;
+mod qp;
+mod qp_attr;
+mod qp_ex;
+mod srq;
+mod values;

@@ -1,0 +1,157 @@
+//! Posting lists of work requests.
+
+use std::ffi::c_int;
+use std::ptr::with_exposed_provenance;
+
+use emu_verbs::{QKey, Qpn, QueuePair, RemoteAddress, Rkey, SendBatch, SendRequest, Service, Sge};
+
+use super::address::Ah;
+use super::qp::Qp;
+use super::srq::Srq;
+use crate::abi::*;
+use crate::boundary::*;
+
+/// No QP takes more inline data than this.
+const MAX_INLINE: usize = 1024;
+
+/// # Safety
+/// As for [`list`].
+pub unsafe fn sges<'a>(start: *const ibv_sge, count: impl TryInto<usize>) -> Outcome<&'a [Sge]> {
+    const { assert!(size_of::<Sge>() == size_of::<ibv_sge>()) };
+    // SAFETY: the two structs have the same fields, and the caller vouches for the rest.
+    unsafe { list(start.cast(), count) }
+}
+
+pub fn remote(address: u64, rkey: u32) -> RemoteAddress {
+    RemoteAddress { address, rkey: Rkey(rkey) }
+}
+
+pub fn with_flags(mut request: SendRequest<'_>, flags: u32) -> Outcome<SendRequest<'_>> {
+    ensure(
+        flags & !(IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE) == 0,
+        INVALID,
+    )?;
+    if flags & IBV_SEND_SIGNALED == 0 {
+        request = request.unsignaled();
+    }
+    if flags & IBV_SEND_FENCE != 0 {
+        request = request.fence();
+    }
+    Ok(if flags & IBV_SEND_SOLICITED != 0 { request.solicited() } else { request })
+}
+
+/// # Safety
+/// `wr` must obey the contract. Only the fields that its opcode uses are read.
+unsafe fn push_send(qp: &QueuePair, batch: &mut SendBatch<'_>, wr: *const ibv_send_wr) -> Outcome {
+    // SAFETY: the caller vouches for it. Inline data is readable, whatever its lkey.
+    unsafe {
+        let (id, opcode, flags) = ((*wr).wr_id, (*wr).opcode, (*wr).send_flags);
+        let rdma = || remote((*wr).wr.rdma.remote_addr, (*wr).wr.rdma.rkey);
+        let word = || remote((*wr).wr.atomic.remote_addr, (*wr).wr.atomic.rkey);
+        let mut request = match opcode {
+            IBV_WR_SEND | IBV_WR_SEND_WITH_IMM => SendRequest::send(id),
+            IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM => SendRequest::write(id, rdma()),
+            IBV_WR_RDMA_READ => SendRequest::read(id, rdma()),
+            IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                SendRequest::fetch_add(id, word(), (*wr).wr.atomic.compare_add)
+            }
+            IBV_WR_ATOMIC_CMP_AND_SWP => SendRequest::compare_swap(
+                id,
+                word(),
+                (*wr).wr.atomic.compare_add,
+                (*wr).wr.atomic.swap,
+            ),
+            _ => return Err(INVALID),
+        };
+        if matches!(opcode, IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM) {
+            request = request.immediate(u32::from_be((*wr).imm_data));
+        }
+        if qp.service() == Service::Ud && matches!(opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM) {
+            let send_wr_ud { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
+            request = request.to(Ah::get(ah)?, Qpn::new(remote_qpn), QKey(remote_qkey));
+        }
+        let (request, sges) = (with_flags(request, flags)?, sges((*wr).sg_list, (*wr).num_sge)?);
+        if flags & IBV_SEND_INLINE == 0 {
+            return Ok(batch.push(&request.sges(sges))?);
+        }
+        ensure(sges.len() <= qp.capacity().max_send_sge as usize, INVALID)?;
+        let (mut gathered, mut length) = ([0; MAX_INLINE], 0);
+        for sge in sges {
+            let room = gathered.get_mut(length..length + sge.length as usize).ok_or(INVALID)?;
+            room.copy_from_slice(list(with_exposed_provenance(sge.address as usize), sge.length)?);
+            length += room.len();
+        }
+        Ok(batch.push(&request.inline(&gathered[..length]))?)
+    }
+}
+
+/// Calls `post` on each request of a chain, up to the first that fails, which goes to `bad`.
+///
+/// # Safety
+/// `bad` must be null or valid to write.
+unsafe fn walk<W>(
+    mut wr: *mut W,
+    bad: *mut *mut W,
+    mut post: impl FnMut(*mut W) -> Outcome<*mut W>,
+) -> Outcome {
+    while !wr.is_null() {
+        // SAFETY: the caller vouches for it.
+        wr = post(wr).inspect_err(|_| _ = unsafe { answer(bad, wr) })?;
+    }
+    Ok(())
+}
+
+pub unsafe extern "C" fn post_send(
+    qp: *mut ibv_qp,
+    wr: *mut ibv_send_wr,
+    bad: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the contract.
+    status(fast(|| unsafe {
+        let qp = &Qp::get(qp)?.pair;
+        let mut batch = qp.batch();
+        let outcome = walk(wr, bad, |wr| push_send(qp, &mut batch, wr).map(|()| (*wr).next));
+        batch.post();
+        outcome
+    }))
+}
+
+/// # Safety
+/// `wr` and `bad` must obey the contract.
+unsafe fn post_receives(
+    wr: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+    post: impl Fn(u64, &[Sge]) -> emu_verbs::Result<()>,
+) -> Outcome {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        walk(wr, bad, |wr| {
+            post((*wr).wr_id, sges((*wr).sg_list, (*wr).num_sge)?)?;
+            Ok((*wr).next)
+        })
+    }
+}
+
+pub unsafe extern "C" fn post_recv(
+    qp: *mut ibv_qp,
+    wr: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the contract.
+    status(fast(|| unsafe {
+        let qp = &Qp::get(qp)?.pair;
+        post_receives(wr, bad, |id, sges| qp.post_receive(id, sges))
+    }))
+}
+
+pub unsafe extern "C" fn post_srq_recv(
+    srq: *mut ibv_srq,
+    wr: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the contract.
+    status(fast(|| unsafe {
+        let srq = Srq::get(srq)?;
+        post_receives(wr, bad, |id, sges| srq.post_receive(id, sges))
+    }))
+}

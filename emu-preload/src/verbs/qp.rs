@@ -1,0 +1,135 @@
+//! Creating and destroying queue pairs.
+
+use std::ffi::c_int;
+
+use emu_verbs::{Capacity, QpInit, QueuePair, Service};
+
+use super::context::opened;
+use super::cq::Cq;
+use super::events::{Key, Target};
+use super::memory::Pd;
+use super::object::{Object, Section, new_handle};
+use super::qp_ex::{self, Builder};
+use super::srq::Srq;
+use crate::abi::*;
+use crate::boundary::*;
+
+pub struct Pair {
+    /// First, so that dropping waits for its events to be acknowledged.
+    pub target: Target,
+    pub pair: QueuePair,
+    /// As it was created, with the capacities that it got.
+    pub init: ibv_qp_init_attr,
+    /// Present if it was created for the `ibv_wr_*` calls.
+    pub builder: Option<Section<Builder>>,
+}
+
+/// Every QP has room for the extended struct.
+pub type Qp = Object<ibv_qp_ex, Pair>;
+
+/// Copies the five sizes between the C struct and the Rust one, in either direction.
+macro_rules! copy_capacity {
+    ($from:expr => $to:expr) => {
+        ($to.max_send_wr, $to.max_recv_wr) = ($from.max_send_wr, $from.max_recv_wr);
+        ($to.max_send_sge, $to.max_recv_sge) = ($from.max_send_sge, $from.max_recv_sge);
+        $to.max_inline_data = $from.max_inline_data;
+    };
+}
+
+/// # Safety
+/// `pd` and the objects that `attr` names must obey the contract.
+unsafe fn create(
+    pd: *mut ibv_pd,
+    attr: &mut ibv_qp_init_attr,
+    send_ops: Option<u64>,
+) -> Outcome<*mut ibv_qp> {
+    let service = match attr.qp_type {
+        IBV_QPT_RC => Service::Rc,
+        IBV_QPT_UC => Service::Uc,
+        IBV_QPT_UD => Service::Ud,
+        IBV_QPT_RAW_PACKET | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => return Err(UNSUPPORTED),
+        _ => return Err(INVALID),
+    };
+    ensure(send_ops.is_none_or(|ops| ops & !qp_ex::operations_of(service) == 0), UNSUPPORTED)?;
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *attr;
+    // SAFETY: the caller vouches for all of these, and the QP is read only after it is made.
+    unsafe {
+        let (domain, context) = (Pd::get(pd)?, (*pd).context);
+        let targets = &opened(context)?.targets;
+        let mut init = QpInit::new(service, &Cq::get(send_cq)?.queue);
+        init.recv_cq = &Cq::get(recv_cq)?.queue;
+        init.srq = Srq::get(srq).ok().map(|srq| &**srq);
+        init.signal_all = attr.sq_sig_all != 0;
+        copy_capacity!(attr.cap => init.capacity);
+        let pair = domain.create_qp(&init)?;
+        let granted: Capacity = pair.capacity();
+        copy_capacity!(granted => attr.cap);
+
+        let (handle, qp_num) = (new_handle(), pair.qpn().get());
+        let qp_base = ibv_qp {
+            context,
+            qp_context,
+            pd,
+            send_cq,
+            recv_cq,
+            srq,
+            handle,
+            qp_num,
+            qp_type,
+            ..Default::default()
+        };
+        let target = Target::new(targets, Key::Qp(pair.qpn()));
+        let builder = send_ops.map(|_| Section::new(Builder::default()));
+        let qp = Qp::create(qp_ex::extend(qp_base), Pair { target, pair, init: *attr, builder });
+        Qp::get(qp)?.target.announce(qp.cast());
+        Ok(qp.cast())
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+    // SAFETY: the contract.
+    pointer(control(|| unsafe { create(pd, attr.as_mut().ok_or(INVALID)?, None) }))
+}
+
+pub unsafe extern "C" fn create_qp_ex(
+    _: *mut ibv_context,
+    attr: *mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp {
+    // SAFETY: the contract. The struct starts as the plain one does, and an optional field is
+    // read only if the mask names it.
+    pointer(control(|| unsafe {
+        ensure(!attr.is_null(), INVALID)?;
+        let has = |bit| (*attr).comp_mask & bit != 0;
+        ensure(
+            !has(!(IBV_QP_INIT_ATTR_PD
+                | IBV_QP_INIT_ATTR_CREATE_FLAGS
+                | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)),
+            UNSUPPORTED,
+        )?;
+        ensure(!has(IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0, UNSUPPORTED)?;
+        ensure(has(IBV_QP_INIT_ATTR_PD), INVALID)?;
+        let (pd, send_ops) =
+            ((*attr).pd, has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then(|| (*attr).send_ops_flags));
+        create(pd, &mut *attr.cast(), send_ops)
+    }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
+    // SAFETY: the contract.
+    let extended = unsafe { Qp::get(qp) }.is_ok_and(|qp| qp.builder.is_some());
+    if extended { qp.cast() } else { std::ptr::null_mut() }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { Qp::destroy(qp, |_| false) }))
+}
+
+/// The last byte of a message is stored last, but the bytes before it come in no promised order.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_qp_data_in_order(_qp: *mut ibv_qp, _opcode: u32, _flags: u32) -> c_int {
+    0
+}

@@ -1,0 +1,200 @@
+//! The `ibv_wr_*` calls. They gather requests, and `ibv_wr_complete` posts all of them or none.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+
+use emu_verbs::{QKey, Qpn, SendRequest, Service, Sge};
+
+use super::address::Ah;
+use super::post::{remote, sges, with_flags};
+use super::qp::{Pair, Qp};
+use crate::abi::*;
+use crate::boundary::*;
+
+/// Where a request's data is, in its [`Builder`].
+enum Data {
+    Sges(Range<usize>),
+    Inline(Range<usize>),
+}
+
+/// The requests since `ibv_wr_start`. The vectors keep their memory from one batch to the next.
+#[derive(Default)]
+pub struct Builder {
+    requests: Vec<(SendRequest<'static>, Data)>,
+    sges: Vec<Sge>,
+    inline: Vec<u8>,
+    /// The first failure. These calls return nothing, so `ibv_wr_complete` reports it.
+    failure: Option<Errno>,
+}
+
+impl Builder {
+    fn last(&mut self) -> Outcome<&mut (SendRequest<'static>, Data)> {
+        self.requests.last_mut().ok_or(INVALID)
+    }
+
+    fn set_sges(&mut self, sges: &[Sge]) -> Outcome {
+        let start = self.sges.len();
+        self.sges.extend_from_slice(sges);
+        self.last()?.1 = Data::Sges(start..start + sges.len());
+        Ok(())
+    }
+
+    fn post(&self, qp: &Pair) -> Outcome {
+        self.failure.map_or(Ok(()), Err)?;
+        let mut batch = qp.pair.batch();
+        for (request, data) in &self.requests {
+            batch.push(&match data {
+                Data::Sges(range) => request.sges(&self.sges[range.clone()]),
+                Data::Inline(range) => request.inline(&self.inline[range.clone()]),
+            })?;
+        }
+        batch.post();
+        Ok(())
+    }
+}
+
+pub fn operations_of(service: Service) -> u64 {
+    let sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+    let writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+    let fetches = IBV_QP_EX_WITH_RDMA_READ
+        | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
+        | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    match service {
+        Service::Rc => sends | writes | fetches,
+        Service::Uc => sends | writes,
+        _ => sends,
+    }
+}
+
+/// Runs one step of building, and keeps its failure.
+///
+/// # Safety
+/// `qp` must obey the contract, and the calling thread must be between a start and an end.
+unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Outcome) -> Outcome {
+    // SAFETY: the caller vouches for both.
+    fast(|| unsafe {
+        let pair: &Pair = Qp::get(qp)?;
+        let outcome = pair.builder.as_ref().ok_or(INVALID)?.with(|builder| {
+            work(builder, pair).inspect_err(|&error| _ = builder.failure.get_or_insert(error))
+        });
+        outcome.unwrap_or(Err(emu_verbs::Error::Inherited.into()))
+    })
+}
+
+/// Declares the calls that build, each with a body that is given the builder and the QP.
+macro_rules! steps {
+    ($($name:ident($($argument:ident: $type:ty),*) |$builder:pat_param, $pair:pat_param| $body:expr;)*) => {$(
+        unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
+            // SAFETY: the contract, under which the caller is between a start and an end.
+            let _ = unsafe { step(qp, |$builder, $pair| $body) };
+        }
+    )*};
+}
+
+/// Declares the calls that begin a request, each with a body that is given its `wr_id`.
+macro_rules! operations {
+    ($($name:ident($($argument:ident: $type:ty),*) |$id:ident| $request:expr;)*) => {$(
+        unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
+            // SAFETY: the contract, under which the caller is between a start and an end.
+            let _ = unsafe {
+                step(qp, |builder, _| {
+                    let $id = (*qp).wr_id;
+                    builder.requests.push((with_flags($request, (*qp).wr_flags)?, Data::Sges(0..0)));
+                    Ok(())
+                })
+            };
+        }
+    )*};
+}
+
+operations! {
+    send() |id| SendRequest::send(id);
+    send_imm(value: u32) |id| SendRequest::send(id).immediate(u32::from_be(value));
+    write(rkey: u32, at: u64) |id| SendRequest::write(id, remote(at, rkey));
+    write_imm(rkey: u32, at: u64, value: u32) |id| SendRequest::write(id, remote(at, rkey)).immediate(u32::from_be(value));
+    read(rkey: u32, at: u64) |id| SendRequest::read(id, remote(at, rkey));
+    fetch_add(rkey: u32, at: u64, add: u64) |id| SendRequest::fetch_add(id, remote(at, rkey), add);
+    compare_swap(rkey: u32, at: u64, compare: u64, swap: u64) |id| SendRequest::compare_swap(id, remote(at, rkey), compare, swap);
+}
+
+steps! {
+    set_sge(lkey: u32, address: u64, length: u32) |builder, _| {
+        builder.set_sges(&[Sge { address, length, lkey: emu_verbs::Lkey(lkey) }])
+    };
+    set_sge_list(count: usize, start: *const ibv_sge) |builder, qp| {
+        ensure(count <= qp.init.cap.max_send_sge as usize, INVALID)?;
+        builder.set_sges(sges(start, count)?)
+    };
+    set_inline_data_list(count: usize, pieces: *const ibv_data_buf) |builder, qp| {
+        let start = builder.inline.len();
+        for piece in list(pieces, count)? {
+            let room = qp.init.cap.max_inline_data as usize - (builder.inline.len() - start);
+            ensure(piece.length <= room, INVALID)?;
+            builder.inline.extend_from_slice(list(piece.addr.cast(), piece.length)?);
+        }
+        builder.last()?.1 = Data::Inline(start..builder.inline.len());
+        Ok(())
+    };
+    set_ud_addr(ah: *mut ibv_ah, qpn: u32, qkey: u32) |builder, _| {
+        let (request, _) = builder.last()?;
+        *request = request.to(Ah::get(ah)?, Qpn::new(qpn), QKey(qkey));
+        Ok(())
+    };
+}
+
+unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, addr: *mut c_void, length: usize) {
+    // SAFETY: the contract.
+    unsafe { set_inline_data_list(qp, 1, &ibv_data_buf { addr, length }) }
+}
+
+unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
+    // SAFETY: the contract.
+    if let Some(builder) = unsafe { Qp::get(qp) }.ok().and_then(|qp| qp.builder.as_ref()) {
+        builder.enter();
+    }
+}
+
+unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
+    // SAFETY: the contract, under which the caller is between a start and this end.
+    unsafe {
+        let Some(section) = Qp::get(qp).ok().and_then(|qp| qp.builder.as_ref()) else { return };
+        section.with(|builder| {
+            builder.requests.clear();
+            builder.sges.clear();
+            builder.inline.clear();
+            builder.failure = None;
+        });
+        section.leave();
+    }
+}
+
+unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
+    // SAFETY: the contract, under which the caller is between a start and this end.
+    unsafe {
+        let outcome = step(qp, |builder, pair| builder.post(pair));
+        abort(qp);
+        status(outcome)
+    }
+}
+
+pub fn extend(qp_base: ibv_qp) -> ibv_qp_ex {
+    ibv_qp_ex {
+        qp_base,
+        wr_atomic_cmp_swp: Some(compare_swap),
+        wr_atomic_fetch_add: Some(fetch_add),
+        wr_rdma_read: Some(read),
+        wr_rdma_write: Some(write),
+        wr_rdma_write_imm: Some(write_imm),
+        wr_send: Some(send),
+        wr_send_imm: Some(send_imm),
+        wr_set_ud_addr: Some(set_ud_addr),
+        wr_set_inline_data: Some(set_inline_data),
+        wr_set_inline_data_list: Some(set_inline_data_list),
+        wr_set_sge: Some(set_sge),
+        wr_set_sge_list: Some(set_sge_list),
+        wr_start: Some(start),
+        wr_complete: Some(complete),
+        wr_abort: Some(abort),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,76 @@
+//! The Rust values that cross to C as plain numbers must be the header's.
+
+use emu_verbs::{
+    Access, AttrMask, CompletionKind as Kind, MigrationState, Mtu, PortState, QpState, Status,
+};
+
+use crate::abi::*;
+
+macro_rules! same {
+    ($($ours:expr => $theirs:ident,)*) => { $(const _: () = assert!($ours as u32 == $theirs);)* };
+}
+
+same! {
+    Status::Success => IBV_WC_SUCCESS,
+    Status::LocalLength => IBV_WC_LOC_LEN_ERR,
+    Status::LocalProtection => IBV_WC_LOC_PROT_ERR,
+    Status::Flushed => IBV_WC_WR_FLUSH_ERR,
+    Status::BadResponse => IBV_WC_BAD_RESP_ERR,
+    Status::RemoteInvalidRequest => IBV_WC_REM_INV_REQ_ERR,
+    Status::RemoteAccess => IBV_WC_REM_ACCESS_ERR,
+    Status::RemoteOperation => IBV_WC_REM_OP_ERR,
+    Status::RetryExceeded => IBV_WC_RETRY_EXC_ERR,
+    Status::RnrRetryExceeded => IBV_WC_RNR_RETRY_EXC_ERR,
+
+    Kind::Send => IBV_WC_SEND,
+    Kind::Write => IBV_WC_RDMA_WRITE,
+    Kind::Read => IBV_WC_RDMA_READ,
+    Kind::CompareSwap => IBV_WC_COMP_SWAP,
+    Kind::FetchAdd => IBV_WC_FETCH_ADD,
+    Kind::Receive => IBV_WC_RECV,
+    Kind::ReceiveWriteImmediate => IBV_WC_RECV_RDMA_WITH_IMM,
+
+    QpState::Reset => IBV_QPS_RESET,
+    QpState::Init => IBV_QPS_INIT,
+    QpState::Rtr => IBV_QPS_RTR,
+    QpState::Rts => IBV_QPS_RTS,
+    QpState::Sqd => IBV_QPS_SQD,
+    QpState::Sqe => IBV_QPS_SQE,
+    QpState::Error => IBV_QPS_ERR,
+
+    MigrationState::Migrated => IBV_MIG_MIGRATED,
+    MigrationState::Rearm => IBV_MIG_REARM,
+    MigrationState::Armed => IBV_MIG_ARMED,
+
+    PortState::Down => IBV_PORT_DOWN,
+    PortState::Active => IBV_PORT_ACTIVE,
+    Mtu::Mtu256.code() => IBV_MTU_256,
+    Mtu::Mtu4096.code() => IBV_MTU_4096,
+
+    Access::LOCAL_WRITE.bits() => IBV_ACCESS_LOCAL_WRITE,
+    Access::REMOTE_WRITE.bits() => IBV_ACCESS_REMOTE_WRITE,
+    Access::REMOTE_READ.bits() => IBV_ACCESS_REMOTE_READ,
+    Access::REMOTE_ATOMIC.bits() => IBV_ACCESS_REMOTE_ATOMIC,
+
+    AttrMask::STATE.bits() => IBV_QP_STATE,
+    AttrMask::CUR_STATE.bits() => IBV_QP_CUR_STATE,
+    AttrMask::EN_SQD_ASYNC_NOTIFY.bits() => IBV_QP_EN_SQD_ASYNC_NOTIFY,
+    AttrMask::ACCESS_FLAGS.bits() => IBV_QP_ACCESS_FLAGS,
+    AttrMask::PKEY_INDEX.bits() => IBV_QP_PKEY_INDEX,
+    AttrMask::PORT.bits() => IBV_QP_PORT,
+    AttrMask::QKEY.bits() => IBV_QP_QKEY,
+    AttrMask::AV.bits() => IBV_QP_AV,
+    AttrMask::PATH_MTU.bits() => IBV_QP_PATH_MTU,
+    AttrMask::TIMEOUT.bits() => IBV_QP_TIMEOUT,
+    AttrMask::RETRY_CNT.bits() => IBV_QP_RETRY_CNT,
+    AttrMask::RNR_RETRY.bits() => IBV_QP_RNR_RETRY,
+    AttrMask::RQ_PSN.bits() => IBV_QP_RQ_PSN,
+    AttrMask::MAX_QP_RD_ATOMIC.bits() => IBV_QP_MAX_QP_RD_ATOMIC,
+    AttrMask::ALT_PATH.bits() => IBV_QP_ALT_PATH,
+    AttrMask::MIN_RNR_TIMER.bits() => IBV_QP_MIN_RNR_TIMER,
+    AttrMask::SQ_PSN.bits() => IBV_QP_SQ_PSN,
+    AttrMask::MAX_DEST_RD_ATOMIC.bits() => IBV_QP_MAX_DEST_RD_ATOMIC,
+    AttrMask::PATH_MIG_STATE.bits() => IBV_QP_PATH_MIG_STATE,
+    AttrMask::CAP.bits() => IBV_QP_CAP,
+    AttrMask::DEST_QPN.bits() => IBV_QP_DEST_QPN,
+}
