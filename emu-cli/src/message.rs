@@ -1,0 +1,63 @@
+//! What we tell the user. It shares a stream with the command's output, so each line is marked.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// Writes to standard error, with `rdma-emu:` before each line.
+pub fn say(message: impl Display) {
+    let text: String = message.to_string().lines().map(|l| format!("rdma-emu: {l}\n")).collect();
+    // One write keeps the command's output out of our lines. If it fails there is no one to tell.
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// Why the program ends without an exit status of the command's.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The command line is wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// Something of our own failed.
+    #[error("{0}")]
+    Setup(String),
+    #[error("cannot run {0:?}: command not found")]
+    CommandNotFound(std::ffi::OsString),
+    #[error("cannot run {0:?}: {1}")]
+    CannotExecute(std::ffi::OsString, std::io::Error),
+}
+
+impl Failure {
+    /// Tells the user, and gives the exit code. Those above 124 mean what they do for `env`.
+    pub fn report(self) -> ExitCode {
+        say(&self);
+        ExitCode::from(match self {
+            Self::Usage(_) => 2,
+            Self::Setup(_) => 125,
+            Self::CannotExecute(..) => 126,
+            Self::CommandNotFound(_) => 127,
+        })
+    }
+}
+
+impl From<emu_verbs::Error> for Failure {
+    fn from(error: emu_verbs::Error) -> Self {
+        match error {
+            emu_verbs::Error::Range { .. } => Self::Usage(error.to_string()),
+            _ => Self::Setup(error.to_string()),
+        }
+    }
+}
+
+impl From<clap::Error> for Failure {
+    /// Keeps clap's complaint and its suggestion of a similar name, on one line.
+    fn from(error: clap::Error) -> Self {
+        let text = error.to_string();
+        let complaint = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        let mut line = complaint.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        let mut tips = text.lines().filter_map(|line| line.trim().strip_prefix("tip: "));
+        if let Some(tip) = tips.find(|tip| tip.contains("similar")) {
+            line = format!("{line}; {tip}");
+        }
+        Self::Usage(format!("{line} (see --help)"))
+    }
+}

@@ -1,0 +1,65 @@
+//! Flags, messages and exit codes.
+
+mod common;
+
+use common::{PROGRAM, clean_output, run_script};
+use std::process::Command;
+
+#[track_caller]
+fn assert_fails_in_one_line(arguments: &[&str], code: i32, mention: &str) {
+    let output = Command::new(PROGRAM).args(arguments).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(code), "{message}");
+    assert_eq!(output.stdout, b"");
+    assert_eq!(message.lines().count(), 1, "{message}");
+    assert!(message.starts_with("rdma-emu: ") && message.contains(mention), "{message}");
+}
+
+#[test]
+fn a_clean_run_prints_nothing() {
+    assert_eq!(clean_output(&mut run_script("true")), "");
+}
+
+#[test]
+fn everything_after_the_command_belongs_to_it() {
+    let arguments = ["run", "--devices", "2", "printf", "%s,", "--devices", "--", "--help", ""];
+    assert_eq!(clean_output(Command::new(PROGRAM).args(arguments)), "--devices,--,--help,,");
+}
+
+#[test]
+fn help_and_version_go_to_standard_output() {
+    assert!(clean_output(Command::new(PROGRAM).args(["run", "--help"])).contains("--addr <IP>"));
+    assert!(clean_output(Command::new(PROGRAM).arg("--version")).starts_with("rdma-emu "));
+}
+
+#[test]
+fn a_wrong_command_line_gets_one_line_and_code_2() {
+    for (line, mention) in [
+        ("", "subcommand"),
+        ("rnu true", "'run'"),
+        ("run", "COMMAND"),
+        ("run --", "COMMAND"),
+        ("run --bogus true", "--bogus"),
+        ("run --device 2 true", "--devices"),
+        ("run --addr", "--addr"),
+        ("run --addr 127.1 true", "127.1"),
+        ("run --devices 0 true", "--devices"),
+        ("run --devices two true", "two"),
+        ("run --socket-buffer 0 true", "--socket-buffer"),
+        ("run --devices 1 --addr 127.0.0.2 --addr 127.0.0.3 true", "2 addresses"),
+    ] {
+        assert_fails_in_one_line(&line.split_whitespace().collect::<Vec<_>>(), 2, mention);
+    }
+}
+
+#[test]
+fn a_command_that_does_not_exist_gets_127() {
+    assert_fails_in_one_line(&["run", "no-such-command"], 127, "no-such-command");
+    assert_fails_in_one_line(&["run", "two\nlines"], 127, "not found");
+}
+
+#[test]
+fn a_command_that_cannot_be_executed_gets_126() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert_fails_in_one_line(&["run", file.path().to_str().unwrap()], 126, "Permission denied");
+}
