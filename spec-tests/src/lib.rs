@@ -1,1 +1,3 @@
 //! Conformance tests, runs of stock programs and benchmarks for rdma-emu.
+
+pub mod harness;

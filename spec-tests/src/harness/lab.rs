@@ -1,0 +1,132 @@
+//! The place where one test's commands run.
+
+use std::env;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::{Job, Output, c_program};
+
+const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
+const NOBODY: u32 = 65534;
+
+/// A temporary directory that holds `rdma-emu` and a test's own programs, and is first on `PATH`.
+///
+/// Under root, commands run as `nobody`, who may be unable to read the checkout: hence the copies.
+/// Verbs programs spin and CI machines have few cores, so one lab exists at a time, even across
+/// test processes. A thread that makes a second one while it holds the first waits for ever.
+pub struct Lab {
+    directory: TempDir,
+    user: Option<u32>,
+    launcher: String,
+    run_flags: String,
+    deadline: Duration,
+    _turn: File,
+}
+
+impl Lab {
+    /// Waits for its turn, then stages `$RDMA_EMU_BIN`, or else `target/release/rdma-emu`.
+    #[expect(clippy::new_without_default, reason = "a default value should not block or do I/O")]
+    pub fn new() -> Self {
+        let turn = File::open(SOURCES).expect("open the spec-tests directory");
+        turn.lock().expect("lock the spec-tests directory");
+
+        let directory = TempDir::with_prefix("spec-tests-").expect("create a temporary directory");
+        let is_root = fs::metadata(&directory).expect("read the directory's owner").uid() == 0;
+        let user = is_root.then_some(NOBODY);
+        chown(&directory, user, user).expect("give the directory to the test user");
+
+        let lab = Self {
+            directory,
+            user,
+            launcher: String::new(),
+            run_flags: String::new(),
+            deadline: Duration::from_secs(90),
+            _turn: turn,
+        };
+        let program = env::var_os("RDMA_EMU_BIN")
+            .map_or_else(|| Path::new(SOURCES).join("../target/release/rdma-emu"), PathBuf::from);
+        let bytes = fs::read(&program).unwrap_or_else(|error| {
+            panic!("cannot read {}: {error}; spec-tests/run builds it", program.display())
+        });
+        lab.install("rdma-emu", &bytes);
+        lab
+    }
+
+    /// Builds and stages `programs/NAME.c`, or `programs/NAME/` with `programs/common/`.
+    pub fn with_c_program(self, name: &str) -> Self {
+        let programs = Path::new(SOURCES).join("programs");
+        self.install(name, &c_program::build(&programs, name));
+        self
+    }
+
+    /// Stages a file, given by its path within `spec-tests`, under its last component.
+    pub fn with_file(self, path: &str) -> Self {
+        let bytes = fs::read(Path::new(SOURCES).join(path))
+            .unwrap_or_else(|error| panic!("cannot read {path}: {error}"));
+        self.install(path.rsplit_once('/').map_or(path, |(_, name)| name), &bytes);
+        self
+    }
+
+    /// Gives these flags to every `rdma-emu run`.
+    pub fn with_run_flags(mut self, flags: &str) -> Self {
+        self.run_flags = flags.to_owned();
+        self
+    }
+
+    /// Starts every `rdma-emu run` through this command, which gets it as its last arguments.
+    pub fn with_launcher(mut self, launcher: &str) -> Self {
+        self.launcher = launcher.to_owned();
+        self
+    }
+
+    /// Changes the time that each job has to finish, from the default of 90 seconds.
+    pub fn with_deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// A path in the commands' working directory, which they can write to.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// Starts a shell script as the test user, with no `rdma-emu run` around it.
+    pub fn spawn_shell(&self, script: &str) -> Job {
+        let home = self.directory.path();
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", script]).current_dir(home).env_clear();
+        command.env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", home.display()));
+        command.env("HOME", home).env("TMPDIR", home).env("RUST_BACKTRACE", "1");
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
+        Job::start(command, script, self.deadline)
+    }
+
+    /// Starts one command under `rdma-emu run`. It is split into words by shell rules.
+    pub fn spawn(&self, command: &str) -> Job {
+        self.spawn_shell(&format!(
+            "exec {} rdma-emu run {} -- {command}",
+            self.launcher, self.run_flags
+        ))
+    }
+
+    /// Runs one command under `rdma-emu run`, and asserts that the run was [clean](Output::clean).
+    #[track_caller]
+    pub fn run(&self, command: &str) -> Output {
+        self.spawn(command).wait().clean()
+    }
+
+    fn install(&self, name: &str, bytes: &[u8]) {
+        let path = self.path(name);
+        fs::write(&path, bytes)
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)))
+            .unwrap_or_else(|error| panic!("cannot stage {name}: {error}"));
+    }
+}

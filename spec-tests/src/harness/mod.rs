@@ -1,0 +1,23 @@
+//! Runs programs under the built `rdma-emu`, as an ordinary user would.
+//!
+//! Everything here panics on failure, showing the command and all of its output.
+//!
+//! ```no_run
+//! use spec_tests::harness::{Hosts, Lab};
+//!
+//! let lab = Lab::new();
+//! assert!(lab.run("ibv_devices").stdout.contains("emu0"));
+//! lab.pair(Hosts::Two, "ibv_rc_pingpong -g 0");
+//! ```
+
+mod c_program;
+mod job;
+mod lab;
+mod pair;
+pub mod perftest;
+mod tcp;
+
+pub use job::{Job, Output};
+pub use lab::Lab;
+pub use pair::Hosts;
+pub use tcp::{free_port, is_listening};

@@ -1,0 +1,31 @@
+//! Stock programs hardly check their data, so `programs/bytes` verifies every byte.
+
+use spec_tests::harness::{Hosts, Lab};
+
+c_cases! { "bytes":
+    rc_operations,
+    uc_operations,
+    ud_operations,
+    path_mtus,
+    zero_length,
+    uneven_sges,
+    large_messages,
+    mixed_batches,
+    inline_data,
+    inline_resent,
+    fence,
+    unsignaled,
+    solicited_events,
+    blocking_events,
+    shared_receives,
+    threads_own_qps,
+    threads_one_qp,
+    two_processes,
+    fork_in_traffic,
+    wire_sample
+}
+
+#[test]
+fn between_two_runs() {
+    Lab::new().with_c_program("bytes").pair(Hosts::Two, "bytes").prints("ok two_instances");
+}

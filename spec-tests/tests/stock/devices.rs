@@ -1,0 +1,54 @@
+//! The device as ibverbs-utils shows it.
+
+use std::net::Ipv4Addr;
+
+use spec_tests::harness::{Lab, Output};
+
+fn device_names(output: &Output) -> Vec<&str> {
+    output.stdout.lines().skip(2).filter_map(|line| line.split_whitespace().next()).collect()
+}
+
+#[test]
+fn commands_run_without_root() {
+    let output = Lab::new().run("id -u");
+    assert_ne!(output.stdout.trim().parse::<u32>().expect("a user ID"), 0);
+}
+
+#[test]
+fn ibv_devices_lists_emu0_alone() {
+    let output = Lab::new().run("ibv_devices");
+    assert_eq!(device_names(&output), ["emu0"], "{output}");
+    assert_eq!(output.stderr, "");
+}
+
+#[test]
+fn more_devices_are_numbered_in_order() {
+    let output = Lab::new().with_run_flags("--devices 3").run("ibv_devices");
+    assert_eq!(device_names(&output), ["emu0", "emu1", "emu2"], "{output}");
+}
+
+#[test]
+fn ibv_devinfo_shows_an_active_ethernet_port() {
+    let output = Lab::new()
+        .run("ibv_devinfo -v")
+        .prints("hca_id: emu0 ")
+        .prints("phys_port_cnt: 1 ")
+        .prints("max_sge: 32 ")
+        .prints("max_qp_rd_atom: 128 ")
+        .prints("port: 1 state: PORT_ACTIVE")
+        .prints("active_mtu: 4096")
+        .prints("link_layer: Ethernet");
+    assert_eq!(output.stderr, "");
+}
+
+#[test]
+fn the_first_four_gids_hold_the_hosts_address() {
+    let mut output = Lab::new().run("sh -c 'echo $RDMA_EMU_ADDR; ibv_devinfo -v'");
+    let address: Option<Ipv4Addr> = output.stdout.lines().next().and_then(|line| line.parse().ok());
+    let address = address.unwrap_or_else(|| panic!("RDMA_EMU_ADDR holds no address\n{output}"));
+    assert!(address.is_loopback(), "{output}");
+    for index in 0..4 {
+        output = output.prints(&format!("GID[ {index}]: ::ffff:{address}, RoCE v2"));
+    }
+    assert_eq!(output.stdout.matches("GID[").count(), 4, "{output}");
+}

@@ -1,0 +1,77 @@
+//! perftest's eight programs, with each common flag that they offer.
+
+use spec_tests::harness::perftest::{Row, rows};
+use spec_tests::harness::{Hosts, Lab, Output, is_listening};
+
+fn sizes(output: &Output) -> Vec<u64> {
+    rows(output).iter().map(Row::size).collect()
+}
+
+#[test]
+fn the_headline_command_works_as_written() {
+    let lab = Lab::new();
+    assert!(!is_listening(18515), "another program holds perftest's default port, 18515");
+    let output = lab.run("sh -c 'ib_write_bw & sleep 1; ib_write_bw localhost'");
+    assert_eq!(sizes(&output)[0], 65536, "{output}");
+}
+
+/// Each line gives a test's name, its command, and the message sizes that it must report.
+macro_rules! perftests {
+    ($($name:ident: $command:literal => $sizes:expr,)*) => {$(
+        #[test]
+        fn $name() {
+            let output = Lab::new().pair(Hosts::One, $command);
+            assert_eq!(sizes(&output), $sizes, "{output}");
+        }
+    )*};
+}
+
+fn all_sizes() -> Vec<u64> {
+    (1..=23).map(|power| 1 << power).collect()
+}
+
+perftests! {
+    send_bw: "ib_send_bw" => [65536],
+    write_bw: "ib_write_bw" => [65536],
+    read_bw: "ib_read_bw" => [65536],
+    atomic_bw: "ib_atomic_bw" => [8],
+    send_lat: "ib_send_lat" => [2],
+    write_lat: "ib_write_lat" => [2],
+    read_lat: "ib_read_lat" => [2],
+    atomic_lat: "ib_atomic_lat" => [8],
+
+    // The default iterations would move 16 GB or more. 150 still overfills the send queue.
+    send_bw_all_sizes: "ib_send_bw -a -n 150" => all_sizes(),
+    write_bw_all_sizes: "ib_write_bw -a -n 150" => all_sizes(),
+    read_bw_all_sizes: "ib_read_bw -a -n 150" => all_sizes(),
+    send_lat_all_sizes: "ib_send_lat -a -n 30" => all_sizes(),
+    write_lat_all_sizes: "ib_write_lat -a -n 30" => all_sizes(),
+    read_lat_all_sizes: "ib_read_lat -a -n 30" => all_sizes(),
+
+    send_bw_both_ways: "ib_send_bw -b" => [65536],
+    write_bw_both_ways: "ib_write_bw -b" => [65536],
+    read_bw_both_ways: "ib_read_bw -b" => [65536],
+    atomic_bw_both_ways: "ib_atomic_bw -b" => [8],
+
+    send_bw_16_qps: "ib_send_bw -q 16" => [65536],
+    write_bw_16_qps: "ib_write_bw -q 16" => [65536],
+    read_bw_16_qps: "ib_read_bw -q 16" => [65536],
+    atomic_bw_16_qps: "ib_atomic_bw -q 16" => [8],
+
+    send_bw_events: "ib_send_bw -e" => [65536],
+    read_bw_events: "ib_read_bw -e" => [65536],
+    atomic_bw_events: "ib_atomic_bw -e" => [8],
+    send_lat_events: "ib_send_lat -e" => [2],
+    read_lat_events: "ib_read_lat -e" => [2],
+    atomic_lat_events: "ib_atomic_lat -e" => [8],
+
+    send_bw_uc: "ib_send_bw -c UC" => [65536],
+    write_bw_uc: "ib_write_bw -c UC" => [65536],
+    send_lat_uc: "ib_send_lat -c UC" => [2],
+    write_lat_uc: "ib_write_lat -c UC" => [2],
+
+    send_bw_ud: "ib_send_bw -c UD" => [4096],
+    send_lat_ud: "ib_send_lat -c UD" => [2],
+
+    atomic_bw_compare_swap: "ib_atomic_bw -A CMP_AND_SWAP" => [8],
+}
