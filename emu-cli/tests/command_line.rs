@@ -36,7 +36,7 @@ fn help_and_version_go_to_standard_output() {
 fn a_wrong_command_line_gets_one_line_and_code_2() {
     for (line, mention) in [
         ("", "subcommand"),
-        ("rnu true", "'run'"),
+        ("runn true", "'run'"),
         ("run", "COMMAND"),
         ("run --", "COMMAND"),
         ("run --bogus true", "--bogus"),

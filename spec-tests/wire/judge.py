@@ -75,6 +75,8 @@ def parse(name: str, text: str) -> int:
 
 def read_with_tshark(path: str) -> list[Reading]:
     arguments = ["-n", "-r", path, "-T", "fields"]
+    # Soft-RoCE sends no UDP checksum on IPv6, which RoCEv2 allows.
+    arguments += ["-o", "udp.ignore_ipv6_zero_checksum:TRUE"]
     # Payloads are random bytes, in which tshark would go looking for other protocols.
     for table, protocol, *_ in tshark("-G", "heuristic-decodes"):
         if table == "infiniband.payload":

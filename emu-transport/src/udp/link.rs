@@ -69,14 +69,14 @@ impl UdpLink {
         let ports = ports.collect::<io::Result<_>>()?;
         Ok(Self { ports, outbox: Outbox::new(segmenting), throttle, alarm, alarm_at: Time(0) })
     }
+}
 
-    /// A port on a loopback address sends nothing off the machine.
-    fn reaches(&self, from: IpAddr, to: IpAddr) -> bool {
-        let unicast = !to.is_unspecified() && !to.is_multicast();
-        unicast
-            && from.is_ipv4() == to.is_ipv4()
-            && (to.is_loopback() || !from.is_loopback() || self.throttle.covers(to))
-    }
+/// A port on a loopback address sends nothing off the machine: only to loopback and its own host.
+fn reaches(from: IpAddr, to: IpAddr, same_host: bool) -> bool {
+    let unicast = !to.is_unspecified() && !to.is_multicast();
+    unicast
+        && from.is_ipv4() == to.is_ipv4()
+        && (to.is_loopback() || !from.is_loopback() || same_host)
 }
 
 impl Port {
@@ -105,7 +105,7 @@ impl Link for UdpLink {
     fn start(&mut self, target: &Target, length: usize) -> Result<&mut [u8], Refused> {
         self.throttle.abandon();
         let Port { address, interface, .. } = self.ports[usize::from(target.port) - 1];
-        if !self.reaches(address.ip(), target.address) {
+        if !reaches(address.ip(), target.address, self.throttle.covers(target.address)) {
             return Err(Refused::Lost(Dropped::Unroutable(target.address.into())));
         }
         if !self.outbox.accepts(target, length) && !self.flush() {
@@ -209,5 +209,22 @@ impl Drop for UdpLink {
     fn drop(&mut self) {
         // The host holds the same sockets, so closing ours would leave them watched.
         self.watch(false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_loopback_port_reaches_only_this_machine() {
+        let reaches = |from: &str, to: &str| {
+            super::reaches(from.parse().unwrap(), to.parse().unwrap(), false)
+        };
+        assert!(reaches("127.1.2.3", "127.4.5.6") && reaches("::1", "::1"));
+        assert!(reaches("198.51.100.1", "198.51.100.2"));
+        for outside in
+            ["198.51.100.2", "255.255.255.255", "224.0.0.1", "0.0.0.0", "2001:db8::1", "ff02::1"]
+        {
+            assert!(!reaches("127.1.2.3", outside) && !reaches("::1", outside), "{outside}");
+        }
     }
 }
