@@ -50,14 +50,20 @@ pub(crate) enum Fate {
     Settled,
 }
 
-/// A UDP payload that has arrived.
+/// Where a datagram came from, and how.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Arrival<'a> {
+pub(crate) struct Origin {
     /// The local port, counted from 1.
     pub port: u8,
     pub flow: Flow,
     pub traffic_class: u8,
     pub hop_limit: u8,
+}
+
+/// A UDP payload that has arrived.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival<'a> {
+    pub origin: &'a Origin,
     /// The likeliest IPv4 ID.
     pub id: u16,
     pub bytes: &'a [u8],

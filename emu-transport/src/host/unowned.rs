@@ -17,7 +17,7 @@ use crate::link::Arrival;
 use crate::pipeline::{admit, count_received};
 use crate::range_of;
 use crate::udp::flow::Meter;
-use crate::udp::inbox::{Inbox, Route, relay};
+use crate::udp::inbox::{Inbox, relay};
 use crate::udp::sys;
 
 /// The host's side of one port.
@@ -68,18 +68,15 @@ impl Port {
         let socket = &self.group.sockets[range as usize];
         let more = self.inbox.fill(socket);
         let forwarding = range == 0 && !self.group.steering;
-        while let Some((arrival, route)) = self.inbox.peek() {
-            if route == Route::Relayed || !self.forward(&arrival) {
+        while let Some((arrival, datagram)) = self.inbox.peek().zip(self.inbox.datagram()) {
+            if datagram.relayed || !self.forward(&arrival) {
                 self.discard(&arrival);
-            }
-            if forwarding {
-                self.meter
-                    .read(arrival.bytes.len(), self.addresses.contains(&arrival.flow.source.ip()));
             }
             self.inbox.advance();
         }
         if forwarding {
             let own = &self.ledger[AccountId::new(self.index, 0)];
+            self.meter.read(self.inbox.datagrams(), |address| self.addresses.contains(&address));
             self.meter.pay(own);
             if !more {
                 self.meter.emptied(own, self.buffer, || sys::drops(socket));

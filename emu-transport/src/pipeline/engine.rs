@@ -102,7 +102,7 @@ impl Engine {
     pub(super) fn turn(&mut self, arrived: bool) -> bool {
         self.read_clock();
         let packets_before = self.egress.packets + self.ingress.packets;
-        if arrived || self.ingress.has_more() {
+        if arrived || self.ingress.has_more() || self.is_overdue_for_reading() {
             self.receive();
         }
         self.expire_timers();
@@ -125,7 +125,7 @@ impl Engine {
 
         let busy = self.egress.packets + self.ingress.packets != packets_before;
         if busy {
-            self.signals.polls_at_traffic.store(self.signals.polls.load(Relaxed), Relaxed);
+            self.signals.visits_at_traffic.store(self.signals.visits.load(Relaxed), Relaxed);
         }
         self.plan_wake_up(busy);
         self.schedule.is_ready() || self.ingress.wants_turn()

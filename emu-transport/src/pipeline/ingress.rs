@@ -1,5 +1,6 @@
 //! The way in: from a [`Link`](crate::link::Link) to the QP that a packet names.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use emu_core::counter::Counter;
@@ -62,16 +63,17 @@ impl Ingress {
 
 /// Checks a packet's ICRC and parses it.
 pub(crate) fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>), Dropped> {
-    let Arrival { flow, bytes, .. } = *arrival;
+    let Arrival { origin, bytes, .. } = *arrival;
+    let flow = &origin.flow;
     // Solving for the ID weakens the check, so take only the IDs that a local socket can send.
     let possible = |id: &u16| *id < MAX_SEGMENTS || !flow.source.ip().is_loopback();
-    let id = icrc::verify(&flow, arrival.id, bytes).filter(possible);
+    let id = icrc::verify(flow, arrival.id, bytes).filter(possible);
     if id.is_none() && bytes.len() >= BTH_LEN + ICRC_LEN {
         return Err(Dropped::Icrc);
     }
     let packet = Packet::parse(bytes).map_err(Dropped::Malformed)?;
     let mut ip = IpHeader::new(flow.source.ip(), flow.destination);
-    (ip.traffic_class, ip.hop_limit) = (arrival.traffic_class, arrival.hop_limit);
+    (ip.traffic_class, ip.hop_limit) = (origin.traffic_class, origin.hop_limit);
     (ip.id, ip.payload_length) = (id.unwrap_or(0), (bytes.len() + 8) as u16);
     Ok((ip, packet))
 }
@@ -86,6 +88,10 @@ impl Engine {
     pub(super) fn receive(&mut self) {
         // More may have come behind a packet that was held.
         self.ingress.unread = std::mem::take(&mut self.ingress.holding) || self.egress.link.fetch();
+        self.standby.last_read = self.shell.now;
+        if self.egress.link.peek().is_some() {
+            self.signals.reads.store(self.signals.reads.load(Relaxed).wrapping_add(1), Relaxed);
+        }
         while let Some(arrival) = self.egress.link.peek() {
             let mut touched = None;
             let delivered = admit(&arrival).and_then(|(ip, packet)| {
@@ -99,7 +105,7 @@ impl Engine {
                 if self.ingress.holding {
                     return Ok(());
                 }
-                count_received(self.shell.accounts.on(arrival.port), &arrival);
+                count_received(self.shell.accounts.on(arrival.origin.port), &arrival);
                 let slot = slot.ok_or(Dropped::NoSuchQp(qpn))?;
                 let (qp, mut nic) = slot.open(&mut self.shell);
                 qp.receive(&ip, &packet, &mut nic);
@@ -113,7 +119,7 @@ impl Engine {
                 return;
             }
             if let Err(dropped) = delivered {
-                self.shell.accounts.note(arrival.port, Note::Dropped(dropped));
+                self.shell.accounts.note(arrival.origin.port, Note::Dropped(dropped));
             }
             self.egress.link.consume();
             self.ingress.packets += 1;

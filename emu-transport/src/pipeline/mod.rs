@@ -47,14 +47,26 @@ const SPINS_BEFORE_YIELD: u32 = 32;
 type Command = Box<dyn FnOnce(&mut Engine) + Send>;
 
 /// What callers tell the engine without holding the claim, and what it tells them.
+#[derive(Default)]
 struct Signals {
     doorbells: Doorbells,
-    /// Counts empty polls.
-    polls: AtomicU32,
-    /// The count of polls when a packet last came or went.
-    polls_at_traffic: AtomicU32,
+    /// Counts posts and empty polls.
+    visits: AtomicU32,
+    /// That count when a packet last came or went.
+    visits_at_traffic: AtomicU32,
+    /// Counts the turns that read a packet.
+    reads: AtomicU32,
     /// Arriving packets do not wake the driver, since a poller is reading them.
     standby: AtomicBool,
+}
+
+impl Signals {
+    /// Racing callers may lose counts, which only delays a guess.
+    fn visit(&self) -> u32 {
+        let count = self.visits.load(Relaxed).wrapping_add(1);
+        self.visits.store(count, Relaxed);
+        count
+    }
 }
 
 /// One of a device's pipelines, within one context.
@@ -78,9 +90,7 @@ impl Pipeline {
         plug: Plug,
         surroundings: Surroundings,
     ) -> io::Result<Arc<Self>> {
-        let (polls, polls_at_traffic, standby) = Default::default();
-        let signals =
-            Arc::new(Signals { doorbells: Doorbells::new(), polls, polls_at_traffic, standby });
+        let signals = Arc::new(Signals::default());
         let engine = Engine::new(lane, plug.link, plug.accounts, signals.clone(), surroundings);
         let pipeline = Arc::new(Self {
             state: AtomicU32::new(0),
@@ -108,22 +118,21 @@ impl Pipeline {
     /// Announces posted work on a QP.
     pub fn ring(&self, qpn: Qpn) {
         self.signals.doorbells.ring(engine::index_of(qpn));
+        self.signals.visit();
         self.run(POSTED, CALLER_TURNS);
     }
 
     /// Looks for packets, for a caller that found its completion queue empty.
     /// Returns false if the caller has spun for so long that it should give way.
     pub fn poll(&self) -> bool {
-        let Signals { polls, polls_at_traffic, .. } = &*self.signals;
-        // Racing pollers may lose counts, which only delays a guess.
-        let count = polls.load(Relaxed).wrapping_add(1);
-        polls.store(count, Relaxed);
+        let count = self.signals.visit();
         // A poller will be back, so it leaves no mark: that would keep the holder for ever.
         let claimed = self.state.load(Relaxed) & CLAIMED == 0 && self.claim(0);
         if claimed {
             self.hold(ARRIVED, CALLER_TURNS);
         }
-        claimed && count.wrapping_sub(polls_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
+        claimed
+            && count.wrapping_sub(self.signals.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
     }
 
     /// Gives the watch for packets back to the driver, for a caller that is about to sleep.
@@ -136,6 +145,11 @@ impl Pipeline {
     /// The driver's call: runs until there is nothing to do, or leaves that to the holder.
     pub(crate) fn serve(&self) {
         self.run(ARRIVED, u32::MAX);
+    }
+
+    /// How often the engine has had packets to read, and whether a caller is now reading them.
+    pub(crate) fn activity(&self) -> (u32, bool) {
+        (self.signals.reads.load(Relaxed), self.signals.standby.load(Relaxed))
     }
 
     /// Takes one turn, unless another thread is in the middle of one.

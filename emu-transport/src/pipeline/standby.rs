@@ -1,8 +1,8 @@
 //! When the driver is woken.
 //!
 //! Waking a thread costs more than sending a packet, and takes a core from a spinning program.
-//! So while a poller keeps coming back, the driver stands by: packets do not wake it, and it
-//! only looks in on a slow tick to see whether the poller has gone.
+//! So while a caller keeps coming back to post or poll, the driver stands by: packets do not wake it, and it
+//! only looks in on a slow tick to see whether the caller has gone.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,10 +13,12 @@ use emu_core::wire::{Header, Headers, Kind};
 use super::engine::Engine;
 
 const TICK: Duration = Duration::from_millis(1);
-/// This many polls within one tick show a spinning program.
+/// This many visits within one tick show a spinning program.
 const SPINNING: u32 = 16;
-/// A poller that stays away this long has gone.
+/// A caller that stays away this long has gone.
 const ABSENCE: Duration = Duration::from_micros(500);
+/// How long packets may lie unread while a caller only posts.
+const UNREAD: Duration = Duration::from_micros(100);
 /// A program that is the target of one-sided operations may be spinning on its memory, where
 /// nothing but the driver can serve it. It counts as one for this long.
 const ONE_SIDED: Duration = Duration::from_millis(20);
@@ -25,11 +27,12 @@ const RETRY: (Duration, Duration) = (Duration::from_micros(20), Duration::from_m
 
 #[derive(Default)]
 pub(super) struct Standby {
-    /// When the current count of polls began, and from what.
+    /// When the current count of visits began, and from what.
     counting: (Time, u32),
     /// When the count last changed, and to what.
-    last_poll: (Time, u32),
+    last_visit: (Time, u32),
     one_sided_until: Time,
+    pub last_read: Time,
     /// When a packet last came or went.
     last_traffic: Time,
 }
@@ -45,27 +48,32 @@ impl Standby {
         }
     }
 
-    fn has_poller(&mut self, polls: u32, standing_by: bool, now: Time) -> bool {
-        if polls != self.last_poll.1 {
-            self.last_poll = (now, polls);
+    fn has_caller(&mut self, visits: u32, standing_by: bool, now: Time) -> bool {
+        if visits != self.last_visit.1 {
+            self.last_visit = (now, visits);
         }
         if standing_by || now - self.counting.0 > TICK {
-            self.counting = (now, polls);
+            self.counting = (now, visits);
         }
         match standing_by {
-            true => now - self.last_poll.0 < ABSENCE,
-            false => polls.wrapping_sub(self.counting.1) >= SPINNING,
+            true => now - self.last_visit.0 < ABSENCE,
+            false => visits.wrapping_sub(self.counting.1) >= SPINNING,
         }
     }
 }
 
 impl Engine {
+    /// A post does not read the link, unless no one else is doing so.
+    pub(super) fn is_overdue_for_reading(&self) -> bool {
+        self.signals.standby.load(Relaxed) && self.shell.now - self.standby.last_read > UNREAD
+    }
+
     pub(super) fn plan_wake_up(&mut self, busy: bool) {
         let (now, before) = (self.shell.now, self.signals.standby.load(Relaxed));
         if busy {
             self.standby.last_traffic = now;
         }
-        let standby = self.standby.has_poller(self.signals.polls.load(Relaxed), before, now)
+        let standby = self.standby.has_caller(self.signals.visits.load(Relaxed), before, now)
             && self.health.sleepers.load(Relaxed) == 0
             && now >= self.standby.one_sided_until
             && self.egress.link.has_thread();

@@ -19,11 +19,13 @@ fn take_bits(word: &AtomicU64, mut each: impl FnMut(usize)) {
     }
 }
 
-impl Doorbells {
-    pub fn new() -> Self {
+impl Default for Doorbells {
+    fn default() -> Self {
         Self { summary: [const { AtomicU64::new(0) }; _], words: [const { AtomicU64::new(0) }; _] }
     }
+}
 
+impl Doorbells {
     pub fn ring(&self, index: usize) {
         let word = index / 64;
         self.words[word].fetch_or(1 << (index % 64), AcqRel);

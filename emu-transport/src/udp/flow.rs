@@ -4,6 +4,7 @@
 //! is full. The receiver credits it once the packet has been read and answered. Both count the
 //! kernel's memory for a lone datagram, which is the most that a packet can cost.
 
+use std::cell::Cell;
 use std::io::{Cursor, Write};
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -13,6 +14,7 @@ use emu_core::reason::Dropped;
 use emu_core::types::Time;
 use rustix::fs::{Mode, OFlags};
 
+use super::inbox::Datagram;
 use crate::ledger::{Account, AccountId, Accounts, Ledger};
 use crate::link::{Bottleneck, Fate, Receipt, Refused, Target};
 use crate::range_of;
@@ -66,6 +68,8 @@ pub(super) struct Throttle {
     /// The charge for the packet that was started last, until it is committed.
     started: Option<(Receipt, u64)>,
     stalls: Vec<Stall>,
+    /// An account, and its credit when we last looked. Looking takes a cache line from its reader.
+    seen: Cell<(AccountId, u64)>,
 }
 
 impl Throttle {
@@ -78,6 +82,7 @@ impl Throttle {
             unsent: (AccountId(0), 0),
             started: None,
             stalls: Vec::new(),
+            seen: Cell::new((AccountId(0), 0)),
         }
     }
 
@@ -105,10 +110,14 @@ impl Throttle {
         let limit = (self.buffer * 5 / 8).min(MOST_IN_FLIGHT)
             + u64::from(target.urgent) * (self.buffer / 8);
         let take = |id: AccountId| {
-            let credited = ledger[id].credited.load(Acquire);
             let fits = |charged: u64| {
-                (charged <= credited || charged + cost - credited <= limit)
-                    .then_some(charged + cost)
+                let within = |(seen, credited)| {
+                    seen == id && (charged <= credited || charged + cost - credited <= limit)
+                };
+                if !within(self.seen.get()) {
+                    self.seen.set((id, ledger[id].credited.load(Acquire)));
+                }
+                within(self.seen.get()).then_some(charged + cost)
             };
             ledger[id]
                 .charged
@@ -227,21 +236,29 @@ pub(crate) struct Meter {
     owed: u64,
     /// For all packets since the socket was last empty.
     since_empty: u64,
+    payments: u8,
 }
 
 impl Meter {
-    pub fn read(&mut self, length: usize, charged: bool) {
-        self.since_empty += cost(length);
-        self.owed += if charged { cost(length) } else { 0 };
+    /// `is_local` says whether an address is one of the host's, whose packets were charged for.
+    pub fn read(&mut self, datagrams: &[Datagram], is_local: impl Fn(IpAddr) -> bool) {
+        for datagram in datagrams {
+            let cost = datagram.cost();
+            self.since_empty += cost;
+            self.owed += if is_local(datagram.origin.flow.source.ip()) { cost } else { 0 };
+        }
     }
 
     pub fn pay(&mut self, account: &Account) {
-        if self.owed > 0 {
-            account.credit(std::mem::take(&mut self.owed));
-            let charged = account.charged.load(Acquire);
-            if account.credited.load(Acquire) > charged {
-                account.balance();
-            }
+        if self.owed == 0 {
+            return;
+        }
+        account.credit(std::mem::take(&mut self.owed));
+        // Reading the senders' side takes its cache line from them, so this check is rare.
+        self.payments = self.payments.wrapping_add(1);
+        if self.payments % 64 == 1 && account.credited.load(Acquire) > account.charged.load(Acquire)
+        {
+            account.balance();
         }
     }
 

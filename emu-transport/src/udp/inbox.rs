@@ -10,81 +10,98 @@ use std::os::fd::AsFd;
 use emu_core::types::Gid;
 use emu_core::wire::icrc::Flow;
 
-use super::sys::{self, BATCH, DATAGRAM, Envelope};
-use crate::link::Arrival;
+use super::flow::cost;
+use super::reader::{BATCH, Reader};
+use super::sys::{self, Envelope};
+use crate::link::{Arrival, Origin};
 
 /// A GID, a UDP port, the traffic class, the hop limit and [`MARK`]. No packet's length is a
 /// multiple of 4 with this added.
 const TRAILER: usize = 22;
 const MARK: [u8; 2] = *b"RL";
 
+/// One datagram that has been read.
+#[derive(Clone, Copy)]
+pub(crate) struct Datagram {
+    pub origin: Origin,
+    pub relayed: bool,
+    length: usize,
+    /// The length of each packet in it but the last.
+    segment: usize,
+}
+
+impl Datagram {
+    /// What its packets are charged.
+    pub fn cost(&self) -> u64 {
+        let whole = self.length.saturating_sub(1) / self.segment.max(1);
+        whole as u64 * cost(self.segment) + cost(self.length - whole * self.segment)
+    }
+}
+
 pub(crate) struct Inbox {
     /// The port that the socket belongs to, counted from 1, and its address.
     port: (u8, IpAddr),
-    buffers: Box<[[u8; DATAGRAM]; BATCH]>,
-    datagrams: [(Envelope, usize); BATCH],
-    count: usize,
+    reader: Box<Reader>,
+    datagrams: Vec<Datagram>,
     /// The datagram, and the segment in it, of the next packet.
     next: (usize, usize),
 }
 
-/// How a packet came to this socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Route {
-    /// The kernel chose the socket for it.
-    Direct,
-    /// It was coalesced behind another packet, and went where that one did.
-    Merged,
-    Relayed,
-}
-
 impl Inbox {
     pub fn new(port: u8, address: IpAddr) -> Self {
-        // Zeroed pages cost nothing until a datagram reaches them.
-        #[allow(unsafe_code, reason = "an array this large must not pass over the stack")]
-        // SAFETY: zeros are valid bytes.
-        let buffers = unsafe { Box::new_zeroed().assume_init() };
         Self {
             port: (port, address),
-            buffers,
-            datagrams: [(Envelope::NONE, 0); BATCH],
-            count: 0,
+            reader: Reader::new(),
+            datagrams: Vec::with_capacity(BATCH),
             next: (0, 0),
         }
     }
 
     /// Replaces the contents. Returns whether the socket may have more.
     pub fn fill(&mut self, socket: impl AsFd) -> bool {
-        self.count = sys::receive(socket, &mut self.buffers, &mut self.datagrams);
+        // After an empty read one datagram is likeliest, and asking for more costs a failed read.
+        let most = if self.datagrams.is_empty() { 1 } else { BATCH };
+        self.datagrams.clear();
         self.next = (0, 0);
-        self.count == BATCH
+        for (envelope, bytes) in self.reader.receive(socket, most) {
+            let Envelope { peer, traffic_class, hop_limit, segment } = envelope;
+            let flow = Flow { source: peer, destination: self.port.1 };
+            let direct = Origin { port: self.port.0, flow, traffic_class, hop_limit };
+            let original = unwrap_relayed(&direct, bytes);
+            let length = bytes.len() - original.map_or(0, |_| TRAILER);
+            let (origin, relayed) = (original.unwrap_or(direct), original.is_some());
+            self.datagrams.push(Datagram {
+                origin,
+                relayed,
+                length,
+                segment: if segment == 0 { length } else { segment },
+            });
+        }
+        self.datagrams.len() == most
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.next.0 == self.count
+    /// Those of the last read.
+    pub fn datagrams(&self) -> &[Datagram] {
+        &self.datagrams
     }
 
-    pub fn peek(&self) -> Option<(Arrival<'_>, Route)> {
-        let (datagram, segment) = self.next;
-        let (envelope, length) = self.datagrams[..self.count].get(datagram)?;
-        let rest = &self.buffers[datagram][segment * envelope.segment..*length];
-        let arrival = Arrival {
-            port: self.port.0,
-            flow: Flow { source: envelope.peer, destination: self.port.1 },
-            traffic_class: envelope.traffic_class,
-            hop_limit: envelope.hop_limit,
-            id: segment as u16,
-            bytes: rest.get(..envelope.segment).filter(|bytes| !bytes.is_empty()).unwrap_or(rest),
-        };
-        Some(match unwrap_relayed(&arrival) {
-            Some(original) => (original, Route::Relayed),
-            None => (arrival, if segment == 0 { Route::Direct } else { Route::Merged }),
-        })
+    /// That of the next packet.
+    pub fn datagram(&self) -> Option<&Datagram> {
+        self.datagrams.get(self.next.0)
+    }
+
+    pub fn peek(&self) -> Option<Arrival<'_>> {
+        let Datagram { origin, length, segment, .. } = self.datagram()?;
+        let start = self.next.1 * segment;
+        let bytes = &self.reader.buffer(self.next.0)[start..(start + segment).min(*length)];
+        Some(Arrival { origin, id: self.next.1 as u16, bytes })
     }
 
     pub fn advance(&mut self) {
-        let ((datagram, segment), (envelope, length)) = (self.next, &self.datagrams[self.next.0]);
-        let more = envelope.segment != 0 && (segment + 1) * envelope.segment < *length;
+        let (datagram, segment) = self.next;
+        let more = self
+            .datagram()
+            .is_some_and(|datagram| (segment + 1) * datagram.segment < datagram.length);
         self.next = if more { (datagram, segment + 1) } else { (datagram + 1, 0) };
     }
 }
@@ -95,34 +112,20 @@ pub(crate) fn relay(
     arrival: &Arrival<'_>,
     to: SocketAddr,
 ) -> std::io::Result<()> {
-    let mut trailer = [0; TRAILER];
-    trailer[..16].copy_from_slice(&Gid::from(arrival.flow.source.ip()).0);
-    let [high, low] = arrival.flow.source.port().to_be_bytes();
-    trailer[16..].copy_from_slice(&[
-        high,
-        low,
-        arrival.traffic_class,
-        arrival.hop_limit,
-        MARK[0],
-        MARK[1],
-    ]);
+    let Origin { flow, traffic_class, hop_limit, .. } = *arrival.origin;
+    let (mut trailer, [high, low]) = ([0; TRAILER], flow.source.port().to_be_bytes());
+    trailer[..16].copy_from_slice(&Gid::from(flow.source.ip()).0);
+    trailer[16..].copy_from_slice(&[high, low, traffic_class, hop_limit, MARK[0], MARK[1]]);
     sys::send(socket, &Envelope::to(to), &[IoSlice::new(arrival.bytes), IoSlice::new(&trailer)])
 }
 
-fn unwrap_relayed<'a>(arrival: &Arrival<'a>) -> Option<Arrival<'a>> {
-    let (bytes, trailer) = arrival.bytes.split_last_chunk::<TRAILER>()?;
+fn unwrap_relayed(direct: &Origin, bytes: &[u8]) -> Option<Origin> {
+    let (packet, trailer) = bytes.split_last_chunk::<TRAILER>()?;
     let [gid @ .., high, low, traffic_class, hop_limit, mark0, mark1] = *trailer;
-    let Flow { source, destination } = arrival.flow;
-    if !bytes.len().is_multiple_of(4) || [mark0, mark1] != MARK || source.ip() != destination {
+    let Flow { source, destination } = direct.flow;
+    if !packet.len().is_multiple_of(4) || [mark0, mark1] != MARK || source.ip() != destination {
         return None;
     }
     let source = SocketAddr::new(Gid(gid).ip(), u16::from_be_bytes([high, low]));
-    Some(Arrival {
-        flow: Flow { source, destination },
-        traffic_class,
-        hop_limit,
-        id: 0,
-        bytes,
-        ..*arrival
-    })
+    Some(Origin { port: direct.port, flow: Flow { source, destination }, traffic_class, hop_limit })
 }

@@ -12,7 +12,7 @@ use emu_core::wire::{Packet, UDP_PORT};
 
 use super::alarm::Alarm;
 use super::flow::{Meter, Throttle, cost};
-use super::inbox::{Inbox, Route, relay};
+use super::inbox::{Inbox, relay};
 use super::outbox::Outbox;
 use super::sys;
 use crate::fabric::PortInfo;
@@ -82,7 +82,8 @@ fn reaches(from: IpAddr, to: IpAddr, same_host: bool) -> bool {
 impl Port {
     /// Relays packets that an interface merged with ours, but that belong to another range.
     fn pass_on_strays(&mut self, range: u32) {
-        while let Some((arrival, Route::Merged)) = self.inbox.peek()
+        while let Some(arrival) = self.inbox.peek()
+            && arrival.id > 0
             && Packet::dest_qp(arrival.bytes).is_some_and(|qpn| range_of(qpn) != range)
             && relay(
                 &self.socket,
@@ -91,7 +92,6 @@ impl Port {
             )
             .is_ok()
         {
-            self.meter.read(arrival.bytes.len(), false);
             self.inbox.advance();
         }
     }
@@ -140,19 +140,20 @@ impl Link for UdpLink {
     fn fetch(&mut self) -> bool {
         self.ports.iter_mut().fold(false, |more, port| {
             port.emptied = !port.inbox.fill(&port.socket);
+            port.meter.read(port.inbox.datagrams(), |address| self.throttle.covers(address));
             more || !port.emptied
         })
     }
 
     fn peek(&self) -> Option<Arrival<'_>> {
-        self.ports.iter().find_map(|port| port.inbox.peek()).map(|(arrival, _)| arrival)
+        self.ports.iter().find_map(|port| port.inbox.peek())
     }
 
     fn consume(&mut self) {
-        let Some(port) = self.ports.iter_mut().find(|port| !port.inbox.is_empty()) else { return };
-        if let Some((arrival, _)) = port.inbox.peek() {
-            port.meter.read(arrival.bytes.len(), self.throttle.covers(arrival.flow.source.ip()));
-        }
+        let Some(port) = self.ports.iter_mut().find(|port| port.inbox.datagram().is_some()) else {
+            return;
+        };
+
         port.inbox.advance();
         port.pass_on_strays(self.throttle.accounts.range);
     }
@@ -163,8 +164,11 @@ impl Link for UdpLink {
             if account.owing.load(Relaxed) != owing {
                 account.owing.store(owing, Release);
             }
+            if port.inbox.datagram().is_some() {
+                continue;
+            }
             port.meter.pay(account);
-            if port.inbox.is_empty() && std::mem::take(&mut port.emptied) {
+            if std::mem::take(&mut port.emptied) {
                 port.meter.emptied(account, self.throttle.buffer, || sys::drops(&port.socket));
             }
         }

@@ -5,6 +5,7 @@ pub(crate) mod flow;
 pub(crate) mod inbox;
 mod link;
 mod outbox;
+mod reader;
 mod session;
 pub(crate) mod sys;
 

@@ -12,16 +12,11 @@ use std::{io, mem, ptr};
 
 use socket2::SockAddr;
 
-/// The most datagrams, each perhaps coalesced, in one read.
-pub const BATCH: usize = 8;
-/// Room for the largest datagram.
-pub const DATAGRAM: usize = 1 << 16;
-
 pub const UDP_NO_CHECK6_RX: c_int = 102;
 const SO_MEMINFO: c_int = 55;
 
 /// Room for three control messages of one integer each.
-type ControlBuffer = [u64; 9];
+pub type ControlBuffer = [u64; 9];
 
 fn check(result: i64) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
@@ -125,79 +120,5 @@ pub fn send(socket: impl AsFd, envelope: &Envelope, parts: &[io::IoSlice<'_>]) -
             libc::MSG_DONTWAIT,
         ))
         .map(drop)
-    }
-}
-
-/// Reads what is waiting, without blocking. Gives each datagram's envelope and length, and
-/// returns how many there were.
-pub fn receive(
-    socket: impl AsFd,
-    buffers: &mut [[u8; DATAGRAM]; BATCH],
-    received: &mut [(Envelope, usize); BATCH],
-) -> usize {
-    // SAFETY: all of these are plain data. Each header points to its own name, control buffer
-    // and data buffer, which outlive the call, and we read only what the kernel filled in.
-    unsafe {
-        let mut names: [libc::sockaddr_in6; BATCH] = mem::zeroed();
-        let mut controls = [ControlBuffer::default(); BATCH];
-        let mut vectors = buffers
-            .each_mut()
-            .map(|buffer| libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: DATAGRAM });
-        let mut headers: [libc::mmsghdr; BATCH] = mem::zeroed();
-        for (index, libc::mmsghdr { msg_hdr: header, .. }) in headers.iter_mut().enumerate() {
-            (header.msg_name, header.msg_namelen) =
-                ((&raw mut names[index]).cast(), size_of_val(&names[0]) as _);
-            (header.msg_iov, header.msg_iovlen) = (&raw mut vectors[index], 1);
-            (header.msg_control, header.msg_controllen) =
-                ((&raw mut controls[index]).cast(), size_of::<ControlBuffer>());
-        }
-        let (fd, no_timeout) = (socket.as_fd().as_raw_fd(), ptr::null::<libc::timespec>());
-        let result = libc::syscall(
-            libc::SYS_recvmmsg,
-            fd,
-            headers.as_mut_ptr(),
-            BATCH,
-            libc::MSG_DONTWAIT,
-            no_timeout,
-        );
-        let count = usize::try_from(result).unwrap_or(0);
-        for (header, received) in headers[..count].iter().zip(received) {
-            *received = (read_envelope(&header.msg_hdr), header.msg_len as usize);
-        }
-        count
-    }
-}
-
-/// # Safety
-/// The kernel must have filled in `header` for an IP socket.
-unsafe fn read_envelope(header: &libc::msghdr) -> Envelope {
-    // SAFETY: the name is of the family that it states, and each message of the type that it states.
-    unsafe {
-        let v6 = &*header.msg_name.cast::<libc::sockaddr_in6>();
-        let address = match c_int::from(v6.sin6_family) {
-            libc::AF_INET6 => IpAddr::from(v6.sin6_addr.s6_addr),
-            _ => IpAddr::from(
-                (*header.msg_name.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes(),
-            ),
-        };
-        // Both families keep the port in the same place.
-        let mut envelope = Envelope::to(SocketAddr::new(address, u16::from_be(v6.sin6_port)));
-        let mut message = libc::CMSG_FIRSTHDR(header);
-        while !message.is_null() {
-            let integer = || libc::CMSG_DATA(message).cast::<c_int>().read_unaligned();
-            match ((*message).cmsg_level, (*message).cmsg_type) {
-                (libc::SOL_UDP, libc::UDP_GRO) => envelope.segment = integer() as usize,
-                (libc::IPPROTO_IP, libc::IP_TOS) => {
-                    envelope.traffic_class = *libc::CMSG_DATA(message)
-                }
-                (libc::IPPROTO_IPV6, libc::IPV6_TCLASS) => envelope.traffic_class = integer() as u8,
-                (libc::IPPROTO_IP, libc::IP_TTL) | (libc::IPPROTO_IPV6, libc::IPV6_HOPLIMIT) => {
-                    envelope.hop_limit = integer() as u8
-                }
-                _ => {}
-            }
-            message = libc::CMSG_NXTHDR(header, message);
-        }
-        envelope
     }
 }
