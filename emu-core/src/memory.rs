@@ -189,6 +189,7 @@ impl RegionTable {
     }
 
     /// Checks an access by a queue of domain `pd`, and says where its bytes are.
+    #[inline]
     pub fn open(
         &self,
         pd: PdId,

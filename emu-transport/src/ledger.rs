@@ -18,6 +18,7 @@ use rustix::fs::MemfdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::RANGES;
+use crate::udp::will::Will;
 
 /// Names the account of one range of QP numbers on one of the host's ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +52,7 @@ pub(crate) struct Account {
     /// What its reader has charged to another account and not yet sent: that account's number
     /// in the high half, and the amount in the low.
     pub unsent: CachePadded<AtomicU64>,
+    pub will: CachePadded<Will>,
     /// Only the socket's current reader writes these.
     counters: [AtomicU64; Counter::ALL.len()],
 }

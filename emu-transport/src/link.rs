@@ -1,22 +1,19 @@
 //! What a pipeline needs from the network beneath it.
 
-use std::net::IpAddr;
-
 use emu_core::reason::Dropped;
-use emu_core::types::{Qpn, Time};
-use emu_core::wire::icrc::Flow;
+use emu_core::types::{Gid, Time};
+use emu_core::wire::icrc::{Flow, Sealer};
 
 /// Where a packet is going.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Target {
     /// The local port, counted from 1.
     pub port: u8,
-    pub address: IpAddr,
-    pub qpn: Qpn,
+    pub gid: Gid,
+    /// The range of the destination QP's number.
+    pub range: u32,
     pub traffic_class: u8,
     pub hop_limit: u8,
-    /// An ACK or NAK, for which room is reserved.
-    pub urgent: bool,
 }
 
 /// Names the buffer that a paused sender is waiting for.
@@ -56,6 +53,7 @@ pub(crate) struct Origin {
     /// The local port, counted from 1.
     pub port: u8,
     pub flow: Flow,
+    pub sealer: Sealer,
     pub traffic_class: u8,
     pub hop_limit: u8,
 }
@@ -78,12 +76,20 @@ pub(crate) trait Link: Send {
     fn now(&self) -> Time;
 
     /// Returns the place for a packet of `length` bytes. One that is not committed is not sent.
-    fn start(&mut self, target: &Target, length: usize) -> Result<&mut [u8], Refused>;
+    /// Room is reserved for `urgent` ones: ACKs and NAKs.
+    fn start(&mut self, target: &Target, length: usize, urgent: bool)
+    -> Result<&mut [u8], Refused>;
     /// Adds the ICRC to the packet that was started last, and queues it.
     fn commit(&mut self) -> Option<Receipt>;
     /// Sends what is queued. Returns false if some must be tried again later.
     fn flush(&mut self) -> bool {
         true
+    }
+
+    /// If all that is queued is one ACK, keeps it to leave with the next flush, and returns true.
+    /// It is sent even if the process dies first.
+    fn hold_ack(&mut self) -> bool {
+        false
     }
 
     /// Reads more packets, once all before have been consumed. Returns whether others may wait.
@@ -94,8 +100,8 @@ pub(crate) trait Link: Send {
     /// Tells senders that what was consumed has been answered, or that answers are `owing`.
     fn acknowledge(&mut self, _owing: bool) {}
 
-    /// How many full packets may be on their way to `address`, unless flow control covers it.
-    fn window(&self, _port: u8, _address: IpAddr) -> Option<u32> {
+    /// How many full packets may be on their way to `gid`, unless flow control covers it.
+    fn window(&self, _port: u8, _gid: Gid) -> Option<u32> {
         None
     }
     fn fate(&mut self, _receipt: Receipt) -> Fate {
@@ -120,8 +126,8 @@ impl Link for Unplugged {
         self.0
     }
 
-    fn start(&mut self, target: &Target, _: usize) -> Result<&mut [u8], Refused> {
-        Err(Refused::Lost(Dropped::Unroutable(target.address.into())))
+    fn start(&mut self, target: &Target, _: usize, _: bool) -> Result<&mut [u8], Refused> {
+        Err(Refused::Lost(Dropped::Unroutable(target.gid)))
     }
 
     fn commit(&mut self) -> Option<Receipt> {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use emu_core::wire::icrc::{self, Flow};
+use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{Packet, UDP_PORT};
 use pcap_file::pcap::PcapReader;
 use pnet_packet::Packet as _;
@@ -68,7 +68,7 @@ fn every_packet_decodes_and_encodes_back_to_the_same_bytes() {
     for Captured { place, flow, id, bytes } in captured() {
         let mut encoded =
             Packet::parse(&bytes).unwrap_or_else(|error| panic!("{place}: {error}")).to_vec();
-        icrc::seal(&flow, id, &mut encoded);
+        Sealer::new(&flow).seal(id, &mut encoded);
         assert_eq!(encoded, bytes, "{place}");
     }
 }
@@ -76,7 +76,7 @@ fn every_packet_decodes_and_encodes_back_to_the_same_bytes() {
 #[test]
 fn every_icrc_passes_and_yields_the_ipv4_id_that_a_socket_cannot_read() {
     for Captured { place, flow, id, bytes } in captured() {
-        assert_eq!(icrc::verify(&flow, 0, &bytes), Some(id), "{place}");
+        assert_eq!(Sealer::new(&flow).verify(0, &bytes), Some(id), "{place}");
     }
 }
 
@@ -86,7 +86,7 @@ fn the_icrc_covers_every_byte_but_the_congestion_marks() {
         for index in 0..bytes.len().min(80) {
             bytes[index] ^= 0x40;
             assert_eq!(
-                icrc::verify(&flow, id, &bytes) == Some(id),
+                Sealer::new(&flow).verify(id, &bytes) == Some(id),
                 index == 4,
                 "{place}, byte {index}"
             );

@@ -9,12 +9,14 @@ pub struct Gid(pub [u8; 16]);
 
 impl Gid {
     /// The IP address that this GID stands for.
+    #[inline]
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
     }
 }
 
 impl From<IpAddr> for Gid {
+    #[inline]
     fn from(ip: IpAddr) -> Self {
         Self(match ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),

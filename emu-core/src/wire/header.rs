@@ -83,6 +83,7 @@ pub struct Header {
 
 impl Header {
     /// A header in the default partition, with every flag clear.
+    #[inline]
     pub fn new(service: Service, operation: Operation, dest_qp: Qpn, psn: Psn) -> Self {
         Self {
             bth: Bth {
@@ -117,6 +118,7 @@ impl Header {
     }
 
     /// The length of the UDP payload: headers, `payload` bytes, padding and ICRC.
+    #[inline]
     pub const fn packet_len(&self, payload: usize) -> usize {
         BTH_LEN + self.bth.opcode.headers().size() + payload.next_multiple_of(4) + ICRC_LEN
     }

@@ -24,74 +24,98 @@ const UDP_LEN: usize = 8;
 const DONT_FRAGMENT: u16 = 0x4000;
 const PROTOCOL_UDP: u8 = 17;
 
-/// The ICRC of `packet`, a UDP payload of at least a BTH and an ICRC. IPv6 ignores `id`.
-fn compute(flow: &Flow, id: u16, packet: &[u8]) -> u32 {
-    let udp_length = (UDP_LEN + packet.len()) as u16;
-    let mut masked = [0xff; 8 + 40 + UDP_LEN + BTH_LEN];
-    // The first eight bytes stand for InfiniBand's local route header.
-    let mut out = &mut masked[8..];
-    match (flow.source.ip(), flow.destination) {
-        (IpAddr::V4(source), IpAddr::V4(destination)) => {
-            out.put_slice(&[0x45, 0xff]);
-            out.put_u16(udp_length.wrapping_add(20));
-            out.put_u16(id);
-            out.put_u16(DONT_FRAGMENT);
-            out.put_slice(&[0xff, PROTOCOL_UDP, 0xff, 0xff]);
-            out.put_slice(&source.octets());
-            out.put_slice(&destination.octets());
-        }
-        (source, destination) => {
-            out.put_u32(0x6fff_ffff);
-            out.put_u16(udp_length);
-            out.put_slice(&[PROTOCOL_UDP, 0xff]);
-            out.put_slice(&Gid::from(source).0);
-            out.put_slice(&Gid::from(destination).0);
-        }
-    }
-    out.put_u16(flow.source.port());
-    out.put_u16(UDP_PORT);
-    out.put_u16(udp_length);
-    out.put_u16(0xffff);
-    out.put_slice(&packet[..4]);
-    out.put_u8(0xff);
-    out.put_slice(&packet[5..BTH_LEN]);
-    let unused = out.len();
+/// Eight bytes that stand for InfiniBand's local route header, then IPv6, UDP and the BTH.
+const MASKED_LEN: usize = 8 + 40 + UDP_LEN + BTH_LEN;
+/// The headers of both versions end together, so those of IPv4 start later.
+const IPV4_START: usize = 20;
+const UDP_START: usize = 48;
 
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(&masked[..masked.len() - unused]);
-    crc.update(&packet[BTH_LEN..packet.len() - ICRC_LEN]);
-    crc.finalize()
+/// Computes the ICRCs of one flow. It keeps the headers that all its packets share.
+#[derive(Clone, Copy, Debug)]
+pub struct Sealer {
+    masked: [u8; MASKED_LEN],
+    ipv4: bool,
 }
 
-/// Writes the ICRC into the end of `packet`, a UDP payload that will travel with IPv4 ID `id`.
-///
-/// # Panics
-/// If `packet` has no room for a BTH and an ICRC.
-pub fn seal(flow: &Flow, id: u16, packet: &mut [u8]) {
-    let (crc, at) = (compute(flow, id, packet), packet.len() - ICRC_LEN);
-    packet[at..].copy_from_slice(&crc.to_le_bytes());
-}
+impl Sealer {
+    /// Lays out the headers, with zeros for the lengths and the ID.
+    pub fn new(flow: &Flow) -> Self {
+        let mut masked = [0xff; MASKED_LEN];
+        let ipv4 = match (flow.source.ip(), flow.destination) {
+            (IpAddr::V4(source), IpAddr::V4(destination)) => {
+                let mut out = &mut masked[IPV4_START + 8..];
+                out.put_slice(&[0x45, 0xff, 0, 0, 0, 0]);
+                out.put_u16(DONT_FRAGMENT);
+                out.put_slice(&[0xff, PROTOCOL_UDP, 0xff, 0xff]);
+                out.put_slice(&source.octets());
+                out.put_slice(&destination.octets());
+                true
+            }
+            (source, destination) => {
+                let mut out = &mut masked[8..];
+                out.put_slice(&[0x6f, 0xff, 0xff, 0xff, 0, 0, PROTOCOL_UDP, 0xff]);
+                out.put_slice(&Gid::from(source).0);
+                out.put_slice(&Gid::from(destination).0);
+                false
+            }
+        };
+        let mut out = &mut masked[UDP_START..];
+        out.put_u16(flow.source.port());
+        out.put_u16(UDP_PORT);
+        Self { masked, ipv4 }
+    }
 
-/// Checks the ICRC of a UDP payload, and returns the IPv4 ID for which it holds (0 on IPv6).
-///
-/// `expected_id` is tried first. Solving for another ID uses up 16 of the CRC's 32 bits, so a
-/// caller that knows which IDs are possible should refuse the rest.
-pub fn verify(flow: &Flow, expected_id: u16, packet: &[u8]) -> Option<u16> {
-    let (covered, carried) = packet.split_last_chunk::<ICRC_LEN>()?;
-    if covered.len() < BTH_LEN {
-        return None;
+    /// The ICRC of `packet`, a UDP payload of at least a BTH and an ICRC. IPv6 ignores `id`.
+    fn compute(&self, id: u16, packet: &[u8]) -> u32 {
+        let (mut masked, udp_length) = (self.masked, (UDP_LEN + packet.len()) as u16);
+        let mut put =
+            |at: usize, value: u16| masked[at..at + 2].copy_from_slice(&value.to_be_bytes());
+        put(UDP_START + 4, udp_length);
+        if self.ipv4 {
+            put(IPV4_START + 10, udp_length.wrapping_add(20));
+            put(IPV4_START + 12, id);
+        } else {
+            put(12, udp_length);
+        }
+        masked[UDP_START + UDP_LEN..].copy_from_slice(&packet[..BTH_LEN]);
+        masked[UDP_START + UDP_LEN + 4] = 0xff;
+
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&masked[if self.ipv4 { IPV4_START } else { 0 }..]);
+        crc.update(&packet[BTH_LEN..packet.len() - ICRC_LEN]);
+        crc.finalize()
     }
-    let difference = compute(flow, expected_id, packet) ^ u32::from_le_bytes(*carried);
-    if flow.destination.is_ipv6() {
-        return (difference == 0).then_some(0);
+
+    /// Writes the ICRC into the end of `packet`, a UDP payload that will travel with IPv4 ID `id`.
+    ///
+    /// # Panics
+    /// If `packet` has no room for a BTH and an ICRC.
+    pub fn seal(&self, id: u16, packet: &mut [u8]) {
+        let (crc, at) = (self.compute(id, packet), packet.len() - ICRC_LEN);
+        packet[at..].copy_from_slice(&crc.to_le_bytes());
     }
-    if difference == 0 {
-        return Some(expected_id);
+
+    /// Checks the ICRC of a UDP payload, and returns the IPv4 ID for which it holds (0 on IPv6).
+    ///
+    /// `expected_id` is tried first. Solving for another ID uses up 16 of the CRC's 32 bits, so a
+    /// caller that knows which IDs are possible should refuse the rest.
+    pub fn verify(&self, expected_id: u16, packet: &[u8]) -> Option<u16> {
+        let (covered, carried) = packet.split_last_chunk::<ICRC_LEN>()?;
+        if covered.len() < BTH_LEN {
+            return None;
+        }
+        let difference = self.compute(expected_id, packet) ^ u32::from_le_bytes(*carried);
+        if !self.ipv4 {
+            return (difference == 0).then_some(0);
+        }
+        if difference == 0 {
+            return Some(expected_id);
+        }
+        // A CRC is linear: changing the word that holds the ID and flags changes the result by
+        // that change times x^(8n), where n counts the bytes from that word on. Divide to get it.
+        let [id_high, id_low, flags @ ..] = rewind(difference, 16 + UDP_LEN + covered.len());
+        (flags == [0, 0]).then_some(expected_id ^ u16::from_be_bytes([id_high, id_low]))
     }
-    // A CRC is linear: changing the word that holds the ID and flags changes the result by that
-    // change times x^(8n), where n counts the bytes from that word on. Divide to get it back.
-    let [id_high, id_low, flags @ ..] = rewind(difference, 16 + UDP_LEN + covered.len());
-    (flags == [0, 0]).then_some(expected_id ^ u16::from_be_bytes([id_high, id_low]))
 }
 
 /// CRC-32's polynomial. As in the CRC itself, bit 31 stands for x^0.

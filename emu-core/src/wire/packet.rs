@@ -45,11 +45,13 @@ pub struct Packet<'a> {
 
 impl<'a> Packet<'a> {
     /// The destination QP of a UDP payload that is long enough to have one.
+    #[inline]
     pub fn dest_qp(bytes: &[u8]) -> Option<Qpn> {
         bytes.get(4..8).map(|mut word| Qpn::new(word.get_u32()))
     }
 
     /// Parses a UDP payload. The ICRC at its end is for [`super::icrc`] to check.
+    #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let length = bytes.len();
         let need = |needed| match length < needed {
@@ -128,6 +130,7 @@ impl Header {
 
     /// Writes the headers and padding into `packet`, which is [`Header::packet_len`] bytes long,
     /// and returns the place for the payload. The ICRC is left for [`super::icrc`] to write.
+    #[inline]
     pub fn emit<'a>(&self, payload: usize, packet: &'a mut [u8]) -> &'a mut [u8] {
         let (bth, headers) = (&self.bth, self.bth.opcode.headers());
         let pad = payload.next_multiple_of(4) - payload;

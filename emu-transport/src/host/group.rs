@@ -18,6 +18,7 @@ use crate::udp::sys::{self, set_option};
 pub(super) struct Group {
     address: SocketAddr,
     buffer: usize,
+    interface: u32,
     pub sockets: Vec<Arc<Socket>>,
     /// Without steering, only socket 0 is on port 4791.
     pub steering: bool,
@@ -28,7 +29,13 @@ impl Group {
         let address = sys::socket_address(port.address, UDP_PORT, port.interface);
         // With SO_REUSEPORT alone we could join a stranger's socket, which would shift every index.
         Socket::new(Domain::for_address(address), Type::DGRAM, None)?.bind(&address.into())?;
-        let mut group = Self { address, buffer, sockets: Vec::new(), steering: true };
+        let mut group = Self {
+            address,
+            buffer,
+            interface: port.interface,
+            sockets: Vec::new(),
+            steering: true,
+        };
         let first = group.open().and_then(|socket| steer(&socket, 1).map(|()| socket));
         group.steering = first.is_ok();
         let first = first.or_else(|_| group.open())?;
@@ -42,6 +49,10 @@ impl Group {
             self.sockets.push(Arc::new(self.open()?));
         }
         if self.steering { steer(&self.sockets[0], self.sockets.len() as u32) } else { Ok(()) }
+    }
+
+    pub fn interface(&self) -> u32 {
+        self.interface
     }
 
     /// Where to relay a packet for `range`.

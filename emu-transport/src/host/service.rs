@@ -103,7 +103,9 @@ pub(super) fn run(
         let _ = report.send(Err(error));
     }
     let _ = rustix::net::shutdown(&controls[0], Shutdown::Both);
-    service.ports.iter().for_each(|port| port.borrow().count_overflows());
+    for port in service.ports.iter().map(|port| port.borrow()) {
+        (0..port.group.sockets.len() as u32).for_each(|range| port.wind_up(range));
+    }
 }
 
 impl Service {
@@ -219,6 +221,7 @@ impl Service {
         for (index, port) in self.ports_of(device) {
             let id = AccountId::new(index, range);
             let account = &self.ledger[id];
+            port.borrow().wind_up(range);
             account.reader.store(0, Release);
             account.owing.store(false, Release);
             refund_unsent(&self.ledger, account, self.description.steering);

@@ -108,11 +108,11 @@ impl Port {
         own.add(Note::Dropped(reason).counter(), 1);
     }
 
-    /// Brings the counters up to date for sockets whose readers have not looked.
-    pub fn count_overflows(&self) {
-        for (range, socket) in (0..).zip(&self.group.sockets) {
-            self.ledger[AccountId::new(self.index, range)]
-                .record_overflows(sys::drops(socket).unwrap_or(0));
-        }
+    /// Does what the last reader of a range no longer can.
+    pub fn wind_up(&self, range: u32) {
+        let (account, socket) =
+            (&self.ledger[AccountId::new(self.index, range)], &self.group.sockets[range as usize]);
+        account.will.execute(socket, self.group.interface());
+        account.record_overflows(sys::drops(socket).unwrap_or(0));
     }
 }

@@ -60,15 +60,14 @@ impl Wire for Egress {
     ) -> Result<&mut [u8], Paused> {
         let target = Target {
             port: path.port,
-            address: path.dgid.ip(),
-            qpn: header.bth.dest_qp,
+            gid: path.dgid,
+            range: crate::range_of(header.bth.dest_qp),
             traffic_class: path.traffic_class,
             hop_limit: path.hop_limit,
-            urgent: header.operation().kind() == Kind::Ack,
         };
-        let length = header.packet_len(payload);
+        let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
         self.started = Started { port: path.port, length, lost: None };
-        match self.link.start(&target, length) {
+        match self.link.start(&target, length, urgent) {
             Ok(packet) => Ok(header.emit(payload, packet)),
             Err(Refused::Lost(reason)) => {
                 self.started.lost = Some(reason);
@@ -76,7 +75,7 @@ impl Wire for Egress {
                 Ok(&mut self.void)
             }
             Err(Refused::Full(bottleneck)) => {
-                self.blocked = (bottleneck, target.urgent);
+                self.blocked = (bottleneck, urgent);
                 Err(Paused)
             }
         }
@@ -96,11 +95,11 @@ impl Wire for Egress {
     }
 
     fn window(&self, path: &AddressVector) -> u32 {
-        let shared = self.link.window(path.port, path.dgid.ip());
+        let shared = self.link.window(path.port, path.dgid);
         shared.map_or(LOSSLESS_WINDOW, |window| (window / self.senders.max(1)).max(2))
     }
 
     fn read_limit(&self, path: &AddressVector) -> u32 {
-        self.link.window(path.port, path.dgid.ip()).map_or(u32::MAX, |window| window / 2)
+        self.link.window(path.port, path.dgid).map_or(u32::MAX, |window| window / 2)
     }
 }

@@ -102,7 +102,7 @@ impl Engine {
     pub(super) fn turn(&mut self, arrived: bool) -> bool {
         self.read_clock();
         let packets_before = self.egress.packets + self.ingress.packets;
-        if arrived || self.ingress.has_more() || self.is_overdue_for_reading() {
+        if arrived || self.is_due_for_reading() {
             self.receive();
         }
         self.expire_timers();
@@ -112,13 +112,15 @@ impl Engine {
             }
         });
 
-        // A program may exit on seeing a completion, so its ACK leaves first.
-        self.transmit(Half::Respond);
-        self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
+        let ack_held = self.respond();
         if !self.schedule.is_holding_an_ack() {
             self.publish();
         }
+        let before_requests = self.egress.packets;
         self.transmit(Half::Request);
+        if !ack_held || self.egress.packets != before_requests {
+            self.flush();
+        }
         if !self.schedule.is_holding_an_ack() {
             self.publish();
         }
@@ -128,7 +130,28 @@ impl Engine {
             self.signals.visits_at_traffic.store(self.signals.visits.load(Relaxed), Relaxed);
         }
         self.plan_wake_up(busy);
+        if ack_held && !self.signals.standby.load(Relaxed) {
+            self.flush();
+        }
         self.schedule.is_ready() || self.ingress.wants_turn()
+    }
+
+    /// Sends what the responders owe. A program may exit on seeing a completion, so this comes
+    /// before any is published. Returns whether an ACK is being held to leave with a reply.
+    fn respond(&mut self) -> bool {
+        let mut held = false;
+        if self.schedule.has_work(Half::Respond) {
+            // An ACK that was held must not be overtaken.
+            self.flush();
+            self.transmit(Half::Respond);
+            let delivers = matches!(self.shell.staged.back(), Some((_, Staged::Receive { .. })));
+            held = delivers && self.signals.standby.load(Relaxed) && self.egress.link.hold_ack();
+            if !held {
+                self.flush();
+            }
+        }
+        self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
+        held
     }
 
     pub(super) fn read_clock(&mut self) -> Time {
@@ -155,7 +178,9 @@ impl Engine {
 
     /// Shows the program the completions and events that have been staged.
     pub(super) fn publish(&mut self) {
-        while let Some((qpn, staged)) = self.shell.staged.pop_front() {
+        while let Some((qpn, staged)) =
+            self.shell.successes.pop_front().or_else(|| self.shell.staged.pop_front())
+        {
             let Some(slot) = self.slots.get(index_of(qpn)) else { continue };
             let queues = &slot.queues;
             let (cq, completion, releases, solicited) = match staged {

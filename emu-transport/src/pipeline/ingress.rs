@@ -6,7 +6,7 @@ use std::time::Duration;
 use emu_core::counter::Counter;
 use emu_core::reason::{Dropped, Note};
 use emu_core::types::Time;
-use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet, Service, icrc};
+use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet, Service};
 
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::Half;
@@ -67,7 +67,7 @@ pub(crate) fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>),
     let flow = &origin.flow;
     // Solving for the ID weakens the check, so take only the IDs that a local socket can send.
     let possible = |id: &u16| *id < MAX_SEGMENTS || !flow.source.ip().is_loopback();
-    let id = icrc::verify(flow, arrival.id, bytes).filter(possible);
+    let id = origin.sealer.verify(arrival.id, bytes).filter(possible);
     if id.is_none() && bytes.len() >= BTH_LEN + ICRC_LEN {
         return Err(Dropped::Icrc);
     }

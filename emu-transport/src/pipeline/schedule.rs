@@ -110,6 +110,9 @@ impl Engine {
                 self.place(index, half, progress);
             }
         }
+    }
+
+    pub(super) fn flush(&mut self) {
         self.schedule.stuck = !self.egress.link.flush();
     }
 

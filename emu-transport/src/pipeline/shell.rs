@@ -32,12 +32,21 @@ pub(super) struct Shell {
     pub now: Time,
     pub dma: Dma,
     pub accounts: Accounts,
+    /// Sends that succeeded. They are published first, since an ACK may travel behind the reply
+    /// to the message that it acknowledges, and programs are used to seeing it before.
+    pub successes: VecDeque<(Qpn, Staged)>,
     pub staged: VecDeque<(Qpn, Staged)>,
 }
 
 impl Shell {
     pub fn new(now: Time, regions: RegionTable, accounts: Accounts) -> Self {
-        Self { now, dma: Dma { regions }, accounts, staged: VecDeque::new() }
+        Self {
+            now,
+            dma: Dma { regions },
+            accounts,
+            successes: VecDeque::new(),
+            staged: VecDeque::new(),
+        }
     }
 }
 
@@ -74,9 +83,12 @@ impl Nic for QpShell<'_> {
     fn complete_send(&mut self, completion: Option<Completion>) {
         self.sends.1 += 1;
         if let Some(completion) = completion {
-            self.shell
-                .staged
-                .push_back((self.qpn, Staged::Send { completion, ended: self.sends.1 }));
+            let queue = if completion.failure.is_none() {
+                &mut self.shell.successes
+            } else {
+                &mut self.shell.staged
+            };
+            queue.push_back((self.qpn, Staged::Send { completion, ended: self.sends.1 }));
         }
     }
 

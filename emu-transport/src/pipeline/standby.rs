@@ -63,9 +63,12 @@ impl Standby {
 }
 
 impl Engine {
-    /// A post does not read the link, unless no one else is doing so.
-    pub(super) fn is_overdue_for_reading(&self) -> bool {
-        self.signals.standby.load(Relaxed) && self.shell.now - self.standby.last_read > UNREAD
+    /// Whether a turn that has no news of packets should look for them all the same.
+    pub(super) fn is_due_for_reading(&self) -> bool {
+        match self.signals.standby.load(Relaxed) {
+            true => self.shell.now - self.standby.last_read > UNREAD,
+            false => self.ingress.has_more(),
+        }
     }
 
     pub(super) fn plan_wake_up(&mut self, busy: bool) {

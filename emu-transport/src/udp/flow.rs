@@ -11,13 +11,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use emu_core::reason::Dropped;
-use emu_core::types::Time;
+use emu_core::types::{Gid, Time};
 use rustix::fs::{Mode, OFlags};
 
 use super::inbox::Datagram;
 use crate::ledger::{Account, AccountId, Accounts, Ledger};
-use crate::link::{Bottleneck, Fate, Receipt, Refused, Target};
-use crate::range_of;
+use crate::link::{Bottleneck, Fate, Receipt, Refused};
 
 /// More than this in flight only pushes packets out of the cache.
 const MOST_IN_FLIGHT: u64 = 2 << 20;
@@ -58,7 +57,7 @@ struct Stall {
 pub(super) struct Throttle {
     pub accounts: Accounts,
     /// Of all the host's ports.
-    addresses: Vec<IpAddr>,
+    gids: Vec<Gid>,
     /// Without steering, packets also pass through the host's own socket.
     steering: bool,
     /// The size of every socket's receive buffer.
@@ -73,10 +72,10 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
-    pub fn new(accounts: Accounts, addresses: Vec<IpAddr>, steering: bool, buffer: u64) -> Self {
+    pub fn new(accounts: Accounts, gids: Vec<Gid>, steering: bool, buffer: u64) -> Self {
         Self {
             accounts,
-            addresses,
+            gids,
             steering,
             buffer,
             unsent: (AccountId(0), 0),
@@ -86,19 +85,20 @@ impl Throttle {
         }
     }
 
-    /// Whether the address is one of the host's own.
-    pub fn covers(&self, address: IpAddr) -> bool {
-        self.addresses.contains(&address)
+    /// The host's number for the port with this GID, if it is one of its own.
+    pub fn local_port(&self, gid: Gid) -> Option<usize> {
+        self.gids.iter().position(|&own| own == gid)
     }
 
     /// Takes room for a packet. The outbox must hold none for another socket.
-    pub fn charge(&mut self, target: &Target, length: usize) -> Result<(), Refused> {
-        let Some(port) = self.addresses.iter().position(|&address| address == target.address)
-        else {
-            return Ok(());
-        };
+    pub fn charge(
+        &mut self,
+        mut id: AccountId,
+        length: usize,
+        urgent: bool,
+    ) -> Result<(), Refused> {
         let (ledger, cost) = (&*self.accounts.ledger, cost(length));
-        let mut id = AccountId::new(port, range_of(target.qpn));
+
         if ledger[id].reader.load(Acquire) == 0 {
             // The host reads what no one owns, and needs room only when it forwards the rest too.
             if self.steering {
@@ -107,8 +107,8 @@ impl Throttle {
             id = id.host();
         }
         // The kernel gives memory back a quarter of the buffer at a time. ACKs get an eighth.
-        let limit = (self.buffer * 5 / 8).min(MOST_IN_FLIGHT)
-            + u64::from(target.urgent) * (self.buffer / 8);
+        let limit =
+            (self.buffer * 5 / 8).min(MOST_IN_FLIGHT) + u64::from(urgent) * (self.buffer / 8);
         let take = |id: AccountId| {
             let fits = |charged: u64| {
                 let within = |(seen, credited)| {
@@ -199,7 +199,7 @@ impl Throttle {
         let account = &self.accounts.ledger[AccountId(receipt.buffer.0)];
         let fate = match account.credited.load(Acquire) < receipt.position {
             true => Fate::Unread,
-            false if account.owing.load(Acquire) => Fate::Backlogged,
+            false if account.owing.load(Acquire) || account.will.exists() => Fate::Backlogged,
             // Without steering, its answer may be waiting for the host to forward it.
             false if !self.steering && !self.is_forwarded() => Fate::Backlogged,
             false => return Fate::Settled,

@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 
 use emu_core::types::Gid;
-use emu_core::wire::icrc::Flow;
+use emu_core::wire::icrc::{Flow, Sealer};
 
 use super::flow::cost;
 use super::reader::{BATCH, Reader};
@@ -66,7 +66,13 @@ impl Inbox {
         for (envelope, bytes) in self.reader.receive(socket, most) {
             let Envelope { peer, traffic_class, hop_limit, segment } = envelope;
             let flow = Flow { source: peer, destination: self.port.1 };
-            let direct = Origin { port: self.port.0, flow, traffic_class, hop_limit };
+            let direct = Origin {
+                port: self.port.0,
+                flow,
+                sealer: Sealer::new(&flow),
+                traffic_class,
+                hop_limit,
+            };
             let original = unwrap_relayed(&direct, bytes);
             let length = bytes.len() - original.map_or(0, |_| TRAILER);
             let (origin, relayed) = (original.unwrap_or(direct), original.is_some());
@@ -127,5 +133,6 @@ fn unwrap_relayed(direct: &Origin, bytes: &[u8]) -> Option<Origin> {
         return None;
     }
     let source = SocketAddr::new(Gid(gid).ip(), u16::from_be_bytes([high, low]));
-    Some(Origin { port: direct.port, flow: Flow { source, destination }, traffic_class, hop_limit })
+    let flow = Flow { source, destination };
+    Some(Origin { port: direct.port, flow, sealer: Sealer::new(&flow), traffic_class, hop_limit })
 }

@@ -1,24 +1,27 @@
 //! A pipeline's sockets, as its [`Link`].
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use emu_core::counter::Counter;
 use emu_core::reason::Dropped;
-use emu_core::types::Time;
+use emu_core::types::{Gid, Time};
 use emu_core::wire::{Packet, UDP_PORT};
 
 use super::alarm::Alarm;
 use super::flow::{Meter, Throttle, cost};
 use super::inbox::{Inbox, relay};
-use super::outbox::Outbox;
-use super::sys;
+use super::outbox::{Outbox, Route};
+use super::sys::{self, Envelope};
+use super::will::ACK_LEN;
 use crate::fabric::PortInfo;
 use crate::fork::LocalFd;
+use crate::ledger::AccountId;
 use crate::link::{Arrival, Bottleneck, Fate, Link, Receipt, Refused, Target};
 use crate::range_of;
+use emu_core::wire::icrc::{Flow, Sealer};
 
 /// Stands for our own socket's send buffer.
 const SEND_BUFFER: Bottleneck = Bottleneck(u32::MAX);
@@ -42,6 +45,9 @@ pub(super) struct UdpLink {
     alarm: Arc<Alarm>,
     /// When the alarm's timer is set to fire.
     alarm_at: Time,
+    /// The host would outlive this process, and so can send a held ACK for it.
+    outlived: bool,
+    held: Option<(Route, [u8; ACK_LEN])>,
 }
 
 impl UdpLink {
@@ -50,6 +56,7 @@ impl UdpLink {
         sockets: Vec<LocalFd>,
         throttle: Throttle,
         alarm: Arc<Alarm>,
+        outlived: bool,
     ) -> io::Result<Self> {
         let segmenting = sockets
             .iter()
@@ -66,8 +73,35 @@ impl UdpLink {
                 emptied: false,
             })
         });
-        let ports = ports.collect::<io::Result<_>>()?;
-        Ok(Self { ports, outbox: Outbox::new(segmenting), throttle, alarm, alarm_at: Time(0) })
+        let ports: Vec<_> = ports.collect::<io::Result<_>>()?;
+        // No packet has port 0, so the first one gets a route of its own.
+        let outbox = Outbox::new(ports[0].route(&Target::default(), None), segmenting);
+        Ok(Self { ports, outbox, throttle, alarm, alarm_at: Time(0), outlived, held: None })
+    }
+
+    fn port(&self, number: u8) -> &Port {
+        &self.ports[usize::from(number) - 1]
+    }
+
+    fn route(&self, target: &Target) -> Option<Route> {
+        let (port, local_port) = (self.port(target.port), self.throttle.local_port(target.gid));
+        reaches(port.address.ip(), target.gid.ip(), local_port.is_some())
+            .then(|| port.route(target, local_port))
+    }
+
+    fn send_outbox(&mut self) -> bool {
+        if self.outbox.is_empty() {
+            return true;
+        }
+        let port = self.outbox.route.target.port;
+        let Some(result) = self.outbox.send(&self.ports[usize::from(port) - 1].socket) else {
+            return false;
+        };
+        self.throttle.settle(result.is_ok());
+        if let Err(lost) = result {
+            self.throttle.accounts.on(port).add(Counter::TransmitDiscards, lost.packets as u64);
+        }
+        true
     }
 }
 
@@ -80,6 +114,18 @@ fn reaches(from: IpAddr, to: IpAddr, same_host: bool) -> bool {
 }
 
 impl Port {
+    fn route(&self, target: &Target, local_port: Option<usize>) -> Route {
+        let (destination, Target { traffic_class, hop_limit, .. }) = (target.gid.ip(), *target);
+        let peer = sys::socket_address(destination, UDP_PORT, self.interface);
+        let envelope = Envelope { peer, traffic_class, hop_limit, segment: 0 };
+        Route {
+            target: *target,
+            envelope,
+            sealer: Sealer::new(&Flow { source: self.address, destination }),
+            local_port,
+        }
+    }
+
     /// Relays packets that an interface merged with ours, but that belong to another range.
     fn pass_on_strays(&mut self, range: u32) {
         while let Some(arrival) = self.inbox.peek()
@@ -102,21 +148,26 @@ impl Link for UdpLink {
         super::now()
     }
 
-    fn start(&mut self, target: &Target, length: usize) -> Result<&mut [u8], Refused> {
+    fn start(
+        &mut self,
+        target: &Target,
+        length: usize,
+        urgent: bool,
+    ) -> Result<&mut [u8], Refused> {
         self.throttle.abandon();
-        let Port { address, interface, .. } = self.ports[usize::from(target.port) - 1];
-        if !reaches(address.ip(), target.address, self.throttle.covers(target.address)) {
-            return Err(Refused::Lost(Dropped::Unroutable(target.address.into())));
-        }
-        if !self.outbox.accepts(target, length) && !self.flush() {
+        let same_route = *target == self.outbox.route.target;
+        let joins = same_route && self.outbox.has_room(length);
+        if !joins && !self.flush() {
             return Err(Refused::Full(SEND_BUFFER));
         }
-        self.throttle.charge(target, length)?;
-        Ok(self.outbox.start(
-            target,
-            (address, sys::socket_address(target.address, UDP_PORT, interface)),
-            length,
-        ))
+        if !same_route {
+            self.outbox.route =
+                self.route(target).ok_or(Refused::Lost(Dropped::Unroutable(target.gid)))?;
+        }
+        if let Some(port) = self.outbox.route.local_port {
+            self.throttle.charge(AccountId::new(port, target.range), length, urgent)?;
+        }
+        Ok(self.outbox.start(length))
     }
 
     fn commit(&mut self) -> Option<Receipt> {
@@ -126,21 +177,46 @@ impl Link for UdpLink {
 
     fn flush(&mut self) -> bool {
         self.throttle.abandon();
-        let Some(port) = self.outbox.port() else { return true };
-        let Some(result) = self.outbox.send(&self.ports[usize::from(port) - 1].socket) else {
+        if let Some((route, ack)) = self.held.take() {
+            let rides = route.target == self.outbox.route.target && self.outbox.has_room(ACK_LEN);
+            if rides {
+                self.outbox.start(ACK_LEN).copy_from_slice(&ack);
+                self.outbox.commit();
+            } else {
+                // It goes first: a peer expects a send to complete before the reply to it.
+                let _ = sys::send(
+                    &self.port(route.target.port).socket,
+                    &route.envelope,
+                    &[IoSlice::new(&ack)],
+                );
+            }
+            let sent = self.send_outbox();
+            self.throttle.accounts.on(route.target.port).will.revoke();
+            return sent;
+        }
+        self.send_outbox()
+    }
+
+    fn hold_ack(&mut self) -> bool {
+        self.throttle.abandon();
+        let route = self.outbox.route;
+        let Some(ack) =
+            (self.outlived && self.held.is_none()).then(|| self.outbox.take_only()).flatten()
+        else {
             return false;
         };
-        self.throttle.settle(result.is_ok());
-        if let Err(lost) = result {
-            self.throttle.accounts.on(port).add(Counter::TransmitDiscards, lost.packets as u64);
-        }
+        self.throttle.accounts.on(route.target.port).will.write(route.target.gid, &ack);
+        self.throttle.settle(true);
+        self.held = Some((route, ack));
         true
     }
 
     fn fetch(&mut self) -> bool {
         self.ports.iter_mut().fold(false, |more, port| {
             port.emptied = !port.inbox.fill(&port.socket);
-            port.meter.read(port.inbox.datagrams(), |address| self.throttle.covers(address));
+            port.meter.read(port.inbox.datagrams(), |address| {
+                self.throttle.local_port(address.into()).is_some()
+            });
             more || !port.emptied
         })
     }
@@ -175,10 +251,9 @@ impl Link for UdpLink {
     }
 
     /// Another host's buffer is unknown, so we take it to be like ours, and use half.
-    fn window(&self, port: u8, address: IpAddr) -> Option<u32> {
-        let packets =
-            self.throttle.buffer.min(4 << 20) / 2 / self.ports[usize::from(port) - 1].full_packet;
-        (!self.throttle.covers(address)).then_some(packets.max(2) as u32)
+    fn window(&self, port: u8, gid: Gid) -> Option<u32> {
+        let packets = || self.throttle.buffer.min(4 << 20) / 2 / self.port(port).full_packet;
+        self.throttle.local_port(gid).is_none().then(|| packets().max(2) as u32)
     }
 
     fn fate(&mut self, receipt: Receipt) -> Fate {
@@ -213,6 +288,7 @@ impl Drop for UdpLink {
     fn drop(&mut self) {
         // The host holds the same sockets, so closing ours would leave them watched.
         self.watch(false);
+        self.flush();
     }
 }
 

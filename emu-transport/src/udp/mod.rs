@@ -8,6 +8,7 @@ mod outbox;
 mod reader;
 mod session;
 pub(crate) mod sys;
+pub(crate) mod will;
 
 pub use session::UdpFabric;
 

@@ -1,29 +1,36 @@
 //! Gathering packets into segmented sends.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::os::fd::AsFd;
 
-use emu_core::wire::icrc::{self, Flow};
+use emu_core::wire::icrc::Sealer;
 
 use super::sys::{self, Envelope};
 use crate::link::{MAX_SEGMENTS, Target};
-use crate::range_of;
 
 /// The largest UDP payload on IPv4.
 const MAX_DATAGRAM: usize = 65_507;
+
+/// All that follows from a packet's target. It is worked out once for a run of packets.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub target: Target,
+    pub envelope: Envelope,
+    pub sealer: Sealer,
+    /// The host's number for the receiving port, if it is one of its own.
+    pub local_port: Option<usize>,
+}
 
 /// Packets for one socket at one address, all of one length but for a shorter last one.
 /// The kernel steers a segmented send whole, and gives its segment k the IPv4 ID k.
 pub(super) struct Outbox {
     buffer: Vec<u8>,
-    /// That of the first packet.
-    target: Option<Target>,
-    flow: Flow,
-    envelope: Envelope,
-    /// The bytes and packets that are committed.
+    /// That of the packets in it, or of the last ones that were.
+    pub route: Route,
+    /// The bytes and packets that are committed, and the length of the first.
     length: usize,
     packets: u16,
+    segment: usize,
     /// The length of the packet that was started last.
     started: usize,
     /// The bytes that have gone out one packet at a time.
@@ -37,65 +44,59 @@ pub(super) struct Undeliverable {
 }
 
 impl Outbox {
-    pub fn new(segmenting: bool) -> Self {
-        let nowhere = Envelope::NONE;
+    pub fn new(route: Route, segmenting: bool) -> Self {
         Self {
             buffer: vec![0; MAX_DATAGRAM],
-            target: None,
-            flow: Flow { source: nowhere.peer, destination: nowhere.peer.ip() },
-            envelope: nowhere,
+            route,
             length: 0,
             packets: 0,
+            segment: 0,
             started: 0,
             sent: 0,
             segmenting,
         }
     }
 
-    /// The port that the committed packets leave from, if there are any.
-    pub fn port(&self) -> Option<u8> {
-        self.target.filter(|_| self.packets > 0).map(|target| target.port)
+    pub fn is_empty(&self) -> bool {
+        self.packets == 0
     }
 
-    /// Whether a packet can join the committed ones.
-    pub fn accepts(&self, target: &Target, length: usize) -> bool {
-        let key = |t: &Target| (t.port, t.address, range_of(t.qpn), t.traffic_class, t.hop_limit);
+    /// Whether a packet on the same route can join the committed ones.
+    pub fn has_room(&self, length: usize) -> bool {
         self.packets == 0
             || self.segmenting
                 && self.packets < MAX_SEGMENTS
                 && self.length + length <= MAX_DATAGRAM
-                && length <= self.envelope.segment
-                && self.length == usize::from(self.packets) * self.envelope.segment
-                && self.target.as_ref().map(key) == Some(key(target))
+                && length <= self.segment
+                && self.length == usize::from(self.packets) * self.segment
     }
 
-    pub fn start(
-        &mut self,
-        target: &Target,
-        (source, peer): (SocketAddr, SocketAddr),
-        length: usize,
-    ) -> &mut [u8] {
+    pub fn start(&mut self, length: usize) -> &mut [u8] {
         if self.packets == 0 {
-            let Target { traffic_class, hop_limit, .. } = *target;
-            self.target = Some(*target);
-            self.flow = Flow { source, destination: target.address };
-            self.envelope = Envelope { peer, traffic_class, hop_limit, segment: length };
+            self.segment = length;
         }
         self.started = length;
         &mut self.buffer[self.length..][..length]
     }
 
     pub fn commit(&mut self) {
-        icrc::seal(&self.flow, self.packets, &mut self.buffer[self.length..][..self.started]);
+        self.route.sealer.seal(self.packets, &mut self.buffer[self.length..][..self.started]);
         (self.length, self.packets) = (self.length + self.started, self.packets + 1);
+    }
+
+    /// Takes the packet back, if there is exactly one and it is of this length.
+    pub fn take_only<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let packet = self.buffer[..self.length].try_into().ok().filter(|_| self.packets == 1)?;
+        (self.length, self.packets) = (0, 0);
+        Some(packet)
     }
 
     /// Empties the outbox, unless the socket is full: then it returns `None`, and keeps the rest.
     pub fn send(&mut self, socket: impl AsFd) -> Option<Result<(), Undeliverable>> {
         let mut result = Ok(());
         if self.segmenting && self.packets > 1 {
-            result =
-                sys::send(&socket, &self.envelope, &[IoSlice::new(&self.buffer[..self.length])]);
+            let envelope = Envelope { segment: self.segment, ..self.route.envelope };
+            result = sys::send(&socket, &envelope, &[IoSlice::new(&self.buffer[..self.length])]);
             // The interface cannot checksum segments.
             self.segmenting = !matches!(code(&result), Some(libc::EIO | libc::EINVAL));
         }
@@ -105,17 +106,17 @@ impl Outbox {
         if matches!(code(&result), Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM)) {
             return None;
         }
-        let packets = (self.length - self.sent).div_ceil(self.envelope.segment);
+        let packets = (self.length - self.sent).div_ceil(self.segment);
         (self.length, self.packets, self.sent) = (0, 0, 0);
         Some(result.map_err(|_| Undeliverable { packets }))
     }
 
     fn send_singly(&mut self, socket: impl AsFd) -> io::Result<()> {
-        for packet in self.buffer[self.sent..self.length].chunks_mut(self.envelope.segment) {
+        for packet in self.buffer[self.sent..self.length].chunks_mut(self.segment) {
             if self.sent > 0 {
-                icrc::seal(&self.flow, 0, packet);
+                self.route.sealer.seal(0, packet);
             }
-            sys::send(&socket, &Envelope { segment: 0, ..self.envelope }, &[IoSlice::new(packet)])?;
+            sys::send(&socket, &self.route.envelope, &[IoSlice::new(packet)])?;
             self.sent += packet.len();
         }
         Ok(())

@@ -26,6 +26,8 @@ pub struct UdpFabric {
     address: IpAddr,
     description: Arc<Description>,
     ledger: Arc<Ledger>,
+    /// The host is a thread of this process, and so would die with it.
+    hosted_here: bool,
 }
 
 fn greet(address: IpAddr) -> io::Result<(LocalFd, Description, OwnedFd)> {
@@ -43,11 +45,13 @@ fn greet(address: IpAddr) -> io::Result<(LocalFd, Description, OwnedFd)> {
 impl UdpFabric {
     /// Finds the host whose first device has this address.
     pub fn connect(address: IpAddr) -> io::Result<Self> {
-        let (_, description, ledger) = greet(address)?;
+        let (socket, description, ledger) = greet(address)?;
+        let hosted_here = control::peer(&socket)? == Some(rustix::process::getpid());
         Ok(Self {
             address,
             description: Arc::new(description),
             ledger: Arc::new(Ledger::map(ledger)?),
+            hosted_here,
         })
     }
 }
@@ -133,14 +137,18 @@ impl Attachment for Session {
             first_port: ports_of(devices, self.device).start,
             range,
         };
-        let addresses =
-            devices.iter().flat_map(|device| &device.ports).map(|port| port.address).collect();
+        let addresses = devices
+            .iter()
+            .flat_map(|device| &device.ports)
+            .map(|port| port.address.into())
+            .collect();
         let throttle = Throttle::new(accounts.clone(), addresses, *steering, *socket_buffer);
         let link = UdpLink::new(
             ports,
             sockets.into_iter().map(LocalFd::new).collect(),
             throttle,
             alarm.clone(),
+            !self.fabric.hosted_here,
         )?;
         Ok(Plug { link: Box::new(link), accounts, driver: alarm })
     }

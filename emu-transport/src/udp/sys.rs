@@ -6,7 +6,7 @@
 #![allow(unsafe_code, reason = "system calls")]
 
 use std::ffi::c_int;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd};
 use std::{io, mem, ptr};
 
@@ -74,8 +74,6 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub const NONE: Self = Self::to(SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0));
-
     pub const fn to(peer: SocketAddr) -> Self {
         Self { peer, traffic_class: 0, hop_limit: 0, segment: 0 }
     }

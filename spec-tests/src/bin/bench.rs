@@ -1,7 +1,7 @@
 //! Prints stock perftest's figures beside what the machine can do with plain UDP.
 //!
-//! Shared machines drift, so each round measures the ceilings and then perftest, and each ratio
-//! is taken within one round. `spec-tests/run bench [ROUNDS]` builds and runs this.
+//! Shared machines drift from one second to the next, so each ratio is of a figure and a ceiling
+//! that was measured just before it. `spec-tests/run bench [ROUNDS]` builds and runs this.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -25,7 +25,7 @@ struct Figure {
 const BANDWIDTH: Figure =
     Figure { flags: "--report_gbits -N -n 40000", unit: "Gb/s", read: Row::bandwidth };
 const BULK_BANDWIDTH: Figure = Figure { flags: "--report_gbits -N -n 3000", ..BANDWIDTH };
-const RATE: Figure = Figure { flags: "-N -n 1000000", unit: "M/s", read: Row::message_rate };
+const RATE: Figure = Figure { flags: "-N -n 300000", unit: "M/s", read: Row::message_rate };
 // The mean, because that is what the ceiling is.
 const MEAN_LATENCY: Figure = Figure { flags: "-n 50000", unit: "us", read: Row::mean_latency };
 
@@ -70,33 +70,41 @@ const MEASURES: [Measure; 10] = [
     Measure("ib_read_lat", MEAN_LATENCY, Some((LATENCY, AtMost(6.0)))),
 ];
 
-/// One round's figures, by ceiling name or command.
-type Round = BTreeMap<&'static str, f64>;
-
-fn measure_round(lab: &Lab) -> Round {
-    let mut round = Round::new();
-    for (name, _) in CEILINGS {
-        let output = lab.spawn_shell(&format!("ceilings {name}")).wait().success();
-        let value = output.stdout.split_whitespace().nth(1).and_then(|word| word.parse().ok());
-        round.insert(name, value.unwrap_or_else(|| panic!("no figure for {name}\n{output}")));
-    }
-    for Measure(command, figure, _) in &MEASURES {
-        let output = lab.pair(Hosts::One, &format!("{command} {}", figure.flags));
-        round.insert(command, (figure.read)(&perftest::rows(&output)[0]));
-    }
-    round
+/// Every sample, by ceiling name or command.
+#[derive(Default)]
+struct Samples {
+    figures: BTreeMap<&'static str, Vec<f64>>,
+    ratios: BTreeMap<&'static str, Vec<f64>>,
 }
 
-fn median(rounds: &[Round], value: impl Fn(&Round) -> f64) -> f64 {
-    let mut values: Vec<_> = rounds.iter().map(value).collect();
+fn measure_ceiling(lab: &Lab, name: &str) -> f64 {
+    let output = lab.spawn_shell(&format!("ceilings {name}")).wait().success();
+    let value = output.stdout.split_whitespace().nth(1).and_then(|word| word.parse().ok());
+    value.unwrap_or_else(|| panic!("no figure for {name}\n{output}"))
+}
+
+fn measure_round(lab: &Lab, samples: &mut Samples) {
+    for Measure(command, figure, comparison) in &MEASURES {
+        let ceiling = comparison.map(|(name, _)| (name, measure_ceiling(lab, name)));
+        let output = lab.pair(Hosts::One, &format!("{command} {}", figure.flags));
+        let value = (figure.read)(&perftest::rows(&output)[0]);
+        samples.figures.entry(command).or_default().push(value);
+        if let Some((name, ceiling)) = ceiling {
+            samples.figures.entry(name).or_default().push(ceiling);
+            samples.ratios.entry(command).or_default().push(value / ceiling);
+        }
+    }
+}
+
+fn median(values: &[f64]) -> f64 {
+    let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
-fn report(rounds: &[Round]) {
+fn report(samples: &Samples) {
     let figure_of =
-        |name: &str, unit| format!("{name:<24}{:>8.2} {unit:<4}", median(rounds, |r| r[name]));
-    println!("Medians of {} rounds", rounds.len());
+        |name: &str, unit| format!("{name:<24}{:>8.2} {unit:<4}", median(&samples.figures[name]));
     for (name, unit) in CEILINGS {
         println!("{}", figure_of(name, unit).trim_end());
     }
@@ -107,22 +115,24 @@ fn report(rounds: &[Round]) {
             println!("{}", line.trim_end());
             continue;
         };
-        let ratio = median(rounds, |round| round[command] / round[ceiling]);
+        let ratio = median(&samples.ratios[command]);
         let verdict = if target.is_met_by(ratio) { "met" } else { "missed" };
         println!("{line}{ratio:>7.2} x {ceiling:<21}target {target}: {verdict}");
     }
 }
 
 fn main() -> ExitCode {
-    let Ok(count @ 1..) = env::args().nth(1).map_or(Ok(3), |word| word.parse::<u32>()) else {
+    let Ok(count @ 1..) = env::args().nth(1).map_or(Ok(5), |word| word.parse::<u32>()) else {
         eprintln!("usage: spec-tests/run bench [ROUNDS]");
         return ExitCode::from(2);
     };
     let lab = Lab::new().with_c_program("ceilings");
-    let rounds: Vec<_> = (1..=count)
-        .inspect(|round| eprintln!("round {round} of {count}"))
-        .map(|_| measure_round(&lab))
-        .collect();
-    report(&rounds);
+    let mut samples = Samples::default();
+    for round in 1..=count {
+        eprintln!("round {round} of {count}");
+        measure_round(&lab, &mut samples);
+    }
+    println!("Medians of {count} rounds");
+    report(&samples);
     ExitCode::SUCCESS
 }

@@ -2,7 +2,7 @@
 
 use std::net::UdpSocket;
 
-use emu_core::wire::icrc::{self, Flow};
+use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{Deth, Header, Packet};
 
 use super::*;
@@ -25,7 +25,7 @@ impl Stranger {
         let mut header = Header::new(Service::Ud, Operation::SendOnly, to, Psn::new(0));
         header.deth = Deth { qkey: QKey(1), source_qp: Qpn::new(9) };
         let mut bytes = Packet { header, payload: b"data" }.to_vec();
-        icrc::seal(&self.flow, id, &mut bytes);
+        Sealer::new(&self.flow).seal(id, &mut bytes);
         bytes
     }
 
@@ -62,7 +62,7 @@ fn every_opcode_at_every_short_length_is_counted_and_dropped() {
                 [&[opcode, 0, 0xff, 0xff][..], &victim.get().to_be_bytes(), &[0; 44]].concat();
             bytes.truncate(length);
             if length >= 16 {
-                icrc::seal(&stranger.flow, 0, &mut bytes);
+                Sealer::new(&stranger.flow).seal(0, &mut bytes);
             }
             stranger.send(&bytes);
             sent += 1;

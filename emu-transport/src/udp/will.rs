@@ -1,0 +1,62 @@
+//! An ACK that a process holds back, written where its host can send it if the process dies.
+//!
+//! A send costs more than all else in a round trip, and most receivers reply at once, so the ACK
+//! waits to leave with the reply. But a program may exit as soon as it has its completion.
+
+use std::io::IoSlice;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use emu_core::types::Gid;
+use emu_core::wire::UDP_PORT;
+
+use super::sys::{self, Envelope};
+
+/// A BTH, an AETH and an ICRC.
+pub(crate) const ACK_LEN: usize = 20;
+
+#[repr(C)]
+pub(crate) struct Will {
+    valid: AtomicBool,
+    gid: [AtomicU32; 4],
+    packet: [AtomicU32; ACK_LEN / 4],
+}
+
+fn store(words: &[AtomicU32], bytes: &[u8]) {
+    for (word, chunk) in words.iter().zip(bytes.as_chunks().0) {
+        word.store(u32::from_ne_bytes(*chunk), Relaxed);
+    }
+}
+
+fn load<const N: usize>(words: &[AtomicU32]) -> [u8; N] {
+    std::array::from_fn(|index| words[index / 4].load(Relaxed).to_ne_bytes()[index % 4])
+}
+
+impl Will {
+    pub fn write(&self, to: Gid, packet: &[u8; ACK_LEN]) {
+        store(&self.gid, &to.0);
+        store(&self.packet, packet);
+        self.valid.store(true, Release);
+    }
+
+    pub fn revoke(&self) {
+        self.valid.store(false, Release);
+    }
+
+    pub fn exists(&self) -> bool {
+        self.valid.load(Acquire)
+    }
+
+    /// Sends the ACK, if there is one, from the socket that its owner had.
+    pub fn execute(&self, socket: impl AsFd, interface: u32) {
+        if self.valid.swap(false, Acquire) {
+            let peer = sys::socket_address(Gid(load(&self.gid)).ip(), UDP_PORT, interface);
+            let _ = sys::send(
+                socket,
+                &Envelope::to(peer),
+                &[IoSlice::new(&load::<ACK_LEN>(&self.packet))],
+            );
+        }
+    }
+}
