@@ -32,8 +32,8 @@ impl SendBatch<'_> {
 
     /// Hands the requests to the device.
     pub fn post(self) {
-        if self.batch.publish() {
-            self.qp.pipeline.ring(self.qp.qpn);
+        if let Some(streaming) = self.batch.publish() {
+            self.qp.pipeline.ring(self.qp.qpn, streaming);
         }
     }
 }
@@ -96,7 +96,7 @@ impl QueuePair {
         // Either we see ERR, or the pipeline's flush sees this receive.
         fence(SeqCst);
         if self.state() == QpState::Error {
-            pipeline.ring(self.qpn);
+            pipeline.ring(self.qpn, false);
         }
         Ok(())
     }

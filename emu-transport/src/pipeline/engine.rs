@@ -99,7 +99,7 @@ impl Engine {
     }
 
     /// Does a bounded share of the work. Returns whether more could be done at once.
-    pub(super) fn turn(&mut self, arrived: bool) -> bool {
+    pub(super) fn turn(&mut self, arrived: bool, coalescing: bool) -> bool {
         self.read_clock();
         let packets_before = self.egress.packets + self.ingress.packets;
         if arrived || self.is_due_for_reading() {
@@ -112,7 +112,9 @@ impl Engine {
             }
         });
 
-        let ack_held = self.respond();
+        let coalescing = coalescing && self.shell.staged.is_empty() && self.ingress.can_coalesce();
+        let ack_held = !coalescing && self.respond();
+        self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
         if !self.schedule.is_holding_an_ack() {
             self.publish();
         }
@@ -133,7 +135,9 @@ impl Engine {
         if ack_held && !self.signals.standby.load(Relaxed) {
             self.flush();
         }
-        self.schedule.is_ready() || self.ingress.wants_turn()
+        self.schedule.is_ready(Half::Request)
+            || self.schedule.is_ready(Half::Respond) && !coalescing
+            || self.ingress.wants_turn()
     }
 
     /// Sends what the responders owe. A program may exit on seeing a completion, so this comes
@@ -150,7 +154,7 @@ impl Engine {
                 self.flush();
             }
         }
-        self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
+        self.ingress.answered();
         held
     }
 

@@ -19,10 +19,15 @@ const BACKLOG: usize = 8;
 /// How long such a program gets to post more.
 const PATIENCE: Duration = Duration::from_millis(200);
 
+/// The WRITE packets that one ACK may answer.
+const COALESCE: u32 = 64;
+
 #[derive(Default)]
 pub(super) struct Ingress {
     /// How many packets have been consumed.
     pub packets: u64,
+    /// The WRITE packets since the last answers, if nothing else has come.
+    writes: Option<u32>,
     /// The link may have more.
     unread: bool,
     /// The next packet is being held for want of a receive.
@@ -34,6 +39,14 @@ pub(super) struct Ingress {
 impl Ingress {
     pub fn has_more(&self) -> bool {
         self.unread || self.holding
+    }
+
+    pub fn can_coalesce(&self) -> bool {
+        self.writes.is_some_and(|writes| (1..COALESCE).contains(&writes))
+    }
+
+    pub fn answered(&mut self) {
+        self.writes = Some(0);
     }
 
     pub fn wants_turn(&self) -> bool {
@@ -112,6 +125,8 @@ impl Engine {
                 self.schedule
                     .wake(slot, if kind.is_response() { Half::Request } else { Half::Respond });
                 self.standby.saw(&packet.header, now);
+                self.ingress.writes =
+                    self.ingress.writes.filter(|_| kind == Kind::Write).map(|writes| writes + 1);
                 touched = Some(index_of(qpn));
                 Ok(())
             });

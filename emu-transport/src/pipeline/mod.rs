@@ -38,9 +38,13 @@ const POSTED: u32 = 1 << 1;
 const COMMANDED: u32 = 1 << 2;
 /// Packets may be waiting.
 const ARRIVED: u32 = 1 << 3;
+/// The holder will be back at once.
+const COALESCING: u32 = 1 << 4;
 
 /// The turns that a caller takes before it leaves the rest to the driver.
 const CALLER_TURNS: u32 = 4;
+/// The posts of a stream that are sent together.
+const STREAM: u32 = 32;
 /// The empty polls after which a spinning program lets others have its core.
 const SPINS_BEFORE_YIELD: u32 = 32;
 
@@ -115,11 +119,17 @@ impl Pipeline {
         self.generation.is_inherited()
     }
 
-    /// Announces posted work on a QP.
-    pub fn ring(&self, qpn: Qpn) {
+    /// Announces posted work on a QP. `streaming` says that it is short, and that the program is
+    /// far ahead of its completions.
+    pub fn ring(&self, qpn: Qpn, streaming: bool) {
         self.signals.doorbells.ring(engine::index_of(qpn));
-        self.signals.visit();
-        self.run(POSTED, CALLER_TURNS);
+        let since_traffic =
+            self.signals.visit().wrapping_sub(self.signals.visits_at_traffic.load(Relaxed));
+        // A system call costs as much as many short packets, so those of a stream wait for more.
+        // Such a program will be back to post or poll; if it is not, the tick comes.
+        if !(streaming && since_traffic < STREAM && self.signals.standby.load(Relaxed)) {
+            self.run(POSTED, CALLER_TURNS);
+        }
     }
 
     /// Looks for packets, for a caller that found its completion queue empty.
@@ -143,8 +153,11 @@ impl Pipeline {
     }
 
     /// The driver's call: runs until there is nothing to do, or leaves that to the holder.
-    pub(crate) fn serve(&self) {
-        self.run(ARRIVED, u32::MAX);
+    /// With `coalescing`, ACKs of WRITEs may wait for a later call without it.
+    pub(crate) fn serve(&self, coalescing: bool) {
+        if self.claim(ARRIVED) {
+            self.hold(if coalescing { COALESCING } else { 0 }, u32::MAX);
+        }
     }
 
     /// How often the engine has had packets to read, and whether a caller is now reading them.
@@ -187,7 +200,8 @@ impl Pipeline {
     fn hold(&self, mut marks: u32, turns: u32) {
         for _ in 0..turns {
             marks |= self.state.swap(CLAIMED, AcqRel);
-            let more = self.turn(std::mem::take(&mut marks));
+            let more = self.turn(marks);
+            marks &= COALESCING;
             // In standby a poller is about to come back for the rest.
             let done = !more || self.signals.standby.load(Relaxed);
             if done && self.state.compare_exchange(CLAIMED, 0, Release, Acquire).is_ok() {
@@ -206,7 +220,7 @@ impl Pipeline {
             if marks & COMMANDED != 0 {
                 self.commands.1.try_iter().for_each(|command| command(engine));
             }
-            engine.turn(marks & ARRIVED != 0)
+            engine.turn(marks & ARRIVED != 0, marks & COALESCING != 0)
         }));
         // A bug of ours must look like a broken device, and leave no caller waiting.
         turn.unwrap_or_else(|_| {

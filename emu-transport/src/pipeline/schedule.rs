@@ -62,12 +62,12 @@ impl Schedule {
         self.lines[half as usize].iter().filter(|line| !line.waiting.is_empty())
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.ready.iter().any(|ready| !ready.is_empty())
+    pub fn is_ready(&self, half: Half) -> bool {
+        !self.ready[half as usize].is_empty()
     }
 
     pub fn has_work(&self, half: Half) -> bool {
-        !self.ready[half as usize].is_empty() || self.occupied(half).next().is_some()
+        self.is_ready(half) || self.occupied(half).next().is_some()
     }
 
     pub fn is_paused(&self) -> bool {

@@ -6,10 +6,14 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use emu_core::qp::QpState;
-use emu_core::work::{ReceiveWqe, SendHeader, SendWqe, Sge};
+use emu_core::work::{ReceiveWqe, SendHeader, SendWqe, Sge, total_length};
 
 use super::CompletionQueue;
 use crate::ring::{Full, Queue, Staged};
+
+/// The most bytes in a post of a stream, and the fewest sends ahead of it.
+const SHORT: u64 = 8192;
+const DEEP: u64 = 32;
 
 /// A send queue. As on hardware, a slot is free only once its completion, or a later one, has
 /// been polled.
@@ -31,7 +35,7 @@ impl SendQueue {
 
     /// Starts a group of sends that enter the queue together or not at all.
     pub fn batch(&self) -> SendBatch<'_> {
-        SendBatch { queue: self, staged: self.wqes.stage() }
+        SendBatch { queue: self, staged: self.wqes.stage(), bytes: 0 }
     }
 
     pub(crate) fn take(&self, wqe: &mut SendWqe) -> bool {
@@ -43,6 +47,7 @@ impl SendQueue {
 pub struct SendBatch<'a> {
     queue: &'a SendQueue,
     staged: Staged<'a, SendWqe>,
+    bytes: u64,
 }
 
 impl SendBatch<'_> {
@@ -51,6 +56,7 @@ impl SendBatch<'_> {
         let SendQueue { depth, reserved, released, .. } = self.queue;
         let reserve = |count| (count < released.load(Acquire) + depth).then_some(count + 1);
         reserved.fetch_update(AcqRel, Acquire, reserve).map_err(|_| Full)?;
+        self.bytes += total_length(sges);
         // There is a cell for every slot.
         self.staged.push(|wqe| {
             wqe.header = *header;
@@ -61,11 +67,15 @@ impl SendBatch<'_> {
         })
     }
 
-    /// Puts the sends in the queue, and says whether there were any.
-    pub fn publish(mut self) -> bool {
-        let any = self.staged.count() > 0;
+    /// Puts the sends in the queue. If there were any, says whether they are part of a stream:
+    /// short, and behind many whose completions have not been polled.
+    pub fn publish(mut self) -> Option<bool> {
+        let SendQueue { reserved, released, .. } = self.queue;
+        let outstanding = reserved.load(Relaxed).saturating_sub(released.load(Relaxed));
+        let streaming =
+            (self.staged.count() > 0).then_some(self.bytes <= SHORT && outstanding > DEEP);
         self.staged.publish(0);
-        any
+        streaming
     }
 }
 

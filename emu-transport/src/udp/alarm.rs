@@ -17,6 +17,7 @@ use rustix::time::{
     timerfd_settime,
 };
 
+use super::linger::Linger;
 use crate::fabric::Driver;
 use crate::fork::{LocalFd, Lock};
 use crate::pipeline::Pipeline;
@@ -72,47 +73,11 @@ impl Alarm {
             && !self.stopped.load(Acquire)
         {
             let before = pipeline.activity().0;
-            pipeline.serve();
+            pipeline.serve(false);
             if pipeline.activity().0 != before {
                 linger.after_packets(pipeline, &self.stopped);
             }
         }
-    }
-}
-
-/// Waking a thread costs the sender more than its packet does, so in a stream the thread stays
-/// up between packets. Where that only keeps the program off its core, nothing comes, and the
-/// thread tries less and less often.
-#[derive(Default)]
-struct Linger {
-    /// The chances to let pass after the next failure, and those still to pass.
-    penalty: u32,
-    skip: u32,
-}
-
-impl Linger {
-    const PATIENCE: Duration = Duration::from_micros(40);
-    const MAX_PENALTY: u32 = 1024;
-
-    fn after_packets(&mut self, pipeline: &Pipeline, stopped: &AtomicBool) {
-        if self.skip > 0 {
-            self.skip -= 1;
-            return;
-        }
-        let (mut reads, mut since, mut hits) = (pipeline.activity().0, Instant::now(), 0u32);
-        while since.elapsed() < Self::PATIENCE && !stopped.load(Acquire) {
-            pipeline.serve();
-            match pipeline.activity() {
-                (_, true) => return,
-                (now, _) if now != reads => {
-                    (reads, since, hits) = (now, Instant::now(), hits.saturating_add(1))
-                }
-                _ => std::hint::spin_loop(),
-            }
-        }
-        // The ACK for a message that we answered comes anyway, and is no stream.
-        self.penalty = if hits > 2 { 0 } else { (2 * self.penalty + 1).min(Self::MAX_PENALTY) };
-        self.skip = self.penalty;
     }
 }
 

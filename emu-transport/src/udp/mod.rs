@@ -3,6 +3,7 @@
 mod alarm;
 pub(crate) mod flow;
 pub(crate) mod inbox;
+mod linger;
 mod link;
 mod outbox;
 mod reader;

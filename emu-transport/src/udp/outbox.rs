@@ -21,10 +21,18 @@ pub(super) struct Route {
     pub local_port: Option<usize>,
 }
 
+/// Programs' buffers start on a page, and a copy to just past the same offset in another page
+/// stalls: the processor takes its loads to depend on its stores.
+#[repr(C, align(4096))]
+struct Buffer {
+    _skew: [u8; 2048],
+    bytes: [u8; MAX_DATAGRAM],
+}
+
 /// Packets for one socket at one address, all of one length but for a shorter last one.
 /// The kernel steers a segmented send whole, and gives its segment k the IPv4 ID k.
 pub(super) struct Outbox {
-    buffer: Vec<u8>,
+    buffer: Box<Buffer>,
     /// That of the packets in it, or of the last ones that were.
     pub route: Route,
     /// The bytes and packets that are committed, and the length of the first.
@@ -45,16 +53,10 @@ pub(super) struct Undeliverable {
 
 impl Outbox {
     pub fn new(route: Route, segmenting: bool) -> Self {
-        Self {
-            buffer: vec![0; MAX_DATAGRAM],
-            route,
-            length: 0,
-            packets: 0,
-            segment: 0,
-            started: 0,
-            sent: 0,
-            segmenting,
-        }
+        #[allow(unsafe_code, reason = "this must not pass over a program's stack")]
+        // SAFETY: zeros are valid bytes.
+        let buffer = unsafe { Box::new_zeroed().assume_init() };
+        Self { buffer, route, length: 0, packets: 0, segment: 0, started: 0, sent: 0, segmenting }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,17 +78,18 @@ impl Outbox {
             self.segment = length;
         }
         self.started = length;
-        &mut self.buffer[self.length..][..length]
+        &mut self.buffer.bytes[self.length..][..length]
     }
 
     pub fn commit(&mut self) {
-        self.route.sealer.seal(self.packets, &mut self.buffer[self.length..][..self.started]);
+        self.route.sealer.seal(self.packets, &mut self.buffer.bytes[self.length..][..self.started]);
         (self.length, self.packets) = (self.length + self.started, self.packets + 1);
     }
 
     /// Takes the packet back, if there is exactly one and it is of this length.
     pub fn take_only<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let packet = self.buffer[..self.length].try_into().ok().filter(|_| self.packets == 1)?;
+        let packet =
+            self.buffer.bytes[..self.length].try_into().ok().filter(|_| self.packets == 1)?;
         (self.length, self.packets) = (0, 0);
         Some(packet)
     }
@@ -96,7 +99,8 @@ impl Outbox {
         let mut result = Ok(());
         if self.segmenting && self.packets > 1 {
             let envelope = Envelope { segment: self.segment, ..self.route.envelope };
-            result = sys::send(&socket, &envelope, &[IoSlice::new(&self.buffer[..self.length])]);
+            result =
+                sys::send(&socket, &envelope, &[IoSlice::new(&self.buffer.bytes[..self.length])]);
             // The interface cannot checksum segments.
             self.segmenting = !matches!(code(&result), Some(libc::EIO | libc::EINVAL));
         }
@@ -112,7 +116,7 @@ impl Outbox {
     }
 
     fn send_singly(&mut self, socket: impl AsFd) -> io::Result<()> {
-        for packet in self.buffer[self.sent..self.length].chunks_mut(self.segment) {
+        for packet in self.buffer.bytes[self.sent..self.length].chunks_mut(self.segment) {
             if self.sent > 0 {
                 self.route.sealer.seal(0, packet);
             }
