@@ -24,11 +24,31 @@ const UDP_LEN: usize = 8;
 const DONT_FRAGMENT: u16 = 0x4000;
 const PROTOCOL_UDP: u8 = 17;
 
-/// Eight bytes that stand for InfiniBand's local route header, then IPv6, UDP and the BTH.
-const MASKED_LEN: usize = 8 + 40 + UDP_LEN + BTH_LEN;
+/// Eight bytes that stand for InfiniBand's local route header, then IPv6 and UDP.
+const MASKED_LEN: usize = 8 + 40 + UDP_LEN;
 /// The headers of both versions end together, so those of IPv4 start later.
 const IPV4_START: usize = 20;
 const UDP_START: usize = 48;
+
+/// The byte of the BTH that switches may change.
+const CONGESTION_BYTE: usize = 4;
+
+/// The CRC of a packet's IP and UDP headers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Prefix(u32);
+
+impl Prefix {
+    /// As [`Sealer::seal`], for a packet of the length that this was made for.
+    #[inline]
+    pub fn seal(self, packet: &mut [u8]) {
+        let (covered, icrc) = packet.split_at_mut(packet.len() - ICRC_LEN);
+        let marks = std::mem::replace(&mut covered[CONGESTION_BYTE], 0xff);
+        let mut crc = crc32fast::Hasher::new_with_initial(self.0);
+        crc.update(covered);
+        covered[CONGESTION_BYTE] = marks;
+        icrc.copy_from_slice(&crc.finalize().to_le_bytes());
+    }
+}
 
 /// Computes the ICRCs of one flow. It keeps the headers that all its packets share.
 #[derive(Clone, Copy, Debug)]
@@ -65,9 +85,9 @@ impl Sealer {
         Self { masked, ipv4 }
     }
 
-    /// The ICRC of `packet`, a UDP payload of at least a BTH and an ICRC. IPv6 ignores `id`.
-    fn compute(&self, id: u16, packet: &[u8]) -> u32 {
-        let (mut masked, udp_length) = (self.masked, (UDP_LEN + packet.len()) as u16);
+    /// The CRC of all that precedes the BTH, for a UDP payload of `length`. IPv6 ignores `id`.
+    pub fn prefix(&self, id: u16, length: usize) -> Prefix {
+        let (mut masked, udp_length) = (self.masked, (UDP_LEN + length) as u16);
         let mut put =
             |at: usize, value: u16| masked[at..at + 2].copy_from_slice(&value.to_be_bytes());
         put(UDP_START + 4, udp_length);
@@ -77,13 +97,7 @@ impl Sealer {
         } else {
             put(12, udp_length);
         }
-        masked[UDP_START + UDP_LEN..].copy_from_slice(&packet[..BTH_LEN]);
-        masked[UDP_START + UDP_LEN + 4] = 0xff;
-
-        let mut crc = crc32fast::Hasher::new();
-        crc.update(&masked[if self.ipv4 { IPV4_START } else { 0 }..]);
-        crc.update(&packet[BTH_LEN..packet.len() - ICRC_LEN]);
-        crc.finalize()
+        Prefix(crc32fast::hash(&masked[if self.ipv4 { IPV4_START } else { 0 }..]))
     }
 
     /// Writes the ICRC into the end of `packet`, a UDP payload that will travel with IPv4 ID `id`.
@@ -91,8 +105,7 @@ impl Sealer {
     /// # Panics
     /// If `packet` has no room for a BTH and an ICRC.
     pub fn seal(&self, id: u16, packet: &mut [u8]) {
-        let (crc, at) = (self.compute(id, packet), packet.len() - ICRC_LEN);
-        packet[at..].copy_from_slice(&crc.to_le_bytes());
+        self.prefix(id, packet.len()).seal(packet);
     }
 
     /// Checks the ICRC of a UDP payload, and returns the IPv4 ID for which it holds (0 on IPv6).
@@ -101,10 +114,14 @@ impl Sealer {
     /// caller that knows which IDs are possible should refuse the rest.
     pub fn verify(&self, expected_id: u16, packet: &[u8]) -> Option<u16> {
         let (covered, carried) = packet.split_last_chunk::<ICRC_LEN>()?;
-        if covered.len() < BTH_LEN {
-            return None;
-        }
-        let difference = self.compute(expected_id, packet) ^ u32::from_le_bytes(*carried);
+
+        let (bth, rest) = covered.split_first_chunk::<BTH_LEN>()?;
+        let mut bth = *bth;
+        bth[CONGESTION_BYTE] = 0xff;
+        let mut crc = crc32fast::Hasher::new_with_initial(self.prefix(expected_id, packet.len()).0);
+        crc.update(&bth);
+        crc.update(rest);
+        let difference = crc.finalize() ^ u32::from_le_bytes(*carried);
         if !self.ipv4 {
             return (difference == 0).then_some(0);
         }

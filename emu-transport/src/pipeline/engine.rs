@@ -99,7 +99,7 @@ impl Engine {
     }
 
     /// Does a bounded share of the work. Returns whether more could be done at once.
-    pub(super) fn turn(&mut self, arrived: bool, coalescing: bool) -> bool {
+    pub(super) fn turn(&mut self, arrived: bool, attended: bool) -> bool {
         self.read_clock();
         let packets_before = self.egress.packets + self.ingress.packets;
         if arrived || self.is_due_for_reading() {
@@ -112,7 +112,7 @@ impl Engine {
             }
         });
 
-        let coalescing = coalescing && self.shell.staged.is_empty() && self.ingress.can_coalesce();
+        let coalescing = attended && self.shell.staged.is_empty() && self.ingress.can_coalesce();
         let ack_held = !coalescing && self.respond();
         self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
         if !self.schedule.is_holding_an_ack() {
@@ -131,7 +131,7 @@ impl Engine {
         if busy {
             self.signals.visits_at_traffic.store(self.signals.visits.load(Relaxed), Relaxed);
         }
-        self.plan_wake_up(busy);
+        self.plan_wake_up(busy, attended);
         if ack_held && !self.signals.standby.load(Relaxed) {
             self.flush();
         }

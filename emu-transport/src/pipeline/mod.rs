@@ -39,7 +39,7 @@ const COMMANDED: u32 = 1 << 2;
 /// Packets may be waiting.
 const ARRIVED: u32 = 1 << 3;
 /// The holder will be back at once.
-const COALESCING: u32 = 1 << 4;
+const ATTENDED: u32 = 1 << 4;
 
 /// The turns that a caller takes before it leaves the rest to the driver.
 const CALLER_TURNS: u32 = 4;
@@ -153,10 +153,10 @@ impl Pipeline {
     }
 
     /// The driver's call: runs until there is nothing to do, or leaves that to the holder.
-    /// With `coalescing`, ACKs of WRITEs may wait for a later call without it.
-    pub(crate) fn serve(&self, coalescing: bool) {
+    /// `attended` promises a later call without it, for which ACKs of WRITEs may wait.
+    pub(crate) fn serve(&self, attended: bool) {
         if self.claim(ARRIVED) {
-            self.hold(if coalescing { COALESCING } else { 0 }, u32::MAX);
+            self.hold(if attended { ATTENDED } else { 0 }, u32::MAX);
         }
     }
 
@@ -201,7 +201,7 @@ impl Pipeline {
         for _ in 0..turns {
             marks |= self.state.swap(CLAIMED, AcqRel);
             let more = self.turn(marks);
-            marks &= COALESCING;
+            marks &= ATTENDED;
             // In standby a poller is about to come back for the rest.
             let done = !more || self.signals.standby.load(Relaxed);
             if done && self.state.compare_exchange(CLAIMED, 0, Release, Acquire).is_ok() {
@@ -220,7 +220,7 @@ impl Pipeline {
             if marks & COMMANDED != 0 {
                 self.commands.1.try_iter().for_each(|command| command(engine));
             }
-            engine.turn(marks & ARRIVED != 0, marks & COALESCING != 0)
+            engine.turn(marks & ARRIVED != 0, marks & ATTENDED != 0)
         }));
         // A bug of ours must look like a broken device, and leave no caller waiting.
         turn.unwrap_or_else(|_| {

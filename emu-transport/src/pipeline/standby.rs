@@ -33,6 +33,7 @@ pub(super) struct Standby {
     last_visit: (Time, u32),
     one_sided_until: Time,
     pub last_read: Time,
+    unwatched: bool,
     /// When a packet last came or went.
     last_traffic: Time,
 }
@@ -71,7 +72,8 @@ impl Engine {
         }
     }
 
-    pub(super) fn plan_wake_up(&mut self, busy: bool) {
+    /// `attended` says that the driver is awake, and will take another turn before it sleeps.
+    pub(super) fn plan_wake_up(&mut self, busy: bool, attended: bool) {
         let (now, before) = (self.shell.now, self.signals.standby.load(Relaxed));
         if busy {
             self.standby.last_traffic = now;
@@ -82,7 +84,10 @@ impl Engine {
             && self.egress.link.has_thread();
         if standby != before {
             self.signals.standby.store(standby, Relaxed);
-            self.egress.link.watch(!standby);
+        }
+        let unwatched = standby || attended;
+        if unwatched != std::mem::replace(&mut self.standby.unwatched, unwatched) {
+            self.egress.link.watch(!unwatched);
         }
         let waiting = self.schedule.is_paused() || self.ingress.holding;
         let retry =

@@ -93,7 +93,7 @@ impl UdpLink {
         if self.outbox.is_empty() {
             return true;
         }
-        let port = self.outbox.route.target.port;
+        let port = self.outbox.route().target.port;
         let Some(result) = self.outbox.send(&self.ports[usize::from(port) - 1].socket) else {
             return false;
         };
@@ -155,16 +155,16 @@ impl Link for UdpLink {
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
         self.throttle.abandon();
-        let same_route = *target == self.outbox.route.target;
+        let same_route = *target == self.outbox.route().target;
         let joins = same_route && self.outbox.has_room(length);
         if !joins && !self.flush() {
             return Err(Refused::Full(SEND_BUFFER));
         }
         if !same_route {
-            self.outbox.route =
-                self.route(target).ok_or(Refused::Lost(Dropped::Unroutable(target.gid)))?;
+            let route = self.route(target).ok_or(Refused::Lost(Dropped::Unroutable(target.gid)))?;
+            self.outbox.set_route(route);
         }
-        if let Some(port) = self.outbox.route.local_port {
+        if let Some(port) = self.outbox.route().local_port {
             self.throttle.charge(AccountId::new(port, target.range), length, urgent)?;
         }
         Ok(self.outbox.start(length))
@@ -178,7 +178,7 @@ impl Link for UdpLink {
     fn flush(&mut self) -> bool {
         self.throttle.abandon();
         if let Some((route, ack)) = self.held.take() {
-            let rides = route.target == self.outbox.route.target && self.outbox.has_room(ACK_LEN);
+            let rides = route.target == self.outbox.route().target && self.outbox.has_room(ACK_LEN);
             if rides {
                 self.outbox.start(ACK_LEN).copy_from_slice(&ack);
                 self.outbox.commit();
@@ -199,7 +199,7 @@ impl Link for UdpLink {
 
     fn hold_ack(&mut self) -> bool {
         self.throttle.abandon();
-        let route = self.outbox.route;
+        let route = *self.outbox.route();
         let Some(ack) =
             (self.outlived && self.held.is_none()).then(|| self.outbox.take_only()).flatten()
         else {

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 
-use emu_core::wire::icrc::Sealer;
+use emu_core::wire::icrc::{Prefix, Sealer};
 
 use super::sys::{self, Envelope};
 use crate::link::{MAX_SEGMENTS, Target};
@@ -34,7 +34,9 @@ struct Buffer {
 pub(super) struct Outbox {
     buffer: Box<Buffer>,
     /// That of the packets in it, or of the last ones that were.
-    pub route: Route,
+    route: Route,
+    /// By IPv4 ID: the length of the last packet on this route that had it, and its prefix.
+    prefixes: [(usize, Prefix); MAX_SEGMENTS as usize],
     /// The bytes and packets that are committed, and the length of the first.
     length: usize,
     packets: u16,
@@ -56,7 +58,26 @@ impl Outbox {
         #[allow(unsafe_code, reason = "this must not pass over a program's stack")]
         // SAFETY: zeros are valid bytes.
         let buffer = unsafe { Box::new_zeroed().assume_init() };
-        Self { buffer, route, length: 0, packets: 0, segment: 0, started: 0, sent: 0, segmenting }
+        Self {
+            buffer,
+            route,
+            prefixes: [Default::default(); _],
+            length: 0,
+            packets: 0,
+            segment: 0,
+            started: 0,
+            sent: 0,
+            segmenting,
+        }
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// It must be empty.
+    pub fn set_route(&mut self, route: Route) {
+        (self.route, self.prefixes) = (route, [Default::default(); _]);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -82,7 +103,12 @@ impl Outbox {
     }
 
     pub fn commit(&mut self) {
-        self.route.sealer.seal(self.packets, &mut self.buffer.bytes[self.length..][..self.started]);
+        let (length, prefix) = &mut self.prefixes[usize::from(self.packets)];
+        if *length != self.started {
+            (*length, *prefix) =
+                (self.started, self.route.sealer.prefix(self.packets, self.started));
+        }
+        prefix.seal(&mut self.buffer.bytes[self.length..][..self.started]);
         (self.length, self.packets) = (self.length + self.started, self.packets + 1);
     }
 
