@@ -25,6 +25,10 @@
 //! Every type may be shared between threads. An object keeps alive the objects that it was made
 //! from, so they may be dropped in any order.
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;
+
 mod address;
 mod completion;
 mod connect;
