@@ -74,6 +74,13 @@ pub trait Wire {
     /// Sends the packet that was started last.
     fn commit(&mut self);
 
+    /// Follows the MIDDLE packet that was committed last with up to `most` more, and returns how
+    /// many. Each has the next PSN. `fill` stores its payload and says whether it asks for an
+    /// ACK, or ends the run. This is only a shortcut, so a link may send none.
+    fn repeat(&mut self, _most: u32, _fill: impl FnMut(&mut [u8]) -> Option<bool>) -> u32 {
+        0
+    }
+
     /// How many full packets a reliable QP may have unacknowledged on this path.
     fn window(&self, path: &AddressVector) -> u32;
 

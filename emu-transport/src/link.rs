@@ -81,6 +81,11 @@ pub(crate) trait Link: Send {
     -> Result<&mut [u8], Refused>;
     /// Adds the ICRC to the packet that was started last, and queues it.
     fn commit(&mut self) -> Option<Receipt>;
+    /// Queues up to `most` more packets of the last one's target and length, if that is cheap.
+    /// `fill` writes each, or ends the run. Returns the last one's receipt.
+    fn repeat(&mut self, _most: u32, _fill: &mut dyn FnMut(&mut [u8]) -> bool) -> Option<Receipt> {
+        None
+    }
     /// Sends what is queued. Returns false if some must be tried again later.
     fn flush(&mut self) -> bool {
         true

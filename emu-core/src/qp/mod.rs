@@ -283,7 +283,7 @@ impl QueuePair {
         !self.requester.is_idle()
     }
 
-    /// Sends up to `budget` packets of what the responder owes, and lowers the budget.
+    /// Sends up to `budget` packets, or runs, of what the responder owes, and lowers the budget.
     pub fn respond(
         &mut self,
         budget: &mut u32,
@@ -301,7 +301,7 @@ impl QueuePair {
         Progress::More
     }
 
-    /// Sends up to `budget` packets of posted work, and lowers the budget.
+    /// Sends up to `budget` packets, or runs, of posted work, and lowers the budget.
     /// In an error state it flushes that work instead.
     pub fn request(
         &mut self,

@@ -5,7 +5,7 @@ use crate::device::MAX_MESSAGE;
 use crate::nic::{Nic, Wire, gather};
 use crate::qp::{Context, QpState, Stop, Timer};
 use crate::reason::Failure;
-use crate::wire::{AtomicEth, Deth, Header, Operation, Position, Reth, Service};
+use crate::wire::{AtomicEth, Deth, Operation, Position, Reth, Service};
 use crate::work::{RemoteAddress, SendOp, SendWqe};
 
 /// A long message asks for an ACK after this many packets, so that the window keeps moving.
@@ -130,14 +130,38 @@ impl Requester {
             return self.report_failure(qp, nic);
         }
         wire.commit();
-        self.advance(qp, &header, next, nic);
+        self.advance(qp, header.bth.ack_request, next, nic);
+        if position == Position::Middle {
+            self.send_run(qp, window, nic, wire);
+        }
         if !qp.is_reliable() {
-            self.acknowledged = next;
+            self.acknowledged = self.cursor;
             if position.ends() {
                 self.finish_oldest(qp, None, nic);
             }
         }
         Ok(())
+    }
+
+    /// Sends the MIDDLE packets that follow one, short of the end of the window.
+    fn send_run(&mut self, qp: &Context, window: u64, nic: &mut impl Nic, wire: &mut impl Wire) {
+        let Started { wqe, first, end, .. } = &self.started[self.current];
+        let stop = (*end).min(self.acknowledged.saturating_add(window)) - 1;
+        if !wqe.inline.is_empty() || stop <= self.cursor {
+            return;
+        }
+        let (mut next, mut asked) = (self.cursor, None);
+        wire.repeat((stop - self.cursor) as u32, |payload| {
+            let offset = (next - first) as u32 * qp.attr.path_mtu.bytes();
+            // The packet that fails is tried again on its own, which reports it.
+            gather(nic.memory(), qp.setup.pd, &wqe.sges, offset, payload).ok()?;
+            next += 1;
+            let asks = qp.is_reliable() && (next - first).is_multiple_of(ACK_INTERVAL);
+            asked = if asks { Some(next) } else { asked };
+            Some(asks)
+        });
+        asked.into_iter().for_each(|asked| self.advance(qp, true, asked, nic));
+        self.advance(qp, false, next, nic);
     }
 
     /// Sends a READ or atomic request.
@@ -174,18 +198,18 @@ impl Requester {
         wire.start(&qp.attr.path, &header, 0)?;
         wire.commit();
         self.fetches.push_back(next);
-        self.advance(qp, &header, next, nic);
+        self.advance(qp, true, next, nic);
         Ok(())
     }
 
     /// Moves the cursor past a packet that has been sent.
-    fn advance(&mut self, qp: &Context, header: &Header, next: u64, nic: &impl Nic) {
+    fn advance(&mut self, qp: &Context, ack_request: bool, next: u64, nic: &impl Nic) {
         self.cursor = next;
         self.sent = self.sent.max(next);
         if next == self.started[self.current].end {
             self.current += 1;
         }
-        if header.bth.ack_request {
+        if ack_request {
             self.asked = next;
             if self.timer.is_none() {
                 self.restart_ack_timer(qp, nic.now());

@@ -56,6 +56,7 @@ impl Record {
 
     fn send(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
         let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
+        let mut middle = false;
         let finished = match &mut self.reply {
             Reply::Atomic { original } => {
                 let mut header = qp.header(Operation::AtomicAck, self.first);
@@ -77,13 +78,32 @@ impl Record {
                 (*psn, *begun) = (psn.plus(1), true);
                 rest.address = rest.address.wrapping_add(length.into());
                 rest.length -= length;
+                middle = position == Position::Middle;
                 position.ends()
             }
         };
         wire.commit();
+        if middle {
+            self.send_run(qp, nic, wire);
+        }
         self.due = !finished;
         self.answered |= finished;
         Ok(())
+    }
+
+    /// Sends the MIDDLE responses that follow one.
+    fn send_run(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) {
+        let Reply::Read { psn, rest, .. } = &mut self.reply else { return };
+        let length = qp.attr.path_mtu.bytes();
+        wire.repeat(qp.attr.path_mtu.packets(rest.length) - 1, |payload| {
+            // The response that fails is tried again on its own, which reports it.
+            let span = open(qp, Reth { length, ..*rest }, Access::REMOTE_READ, nic).ok()??;
+            nic.memory().read(span, payload).ok()?;
+            *psn = psn.plus(1);
+            (rest.address, rest.length) =
+                (rest.address.wrapping_add(length.into()), rest.length - length);
+            Some(false)
+        });
     }
 }
 

@@ -2,7 +2,9 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{Aeth, AtomicEth, BTH_LEN, Deth, Header, Headers, ICRC_LEN, Opcode, Reth, Syndrome};
+use super::{
+    Aeth, AtomicEth, BTH_LEN, Bth, Deth, Header, Headers, ICRC_LEN, Opcode, Reth, Syndrome,
+};
 use crate::types::{Msn, PKey, Psn, QKey, Qpn, Rkey};
 
 /// Why bytes are not a packet.
@@ -95,6 +97,27 @@ impl<'a> Packet<'a> {
     }
 }
 
+impl Bth {
+    /// The header of a packet with `pad` bytes of padding.
+    #[inline]
+    pub fn to_bytes(&self, pad: u8) -> [u8; BTH_LEN] {
+        let flags = u8::from(self.solicited) << 7 | u8::from(self.migrated) << 6 | pad << 4;
+        let words = [
+            u32::from(self.opcode.byte()) << 24 | u32::from(flags) << 16 | u32::from(self.pkey.0),
+            u32::from(self.fecn) << 31 | u32::from(self.becn) << 30 | self.dest_qp.get(),
+            u32::from(self.ack_request) << 31 | self.psn.get(),
+        ];
+        std::array::from_fn(|index| words[index / 4].to_be_bytes()[index % 4])
+    }
+
+    /// Turns a written header into that of the next packet.
+    #[inline]
+    pub fn step(bytes: &mut [u8; BTH_LEN], ack_request: bool) {
+        let psn = Psn::new((&bytes[8..]).get_u32()).plus(1);
+        (&mut bytes[8..]).put_u32(u32::from(ack_request) << 31 | psn.get());
+    }
+}
+
 impl Header {
     fn parse_extended(&mut self, rest: &mut &[u8]) -> Result<(), Malformed> {
         let headers = self.bth.opcode.headers();
@@ -135,11 +158,7 @@ impl Header {
         let (bth, headers) = (&self.bth, self.bth.opcode.headers());
         let pad = payload.next_multiple_of(4) - payload;
         let mut out = packet;
-        out.put_u8(bth.opcode.byte());
-        out.put_u8(u8::from(bth.solicited) << 7 | u8::from(bth.migrated) << 6 | (pad as u8) << 4);
-        out.put_u16(bth.pkey.0);
-        out.put_u32(u32::from(bth.fecn) << 31 | u32::from(bth.becn) << 30 | bth.dest_qp.get());
-        out.put_u32(u32::from(bth.ack_request) << 31 | bth.psn.get());
+        out.put_slice(&bth.to_bytes(pad as u8));
         if headers.contains(Headers::DETH) {
             out.put_u32(self.deth.qkey.0);
             out.put_u32(self.deth.source_qp.get());

@@ -4,7 +4,7 @@ use emu_core::counter::Counter;
 use emu_core::nic::{Paused, Wire};
 use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Note};
-use emu_core::wire::{Header, Kind};
+use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind};
 
 use crate::ledger::Accounts;
 use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
@@ -18,6 +18,7 @@ struct Started {
     port: u8,
     length: usize,
     lost: Option<Dropped>,
+    bth: [u8; BTH_LEN],
 }
 
 pub(super) struct Egress {
@@ -49,6 +50,13 @@ impl Egress {
             senders: 0,
         }
     }
+
+    fn count(&mut self, port: u8, packets: u64, length: usize) {
+        let account = self.accounts.on(port);
+        account.add(Counter::PacketsSent, packets);
+        account.add(Counter::BytesSent, packets * length as u64);
+        self.packets += packets;
+    }
 }
 
 impl Wire for Egress {
@@ -66,7 +74,7 @@ impl Wire for Egress {
             hop_limit: path.hop_limit,
         };
         let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
-        self.started = Started { port: path.port, length, lost: None };
+        self.started = Started { port: path.port, length, lost: None, bth: header.bth.to_bytes(0) };
         match self.link.start(&target, length, urgent) {
             Ok(packet) => Ok(header.emit(payload, packet)),
             Err(Refused::Lost(reason)) => {
@@ -82,16 +90,31 @@ impl Wire for Egress {
     }
 
     fn commit(&mut self) {
-        let Started { port, length, lost } = self.started;
-        self.packets += 1;
+        let Started { port, length, lost, .. } = self.started;
         self.receipt = None;
         if let Some(reason) = lost {
+            self.packets += 1;
             return self.accounts.note(port, Note::Dropped(reason));
         }
         self.receipt = self.link.commit();
-        let account = self.accounts.on(port);
-        account.add(Counter::PacketsSent, 1);
-        account.add(Counter::BytesSent, length as u64);
+        self.count(port, 1, length);
+    }
+
+    fn repeat(&mut self, most: u32, mut fill: impl FnMut(&mut [u8]) -> Option<bool>) -> u32 {
+        let Started { port, length, lost: None, mut bth } = self.started else { return 0 };
+        let mut count = 0;
+        let receipt = self.link.repeat(most, &mut |packet| {
+            let Some(ack_request) = fill(&mut packet[BTH_LEN..length - ICRC_LEN]) else {
+                return false;
+            };
+            Bth::step(&mut bth, ack_request);
+            packet[..BTH_LEN].copy_from_slice(&bth);
+            count += 1;
+            true
+        });
+        self.receipt = receipt.or(self.receipt);
+        self.count(port, count.into(), length);
+        count
     }
 
     fn window(&self, path: &AddressVector) -> u32 {

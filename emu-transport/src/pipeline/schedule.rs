@@ -9,8 +9,9 @@ use emu_core::qp::Progress;
 use super::engine::{Engine, Slot};
 use crate::link::Bottleneck;
 
-/// The packets that one QP sends before the next has its turn: four full segmented sends.
-const QP_BUDGET: u32 = 60;
+/// The steps that one QP takes before the next has its turn. A step is a packet, or a run of them
+/// that fills one segmented send.
+const QP_BUDGET: u32 = 32;
 /// The packets that each half sends before the link is read again.
 const TURN_BUDGET: u64 = 240;
 

@@ -90,14 +90,9 @@ impl Throttle {
         self.gids.iter().position(|&own| own == gid)
     }
 
-    /// Takes room for a packet. The outbox must hold none for another socket.
-    pub fn charge(
-        &mut self,
-        mut id: AccountId,
-        length: usize,
-        urgent: bool,
-    ) -> Result<(), Refused> {
-        let (ledger, cost) = (&*self.accounts.ledger, cost(length));
+    /// Takes room for packets. The outbox must hold none for another socket.
+    pub fn charge(&mut self, mut id: AccountId, cost: u64, urgent: bool) -> Result<(), Refused> {
+        let ledger = &*self.accounts.ledger;
 
         if ledger[id].reader.load(Acquire) == 0 {
             // The host reads what no one owns, and needs room only when it forwards the rest too.
@@ -148,9 +143,14 @@ impl Throttle {
         self.accounts.on(1).unsent.store(u64::from(id.0) << 32 | amount, Release);
     }
 
-    pub fn commit(&mut self) -> Option<Receipt> {
+    /// Keeps the last charge, but for the part that was `unused`.
+    pub fn commit(&mut self, unused: u64) -> Option<Receipt> {
         let (receipt, cost) = self.started.take()?;
-        self.unsent.1 += cost;
+        self.unsent.1 += cost - unused;
+        if unused > 0 {
+            self.started = Some((receipt, unused));
+            self.abandon();
+        }
         Some(receipt)
     }
 

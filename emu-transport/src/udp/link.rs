@@ -165,14 +165,30 @@ impl Link for UdpLink {
             self.outbox.set_route(route);
         }
         if let Some(port) = self.outbox.route().local_port {
-            self.throttle.charge(AccountId::new(port, target.range), length, urgent)?;
+            self.throttle.charge(AccountId::new(port, target.range), cost(length), urgent)?;
         }
         Ok(self.outbox.start(length))
     }
 
     fn commit(&mut self) -> Option<Receipt> {
         self.outbox.commit();
-        self.throttle.commit()
+        self.throttle.commit(0)
+    }
+
+    fn repeat(&mut self, most: u32, fill: &mut dyn FnMut(&mut [u8]) -> bool) -> Option<Receipt> {
+        let (length, room) = self.outbox.room_for_more();
+        let mut left = Some(u64::from(most.min(room))).filter(|&count| count > 0)?;
+        let Route { target, local_port, .. } = self.outbox.route();
+        if let Some(port) = *local_port {
+            self.throttle
+                .charge(AccountId::new(port, target.range), left * cost(length), false)
+                .ok()?;
+        }
+        while left > 0 && fill(self.outbox.start(length)) {
+            self.outbox.commit();
+            left -= 1;
+        }
+        self.throttle.commit(left * cost(length))
     }
 
     fn flush(&mut self) -> bool {

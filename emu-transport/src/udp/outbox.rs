@@ -94,6 +94,16 @@ impl Outbox {
                 && self.length == usize::from(self.packets) * self.segment
     }
 
+    /// The length of the last packet, and how many more such can join.
+    pub fn room_for_more(&self) -> (usize, u32) {
+        let more = ((MAX_DATAGRAM - self.length) / self.started.max(1))
+            .min((MAX_SEGMENTS - self.packets).into());
+        (
+            self.started,
+            if self.packets > 0 && self.has_room(self.started) { more as u32 } else { 0 },
+        )
+    }
+
     pub fn start(&mut self, length: usize) -> &mut [u8] {
         if self.packets == 0 {
             self.segment = length;
