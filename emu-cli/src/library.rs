@@ -62,6 +62,11 @@ impl Library {
         Ok(Self { directory, _memory: Some(memory) })
     }
 
+    /// The private directory that holds it.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
     /// The variables that make a command load the library, added to the values that we inherited.
     ///
     /// Both are needed: a program's RPATH beats the search path, and only the path leads to the

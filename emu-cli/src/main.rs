@@ -5,7 +5,9 @@ mod library;
 mod message;
 mod run;
 mod signals;
+mod stats;
 mod supervise;
+mod sysfs;
 
 use clap::{Parser, Subcommand};
 use message::Failure;

@@ -41,8 +41,11 @@ impl Failure {
 
 impl From<emu_verbs::Error> for Failure {
     fn from(error: emu_verbs::Error) -> Self {
+        use emu_verbs::Error;
         match error {
-            emu_verbs::Error::Range { .. } => Self::Usage(error.to_string()),
+            Error::Range { .. } | Error::Invalid(_) | Error::FaultPlace { .. } => {
+                Self::Usage(error.to_string())
+            }
             _ => Self::Setup(error.to_string()),
         }
     }

@@ -2,69 +2,115 @@
 
 use crate::library::Library;
 use crate::message::{Failure, say};
+use crate::stats::StatsFile;
 use crate::supervise::Supervisor;
-use clap::value_parser;
-use emu_verbs::{ADDRESS_VARIABLE, Counter, Host};
+use emu_verbs::{ADDRESS_VARIABLE, Counter, FaultRule, Host, HostBuilder, PKey};
 use rustix::process::{self, Resource, Rlimit};
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The address of the next device, from emu0 on [default: a free one in 127.0.0.0/8]
+    /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
     addresses: Vec<IpAddr>,
 
-    /// How many devices to make [default: one for each --addr, or one]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
-    devices: Option<u8>,
+    /// How many devices to make [default: as many as --addr needs, or one]
+    #[arg(long, value_name = "N")]
+    devices: Option<usize>,
 
-    /// The receive buffer to ask the kernel for, on each UDP socket
-    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
-    socket_buffer: Option<u32>,
+    /// How many ports each device has, 1 or 2 [default: 1]
+    #[arg(long, value_name = "N")]
+    ports: Option<u8>,
+
+    /// Each port's P_Key table [default: 0xffff]
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',', value_parser = parse_pkey)]
+    pkeys: Option<Vec<PKey>>,
+
+    /// The receive buffer to ask the kernel for, on each UDP socket [default: 4194304]
+    #[arg(long, value_name = "BYTES")]
+    socket_buffer: Option<usize>,
+
+    /// Harm the packets that this host sends, as in drop=1% or drop,op=ack,nth=3; may be repeated
+    ///
+    /// Actions: drop, duplicate, reorder, corrupt and ecn, each with an optional percentage, and
+    /// delay=TIME. Filters, after commas: op, qp, device, port, psn, nth, time and chance.
+    #[arg(long = "fault", value_name = "RULE")]
+    faults: Vec<FaultRule>,
+
+    /// The seed of random faults [default: a new one, which is printed]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+
+    /// Write the host's packets to a pcapng file
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+
+    /// Write the host's counters to a JSON file
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
 
     /// The program to run, and its arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
+fn parse_pkey(text: &str) -> Result<PKey, &'static str> {
+    let text = text.trim().to_lowercase();
+    let value = text
+        .strip_prefix("0x")
+        .map_or_else(|| text.parse(), |digits| u16::from_str_radix(digits, 16));
+    value.map(PKey).map_err(|_| "give a P_Key of 16 bits, such as 0x8001")
+}
+
 impl Options {
-    fn start_host(&self) -> Result<Host, Failure> {
-        let addresses = self.addresses.len();
-        let mut host =
-            self.addresses.iter().fold(Host::builder(), |host, &address| host.address(address));
-        if let Some(devices) = self.devices.map(usize::from) {
-            if devices < addresses {
-                return Err(Failure::Usage(format!(
-                    "--devices {devices} is too few for {addresses} addresses: each device has one"
-                )));
-            }
-            host = host.devices(devices);
-        }
-        if let Some(bytes) = self.socket_buffer {
-            host = host.socket_buffer(bytes as usize);
-        }
-        Ok(host.start()?)
+    fn host(&self) -> HostBuilder {
+        let mut host = Host::builder();
+        host = self.addresses.iter().copied().fold(host, HostBuilder::address);
+        host = self.devices.into_iter().fold(host, HostBuilder::devices);
+        host = self.ports.into_iter().fold(host, HostBuilder::ports);
+        host = self.pkeys.as_deref().into_iter().fold(host, HostBuilder::pkeys);
+        host = self.socket_buffer.into_iter().fold(host, HostBuilder::socket_buffer);
+        host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
+        host = self.seed.into_iter().fold(host, HostBuilder::seed);
+        self.pcap.iter().fold(host, HostBuilder::capture)
     }
 }
 
 /// Runs the command to its end, and cleans up.
 pub fn run(options: Options) -> Result<ExitStatus, Failure> {
+    if options.pcap.is_some() && options.pcap == options.stats {
+        return Err(Failure::Usage("--pcap and --stats name the same file".into()));
+    }
     let supervisor = Supervisor::new();
     // The host keeps a socket for every range that it has leased.
     let files = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let host = options.start_host()?;
+    let host = options.host().start()?;
+    let stats = options.stats.as_deref().map(StatsFile::create).transpose()?;
     let library = Library::install()?;
+    let sysfs = crate::sysfs::create(library.directory(), &host)?;
+    if options.faults.iter().any(FaultRule::is_random) {
+        say(format_args!("random faults; repeat them with --seed {}", host.seed()));
+    }
 
     let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]).envs(library.environment());
+    command.args(&options.command[1..]).envs(library.environment()).envs([sysfs]);
     command.env(ADDRESS_VARIABLE, host.address().to_string());
     let status = supervisor.run(command);
-    host.shut_down();
+    let captured = host.shut_down().map_err(Failure::from);
     report_overflows(&host);
-    status
+    let written = captured.and(stats.map_or(Ok(()), |stats| stats.write(&host)));
+    match (status?, written) {
+        // The command's own failure matters more.
+        (status, Err(failure)) if !status.success() => {
+            say(failure);
+            Ok(status)
+        }
+        (status, written) => written.map(|()| status),
+    }
 }
 
 fn report_overflows(host: &Host) {

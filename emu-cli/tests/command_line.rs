@@ -43,10 +43,15 @@ fn a_wrong_command_line_gets_one_line_and_code_2() {
         ("run --device 2 true", "--devices"),
         ("run --addr", "--addr"),
         ("run --addr 127.1 true", "127.1"),
-        ("run --devices 0 true", "--devices"),
+        ("run --devices 0 true", "number of devices"),
         ("run --devices two true", "two"),
-        ("run --socket-buffer 0 true", "--socket-buffer"),
-        ("run --devices 1 --addr 127.0.0.2 --addr 127.0.0.3 true", "2 addresses"),
+        ("run --socket-buffer 0 true", "socket buffer"),
+        ("run --devices 1 --addr 127.0.0.2 --addr 127.0.0.3 true", "more addresses than ports"),
+        ("run --ports 3 true", "from 1 to 2"),
+        ("run --pkeys 0xffff,zz true", "zz"),
+        ("run --fault dorp true", "drop, duplicate, reorder, corrupt, ecn, delay"),
+        ("run --fault drop,op=akc true", "\"op=akc\" is wrong: an operation is one of send, write"),
+        ("run --fault drop,device=emu1 true", "the last device is emu0"),
     ] {
         assert_fails_in_one_line(&line.split_whitespace().collect::<Vec<_>>(), 2, mention);
     }

@@ -20,12 +20,16 @@ fn exports() -> BTreeSet<String> {
 }
 
 #[test]
-fn nothing_but_the_verbs_abi_is_exported() {
+fn nothing_but_the_verbs_abi_and_file_calls_is_exported() {
     let ours = ["ibv_", "verbs_", "execute_ioctl", "ioctl_final_", "mult_to_ibv_", "mbps_to_ibv_"];
     let mut exports = exports();
     assert!(exports.contains("ibv_wc_status_str@@IBVERBS_1.1"), "{exports:?}");
     exports
         .retain(|name| !ours.iter().any(|start| name.trim_start_matches('_').starts_with(start)));
+    // The rest stand in front of the C library's own, to show the emulated sysfs.
+    assert!(exports.contains("open") && exports.contains("opendir"));
+    let libc = inspect("nm --dynamic --defined-only $(cc -print-file-name=libc.so.6) #");
+    exports.retain(|name| !libc.contains(&format!(" {name}@")));
     assert_eq!(exports, BTreeSet::new());
 }
 

@@ -3,8 +3,8 @@
 use std::ops::Index;
 
 macro_rules! counters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Something that a device counts, over all processes of its host.
+    ($($(#[$doc:meta])* $name:ident $linux:literal,)*) => {
+        /// Something that a port counts, over all processes of its host.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Counter {
@@ -14,65 +14,91 @@ macro_rules! counters {
         impl Counter {
             /// Every counter.
             pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// Its name in sysfs and in counter files. Linux's is used where Linux has one.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$name => $linux,)* }
+            }
         }
     };
 }
 
 counters! {
     /// Packets sent.
-    PacketsSent,
+    PacketsSent "port_xmit_packets",
     /// Bytes sent, from each BTH to its ICRC.
-    BytesSent,
+    BytesSent "tx_bytes",
     /// Packets received with a right ICRC.
-    PacketsReceived,
+    PacketsReceived "port_rcv_packets",
     /// Bytes of those packets.
-    BytesReceived,
+    BytesReceived "rx_bytes",
     /// Datagrams that were not packets.
-    Malformed,
+    Malformed "port_rcv_errors",
     /// Packets with a wrong ICRC.
-    IcrcErrors,
+    IcrcErrors "rx_icrc_errors",
     /// Packets of another partition.
-    PKeyViolations,
+    PKeyViolations "port_rcv_constraint_errors",
     /// Datagrams with a wrong Q_Key.
-    QKeyViolations,
+    QKeyViolations "qkey_violations",
     /// Messages that found no receive posted.
-    OutOfBuffer,
+    OutOfBuffer "out_of_buffer",
     /// Packets dropped on arrival for a reason that has no counter of its own.
-    ReceiveDiscards,
+    ReceiveDiscards "rx_roce_discards",
     /// Packets that could not be sent to their address.
-    TransmitDiscards,
+    TransmitDiscards "port_xmit_discards",
     /// Datagrams that the kernel dropped because a socket's buffer was full.
-    Overflows,
+    Overflows "excessive_buffer_overrun_errors",
     /// Times that a sender had to wait for room at its receiver.
-    Pauses,
+    Pauses "port_xmit_wait",
     /// Requests that came again.
-    DuplicateRequests,
+    DuplicateRequests "duplicate_request",
     /// Sequence NAKs sent.
-    OutOfSequence,
+    OutOfSequence "out_of_sequence",
     /// Other NAKs sent, not counting RNR.
-    RefusedRequests,
+    RefusedRequests "refused_requests",
     /// ACK timers that fired.
-    AckTimeouts,
+    AckTimeouts "local_ack_timeout_err",
     /// Sequence NAKs acted on.
-    SequenceNaks,
+    SequenceNaks "packet_seq_err",
     /// Responses that showed an earlier one to be lost.
-    ImpliedNaks,
+    ImpliedNaks "implied_nak_seq_err",
     /// RNR NAKs acted on.
-    RnrNaks,
+    RnrNaks "rnr_nak_retry_err",
     /// Sends that completed in error, flushes included.
-    SendErrors,
+    SendErrors "req_cqe_error",
     /// Receives that completed in error, flushes included.
-    ReceiveErrors,
+    ReceiveErrors "resp_cqe_error",
+    /// Packets that arrived with an ECN mark.
+    EcnMarked "np_ecn_marked_roce_packets",
+    /// CNPs sent.
+    CnpsSent "np_cnp_sent",
+    /// CNPs acted on.
+    CnpsHandled "rp_cnp_handled",
+    /// Packets that a fault rule touched.
+    Faults "injected_faults",
 }
 
 /// The values of all counters at one moment. Index it with a [`Counter`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters([u64; Counter::ALL.len()]);
 
 impl Counters {
     /// Takes each value from `read`.
     pub fn from_fn(mut read: impl FnMut(Counter) -> u64) -> Self {
         Self(std::array::from_fn(|index| read(Counter::ALL[index])))
+    }
+
+    /// Each counter as sysfs shows it: its directory under a port, its name and its value.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
+        let words =
+            [("port_xmit_data", Counter::BytesSent), ("port_rcv_data", Counter::BytesReceived)];
+        let words = words.into_iter().map(|(name, bytes)| (name, self[bytes] / 4));
+        Counter::ALL.iter().map(|&counter| (counter.name(), self[counter])).chain(words).map(
+            |(name, value)| {
+                let standard = name.starts_with("port_") || name == Counter::Overflows.name();
+                (if standard { "counters" } else { "hw_counters" }, name, value)
+            },
+        )
     }
 }
 

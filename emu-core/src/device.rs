@@ -73,6 +73,8 @@ pub struct Port {
     pub active_mtu: Mtu,
     /// The partition table.
     pub pkeys: Vec<PKey>,
+    /// The rate from which congestion management cuts, in bits a second.
+    pub rate: u64,
 }
 
 impl Port {
@@ -81,10 +83,8 @@ impl Port {
     /// How many entries repeat the port's address. Programs hard-code any index below this.
     pub const GIDS_IN_USE: u8 = 4;
 
-    /// A port in the default partition.
-    pub fn new(gid: Gid, active_mtu: Mtu) -> Self {
-        Self { gid, active_mtu, pkeys: vec![PKey::DEFAULT] }
-    }
+    /// 4X EDR.
+    pub const DEFAULT_RATE: u64 = 100_000_000_000;
 
     /// The GID at `index`, unless that entry is empty.
     pub fn gid_at(&self, index: u8) -> Option<Gid> {

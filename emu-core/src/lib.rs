@@ -7,8 +7,10 @@
 
 #![forbid(unsafe_code)]
 
+mod congestion;
 pub mod counter;
 pub mod device;
+pub mod fault;
 pub mod memory;
 pub mod nic;
 pub mod qp;

@@ -46,6 +46,8 @@ pub trait Nic {
     fn take_send(&mut self, wqe: &mut SendWqe) -> bool;
     /// Moves the oldest posted receive into `wqe`, if there is one.
     fn take_receive(&mut self, wqe: &mut ReceiveWqe) -> bool;
+    /// How many receives are posted and not yet taken.
+    fn posted_receives(&self) -> u32;
     /// Ends the oldest unfinished send. One that is unsignaled and succeeded has no completion.
     fn complete_send(&mut self, completion: Option<Completion>);
     /// Ends a receive.

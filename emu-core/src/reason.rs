@@ -144,6 +144,9 @@ pub enum Dropped {
     /// The QP is not ready for it.
     #[error("the QP is in {0}")]
     State(QpState),
+    /// It arrived on another port than the QP's.
+    #[error("it arrived on another port than the QP's")]
+    OtherPort,
     /// It came from another address than the QP's peer.
     #[error("it came from {0}, which is not the QP's peer")]
     Stranger(Gid),
@@ -209,6 +212,12 @@ pub enum Note {
     Refused(Refusal),
     /// The requester has cause to resend from this PSN.
     Retry(Retry, Psn),
+    /// A packet arrived with an ECN mark.
+    Marked,
+    /// A CNP was sent.
+    CnpSent,
+    /// A CNP arrived, and the QP cut its rate.
+    RateCut,
     /// A send failed.
     SendFailed(Failure),
     /// A receive failed.
@@ -236,6 +245,9 @@ impl Note {
             Self::Retry(Retry::SequenceNak, _) => Counter::SequenceNaks,
             Self::Retry(Retry::ImpliedNak, _) => Counter::ImpliedNaks,
             Self::Retry(Retry::Rnr, _) => Counter::RnrNaks,
+            Self::Marked => Counter::EcnMarked,
+            Self::CnpSent => Counter::CnpsSent,
+            Self::RateCut => Counter::CnpsHandled,
             Self::SendFailed(_) => Counter::SendErrors,
             Self::ReceiveFailed(_) => Counter::ReceiveErrors,
         }

@@ -10,6 +10,7 @@
 mod abi;
 mod boundary;
 mod errno;
+mod files;
 mod helpers;
 mod refused;
 mod verbs;

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
-use emu_core::counter::Counters;
 use emu_core::device::Device;
 use emu_core::memory::{KeyAllocator, Keys, PdId, Region, RegionTable};
 use emu_core::types::Qpn;
@@ -16,6 +15,7 @@ use crate::fabric::{Attachment, DeviceInfo, Fabric};
 use crate::fork::{Generation, Guard, Lock};
 use crate::pipeline::{Pipeline, Surroundings};
 use crate::queues::{AsyncEvent, AsyncEvents, Channel, CompletionQueue, WorkQueues};
+use crate::sim::Network;
 
 /// What a context's pipelines share, within one process.
 pub(crate) struct Health {
@@ -49,8 +49,9 @@ struct Control {
     running: Option<Running>,
     regions: RegionTable,
     keys: KeyAllocator,
-    /// The pipeline to try first for the next QP.
-    preferred: usize,
+    /// How many QPs have been asked for.
+    qps: u64,
+    closed: bool,
 }
 
 impl Control {
@@ -73,7 +74,7 @@ impl Adapter {
     pub fn open(fabric: Arc<dyn Fabric>, index: usize) -> io::Result<Self> {
         let (device, events) = (fabric.devices()[index].model(), Arc::new(AsyncEvents::new()?));
         let adapter = Self { fabric, index, device, events, control: Lock::default() };
-        adapter.running(&mut adapter.control().running)?;
+        adapter.running(&mut adapter.control())?;
         Ok(adapter)
     }
 
@@ -92,22 +93,23 @@ impl Adapter {
         &self.events
     }
 
-    /// The device's counters, over all processes.
-    pub fn counters(&self) -> Counters {
-        self.fabric.counters(self.index)
+    /// The network that the device is on, if that is simulated.
+    pub fn network(&self) -> Option<&Network> {
+        self.fabric.network()
     }
 
     fn control(&self) -> Guard<'_, Control> {
-        let mut control = self.control.lock();
+        let mut control = self.control.lock_after_forks();
         // An ancestor's threads are not here to be stopped, and may have been in mid-change.
         std::mem::forget(control.running.take_if(|running| running.generation.is_inherited()));
         control
     }
 
-    fn running<'a>(&self, running: &'a mut Option<Running>) -> io::Result<&'a mut Running> {
-        let running = match running {
+    fn running<'a>(&self, control: &'a mut Control) -> io::Result<&'a mut Running> {
+        let running = match &mut control.running {
+            _ if control.closed => return Err(io::ErrorKind::NotConnected.into()),
             Some(running) => running,
-            None => running.insert(self.attach()?),
+            running @ None => running.insert(self.attach()?),
         };
         match running.health.failed.load(Acquire) {
             true => Err(io::ErrorKind::NotConnected.into()),
@@ -156,7 +158,7 @@ impl Adapter {
         capacity: u32,
         channel: Option<&Arc<Channel>>,
     ) -> io::Result<CompletionQueue> {
-        let sleepers = self.running(&mut self.control().running)?.health.sleepers.clone();
+        let sleepers = self.running(&mut self.control())?.health.sleepers.clone();
         Ok(CompletionQueue::new(capacity, channel, sleepers))
     }
 
@@ -168,13 +170,15 @@ impl Adapter {
         queues: &Arc<WorkQueues>,
     ) -> io::Result<(Arc<Pipeline>, Qpn)> {
         let mut control = self.control();
-        let first = control.preferred;
-        control.preferred = (first + 1) % PIPELINES;
+        let ordinal = control.qps;
+        control.qps += 1;
+        let first = ordinal as usize % PIPELINES;
         let mut failure = io::ErrorKind::QuotaExceeded.into();
         for lane in (first..first + PIPELINES).map(|lane| lane % PIPELINES) {
             match self.pipeline(&mut control, lane) {
                 Ok(pipeline) => {
-                    if let Some(qpn) = pipeline.create_qp(service, domains, queues.clone()) {
+                    if let Some(qpn) = pipeline.create_qp(service, domains, queues.clone(), ordinal)
+                    {
                         return Ok((pipeline, qpn));
                     }
                 }
@@ -185,21 +189,27 @@ impl Adapter {
     }
 
     fn pipeline(&self, control: &mut Control, lane: usize) -> io::Result<Arc<Pipeline>> {
-        let running = self.running(&mut control.running)?;
-        if let Some(pipeline) = running.pipelines[lane].get() {
+        if let Some(pipeline) = self.running(control)?.pipelines[lane].get() {
             return Ok(pipeline.clone());
         }
+        let regions = control.regions.clone();
+        let running = self.running(control)?;
         let (device, health) = (self.device.clone(), running.health.clone());
-        let surroundings = Surroundings { device, regions: control.regions.clone(), health };
+        let surroundings = Surroundings { device, index: self.index, regions, health };
         let pipeline = Pipeline::start(lane, running.attachment.plug()?, surroundings)?;
         Ok(running.pipelines[lane].get_or_init(|| pipeline).clone())
+    }
+
+    /// Fails every QP, and returns once no pipeline can touch the program's memory.
+    pub fn close(&self) {
+        let mut control = self.control();
+        control.pipelines().for_each(|pipeline| pipeline.close());
+        (control.running, control.closed) = (None, true);
     }
 }
 
 impl Drop for Adapter {
     fn drop(&mut self) {
-        let mut control = self.control();
-        control.pipelines().for_each(|pipeline| pipeline.close());
-        control.running = None;
+        self.close();
     }
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use emu_core::counter::Counters;
 use emu_core::device::{Device, Limits, Port};
-use emu_core::types::Mtu;
+use emu_core::types::{Mtu, PKey};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Accounts;
 use crate::link::Link;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Instruments, Pipeline};
+use crate::sim::Network;
 
 /// One port, as its host set it up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,9 +23,23 @@ pub struct PortInfo {
     pub interface: u32,
     /// That interface's MTU.
     pub interface_mtu: u32,
+    /// Its P_Key table.
+    pub pkeys: Vec<u16>,
+    /// In bits a second.
+    pub rate: u64,
 }
 
 impl PortInfo {
+    pub(crate) fn new(address: IpAddr, interface: u32, interface_mtu: u32, pkeys: &[PKey]) -> Self {
+        Self {
+            address,
+            interface,
+            interface_mtu,
+            pkeys: pkeys.iter().map(|pkey| pkey.0).collect(),
+            rate: Port::DEFAULT_RATE,
+        }
+    }
+
     /// The largest path MTU that fits the interface.
     pub fn active_mtu(&self) -> Mtu {
         Mtu::within(self.interface_mtu).unwrap_or_default()
@@ -48,13 +63,18 @@ impl DeviceInfo {
     }
 
     pub(crate) fn model(&self) -> Device {
-        let ports = self.ports.iter().map(|port| Port::new(port.address.into(), port.active_mtu()));
+        let ports = self.ports.iter().map(|port| Port {
+            gid: port.address.into(),
+            active_mtu: port.active_mtu(),
+            pkeys: port.pkeys.iter().copied().map(PKey).collect(),
+            rate: port.rate,
+        });
         Device { limits: Limits::default(), ports: ports.collect() }
     }
 }
 
 /// The host's numbers for the ports of one device.
-pub(crate) fn ports_of(devices: &[DeviceInfo], device: usize) -> std::ops::Range<usize> {
+pub fn ports_of(devices: &[DeviceInfo], device: usize) -> std::ops::Range<usize> {
     let first = devices[..device].iter().map(|device| device.ports.len()).sum();
     first..first + devices[device].ports.len()
 }
@@ -63,8 +83,16 @@ pub(crate) fn ports_of(devices: &[DeviceInfo], device: usize) -> std::ops::Range
 pub trait Fabric: Send + Sync {
     /// The host's devices.
     fn devices(&self) -> &[DeviceInfo];
-    /// A device's counters, over all processes.
-    fn counters(&self, device: usize) -> Counters;
+    /// The sums over some of the host's ports, as [`ports_of`] numbers them.
+    fn counters(&self, ports: std::ops::Range<usize>) -> Counters;
+    /// The seed of its faults.
+    fn seed(&self) -> u64;
+    /// The network that it is on, if that is simulated.
+    fn network(&self) -> Option<&Network> {
+        None
+    }
+    /// Ends a simulated host. One on UDP ends with its [`Host`](crate::host::Host).
+    fn shut_down(&self) {}
     /// Starts a context's stay on a device. `on_lost` is called if the host ends first.
     fn attach(
         &self,
@@ -84,6 +112,7 @@ pub struct Plug {
     pub(crate) link: Box<dyn Link>,
     pub(crate) accounts: Accounts,
     pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) instruments: Instruments,
 }
 
 /// Runs a pipeline when no caller does.

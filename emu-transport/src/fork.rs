@@ -20,6 +20,8 @@ use rustix::io::DupFlags;
 /// How many locks are held or awaited, or [`FORKING`].
 static GATE: AtomicU32 = AtomicU32::new(0);
 const FORKING: u32 = u32::MAX;
+/// How many threads are waiting to fork.
+static WAITING: AtomicU32 = AtomicU32::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static DESCRIPTORS: Lock<BTreeMap<RawFd, InChild>> = Lock::new(BTreeMap::new());
 
@@ -45,9 +47,11 @@ impl Generation {
 }
 
 extern "C" fn close_gate() {
+    WAITING.fetch_add(1, Relaxed);
     while GATE.compare_exchange(0, FORKING, Acquire, Relaxed).is_err() {
         std::thread::yield_now();
     }
+    WAITING.fetch_sub(1, Relaxed);
 }
 
 extern "C" fn open_gate() {
@@ -56,6 +60,7 @@ extern "C" fn open_gate() {
 
 extern "C" fn start_child() {
     GENERATION.fetch_add(1, Relaxed);
+    WAITING.store(0, Relaxed);
     open_gate();
     DESCRIPTORS.lock().retain(|&fd, action| {
         // SAFETY: the descriptor is open while it is listed. Its `LocalFd` will not close it again.
@@ -110,6 +115,15 @@ impl<T> Lock<T> {
     /// An open lock.
     pub const fn new(value: T) -> Self {
         Self(Mutex::new(value))
+    }
+
+    /// Lets a waiting fork go first. Busy threads would otherwise starve it, through a lock that is
+    /// held for long. The caller must hold no other lock, and no holder may be waiting for it.
+    pub(crate) fn lock_after_forks(&self) -> Guard<'_, T> {
+        while WAITING.load(Relaxed) > 0 {
+            std::thread::yield_now();
+        }
+        self.lock()
     }
 
     /// Waits for the lock.

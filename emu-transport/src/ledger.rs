@@ -15,10 +15,12 @@ use crossbeam_utils::CachePadded;
 use emu_core::counter::{Counter, Counters};
 use emu_core::reason::Note;
 use rustix::fs::MemfdFlags;
-use rustix::mm::{MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::RANGES;
 use crate::udp::will::Will;
+
+const RIGHTS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Names the account of one range of QP numbers on one of the host's ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +49,8 @@ pub(crate) struct Account {
     pub reader: AtomicU32,
     /// The reader has responses that it has not yet been able to send.
     pub owing: AtomicBool,
+    /// When a sender last probed it.
+    pub probed: AtomicU64,
     /// In the host's own account: how many ranges the port has opened.
     pub ranges: AtomicU32,
     /// What its reader has charged to another account and not yet sent: that account's number
@@ -95,11 +99,25 @@ impl Ledger {
 
     pub fn map(file: impl AsFd) -> io::Result<Self> {
         let size = rustix::fs::fstat(&file)?.st_size as usize;
-        let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an address that nothing else uses.
-        let start =
-            unsafe { rustix::mm::mmap(ptr::null_mut(), size, rights, MapFlags::SHARED, file, 0) }?;
-        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Self::over(
+            unsafe { mm::mmap(ptr::null_mut(), size, RIGHTS, MapFlags::SHARED, file, 0) }?,
+            size,
+        )
+    }
+
+    /// A ledger that no other process sees.
+    pub fn private(ports: usize) -> io::Result<Self> {
+        let size = ports * RANGES as usize * size_of::<Account>();
+        // SAFETY: the kernel picks an address that nothing else uses.
+        Self::over(
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), size, RIGHTS, MapFlags::PRIVATE) }?,
+            size,
+        )
+    }
+
+    fn over(mapping: *mut std::ffi::c_void, size: usize) -> io::Result<Self> {
+        let start = NonNull::new(mapping.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self(NonNull::slice_from_raw_parts(start, size / size_of::<Account>())))
     }
 

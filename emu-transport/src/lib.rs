@@ -3,6 +3,7 @@
 //! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`.
 
 pub mod adapter;
+mod capture;
 pub mod fabric;
 pub mod fork;
 pub mod host;
@@ -11,6 +12,7 @@ mod link;
 pub mod pipeline;
 pub mod queues;
 mod ring;
+pub mod sim;
 mod thread;
 pub mod udp;
 

@@ -67,6 +67,8 @@ pub(crate) struct Arrival<'a> {
     pub bytes: &'a [u8],
 }
 
+/// What Linux sends with when a path gives no hop limit.
+pub(crate) const DEFAULT_HOP_LIMIT: u8 = 64;
 /// The most packets in one segmented send, and so the bound on IPv4 IDs from a sender like us.
 pub(crate) const MAX_SEGMENTS: u16 = 64;
 
@@ -81,6 +83,8 @@ pub(crate) trait Link: Send {
     -> Result<&mut [u8], Refused>;
     /// Adds the ICRC to the packet that was started last, and queues it.
     fn commit(&mut self) -> Option<Receipt>;
+    /// The packet that has just been committed, for a fault to damage.
+    fn last_packet(&mut self) -> &mut [u8];
     /// Queues up to `most` more packets of the last one's target and length, if that is cheap.
     /// `fill` writes each, or ends the run. Returns the last one's receipt.
     fn repeat(&mut self, _most: u32, _fill: &mut dyn FnMut(&mut [u8]) -> bool) -> Option<Receipt> {
@@ -114,7 +118,7 @@ pub(crate) trait Link: Send {
     }
 
     /// Has the pipeline run no later than `deadline`.
-    fn wake_at(&mut self, now: Time, deadline: Time);
+    fn wake_at(&mut self, now: Time, deadline: Option<Time>);
     /// Whether waking is costly, because it wakes a thread.
     fn has_thread(&self) -> bool {
         false
@@ -149,5 +153,9 @@ impl Link for Unplugged {
 
     fn consume(&mut self) {}
 
-    fn wake_at(&mut self, _: Time, _: Time) {}
+    fn wake_at(&mut self, _: Time, _: Option<Time>) {}
+
+    fn last_packet(&mut self) -> &mut [u8] {
+        &mut []
+    }
 }

@@ -6,10 +6,10 @@ use std::thread::{Builder, JoinHandle};
 use std::{io, mem, ptr};
 
 /// Starts a thread that takes none of the program's signals.
-pub(crate) fn spawn(
+pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
+    body: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     // SAFETY: a signal set is plain bits, and each call gets valid pointers.
     unsafe {
         let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());

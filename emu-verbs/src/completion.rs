@@ -3,15 +3,17 @@
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use emu_transport::fork::Generation;
 use emu_transport::pipeline::Pipeline;
+use emu_transport::sim::Network;
 use emu_transport::{PIPELINES, queues};
-use event_listener::Listener;
+use event_listener::EventListener;
 
 use crate::context::{self, Object, Ticket};
 use crate::error::in_range;
+use crate::wait::Source;
 use crate::{Arm, AsyncEvent, Completion, Context, CqId, Error, Result};
 
 struct SharedChannel {
@@ -25,7 +27,8 @@ pub struct CompletionChannel(Arc<SharedChannel>);
 impl CompletionChannel {
     /// Takes the oldest event, without waiting. It names a queue, which is no longer armed.
     pub fn poll_event(&self) -> Option<CqId> {
-        self.0.channel.next()
+        let stepped = || self.0.context.adapter.network().is_some_and(|network| network.step(None));
+        self.0.channel.next().or_else(|| stepped().then(|| self.0.channel.next())?)
     }
 
     /// Whether a completion queue is attached to it.
@@ -142,31 +145,15 @@ impl CompletionQueue {
 
     /// Takes a completion, without waiting.
     pub fn poll(&self) -> Result<Option<Completion>> {
-        let mut taken = None;
-        self.poll_many(1, |completion| taken = Some(completion))?;
-        Ok(taken)
+        self.0.poll()
     }
 
     /// Passes up to `most` completions to `each`, without waiting, and returns how many.
     pub fn poll_many(&self, most: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
-        self.0.check_owner()?;
-        let queue = &self.0.queue;
-        let mut take = || std::iter::from_fn(|| queue.pop()).take(most).map(&mut each).count();
-        let mut count = take();
-        if count > 0 || most == 0 {
-            return Ok(count);
-        }
-        let overrun = queue.has_overrun();
-        let lively = self.0.pipelines().fold(false, |lively, pipeline| pipeline.poll() | lively);
-        count = take();
-        if count == 0 && overrun {
-            return Err(Error::Overrun);
-        }
-        if count == 0 && !lively {
-            // What the caller is waiting for may need this core.
-            std::thread::yield_now();
-        }
-        Ok(count)
+        let first = if most > 0 { self.poll()? } else { None };
+        let Some(first) = first else { return Ok(0) };
+        each(first);
+        Ok(1 + std::iter::from_fn(|| self.0.queue.pop()).take(most - 1).map(each).count())
     }
 
     /// Asks for one event on its channel, when a completion next arrives. Poll afterwards: those
@@ -180,40 +167,45 @@ impl CompletionQueue {
 
     /// Takes a completion, and sleeps for up to `timeout` if there is none.
     pub fn wait(&self, timeout: Duration) -> Result<Completion> {
-        let deadline = Instant::now().checked_add(timeout);
-        loop {
-            match (self.take_or_listen()?, deadline) {
-                (Ok(completion), _) => return Ok(completion),
-                (Err((listener, _sleeper)), Some(deadline)) => {
-                    listener.wait_deadline(deadline).ok_or(Error::TimedOut)?
-                }
-                (Err((listener, _sleeper)), None) => listener.wait(),
-            }
-        }
+        self.0.wait(timeout)
     }
 
     /// Awaits a completion, on any runtime. Cancelling loses none.
     pub async fn next(&self) -> Result<Completion> {
-        loop {
-            match self.take_or_listen()? {
-                Ok(completion) => return Ok(completion),
-                Err((listener, _sleeper)) => listener.await,
+        self.0.next().await
+    }
+}
+
+impl Source for Shared {
+    type Item = Completion;
+
+    fn network(&self) -> Option<&Network> {
+        self.ticket.context.adapter.network()
+    }
+
+    fn take(&self) -> Result<Option<Completion>> {
+        self.check_owner()?;
+        if let Some(completion) = self.queue.pop() {
+            return Ok(Some(completion));
+        }
+        let overrun = self.queue.has_overrun();
+        let lively = self.network().is_some()
+            || self.pipelines().fold(false, |lively, pipeline| pipeline.poll() | lively);
+        match self.queue.pop() {
+            None if overrun => Err(Error::Overrun),
+            None if !lively => {
+                // What the caller is waiting for may need this core.
+                std::thread::yield_now();
+                Ok(None)
             }
+            taken => Ok(taken),
         }
     }
 
-    fn take_or_listen(
-        &self,
-    ) -> Result<std::result::Result<Completion, (event_listener::EventListener, impl Send)>> {
-        if let Some(completion) = self.poll()? {
-            return Ok(Ok(completion));
-        }
-        let listening = self.0.queue.listen();
-        self.0.pipelines().for_each(|pipeline| pipeline.rouse());
-        match self.0.queue.pop() {
-            None if self.0.queue.has_overrun() => Err(Error::Overrun),
-            taken => Ok(taken.ok_or(listening)),
-        }
+    fn listen(&self) -> (EventListener, impl Send) {
+        let listening = self.queue.listen();
+        self.pipelines().for_each(|pipeline| pipeline.rouse());
+        listening
     }
 }
 

@@ -5,10 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use emu_transport::adapter::Adapter;
+use emu_transport::sim::Network;
+use event_listener::EventListener;
 
 use crate::error::require;
+use crate::wait::Source;
 use crate::{AsyncEvent, Device, Error, Host, Limits, Result};
 
 /// The objects whose number the device limits.
@@ -84,6 +88,12 @@ impl Context {
         Host::from_env()?.map_or_else(Host::start, Ok)?.open(0)
     }
 
+    /// Closes the device although objects made on it still exist. Their QPs fail, and no peer can
+    /// reach their memory any more. Dropping the context would leave them working.
+    pub fn close(&self) {
+        self.0.adapter.close();
+    }
+
     /// The device that is open.
     pub fn device(&self) -> &Device {
         &self.0.device
@@ -96,18 +106,33 @@ impl Context {
 
     /// Takes the oldest asynchronous event, without waiting.
     pub fn poll_event(&self) -> Option<AsyncEvent> {
-        self.0.adapter.events().next()
+        self.0.poll().unwrap_or(None)
+    }
+
+    /// Takes the oldest asynchronous event, and sleeps for up to `timeout` if there is none.
+    pub fn wait_event(&self, timeout: Duration) -> Result<AsyncEvent> {
+        self.0.wait(timeout)
     }
 
     /// Awaits the oldest asynchronous event, on any runtime. Cancelling loses none.
     pub async fn next_event(&self) -> Result<AsyncEvent> {
-        loop {
-            let listener = self.0.adapter.events().listen();
-            match self.poll_event() {
-                Some(event) => return Ok(event),
-                None => listener.await,
-            }
-        }
+        self.0.next().await
+    }
+}
+
+impl Source for Shared {
+    type Item = AsyncEvent;
+
+    fn network(&self) -> Option<&Network> {
+        self.adapter.network()
+    }
+
+    fn take(&self) -> Result<Option<AsyncEvent>> {
+        Ok(self.adapter.events().next())
+    }
+
+    fn listen(&self) -> (EventListener, impl Send) {
+        (self.adapter.events().listen(), ())
     }
 }
 

@@ -69,14 +69,26 @@ pub enum Error {
     /// A work request failed. `?` turns the result of [`Completion::check`](crate::Completion::check) into this.
     #[error("{status}: {0}", status = .0.status())]
     Completion(#[from] Failure),
-    /// No completion came in time.
-    #[error("no completion came in time")]
+    /// Nothing came in time.
+    #[error("nothing came in time")]
     TimedOut,
+    /// A wait in a simulation would never end, since no event is to come.
+    #[error("the wait would never end: the simulation has no packet or timer left")]
+    Stalled,
+    /// A fault rule names a device or port that the host lacks.
+    #[error("the fault rule {rule} can match nothing: {reason}")]
+    #[non_exhaustive]
+    FaultPlace {
+        /// The rule.
+        rule: String,
+        /// What the host has.
+        reason: String,
+    },
     /// The queue was made before a fork, and this is the child.
     #[error("the queue belongs to the parent process: make new ones after a fork")]
     Inherited,
-    /// The device's host has ended.
-    #[error("the device has failed, because its host has ended")]
+    /// The device has failed or been closed.
+    #[error("the device is gone: it was closed, its host ended, or it broke down")]
     DeviceFatal,
     /// A system call failed.
     #[error(transparent)]
@@ -97,13 +109,16 @@ impl Error {
     pub fn errno(&self) -> i32 {
         match self {
             Self::Modify(ModifyError::ControlledQKey(_)) => libc::EPERM,
-            Self::Range { .. } | Self::Invalid(_) | Self::Modify(_) | Self::NotReady(_) => {
-                libc::EINVAL
-            }
+            Self::Range { .. }
+            | Self::Invalid(_)
+            | Self::Modify(_)
+            | Self::NotReady(_)
+            | Self::FaultPlace { .. } => libc::EINVAL,
             Self::TooMany { .. } | Self::SendQueueFull | Self::ReceiveQueueFull => libc::ENOMEM,
             Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
             Self::Overrun => libc::EOVERFLOW,
             Self::TimedOut => libc::ETIMEDOUT,
+            Self::Stalled => libc::EDEADLK,
             Self::Inherited => libc::EBADF,
             Self::Completion(_) | Self::DeviceFatal => libc::EIO,
             Self::Io(error) => error.raw_os_error().unwrap_or(libc::EIO),

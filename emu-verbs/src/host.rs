@@ -4,72 +4,28 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use emu_transport::fabric::{DeviceInfo, Fabric};
+use emu_transport::fabric::{DeviceInfo, Fabric, ports_of};
 use emu_transport::fork::Lock;
-use emu_transport::host::{self, DEFAULT_SOCKET_BUFFER, HostConfig, MIN_SOCKET_BUFFER};
+use emu_transport::host;
 use emu_transport::udp::UdpFabric;
 
 use crate::error::in_range;
-use crate::{Context, Counters, Error, Result};
+use crate::{Context, Counters, Error, HostBuilder, Result};
 
 /// The environment variable in which `rdma-emu run` gives its host's address.
 pub const ADDRESS_VARIABLE: &str = "RDMA_EMU_ADDR";
-const MAX_DEVICES: u8 = 64;
 
 pub(crate) struct Shared {
     pub fabric: Arc<dyn Fabric>,
     /// Present if this process runs the host.
-    service: Lock<Option<host::Host>>,
+    pub service: Lock<Option<host::Host>>,
 }
 
 /// An emulated machine: a set of devices that all its processes share.
 ///
 /// A host that this process started lives as long as anything opened from it.
 #[derive(Clone)]
-pub struct Host(Arc<Shared>);
-
-/// Describes a host to start.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct HostBuilder {
-    addresses: Vec<IpAddr>,
-    devices: Option<usize>,
-    socket_buffer: Option<usize>,
-}
-
-impl HostBuilder {
-    /// Gives the next device this address. The others take free ones in 127.0.0.0/8.
-    pub fn address(mut self, address: IpAddr) -> Self {
-        self.addresses.push(address);
-        self
-    }
-
-    /// How many devices to make. The default is one for each address, or one.
-    pub fn devices(mut self, count: usize) -> Self {
-        self.devices = Some(count);
-        self
-    }
-
-    /// The receive buffer to ask the kernel for, in bytes, on each UDP socket.
-    pub fn socket_buffer(mut self, bytes: usize) -> Self {
-        self.socket_buffer = Some(bytes);
-        self
-    }
-
-    /// Claims the addresses, and serves them on a thread of this process.
-    pub fn start(self) -> Result<Host> {
-        let least = self.addresses.len().max(1);
-        let (devices, socket_buffer) =
-            (self.devices.unwrap_or(least), self.socket_buffer.unwrap_or(DEFAULT_SOCKET_BUFFER));
-        in_range("the number of devices", devices, least as u64, MAX_DEVICES)?;
-        in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, 1u32 << 30)?;
-        let devices = (0..devices).map(|index| vec![self.addresses.get(index).copied()]).collect();
-        let service = host::Host::start(&HostConfig { devices, socket_buffer })?;
-        let host = Host::join(service.address())?;
-        *host.0.service.lock() = Some(service);
-        Ok(host)
-    }
-}
+pub struct Host(pub(crate) Arc<Shared>);
 
 impl Host {
     /// Starts a host with one device, on a free loopback address.
@@ -86,7 +42,11 @@ impl Host {
     pub fn join(address: IpAddr) -> Result<Self> {
         let fabric =
             UdpFabric::connect(address).map_err(|error| Error::Unreachable { address, error })?;
-        Ok(Self(Arc::new(Shared { fabric: Arc::new(fabric), service: Lock::new(None) })))
+        Ok(Self::on(Arc::new(fabric)))
+    }
+
+    pub(crate) fn on(fabric: Arc<dyn Fabric>) -> Self {
+        Self(Arc::new(Shared { fabric, service: Lock::new(None) }))
     }
 
     /// Joins the host of the surrounding `rdma-emu run`, if there is one.
@@ -117,9 +77,17 @@ impl Host {
 
     /// Ends a host that this process started. Its open contexts, in every process, get
     /// [`AsyncEvent::DeviceFatal`](crate::AsyncEvent::DeviceFatal). Its counters can still be read.
-    pub fn shut_down(&self) {
+    ///
+    /// This writes its capture. Dropping the host does so too, but cannot report a failure.
+    pub fn shut_down(&self) -> Result<()> {
+        self.0.fabric.shut_down();
         let service = self.0.service.lock().take();
-        drop(service);
+        Ok(service.map_or(Ok(()), |mut service| service.finish())?)
+    }
+
+    /// The seed of its faults. Starting a host with it repeats their decisions.
+    pub fn seed(&self) -> u64 {
+        self.0.fabric.seed()
     }
 }
 
@@ -151,9 +119,21 @@ impl Device {
         self.info().guid()
     }
 
-    /// Its counters, over all processes of the host.
+    /// How many ports it has. They are numbered from 1.
+    pub fn port_count(&self) -> u8 {
+        self.info().ports.len() as u8
+    }
+
+    /// Its counters, over all its ports and all processes of the host.
     pub fn counters(&self) -> Counters {
-        self.host.fabric.counters(self.index)
+        self.host.fabric.counters(ports_of(self.host.fabric.devices(), self.index))
+    }
+
+    /// The counters of one port.
+    pub fn port_counters(&self, port: u8) -> Result<Counters> {
+        in_range("the port", port, 1, self.port_count())?;
+        let index = ports_of(self.host.fabric.devices(), self.index).start + usize::from(port) - 1;
+        Ok(self.host.fabric.counters(index..index + 1))
     }
 
     /// Opens it.

@@ -31,37 +31,45 @@ struct Manual;
 
 mod address;
 mod completion;
+pub mod conformance;
 mod connect;
 mod context;
 mod error;
 mod host;
+mod host_builder;
 mod memory;
 mod pd;
 mod port;
 mod post;
 mod qp;
 mod request;
+mod simulation;
 mod srq;
+mod wait;
 
 pub use address::AddressHandle;
 pub use completion::{CompletionChannel, CompletionQueue};
 pub use connect::{Connection, Endpoint};
 pub use context::Context;
 pub use error::{Error, Result};
-pub use host::{ADDRESS_VARIABLE, Device, Host, HostBuilder};
+pub use host::{ADDRESS_VARIABLE, Device, Host};
+pub use host_builder::HostBuilder;
 pub use memory::MemoryRegion;
 pub use pd::ProtectionDomain;
 pub use port::PortAttr;
 pub use post::SendBatch;
 pub use qp::{Capacity, QpInit, QueuePair};
 pub use request::SendRequest;
+pub use simulation::{Simulation, SimulationBuilder};
 pub use srq::SharedReceiveQueue;
 
 pub use emu_core::counter::{Counter, Counters};
 pub use emu_core::device::{Limits, PortState};
+pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};
 pub use emu_core::qp::{
-    AddressVector, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent, QpState,
+    AddressVector, AlternatePath, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent,
+    QpState,
 };
 pub use emu_core::reason::{Failure, Refusal};
 pub use emu_core::types::{Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};

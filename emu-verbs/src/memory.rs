@@ -4,12 +4,12 @@
 
 use std::alloc::{self, Layout};
 use std::ops::{Bound, Range, RangeBounds};
-use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use emu_core::memory::Region;
-use emu_transport::pipeline::check_mapped;
+use emu_core::memory::{Keys, Region};
+use emu_transport::pipeline::{check_mapped, copy};
 
 use crate::context::{Object, Ticket};
 use crate::error::{in_range, require};
@@ -57,8 +57,7 @@ impl ProtectionDomain {
         let memory =
             Allocation::new(length).ok_or_else(|| io::Error::from_raw_os_error(libc::ENOMEM))?;
         // SAFETY: the region keeps the memory until it is deregistered, and lends it to no one.
-        let mut region =
-            unsafe { self.add_region(memory.address, length, memory.address as u64, access) }?;
+        let mut region = unsafe { self.add_region(memory.address, length, None, access) }?;
         (region._memory, region.writable) = (Some(memory), true);
         Ok(region)
     }
@@ -88,7 +87,7 @@ impl ProtectionDomain {
         check_access(access)?;
         check_mapped(address, length, access.contains(Access::LOCAL_WRITE))?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.add_region(address, length, iova, access) }
+        unsafe { self.add_region(address, length, Some(iova), access) }
     }
 
     /// # Safety
@@ -97,14 +96,23 @@ impl ProtectionDomain {
         &self,
         base: usize,
         length: usize,
-        iova: u64,
+        iova: Option<u64>,
         access: Access,
     ) -> Result<MemoryRegion> {
         check_access(access)?;
+        // An address from the allocator would make each run's packets differ.
+        let iova = |keys: Keys| iova.unwrap_or(u64::from(keys.lkey().0) << 24);
         let (ticket, pd) = (self.context().admit(Object::Mr)?, self.0.id);
         // SAFETY: the caller vouches for the memory, and dropping the region deregisters it.
         let region = unsafe {
-            ticket.context.adapter.register(|keys| Region { keys, pd, access, iova, base, length })
+            ticket.context.adapter.register(|keys| Region {
+                keys,
+                pd,
+                access,
+                iova: iova(keys),
+                base,
+                length,
+            })
         };
         Ok(MemoryRegion {
             region,
@@ -181,9 +189,7 @@ impl MemoryRegion {
             return Err(Error::Invalid("the region was registered without LOCAL_WRITE"));
         }
         // SAFETY: the range is inside the region, which is writable and is not borrowed.
-        unsafe {
-            copy_nonoverlapping(bytes.as_ptr(), self.locate(offset, bytes.len())?, bytes.len())
-        };
+        unsafe { copy(bytes.as_ptr(), self.locate(offset, bytes.len())?, bytes.len()) };
         Ok(())
     }
 
@@ -192,9 +198,7 @@ impl MemoryRegion {
         // A loop that waits for a peer's WRITE must load anew each time.
         std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         // SAFETY: the range is inside the region, which is not borrowed.
-        unsafe {
-            copy_nonoverlapping(self.locate(offset, into.len())?, into.as_mut_ptr(), into.len())
-        };
+        unsafe { copy(self.locate(offset, into.len())?, into.as_mut_ptr(), into.len()) };
         Ok(())
     }
 

@@ -26,13 +26,8 @@ pub struct PortAttr {
 }
 
 impl Context {
-    /// How many ports the device has. They are numbered from 1.
-    pub fn port_count(&self) -> u8 {
-        self.0.adapter.device().ports.len() as u8
-    }
-
     fn port_model(&self, port: u8) -> Result<&Port> {
-        in_range("the port", port, 1, self.port_count())?;
+        in_range("the port", port, 1, self.device().port_count())?;
         Ok(&self.0.adapter.device().ports[usize::from(port) - 1])
     }
 

@@ -67,6 +67,31 @@ pub struct AddressVector {
     pub flow_label: u32,
     /// Stored and read back, but not put on the wire.
     pub service_level: u8,
+    /// The most that a QP sends on the path, in Mb/s, or 0 for no limit.
+    pub static_rate_mbps: u32,
+    /// RoCE has no LIDs. Stored and read back.
+    pub dlid: u16,
+    /// As `dlid`.
+    pub src_path_bits: u8,
+}
+
+/// The path that a connection moves to when its own fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AlternatePath {
+    /// The path, with its local port.
+    pub path: AddressVector,
+    /// The partition, as an index into that port's P_Key table.
+    pub pkey_index: u16,
+    /// The ACK timeout on it.
+    pub timeout: u8,
+}
+
+impl AlternatePath {
+    /// An alternate path in the port's first partition.
+    pub fn new(path: AddressVector, timeout: u8) -> Self {
+        Self { path, pkey_index: 0, timeout }
+    }
 }
 
 impl AddressVector {
@@ -215,7 +240,9 @@ attributes! {
     SQ_PSN sq_psn: Psn,
     /// How many READs and atomics the peer may have outstanding.
     MAX_DEST_RD_ATOMIC max_dest_rd_atomic: u8,
-    /// The path migration state.
+    /// The alternate path.
+    ALT_PATH alternate: AlternatePath,
+    /// The path migration state. Set `Rearm` to use the alternate path, and `Migrated` to move now.
     PATH_MIG_STATE path_mig_state: MigrationState,
     /// The peer's QP.
     DEST_QPN dest_qpn: Qpn,

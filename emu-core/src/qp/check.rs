@@ -1,7 +1,7 @@
 //! Judges a change before any of it is applied.
 
 use super::transition::rule;
-use super::{AddressVector, AttrMask, MigrationState, QpAttr, QpChange, QpState};
+use super::{AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpState};
 use crate::device::{Device, Port};
 use crate::types::QKey;
 use crate::wire::Service;
@@ -63,9 +63,18 @@ pub enum ModifyError {
     /// The Q_Key has bit 31 set.
     #[error("Q_Key {0} has bit 31 set, which only the kernel may do")]
     ControlledQKey(QKey),
-    /// The change loads or arms an alternate path.
-    #[error("the device has no alternate paths")]
-    AlternatePath,
+    /// The path starts at another port than the QP's.
+    #[error("the path starts at port {path}, but the QP is on port {qp}")]
+    #[non_exhaustive]
+    PortMismatch {
+        /// The path's port.
+        path: u8,
+        /// The QP's.
+        qp: u8,
+    },
+    /// The path migration state cannot change so. This says why.
+    #[error("{0}")]
+    Migration(&'static str),
 }
 
 fn range(name: &'static str, value: u32, min: u32, max: u32) -> Result<(), ModifyError> {
@@ -121,13 +130,34 @@ pub(super) fn changed<'a>(
     if to == QpState::Reset {
         return Ok((QpAttr::default(), None));
     }
-    if mask.contains(AttrMask::ALT_PATH) || after.path_mig_state != MigrationState::Migrated {
-        return Err(ModifyError::AlternatePath);
+    if mask.contains(AttrMask::ALT_PATH) {
+        let AlternatePath { path, pkey_index, timeout } = after.alternate;
+        check_path(device, &path)?;
+        check_values(device, &QpAttr { port: path.port, pkey_index, timeout, ..after })?;
+    }
+    if mask.contains(AttrMask::PATH_MIG_STATE) {
+        check_migration(before.path_mig_state, &after).map_err(ModifyError::Migration)?;
     }
     if mask.contains(AttrMask::AV) {
         check_path(device, &after.path)?;
     }
-    Ok((after, Some(check_values(device, &after)?)))
+    let port = check_values(device, &after)?;
+    if service != Service::Ud && to.takes_packets() && after.path.port != after.port {
+        return Err(ModifyError::PortMismatch { path: after.path.port, qp: after.port });
+    }
+    Ok((after, Some(port)))
+}
+
+fn check_migration(before: MigrationState, after: &QpAttr) -> Result<(), &'static str> {
+    use MigrationState::{Armed, Migrated, Rearm};
+    match (before, after.path_mig_state) {
+        (_, Armed) => Err("only the peer's packets arm a QP: ask for REARM"),
+        (Armed, Rearm) => Err("the QP is already armed"),
+        (_, Rearm) if after.state != QpState::Rts => Err("REARM needs a QP in RTS"),
+        (_, Rearm) if after.alternate.path.port == 0 => Err("REARM needs an alternate path"),
+        (Rearm, Migrated) => Err("the QP cannot migrate before it is armed"),
+        _ => Ok(()),
+    }
 }
 
 fn check_values<'a>(device: &'a Device, attr: &QpAttr) -> Result<&'a Port, ModifyError> {

@@ -2,19 +2,24 @@
 
 mod attr;
 mod check;
+mod migration;
+mod route;
 mod transition;
 
-pub use attr::{AddressVector, AttrMask, MigrationState, QpAttr, QpChange, QpState};
+pub use attr::{AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpState};
 pub use check::{ModifyError, check_path};
 
+use route::Route;
+
+use crate::congestion::{Notifier, Pacer};
 use crate::device::Device;
 use crate::memory::PdId;
 use crate::nic::{Nic, Paused, Wire};
 use crate::reason::{Dropped, Note, Refusal};
-use crate::requester::Requester;
+use crate::requester::{Requester, SendFailed};
 use crate::responder::Responder;
-use crate::types::{Gid, PKey, Psn, Qpn, Time};
-use crate::wire::{Header, IpHeader, Nak, Operation, Packet, Service};
+use crate::types::{Psn, Qpn, Time};
+use crate::wire::{Header, IpHeader, Kind, Nak, Operation, Packet, Service};
 
 /// An asynchronous event on a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +37,10 @@ pub enum QpEvent {
     Drained,
     /// The QP is in ERR, and will take no more receives from its SRQ.
     LastWqeReached,
+    /// The connection has moved to its alternate path.
+    PathMigrated,
+    /// The peer asked to migrate, by another path than the alternate one.
+    PathMigrationFailed,
 }
 
 /// What is fixed when a queue pair is created.
@@ -52,14 +61,15 @@ pub struct QpSetup {
 pub(crate) struct Context {
     pub setup: QpSetup,
     pub attr: QpAttr,
-    pkey: PKey,
+    route: Route,
+    alternate: Route,
 }
 
 impl Context {
     /// A header addressed to the QP's peer.
     pub fn header(&self, operation: Operation, psn: Psn) -> Header {
         let mut header = Header::new(self.setup.service, operation, self.attr.dest_qpn, psn);
-        header.bth.pkey = self.pkey;
+        header.bth.pkey = self.route.pkey;
         header.bth.migrated = self.attr.path_mig_state == MigrationState::Migrated;
         header
     }
@@ -101,13 +111,15 @@ pub enum Timer {
     Ack(Time),
     /// The end of the wait that an RNR NAK asked for.
     Rnr(Time),
+    /// The time at which its rate allows the next packet.
+    Pace(Time),
 }
 
 impl Timer {
     /// When it fires.
     pub const fn deadline(self) -> Time {
         match self {
-            Self::Ack(time) | Self::Rnr(time) => time,
+            Self::Ack(time) | Self::Rnr(time) | Self::Pace(time) => time,
         }
     }
 }
@@ -119,15 +131,24 @@ pub struct QueuePair {
     context: Context,
     requester: Requester,
     responder: Responder,
+    notifier: Notifier,
+    pacer: Pacer,
 }
 
 impl QueuePair {
     /// A queue pair in RESET.
     pub fn new(setup: QpSetup) -> Self {
         Self {
-            context: Context { setup, attr: QpAttr::default(), pkey: PKey(0) },
+            context: Context {
+                setup,
+                attr: QpAttr::default(),
+                route: Route::default(),
+                alternate: Route::default(),
+            },
             requester: Requester::default(),
             responder: Responder::default(),
+            notifier: Notifier::default(),
+            pacer: Pacer::default(),
         }
     }
 
@@ -144,6 +165,11 @@ impl QueuePair {
     /// Its port, or 0 in RESET.
     pub fn port(&self) -> u8 {
         self.context.attr.port
+    }
+
+    /// The first PSN of its requests, or of those that it answers.
+    pub fn first_psn(&self, answering: bool) -> Psn {
+        if answering { self.context.attr.rq_psn } else { self.context.attr.sq_psn }
     }
 
     /// Its attributes, with the PSNs that it has reached.
@@ -181,8 +207,18 @@ impl QueuePair {
         }
         attr.en_sqd_async_notify &= attr.state == QpState::Sqd;
         attr.sq_draining = (from, attr.state) == (QpState::Rts, QpState::Sqd);
+        let migrates = self.context.is_armed() && attr.path_mig_state == MigrationState::Migrated;
         self.context.attr = attr;
-        self.context.pkey = port.pkeys[usize::from(attr.pkey_index)];
+        self.context.route = Route::new(port, attr.pkey_index, &attr.path);
+        let AlternatePath { path, pkey_index, .. } = &attr.alternate;
+        self.context.alternate = device
+            .port(path.port)
+            .map(|port| Route::new(port, *pkey_index, path))
+            .unwrap_or_default();
+        self.pacer.line_rate = port.rate;
+        if migrates {
+            self.migrate(nic);
+        }
         self.check_drained(nic);
         Ok(())
     }
@@ -213,10 +249,11 @@ impl QueuePair {
         }
     }
 
-    fn send_failed(&mut self, nic: &mut impl Nic) {
-        match self.context.is_reliable() {
-            true => self.fail(nic),
-            false => self.enter(QpState::Sqe, nic),
+    fn send_failed(&mut self, failed: SendFailed, nic: &mut impl Nic) {
+        match failed {
+            SendFailed::PathLost => self.migrate(nic),
+            SendFailed::Completed if self.context.is_reliable() => self.fail(nic),
+            SendFailed::Completed => self.enter(QpState::Sqe, nic),
         }
     }
 
@@ -240,37 +277,67 @@ impl QueuePair {
         }
     }
 
-    fn admit(&self, ip: &IpHeader, header: &Header) -> Result<(), Dropped> {
-        let Context { setup, attr, pkey } = &self.context;
-        let source = Gid::from(ip.source);
-        if header.bth.opcode.service != setup.service {
-            Err(Dropped::Service)
-        } else if !attr.state.takes_packets() {
-            Err(Dropped::State(attr.state))
-        } else if !pkey.admits(header.bth.pkey) {
-            Err(Dropped::PKey(header.bth.pkey))
-        } else if setup.service != Service::Ud && source != attr.path.dgid {
-            Err(Dropped::Stranger(source))
-        } else if setup.service == Service::Ud && header.deth.qkey != attr.qkey {
-            Err(Dropped::QKey(header.deth.qkey))
-        } else {
-            Ok(())
+    fn admit(&mut self, ip: &IpHeader, header: &Header, nic: &mut impl Nic) -> Result<(), Dropped> {
+        let (service, state) = (self.context.setup.service, self.state());
+        let is_cnp = header.operation().kind() == Kind::Cnp;
+        if header.bth.opcode.service != service && !(is_cnp && service == Service::Uc) {
+            return Err(Dropped::Service);
         }
+        if !state.takes_packets() {
+            return Err(Dropped::State(state));
+        }
+        if is_cnp {
+            return self.context.route.admits(ip, header);
+        }
+        self.follow_peer(ip, header, nic)?;
+        self.context.route.admits(ip, header)?;
+        if service == Service::Ud && header.deth.qkey != self.context.attr.qkey {
+            return Err(Dropped::QKey(header.deth.qkey));
+        }
+        self.arm(header);
+        Ok(())
     }
 
     /// Processes a packet whose ICRC has passed.
     pub fn receive(&mut self, ip: &IpHeader, packet: &Packet<'_>, nic: &mut impl Nic) {
-        if let Err(dropped) = self.admit(ip, &packet.header) {
+        if let Err(dropped) = self.admit(ip, &packet.header, nic) {
             return nic.note(Note::Dropped(dropped));
         }
-        if packet.header.operation().kind().is_response() {
+        let kind = packet.header.operation().kind();
+        if kind == Kind::Cnp {
+            self.pacer.cut(nic.now());
+            return nic.note(Note::RateCut);
+        }
+        if ip.traffic_class & IpHeader::CONGESTION == IpHeader::CONGESTION {
+            nic.note(Note::Marked);
+            if self.context.setup.service != Service::Ud {
+                self.notifier.marked(nic.now());
+            }
+        }
+        if kind.is_response() {
             match self.requester.receive(&self.context, packet, nic) {
                 Ok(()) => self.check_drained(nic),
-                Err(_) => self.send_failed(nic),
+                Err(failed) => self.send_failed(failed, nic),
             }
         } else if let Err(refusal) = self.responder.receive(&self.context, ip, packet, nic) {
             self.responder_failed(refusal, nic);
         }
+    }
+
+    /// Whether a CNP is waiting for [`QueuePair::respond`].
+    pub fn owes_cnp(&self) -> bool {
+        self.notifier.owed
+    }
+
+    fn notify(&mut self, nic: &mut impl Nic, wire: &mut impl Wire) -> Result<(), Paused> {
+        let mut header =
+            Header::new(Service::Rc, Operation::Cnp, self.context.attr.dest_qpn, Psn::new(0));
+        (header.bth.becn, header.bth.pkey) = (true, self.context.route.pkey);
+        wire.start(&self.context.attr.path, &header, 0)?;
+        wire.commit();
+        self.notifier.owed = false;
+        nic.note(Note::CnpSent);
+        Ok(())
     }
 
     /// Whether the responder holds a receive that it has taken from the queue.
@@ -290,10 +357,15 @@ impl QueuePair {
         nic: &mut impl Nic,
         wire: &mut impl Wire,
     ) -> Progress {
+        if self.notifier.owed && self.notify(nic, wire).is_err() {
+            return Progress::Paused;
+        }
         while *budget > 0 {
-            match self.responder.transmit(&self.context, nic, wire) {
+            let mut wire = self.pacer.pace(wire, nic.now());
+            match self.responder.transmit(&self.context, nic, &mut wire) {
                 Ok(()) => *budget -= 1,
                 Err(Stop::Idle) => return Progress::Idle,
+                Err(Stop::Paused) if wire.held => return Progress::Idle,
                 Err(Stop::Paused) => return Progress::Paused,
                 Err(Stop::Failed(refusal)) => self.responder_failed(refusal, nic),
             }
@@ -317,12 +389,14 @@ impl QueuePair {
             if *budget == 0 {
                 break Progress::More;
             }
-            match self.requester.transmit(&self.context, nic, wire) {
+            let mut wire = self.pacer.pace(wire, nic.now());
+            match self.requester.transmit(&self.context, nic, &mut wire) {
                 Ok(()) => *budget -= 1,
                 Err(Stop::Idle) => break Progress::Idle,
+                Err(Stop::Paused) if wire.held => break Progress::Idle,
                 Err(Stop::Paused) => break Progress::Paused,
-                Err(Stop::Failed(_)) => {
-                    self.send_failed(nic);
+                Err(Stop::Failed(failed)) => {
+                    self.send_failed(failed, nic);
                     break Progress::Idle;
                 }
             }
@@ -331,15 +405,20 @@ impl QueuePair {
         progress
     }
 
-    /// The timer that is running, if any.
+    /// The earliest of the timers that are running.
     pub fn timer(&self) -> Option<Timer> {
-        self.requester.timer()
+        self.requester
+            .timer()
+            .into_iter()
+            .chain(self.pacer.deadline().map(Timer::Pace))
+            .min_by_key(|timer| timer.deadline())
     }
 
     /// Acts on the timer if its time has come.
     pub fn expire(&mut self, nic: &mut impl Nic) {
-        if self.requester.expire(&self.context, nic).is_err() {
-            self.send_failed(nic);
+        self.pacer.expire(nic.now());
+        if let Err(failed) = self.requester.expire(&self.context, nic) {
+            self.send_failed(failed, nic);
         }
     }
 

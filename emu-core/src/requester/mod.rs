@@ -9,6 +9,7 @@
 //!
 //! Going back to resend only moves `cursor`.
 
+mod credit;
 mod response;
 mod retry;
 mod transmit;
@@ -21,9 +22,14 @@ use crate::reason::{Failure, Note};
 use crate::types::Psn;
 use crate::work::{Completion, SendWqe};
 
-/// A send failed and has been completed. The QP must go to its error state.
+/// Why the requester cannot go on as it is.
 #[derive(Debug)]
-pub(crate) struct SendFailed;
+pub(crate) enum SendFailed {
+    /// A send has completed in error. The QP must go to its error state.
+    Completed,
+    /// The retries ran out on a QP that is armed. It must migrate.
+    PathLost,
+}
 
 /// A send that has its PSNs.
 #[derive(Debug)]
@@ -35,6 +41,7 @@ struct Started {
     end: u64,
     /// Why it cannot be sent. It completes with this once all before it have completed.
     failure: Option<Failure>,
+    claim: Option<credit::Claim>,
 }
 
 #[derive(Debug, Default)]
@@ -61,6 +68,7 @@ pub(crate) struct Requester {
     fetches: VecDeque<u64>,
     timer: Option<Timer>,
     retries: retry::Spent,
+    credits: credit::Credits,
 }
 
 impl Requester {
@@ -96,7 +104,7 @@ impl Requester {
 
     fn fail_oldest(&mut self, qp: &Context, failure: Failure, nic: &mut impl Nic) -> SendFailed {
         self.finish_oldest(qp, Some(failure), nic);
-        SendFailed
+        SendFailed::Completed
     }
 
     /// Completes every started and posted send as flushed.

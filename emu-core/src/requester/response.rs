@@ -32,7 +32,10 @@ impl Requester {
             return self.store(qp, packet, well_formed, nic);
         }
         let failure = match header.aeth.syndrome {
-            Syndrome::Ack { .. } => return Ok(()),
+            Syndrome::Ack { credit } => {
+                self.credits.grant(credit);
+                return Ok(());
+            }
             Syndrome::Rnr { timer } => return self.wait_for_receiver(qp, timer, nic),
             Syndrome::Nak(Nak::Sequence) => return self.retry(qp, Retry::SequenceNak, nic),
             Syndrome::Nak(Nak::InvalidRequest) => Failure::RemoteInvalidRequest,
@@ -100,6 +103,9 @@ impl Requester {
         self.acknowledged = target;
         self.cursor = self.cursor.max(target);
         self.fetches.pop_front_if(|end| *end <= target);
+        if let Some(claim) = self.started[0].claim.filter(|claim| claim.packet < target) {
+            self.credits.meet(claim);
+        }
         if self.started[0].end == target {
             self.finish_oldest(qp, None, nic);
         }

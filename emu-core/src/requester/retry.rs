@@ -32,7 +32,7 @@ impl Requester {
     pub fn expire(&mut self, qp: &Context, nic: &mut impl Nic) -> Result<(), SendFailed> {
         match self.timer.take_if(|timer| timer.deadline() <= nic.now()) {
             Some(Timer::Ack(_)) => self.retry(qp, Retry::Timeout, nic),
-            Some(Timer::Rnr(_)) | None => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -49,6 +49,9 @@ impl Requester {
         nic.note(Note::Retry(cause, self.psn(self.acknowledged)));
         self.retries.lost += 1;
         if self.retries.lost > qp.attr.retry_cnt {
+            if qp.is_armed() {
+                return Err(SendFailed::PathLost);
+            }
             return Err(self.fail_oldest(qp, Failure::RetryExceeded(self.retries.lost), nic));
         }
         self.retries.recovering = true;
@@ -75,6 +78,12 @@ impl Requester {
         }
         self.go_back(Some(Timer::Rnr(nic.now() + rnr_wait(timer))));
         Ok(())
+    }
+
+    /// Resends all that is unacknowledged, with fresh retry counters.
+    pub fn start_over(&mut self) {
+        self.retries = Spent::default();
+        self.go_back(None);
     }
 
     fn is_waiting_for_receiver(&self) -> bool {

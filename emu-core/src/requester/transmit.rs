@@ -35,7 +35,9 @@ fn checked_length(qp: &Context, wqe: &SendWqe) -> Result<u32, Failure> {
 impl Requester {
     /// Sends the next packet.
     pub fn transmit(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
-        if matches!(self.timer, Some(Timer::Rnr(_))) {
+        if matches!(self.timer, Some(Timer::Rnr(_)))
+            || self.credits.holds(self.cursor, self.acknowledged)
+        {
             return Err(Stop::Idle);
         }
         if self.current == self.started.len() && !self.start_next(qp, nic) {
@@ -75,7 +77,8 @@ impl Requester {
         let (first, length) = (self.assigned, checked.unwrap_or(0));
         self.assigned += u64::from(qp.attr.path_mtu.packets(length));
         let (end, failure) = (self.assigned, checked.err());
-        self.started.push_back(Started { wqe, length, first, end, failure });
+        let claim = self.credits.claim(&wqe.header, first, end);
+        self.started.push_back(Started { wqe, length, first, end, failure, claim });
         true
     }
 
@@ -94,7 +97,7 @@ impl Requester {
         nic: &mut impl Nic,
         wire: &mut impl Wire,
     ) -> Step {
-        let Started { wqe, length, first, end, .. } = &self.started[self.current];
+        let Started { wqe, length, first, end, claim, .. } = &self.started[self.current];
         let (request, mtu, next) = (&wqe.header, qp.attr.path_mtu.bytes(), self.cursor + 1);
         let offset = (self.cursor - first) as u32 * mtu;
         let payload = (length - offset).min(mtu) as usize;
@@ -110,7 +113,8 @@ impl Requester {
         header.bth.solicited =
             request.solicited && position.ends() && (immediate || request.op == SendOp::Send);
         header.bth.ack_request = qp.is_reliable()
-            && (position.ends()
+            && (self.credits.tries(*claim, self.cursor)
+                || position.ends()
                 || (next - first).is_multiple_of(ACK_INTERVAL)
                 || next - self.acknowledged >= window);
         let mut path = &qp.attr.path;

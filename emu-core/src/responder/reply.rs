@@ -7,9 +7,17 @@ use crate::nic::{Memory, Nic, Wire};
 use crate::qp::{Context, Stop};
 use crate::reason::{Note, Refusal};
 use crate::types::{Msn, Psn};
-use crate::wire::{Aeth, Operation, Position, Reth, Syndrome};
+use crate::wire::{Aeth, Operation, Position, Reth, Syndrome, credit_code};
 
 type Step = Result<(), Stop<Refusal>>;
+
+/// An ACK with the QP's credits. An SRQ's receives are not one QP's to promise.
+fn ack(qp: &Context, nic: &impl Nic) -> Syndrome {
+    match qp.setup.srq_pd {
+        Some(_) => Syndrome::ACK,
+        None => Syndrome::Ack { credit: credit_code(nic.posted_receives()) },
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Reply {
@@ -55,7 +63,7 @@ impl Record {
     }
 
     fn send(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
-        let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
+        let aeth = Aeth { syndrome: ack(qp, nic), msn: self.msn };
         let mut middle = false;
         let finished = match &mut self.reply {
             Reply::Atomic { original } => {
@@ -122,7 +130,10 @@ impl Responder {
         }
         let (psn, syndrome) = self.owed.ok_or(Stop::Idle)?;
         let mut header = qp.header(Operation::Ack, psn);
-        header.aeth = Aeth { syndrome, msn: self.msn };
+        header.aeth = Aeth {
+            syndrome: if syndrome == Syndrome::ACK { ack(qp, nic) } else { syndrome },
+            msn: self.msn,
+        };
         wire.start(&qp.attr.path, &header, 0)?;
         wire.commit();
         self.owed = None;

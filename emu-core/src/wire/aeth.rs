@@ -85,3 +85,21 @@ pub const fn rnr_wait(timer: u8) -> Duration {
     ];
     Duration::from_micros(MICROSECONDS[(timer & 0x1f) as usize])
 }
+
+/// The receives that a credit code stands for. Code 31 says nothing.
+pub const fn credit_count(code: u8) -> Option<u32> {
+    match code {
+        0..=4 => Some(code as u32),
+        5..=30 => Some((2 + code as u32 % 2) << (code / 2 - 1)),
+        _ => None,
+    }
+}
+
+/// The largest credit code that promises no more than `receives`.
+pub const fn credit_code(receives: u32) -> u8 {
+    match receives {
+        0..=4 => receives as u8,
+        32_768.. => 30,
+        _ => (2 * receives.ilog2() + (receives >> (receives.ilog2() - 1) & 1)) as u8,
+    }
+}

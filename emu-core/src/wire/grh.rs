@@ -36,6 +36,9 @@ impl IpHeader {
         Self { source, destination, traffic_class: 0, hop_limit: 0, id: 0, payload_length: 0 }
     }
 
+    /// The ECN bits of a packet that has met congestion.
+    pub const CONGESTION: u8 = 0b11;
+
     /// The IPv6 header, or 20 zeros and the IPv4 header.
     pub fn to_grh(&self) -> [u8; GRH_LEN] {
         let mut grh = [0; GRH_LEN];

@@ -7,7 +7,7 @@ pub mod icrc;
 mod opcode;
 mod packet;
 
-pub use aeth::{Aeth, Nak, Syndrome, rnr_wait};
+pub use aeth::{Aeth, Nak, Syndrome, credit_code, credit_count, rnr_wait};
 pub use grh::{GRH_LEN, IpHeader};
 pub use header::{AtomicEth, Bth, Deth, Header, Reth};
 pub use opcode::{Headers, Kind, Opcode, Operation, Position, Service};

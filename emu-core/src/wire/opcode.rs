@@ -32,6 +32,8 @@ pub enum Kind {
     Ack,
     /// The answer to an atomic.
     AtomicAck,
+    /// A congestion notification.
+    Cnp,
 }
 
 impl Kind {
@@ -99,13 +101,15 @@ bitflags! {
         const IMMEDIATE = 1 << 5;
         /// The rkey to invalidate.
         const IETH = 1 << 6;
+        /// The 16 zeros of a CNP.
+        const RESERVED = 1 << 7;
     }
 }
 
 impl Headers {
     /// The bytes that these headers take.
     pub const fn size(self) -> usize {
-        const SIZES: [usize; 7] = [8, 16, 28, 4, 8, 4, 4];
+        const SIZES: [usize; 8] = [8, 16, 28, 4, 8, 4, 4, 16];
         let (mut bits, mut total) = (self.bits(), 0);
         while bits != 0 {
             total += SIZES[bits.trailing_zeros() as usize];
@@ -117,7 +121,7 @@ impl Headers {
 
 macro_rules! operations {
     ($($code:literal $name:ident $kind:ident $position:ident [$($header:ident)*])*) => {
-        /// The operation, in an opcode's low five bits.
+        /// The operation, in an opcode's low five bits. A CNP has a whole opcode, and counts as RC.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Operation {
@@ -133,11 +137,13 @@ macro_rules! operations {
             }
 
             /// The sort of message.
+            #[doc(hidden)]
             pub const fn kind(self) -> Kind {
                 match self { $(Self::$name => Kind::$kind,)* }
             }
 
             /// The packet's place in the message.
+            #[doc(hidden)]
             pub const fn position(self) -> Position {
                 match self { $(Self::$name => Position::$position,)* }
             }
@@ -173,10 +179,12 @@ operations! {
     0x14 FetchAdd            Atomic       Only   [ATOMIC]
     0x16 SendLastInvalidate  Send         Last   [IETH]
     0x17 SendOnlyInvalidate  Send         Only   [IETH]
+    0x81 Cnp                 Cnp          Only   [RESERVED]
 }
 
 impl Operation {
     /// One packet of a SEND. Only the packet that ends it carries the immediate.
+    #[doc(hidden)]
     pub const fn send(position: Position, immediate: bool) -> Self {
         match (position, immediate) {
             (Position::First, _) => Self::SendFirst,
@@ -189,6 +197,7 @@ impl Operation {
     }
 
     /// One packet of a WRITE. Only the packet that ends it carries the immediate.
+    #[doc(hidden)]
     pub const fn write(position: Position, immediate: bool) -> Self {
         match (position, immediate) {
             (Position::First, _) => Self::WriteFirst,
@@ -201,6 +210,7 @@ impl Operation {
     }
 
     /// One packet of the answer to a READ.
+    #[doc(hidden)]
     pub const fn read_response(position: Position) -> Self {
         match position {
             Position::First => Self::ReadResponseFirst,
@@ -223,6 +233,9 @@ pub struct Opcode {
 impl Opcode {
     /// The opcode with this value, if its service has that operation.
     pub fn from_byte(byte: u8) -> Option<Self> {
+        if byte == Operation::Cnp as u8 {
+            return Some(Self { service: Service::Rc, operation: Operation::Cnp });
+        }
         let operation = Operation::from_code(byte & 0x1f)?;
         let service = match byte {
             0x00..=0x1f => Service::Rc,

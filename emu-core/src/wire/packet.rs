@@ -148,6 +148,9 @@ impl Header {
         if headers.contains(Headers::IETH) {
             self.invalidate = Rkey(rest.get_u32());
         }
+        if headers.contains(Headers::RESERVED) {
+            rest.advance(Headers::RESERVED.size());
+        }
         Ok(())
     }
 
@@ -185,6 +188,9 @@ impl Header {
         }
         if headers.contains(Headers::IETH) {
             out.put_u32(self.invalidate.0);
+        }
+        if headers.contains(Headers::RESERVED) {
+            out.put_bytes(0, Headers::RESERVED.size());
         }
         let (data, rest) = out.split_at_mut(payload);
         rest[..pad].fill(0);

@@ -3,7 +3,7 @@
 mod fork;
 mod kernel_structs;
 mod names;
-mod rates;
+pub mod rates;
 #[cfg(all(test, feature = "stock"))]
 mod stock_check;
 mod sysfs;

@@ -9,6 +9,7 @@ use super::memory::Pd;
 use super::object::{Object, new_handle};
 use crate::abi::*;
 use crate::boundary::*;
+use crate::helpers::rates::{ibv_rate_to_mbps, mbps_to_ibv_rate};
 
 pub type Ah = Object<ibv_ah, AddressHandle>;
 
@@ -21,6 +22,9 @@ pub fn path_from_c(attr: &ibv_ah_attr) -> Outcome<AddressVector> {
     let ibv_global_route { flow_label, sgid_index, hop_limit, traffic_class, .. } = attr.grh;
     (path.flow_label, path.sgid_index, path.hop_limit, path.traffic_class) =
         (flow_label, sgid_index, hop_limit, traffic_class);
+    (path.dlid, path.src_path_bits) = (attr.dlid, attr.src_path_bits);
+    // An unknown code, as drivers take it, sets no limit.
+    path.static_rate_mbps = ibv_rate_to_mbps(attr.static_rate.into()).try_into().unwrap_or(0);
     Ok(path)
 }
 
@@ -37,7 +41,9 @@ pub fn path_to_c(path: &AddressVector) -> ibv_ah_attr {
         sl: path.service_level,
         is_global: (path.port != 0).into(),
         port_num: path.port,
-        ..Default::default()
+        dlid: path.dlid,
+        src_path_bits: path.src_path_bits,
+        static_rate: mbps_to_ibv_rate(path.static_rate_mbps as c_int) as u8,
     }
 }
 

@@ -75,7 +75,11 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     // SAFETY: the contract.
-    minus_one(control(|| unsafe { Context::destroy(surrounding(context)?, |_| false) }))
+    minus_one(control(|| unsafe {
+        // As on Linux, what the program has not destroyed stops working.
+        opened(context)?.context.close();
+        Context::destroy(surrounding(context)?, |_| false)
+    }))
 }
 
 fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
@@ -91,6 +95,7 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         max_qp_wr: limits.max_qp_wr as c_int,
         device_cap_flags: IBV_DEVICE_BAD_PKEY_CNTR
             | IBV_DEVICE_BAD_QKEY_CNTR
+            | IBV_DEVICE_AUTO_PATH_MIG
             | IBV_DEVICE_CURR_QP_STATE_MOD
             | IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_RC_RNR_NAK_GEN,
@@ -111,7 +116,7 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         max_pkeys: context.port(1)?.pkey_tbl_len,
         // 4.096 µs times 2 to this power: a thread may have to wait for a core before it answers.
         local_ca_ack_delay: 15,
-        phys_port_cnt: context.port_count(),
+        phys_port_cnt: context.device().port_count(),
         ..Default::default()
     })
 }

@@ -42,6 +42,7 @@ fn find_devices() -> Vec<usize> {
             transport_type: IBV_TRANSPORT_IB,
             name: text(device.name()),
             dev_name: text(&format!("uverbs{index}")),
+            ibdev_path: text(&format!("{}/{}", crate::files::DEVICES, device.name())),
             ..Default::default()
         };
         Device::create(c, Listed { device, index }).expose_provenance()

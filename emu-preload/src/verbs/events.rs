@@ -148,6 +148,8 @@ fn event_to_c(event: AsyncEvent, targets: &Targets) -> Option<ibv_async_event> {
                 QpEvent::Established => IBV_EVENT_COMM_EST,
                 QpEvent::Drained => IBV_EVENT_SQ_DRAINED,
                 QpEvent::LastWqeReached => IBV_EVENT_QP_LAST_WQE_REACHED,
+                QpEvent::PathMigrated => IBV_EVENT_PATH_MIG,
+                QpEvent::PathMigrationFailed => IBV_EVENT_PATH_MIG_ERR,
                 _ => IBV_EVENT_QP_FATAL,
             };
             (event_type, event_element { qp: targets.claim(Key::Qp(qpn))? })

@@ -39,7 +39,7 @@ pub unsafe extern "C" fn query_port(
 }
 
 fn describe(context: &Context, port: u8) -> Outcome<ibv_port_attr> {
-    let (attr, counters) = (context.port(port)?, context.device().counters());
+    let (attr, counters) = (context.port(port)?, context.device().port_counters(port)?);
     // PortInfo's counters stop at 16 bits.
     let violations = |counter| counters[counter].min(0xffff) as u32;
     Ok(ibv_port_attr {
@@ -128,7 +128,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
     let outcome = control(|| unsafe {
         ensure(flags == 0 && size >= size_of::<ibv_gid_entry>() && !entries.is_null(), INVALID)?;
         let (context, mut count) = (&opened(context)?.context, 0);
-        for port in 1..=context.port_count() {
+        for port in 1..=context.device().port_count() {
             for index in 0..context.port(port)?.gid_tbl_len {
                 let Some(entry) = gid_entry(context, port.into(), index)? else { continue };
                 ensure(count < most, INVALID)?;

@@ -3,7 +3,9 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-use emu_verbs::{Access, AttrMask, MigrationState, Mtu, Psn, QKey, QpAttr, QpChange, QpState, Qpn};
+use emu_verbs::{
+    Access, AlternatePath, AttrMask, MigrationState, Mtu, Psn, QKey, QpAttr, QpChange, QpState, Qpn,
+};
 
 use super::address::{path_from_c, path_to_c};
 use super::qp::Qp;
@@ -15,6 +17,13 @@ const ORIGINAL_SIZE: usize = offset_of!(ibv_qp_attr, rate_limit);
 
 fn pick<T: Copy>(choices: &[T], index: u32) -> Outcome<T> {
     choices.get(index as usize).copied().ok_or(INVALID)
+}
+
+fn alternate_from_c(attr: &ibv_qp_attr) -> Outcome<AlternatePath> {
+    ensure(attr.alt_port_num == attr.alt_ah_attr.port_num, INVALID)?;
+    let mut alternate = AlternatePath::new(path_from_c(&attr.alt_ah_attr)?, attr.alt_timeout);
+    alternate.pkey_index = attr.alt_pkey_index;
+    Ok(alternate)
 }
 
 /// Only the fields that the mask names are looked at: programs leave the others uninitialised.
@@ -34,6 +43,7 @@ fn change_from_c(attr: &ibv_qp_attr, mask: u32) -> Outcome<QpChange> {
             M::PORT => change.port(attr.port_num),
             M::QKEY => change.qkey(QKey(attr.qkey)),
             M::AV => change.path(path_from_c(&attr.ah_attr)?),
+            M::ALT_PATH => change.alternate(alternate_from_c(attr)?),
             M::PATH_MTU => change.path_mtu(Mtu::from_code(attr.path_mtu).ok_or(INVALID)?),
             M::TIMEOUT => change.timeout(attr.timeout),
             M::RETRY_CNT => change.retry_cnt(attr.retry_cnt),
@@ -66,6 +76,10 @@ fn attr_to_c(attr: &QpAttr, cap: ibv_qp_cap) -> ibv_qp_attr {
         cap,
         ah_attr: path_to_c(&attr.path),
         pkey_index: attr.pkey_index,
+        alt_ah_attr: path_to_c(&attr.alternate.path),
+        alt_pkey_index: attr.alternate.pkey_index,
+        alt_port_num: attr.alternate.path.port,
+        alt_timeout: attr.alternate.timeout,
         en_sqd_async_notify: attr.en_sqd_async_notify.into(),
         sq_draining: attr.sq_draining.into(),
         max_rd_atomic: attr.max_rd_atomic,

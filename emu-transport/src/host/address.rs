@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use emu_core::types::Mtu;
 
 use super::group::Group;
-use super::{HostError, control};
+use super::{HostConfig, HostError, control};
 use crate::fabric::PortInfo;
 use crate::udp::sys;
 
@@ -20,12 +20,12 @@ pub(super) struct Claim {
 }
 
 /// Claims a random address in 127.0.0.0/8, so that no peer of an earlier host finds us.
-pub(super) fn claim_free(buffer: usize) -> Result<Claim, HostError> {
+pub(super) fn claim_free(config: &HostConfig) -> Result<Claim, HostError> {
     let random = RandomState::new();
     let attempt = |turn: u32| {
         // 127.0.0.0/16 is left to programs that choose their own.
         let [b, c, d, ..] = random.hash_one(turn).to_le_bytes();
-        claim(Ipv4Addr::new(127, 1 + b % 254, c, 1 + d % 254).into(), buffer)
+        claim(Ipv4Addr::new(127, 1 + b % 254, c, 1 + d % 254).into(), config)
     };
     let mut attempts = (1..16).map(attempt);
     let busy = |result: &Result<_, _>| {
@@ -34,7 +34,7 @@ pub(super) fn claim_free(buffer: usize) -> Result<Claim, HostError> {
     attempts.find(|result| !busy(result)).unwrap_or_else(|| attempt(0))
 }
 
-pub(super) fn claim(address: IpAddr, buffer: usize) -> Result<Claim, HostError> {
+pub(super) fn claim(address: IpAddr, config: &HostConfig) -> Result<Claim, HostError> {
     let address = address.to_canonical();
     let failed = |error| HostError::Io { action: format!("use {address}"), error };
     let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
@@ -44,13 +44,21 @@ pub(super) fn claim(address: IpAddr, buffer: usize) -> Result<Claim, HostError> 
 
     let interfaces = pnet_datalink::interfaces();
     let has_address = |interface: &&pnet_datalink::NetworkInterface| {
-        interface
-            .ips
-            .iter()
-            .any(|net| net.ip() == address || address.is_loopback() && net.contains(address))
+        interface.ips.iter().any(|net| {
+            net.ip() == address
+                || address.is_loopback() && net.contains(address) && address != net.broadcast()
+        })
     };
     let interface = interfaces.iter().find(has_address).filter(|interface| interface.is_up());
-    let interface = interface.ok_or(HostError::NotLocal(address))?;
+    let interface = interface.ok_or_else(|| {
+        let loopback_up =
+            interfaces.iter().any(|interface| interface.is_loopback() && interface.is_up());
+        if address.is_loopback() && !loopback_up {
+            HostError::LoopbackDown
+        } else {
+            HostError::NotLocal(address)
+        }
+    })?;
     let interface_mtu = sys::interface_mtu(&control, &interface.name).map_err(failed)?;
     if Mtu::within(interface_mtu).is_none() {
         return Err(failed(io::Error::other(format!(
@@ -58,8 +66,8 @@ pub(super) fn claim(address: IpAddr, buffer: usize) -> Result<Claim, HostError> 
             interface.name
         ))));
     }
-    let info = PortInfo { address, interface: interface.index, interface_mtu };
-    let group = Group::bind(&info, buffer).map_err(|error| {
+    let info = PortInfo::new(address, interface.index, interface_mtu, &config.pkeys);
+    let group = Group::bind(&info, config.socket_buffer).map_err(|error| {
         if in_use(&error) { HostError::PortBusy(address) } else { failed(error) }
     })?;
     Ok(Claim { info, control, group })

@@ -5,7 +5,9 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
+use emu_core::types::{Gid, Time};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -15,11 +17,13 @@ use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::capture::SpoolWriter;
 use crate::fabric::DeviceInfo;
+use crate::pipeline::Instruments;
 
 /// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
 pub const VERSION: u32 = 1;
-const MAX_MESSAGE: usize = 1 << 16;
+const MAX_MESSAGE: usize = 1 << 17;
 const MAX_FILES: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,8 +39,9 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the ledger.
+    /// Comes with the ledger, and then the capture's socket if there is one.
     Welcome(Description),
+    /// Comes with the sockets, and then a timer that has the host send a held ACK.
     Leased {
         range: u32,
     },
@@ -63,13 +68,39 @@ impl Reply {
 /// What every process needs to know of its host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
-    /// Tells this host from a later one on the same address.
+    /// On the monotonic clock. It also tells this host from a later one on the same address.
     pub started: u64,
     pub devices: Vec<DeviceInfo>,
     /// Whether the kernel delivers packets to their pipelines. If not, the host forwards them.
     pub steering: bool,
     /// The receive buffer that each socket really has.
     pub socket_buffer: u64,
+    /// Its fault rules, as text.
+    pub faults: Vec<String>,
+    pub seed: u64,
+}
+
+impl Description {
+    /// Of all its ports.
+    pub fn gids(&self) -> Vec<Gid> {
+        self.devices
+            .iter()
+            .flat_map(|device| &device.ports)
+            .map(|port| port.address.into())
+            .collect()
+    }
+
+    pub fn instruments(&self, capture: Option<OwnedFd>) -> io::Result<Instruments> {
+        let (rules, gids) =
+            (self.faults.iter().map(|rule| rule.parse().map_err(io::Error::other)), self.gids());
+        Ok(Instruments {
+            rules: rules.collect::<io::Result<_>>()?,
+            seed: self.seed,
+            started: Time(self.started),
+            recorder: capture.map(|socket| Arc::new(SpoolWriter(socket)) as _),
+            recorded_at_source: Arc::new(move |gid| gids.contains(&gid)),
+        })
+    }
 }
 
 fn socket_and_name(address: IpAddr, flags: SocketFlags) -> io::Result<(OwnedFd, SocketAddrUnix)> {

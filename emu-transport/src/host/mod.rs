@@ -8,13 +8,18 @@ pub(crate) mod ranges;
 mod service;
 mod unowned;
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use emu_core::fault::Rule;
+use emu_core::types::PKey;
 use tokio::sync::oneshot;
 
+use crate::capture::Spool;
 use crate::fabric::DeviceInfo;
 use crate::fork::Generation;
 use crate::ledger::Ledger;
@@ -40,6 +45,9 @@ pub enum HostError {
     /// No interface has the address.
     #[error("{0} is not the address of an interface that is up")]
     NotLocal(IpAddr),
+    /// The loopback interface is down, as in a new network namespace.
+    #[error("the loopback interface is down; `ip link set lo up` starts it")]
+    LoopbackDown,
     /// A system call failed.
     #[error("cannot {action}: {error}")]
     #[non_exhaustive]
@@ -59,6 +67,14 @@ pub struct HostConfig {
     pub devices: Vec<Vec<Option<IpAddr>>>,
     /// The receive buffer to ask for, on each socket.
     pub socket_buffer: usize,
+    /// The P_Key table of each port. It is not empty.
+    pub pkeys: Vec<PKey>,
+    /// What to do to the packets that it sends.
+    pub faults: Vec<Rule>,
+    /// The seed of those faults, or none to pick one.
+    pub seed: Option<u64>,
+    /// Where to write a capture.
+    pub capture: Option<PathBuf>,
 }
 
 /// A running host. Dropping it ends it, and its devices then fail in every process.
@@ -66,6 +82,7 @@ pub struct Host {
     address: IpAddr,
     /// Dropping the sender stops the thread.
     service: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    capture: Option<(PathBuf, Spool)>,
     generation: Generation,
 }
 
@@ -73,8 +90,8 @@ impl Host {
     /// Claims the addresses, and serves them on a thread of its own.
     pub fn start(config: &HostConfig) -> Result<Self, HostError> {
         let claim = |address: &Option<IpAddr>| match *address {
-            Some(address) => address::claim(address, config.socket_buffer),
-            None => address::claim_free(config.socket_buffer),
+            Some(address) => address::claim(address, config),
+            None => address::claim_free(config),
         };
         let (mut devices, mut claims) = (Vec::new(), Vec::new());
         for (index, addresses) in config.devices.iter().enumerate() {
@@ -85,43 +102,87 @@ impl Host {
             });
             claims.extend(ports);
         }
-        Self::serve(devices, claims)
+        let open = |path: &PathBuf| {
+            Ok((path.clone(), Spool::create(path).map_err(|error| unwritable(path, error))?))
+        };
+        let capture = config.capture.as_ref().map(open).transpose()?;
+        Self::serve(config, devices, claims, capture)
             .map_err(|error| HostError::Io { action: "start the host".into(), error })
     }
 
-    fn serve(devices: Vec<DeviceInfo>, claims: Vec<address::Claim>) -> io::Result<Self> {
+    fn serve(
+        config: &HostConfig,
+        devices: Vec<DeviceInfo>,
+        claims: Vec<address::Claim>,
+        capture: Option<(PathBuf, Spool)>,
+    ) -> io::Result<Self> {
         let (address, first) = (claims[0].info.address, &claims[0].group);
         let description = Description {
             started: crate::udp::now().0,
             devices,
             steering: first.steering,
             socket_buffer: first.sockets[0].recv_buffer_size()? as u64,
+            faults: config.faults.iter().map(Rule::to_string).collect(),
+            // Short enough to copy by eye.
+            seed: config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000),
         };
         rustix::net::listen(&claims[0].control, libc::SOMAXCONN)?;
         let (ledger, file) = Ledger::create(claims.len())?;
+        let files: Vec<_> = [Ok(file)]
+            .into_iter()
+            .chain(capture.iter().map(|(_, spool)| spool.inlet.try_clone()))
+            .collect::<io::Result<_>>()?;
+        let instruments =
+            description.instruments(files.get(1).map(|inlet| inlet.try_clone()).transpose()?)?;
         let (stop, stopped) = oneshot::channel();
         let (report, started) = crossbeam_channel::bounded(1);
         let thread = crate::thread::spawn("rdma-emu-serve", move || {
-            service::run(description, claims, (Arc::new(ledger), file), &report, stopped);
+            service::run(
+                description,
+                claims,
+                (Arc::new(ledger), files),
+                &instruments,
+                &report,
+                stopped,
+            );
         })?;
         started.recv().map_err(io::Error::other)??;
-        Ok(Self { address, service: Some((stop, thread)), generation: Generation::current() })
+        Ok(Self {
+            address,
+            service: Some((stop, thread)),
+            capture,
+            generation: Generation::current(),
+        })
     }
 
     /// The address by which processes find the host: that of its first port.
     pub fn address(&self) -> IpAddr {
         self.address
     }
+
+    /// Ends the host, and writes its capture.
+    pub fn finish(&mut self) -> Result<(), HostError> {
+        let parts = (self.service.take(), self.capture.take());
+        if self.generation.is_inherited() {
+            std::mem::forget(parts);
+            return Ok(());
+        }
+        if let Some((stop, thread)) = parts.0 {
+            drop(stop);
+            let _ = thread.join();
+        }
+        parts.1.map_or(Ok(()), |(path, spool)| {
+            spool.finish().map_err(|error| unwritable(&path, error))
+        })
+    }
+}
+
+fn unwritable(path: &std::path::Path, error: io::Error) -> HostError {
+    HostError::Io { action: format!("write the capture {}", path.display()), error }
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
-        match self.service.take() {
-            Some((stop, thread)) if !self.generation.is_inherited() => {
-                drop(stop);
-                let _ = thread.join();
-            }
-            inherited => std::mem::forget(inherited),
-        }
+        let _ = self.finish();
     }
 }

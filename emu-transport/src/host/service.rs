@@ -12,10 +12,11 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::{Shutdown, SocketFlags};
 use rustix::process::{Pid, PidfdFlags};
+use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
-use tokio::task::{AbortHandle, LocalSet, spawn_local};
+use tokio::task::{AbortHandle, JoinSet, LocalSet, spawn_local};
 
 use super::address::Claim;
 use super::control::{self, Description, Reply, Request};
@@ -23,12 +24,14 @@ use super::ranges::Ranges;
 use super::unowned::Port;
 use crate::fabric::ports_of;
 use crate::ledger::{AccountId, Ledger};
+use crate::pipeline::Instruments;
 use crate::udp::flow::refund_unsent;
 
 struct Service {
     description: Description,
     ledger: Arc<Ledger>,
-    ledger_file: OwnedFd,
+    /// What comes with a welcome.
+    files: Vec<OwnedFd>,
     ports: Vec<Rc<RefCell<Port>>>,
     /// By device.
     ranges: RefCell<Vec<Ranges>>,
@@ -42,6 +45,8 @@ struct Client {
     pid: Option<Pid>,
     /// Its devices and ranges.
     leases: Vec<(usize, u32)>,
+    /// The tasks that watch its timers.
+    stand_ins: JoinSet<io::Result<()>>,
 }
 
 impl Drop for Client {
@@ -61,7 +66,8 @@ pub(super) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 pub(super) fn run(
     description: Description,
     claims: Vec<Claim>,
-    (ledger, ledger_file): (Arc<Ledger>, OwnedFd),
+    (ledger, files): (Arc<Ledger>, Vec<OwnedFd>),
+    instruments: &Instruments,
     report: &crossbeam_channel::Sender<io::Result<()>>,
     stopped: oneshot::Receiver<()>,
 ) {
@@ -74,19 +80,14 @@ pub(super) fn run(
                 addresses.clone(),
                 ledger.clone(),
                 description.socket_buffer,
+                instruments.clone(),
             );
             (control, Rc::new(RefCell::new(port)))
         })
         .unzip();
     let ranges = RefCell::new(description.devices.iter().map(|_| Ranges::default()).collect());
-    let service = Rc::new(Service {
-        description,
-        ledger,
-        ledger_file,
-        ports,
-        ranges,
-        readers: RefCell::default(),
-    });
+    let service =
+        Rc::new(Service { description, ledger, files, ports, ranges, readers: RefCell::default() });
     let serve = async {
         let listener = watch(controls[0].try_clone()?)?;
         for port in &service.ports {
@@ -122,6 +123,7 @@ impl Service {
                             socket,
                             pid,
                             leases: Vec::new(),
+                            stand_ins: JoinSet::new(),
                         }));
                     }
                 }
@@ -168,20 +170,29 @@ impl Service {
             Request::Hello { version: control::VERSION } => control::send(
                 &client.socket,
                 &Reply::Welcome(self.description.clone()),
-                &[self.ledger_file.as_fd()],
+                &self.files.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
             ),
             Request::Hello { .. } => Err(io::Error::other(concat!(
                 "the program was built with another release of rdma-emu than its host, ",
                 env!("CARGO_PKG_VERSION")
             ))),
             Request::Lease { device } => {
+                let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
                 let range = self.lease(device, client.pid)?;
                 client.leases.push((device, range));
                 let sockets: Vec<_> = self
                     .ports_of(device)
                     .map(|(_, port)| port.borrow().group.sockets[range as usize].clone())
                     .collect();
-                let files: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
+                for (_, port) in self.ports_of(device) {
+                    client.stand_ins.spawn_local(Port::stand_in(
+                        port.clone(),
+                        range,
+                        timer.try_clone()?,
+                    ));
+                }
+                let files: Vec<_> =
+                    sockets.iter().map(AsFd::as_fd).chain([timer.as_fd()]).collect();
                 control::send(&client.socket, &Reply::Leased { range }, &files)
             }
         }

@@ -4,17 +4,18 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use emu_core::reason::{Dropped, Note};
+use emu_core::reason::Note;
 use emu_core::wire::Packet;
 
 use super::group::Group;
 use crate::ledger::{AccountId, Ledger};
 use crate::link::Arrival;
-use crate::pipeline::{admit, count_received};
+use crate::pipeline::{Instruments, discard};
 use crate::range_of;
 use crate::udp::flow::Meter;
 use crate::udp::inbox::{Inbox, relay};
@@ -30,6 +31,7 @@ pub(super) struct Port {
     buffer: u64,
     inbox: Inbox,
     meter: Meter,
+    instruments: Instruments,
 }
 
 impl Port {
@@ -39,6 +41,7 @@ impl Port {
         addresses: Rc<[IpAddr]>,
         ledger: Arc<Ledger>,
         buffer: u64,
+        instruments: Instruments,
     ) -> Self {
         let own = &ledger[AccountId::new(index, 0)];
         own.ranges.store(1, Release);
@@ -46,7 +49,16 @@ impl Port {
             own.reader.store(std::process::id(), Release);
         }
         let inbox = Inbox::new(1, addresses[index]);
-        Self { index, group, addresses, ledger, buffer, inbox, meter: Meter::default() }
+        Self {
+            index,
+            group,
+            addresses,
+            ledger,
+            buffer,
+            inbox,
+            meter: Meter::default(),
+            instruments,
+        }
     }
 
     /// Reads one range's socket until the task is aborted.
@@ -69,7 +81,8 @@ impl Port {
         let more = self.inbox.fill(socket);
         let forwarding = range == 0 && !self.group.steering;
         while let Some((arrival, datagram)) = self.inbox.peek().zip(self.inbox.datagram()) {
-            if datagram.relayed || !self.forward(&arrival) {
+            let forwarded = !datagram.relayed && self.forward(&arrival);
+            if !forwarded && datagram.probe.is_none() {
                 self.discard(&arrival);
             }
             self.inbox.advance();
@@ -77,7 +90,7 @@ impl Port {
         if forwarding {
             let own = &self.ledger[AccountId::new(self.index, 0)];
             self.meter.read(self.inbox.datagrams(), |address| self.addresses.contains(&address));
-            self.meter.pay(own);
+            self.meter.pay(own, true);
             if !more {
                 self.meter.emptied(own, self.buffer, || sys::drops(socket));
             }
@@ -98,17 +111,20 @@ impl Port {
 
     fn discard(&self, arrival: &Arrival<'_>) {
         let own = &self.ledger[AccountId::new(self.index, 0)];
-        let reason = admit(arrival).map_or_else(
-            |dropped| dropped,
-            |(_, packet)| {
-                count_received(own, arrival);
-                Dropped::NoSuchQp(packet.header.bth.dest_qp)
-            },
-        );
-        own.add(Note::Dropped(reason).counter(), 1);
+        self.instruments.record_received(arrival, crate::udp::now());
+        own.add(Note::Dropped(discard(own, arrival)).counter(), 1);
     }
 
-    /// Does what the last reader of a range no longer can.
+    /// Sends the ACK that the reader of a range is holding, each time that its timer fires.
+    pub async fn stand_in(port: Rc<RefCell<Self>>, range: u32, timer: OwnedFd) -> io::Result<()> {
+        let timer = super::service::watch(timer)?;
+        loop {
+            timer.readable().await?.clear_ready();
+            port.borrow().wind_up(range);
+        }
+    }
+
+    /// Does what the reader of a range cannot, being stopped or dead.
     pub fn wind_up(&self, range: u32) {
         let (account, socket) =
             (&self.ledger[AccountId::new(self.index, range)], &self.group.sockets[range as usize]);

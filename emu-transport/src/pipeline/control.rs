@@ -24,6 +24,8 @@ const SETTLE: (u32, Duration) = (200, Duration::from_millis(1));
 /// What a new pipeline gets from its context.
 pub(crate) struct Surroundings {
     pub device: Device,
+    /// The device's place among its host's.
+    pub index: usize,
     pub regions: RegionTable,
     pub health: Arc<Health>,
 }
@@ -35,8 +37,11 @@ impl Pipeline {
         service: Service,
         (pd, srq_pd): (PdId, Option<PdId>),
         queues: Arc<WorkQueues>,
+        ordinal: u64,
     ) -> Option<Qpn> {
-        self.call(move |engine| engine.add(|qpn| QpSetup { qpn, service, pd, srq_pd }, queues))?
+        self.call(move |engine| {
+            engine.add(|qpn| QpSetup { qpn, service, pd, srq_pd }, queues, ordinal)
+        })?
     }
 
     /// Changes a QP. There is no result if the device has broken down.
@@ -92,7 +97,12 @@ impl Pipeline {
 }
 
 impl Engine {
-    fn add(&mut self, setup: impl FnOnce(Qpn) -> QpSetup, queues: Arc<WorkQueues>) -> Option<Qpn> {
+    fn add(
+        &mut self,
+        setup: impl FnOnce(Qpn) -> QpSetup,
+        queues: Arc<WorkQueues>,
+        ordinal: u64,
+    ) -> Option<Qpn> {
         let size = 1 << RANGE_BITS;
         let mut candidates = (self.next_index..self.next_index + size).map(|index| index % size);
         let index = candidates.find(|&index| self.slots.get(index).is_none())?;
@@ -111,6 +121,8 @@ impl Engine {
             timer,
             receipt: None,
             sending: false,
+            patience_ends: None,
+            ordinal,
         }));
         Some(qpn)
     }
@@ -119,6 +131,7 @@ impl Engine {
         if let Some(slot) = self.slots.0.get_mut(index).and_then(Option::take) {
             self.egress.senders -= u32::from(slot.sending);
             self.schedule.forget(index);
+            self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
         }
     }
 
@@ -126,7 +139,7 @@ impl Engine {
     fn settle(&mut self, index: usize) -> bool {
         self.read_clock();
         let held = self.serve(index, Half::Respond) == Progress::Paused && self.egress.blocked.1;
-        let flushed = self.egress.link.flush();
+        let flushed = self.egress.flush();
         self.publish();
         flushed && !held
     }
@@ -137,6 +150,7 @@ impl Engine {
         let result = qp.modify(&self.device, change, &mut nic);
         if result.is_ok() && qp.state() == QpState::Reset {
             slot.discard_work();
+            self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
         }
         self.schedule.wake(slot, Half::Request);
         self.touched(index);
@@ -144,6 +158,8 @@ impl Engine {
     }
 
     fn unplug(&mut self) {
+        self.transmit(Half::Respond);
+        self.egress.release_all();
         self.egress.link = Box::new(Unplugged(self.read_clock()));
         for index in 0..self.slots.0.len() {
             if let Some(slot) = self.slots.get(index) {
@@ -157,6 +173,7 @@ impl Engine {
     /// Gives up after a panic, which may have left any of this half changed.
     pub(super) fn break_down(&mut self) {
         self.health.fail();
+
         (self.schedule, self.timers, self.ingress) =
             (Schedule::default(), Default::default(), Default::default());
         self.slots.0.iter_mut().flatten().for_each(|slot| slot.standing = Default::default());

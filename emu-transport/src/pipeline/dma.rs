@@ -3,12 +3,23 @@
 #![allow(unsafe_code, reason = "registered memory is known only by its address")]
 
 use std::io;
-use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use emu_core::memory::{KeyError, RegionTable, Span};
 use emu_core::nic::{Atomic, Memory};
+
+/// Copies bytes that another thread or a peer may be changing. That makes the bytes arbitrary, as
+/// on hardware. The compiler may assume that its own copies never race, so this is not one of them.
+///
+/// # Safety
+/// `from` must be readable and `to` writable, for `length` bytes.
+pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
+    let opaque: unsafe extern "C" fn(_, _, _) -> _ = std::hint::black_box(libc::memmove as _);
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { opaque(to.cast(), from.cast(), length) };
+}
 
 /// Whoever puts a region in the table vouches for its memory until it is taken out.
 pub(super) struct Dma {
@@ -23,13 +34,7 @@ impl Memory for Dma {
     fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError> {
         let length = from.length().min(into.len());
         // SAFETY: the span lies in a registered region, and `into` is a buffer of our own.
-        unsafe {
-            copy_nonoverlapping(
-                with_exposed_provenance_mut(from.address()),
-                into.as_mut_ptr(),
-                length,
-            )
-        };
+        unsafe { copy(with_exposed_provenance_mut(from.address()), into.as_mut_ptr(), length) };
         Ok(())
     }
 
@@ -41,12 +46,12 @@ impl Memory for Dma {
         unsafe {
             match from.split_last_chunk::<8>() {
                 Some((head, word)) if (to.address() + head.len()).is_multiple_of(8) => {
-                    copy_nonoverlapping(head.as_ptr(), start, head.len());
+                    copy(head.as_ptr(), start, head.len());
                     AtomicU64::from_ptr(start.add(head.len()).cast())
                         .store(u64::from_ne_bytes(*word), Release);
                 }
                 _ => {
-                    copy_nonoverlapping(rest.as_ptr(), start, rest.len());
+                    copy(rest.as_ptr(), start, rest.len());
                     AtomicU8::from_ptr(start.add(rest.len())).store(last, Release);
                 }
             }

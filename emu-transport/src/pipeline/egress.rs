@@ -4,8 +4,10 @@ use emu_core::counter::Counter;
 use emu_core::nic::{Paused, Wire};
 use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Note};
+use emu_core::types::Time;
 use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind};
 
+use super::tap::Tap;
 use crate::ledger::Accounts;
 use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
 
@@ -13,7 +15,7 @@ use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
 const LOSSLESS_WINDOW: u32 = 1024;
 
 /// The packet that was started last.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Started {
     port: u8,
     length: usize,
@@ -23,6 +25,7 @@ struct Started {
 
 pub(super) struct Egress {
     pub link: Box<dyn Link>,
+    pub tap: Option<Tap>,
     accounts: Accounts,
     started: Started,
     /// Takes the payload of a packet that goes nowhere.
@@ -38,9 +41,10 @@ pub(super) struct Egress {
 }
 
 impl Egress {
-    pub fn new(link: Box<dyn Link>, accounts: Accounts) -> Self {
+    pub fn new(link: Box<dyn Link>, tap: Option<Tap>, accounts: Accounts) -> Self {
         Self {
             link,
+            tap,
             accounts,
             started: Started::default(),
             void: Vec::new(),
@@ -49,6 +53,28 @@ impl Egress {
             blocked: (Bottleneck(0), false),
             senders: 0,
         }
+    }
+
+    /// When a packet that a fault holds is to leave.
+    pub fn deadline(&self) -> Option<Time> {
+        self.tap.as_ref()?.deadline()
+    }
+
+    /// Sends what is queued and due. Returns false if some must be tried again later.
+    pub fn flush(&mut self) -> bool {
+        let released = self.tap.as_mut().is_none_or(|tap| {
+            let now = self.link.now();
+            tap.release(&mut *self.link, now).is_ok()
+        });
+        self.link.flush() && released
+    }
+
+    /// Sends what faults hold, early: on a real network it would arrive after we had gone.
+    pub fn release_all(&mut self) {
+        if let Some(tap) = &mut self.tap {
+            let _ = tap.release(&mut *self.link, Time(u64::MAX));
+        }
+        self.link.flush();
     }
 
     fn count(&mut self, port: u8, packets: u64, length: usize) {
@@ -75,8 +101,14 @@ impl Wire for Egress {
         };
         let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
         self.started = Started { port: path.port, length, lost: None, bth: header.bth.to_bytes(0) };
-        match self.link.start(&target, length, urgent) {
-            Ok(packet) => Ok(header.emit(payload, packet)),
+        let started = match &mut self.tap {
+            Some(tap) => tap.start(&mut *self.link, target, header, payload).map_err(Refused::Full),
+            None => {
+                self.link.start(&target, length, urgent).map(|packet| header.emit(payload, packet))
+            }
+        };
+        match started {
+            Ok(payload) => Ok(payload),
             Err(Refused::Lost(reason)) => {
                 self.started.lost = Some(reason);
                 self.void.resize(payload, 0);
@@ -96,12 +128,18 @@ impl Wire for Egress {
             self.packets += 1;
             return self.accounts.note(port, Note::Dropped(reason));
         }
-        self.receipt = self.link.commit();
+        self.receipt = match &mut self.tap {
+            Some(tap) => tap.commit(&mut *self.link),
+            None => self.link.commit(),
+        };
         self.count(port, 1, length);
     }
 
     fn repeat(&mut self, most: u32, mut fill: impl FnMut(&mut [u8]) -> Option<bool>) -> u32 {
-        let Started { port, length, lost: None, mut bth } = self.started else { return 0 };
+        let (Started { port, length, lost: None, mut bth }, None) = (self.started, &self.tap)
+        else {
+            return 0;
+        };
         let mut count = 0;
         let receipt = self.link.repeat(most, &mut |packet| {
             let Some(ack_request) = fill(&mut packet[BTH_LEN..length - ICRC_LEN]) else {

@@ -13,6 +13,7 @@ use super::ingress::Ingress;
 use super::schedule::{Half, Schedule, Standing};
 use super::shell::{QpShell, Shell, Staged};
 use super::standby::Standby;
+use super::tap::{Instruments, Tap};
 use super::timers::{QpTimer, Timers};
 use super::{Signals, Surroundings};
 use crate::RANGE_BITS;
@@ -39,6 +40,10 @@ pub(super) struct Slot {
     pub receipt: Option<Receipt>,
     /// It has unfinished sends, and is counted in [`Egress::senders`].
     pub sending: bool,
+    /// When packets stop being held for want of a receive, until it has one again.
+    pub patience_ends: Option<Time>,
+    /// How many QPs its context had made before it.
+    pub ordinal: u64,
 }
 
 impl Slot {
@@ -79,9 +84,12 @@ impl Engine {
         lane: usize,
         link: Box<dyn Link>,
         accounts: Accounts,
+        instruments: Instruments,
         signals: Arc<Signals>,
         surroundings: Surroundings,
     ) -> Self {
+        let gids = surroundings.device.ports.iter().map(|port| port.gid).collect();
+        let tap = Tap::new(instruments, surroundings.index, gids, accounts.clone());
         Self {
             lane,
             device: surroundings.device,
@@ -90,7 +98,7 @@ impl Engine {
             slots: Slots::default(),
             next_index: 1,
             shell: Shell::new(link.now(), surroundings.regions, accounts.clone()),
-            egress: Egress::new(link, accounts),
+            egress: Egress::new(link, tap, accounts),
             ingress: Ingress::default(),
             schedule: Schedule::default(),
             timers: Timers::default(),
@@ -149,7 +157,10 @@ impl Engine {
             self.flush();
             self.transmit(Half::Respond);
             let delivers = matches!(self.shell.staged.back(), Some((_, Staged::Receive { .. })));
-            held = delivers && self.signals.standby.load(Relaxed) && self.egress.link.hold_ack();
+            held = delivers
+                && self.egress.tap.is_none()
+                && self.signals.standby.load(Relaxed)
+                && self.egress.link.hold_ack();
             if !held {
                 self.flush();
             }

@@ -32,8 +32,6 @@ pub(super) struct Ingress {
     unread: bool,
     /// The next packet is being held for want of a receive.
     pub holding: bool,
-    /// When holding stops, until a receive is there again.
-    patience_ends: Option<Time>,
 }
 
 impl Ingress {
@@ -52,30 +50,32 @@ impl Ingress {
     pub fn wants_turn(&self) -> bool {
         self.unread && !self.holding
     }
+}
 
+impl Slot {
     /// Whether to keep back a UC or UD packet that would be dropped for want of a receive.
     ///
     /// Hardware meets a program that keeps pace with it. Here the program may have had no core
     /// since the burst began, and dropping would be a loss that it did nothing to earn.
-    fn holds(&mut self, slot: &Slot, packet: &Packet<'_>, staged: usize, now: Time) -> bool {
+    fn holds(&mut self, packet: &Packet<'_>, staged: usize, now: Time) -> bool {
         let header = &packet.header;
         let takes_receive =
             header.operation().kind() == Kind::Send || header.has(Headers::IMMEDIATE);
-        if header.bth.opcode.service == Service::Rc || !takes_receive || slot.qp.holds_receive() {
+        if header.bth.opcode.service == Service::Rc || !takes_receive || self.qp.holds_receive() {
             return false;
         }
-        if !slot.queues.receive.is_empty() {
+        if self.queues.receive.len() > 0 {
             self.patience_ends = None;
             return false;
         }
-        slot.qp.state().takes_packets()
-            && slot.queues.receive_cq.len() + staged >= BACKLOG
+        self.qp.state().takes_packets()
+            && self.queues.receive_cq.len() + staged >= BACKLOG
             && now < *self.patience_ends.get_or_insert(now + PATIENCE)
     }
 }
 
 /// Checks a packet's ICRC and parses it.
-pub(crate) fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>), Dropped> {
+fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>), Dropped> {
     let Arrival { origin, bytes, .. } = *arrival;
     let flow = &origin.flow;
     // Solving for the ID weakens the check, so take only the IDs that a local socket can send.
@@ -91,7 +91,14 @@ pub(crate) fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>),
     Ok((ip, packet))
 }
 
-pub(crate) fn count_received(account: &Account, arrival: &Arrival<'_>) {
+/// Counts the arrival of a packet for a QP number that no one owns, and says why it is dropped.
+pub(crate) fn discard(account: &Account, arrival: &Arrival<'_>) -> Dropped {
+    let admitted = admit(arrival).inspect(|_| count_received(account, arrival));
+    admitted
+        .map_or_else(|dropped| dropped, |(_, packet)| Dropped::NoSuchQp(packet.header.bth.dest_qp))
+}
+
+fn count_received(account: &Account, arrival: &Arrival<'_>) {
     account.add(Counter::PacketsReceived, 1);
     account.add(Counter::BytesReceived, arrival.bytes.len() as u64);
 }
@@ -110,11 +117,10 @@ impl Engine {
             let delivered = admit(&arrival).and_then(|(ip, packet)| {
                 let (qpn, kind) = (packet.header.bth.dest_qp, packet.header.operation().kind());
                 let ours = range_of(qpn) == self.shell.accounts.range;
-                let slot = self.slots.get(index_of(qpn)).filter(|_| ours);
+                let mut slot = self.slots.get(index_of(qpn)).filter(|_| ours);
                 let (staged, now) = (self.shell.staged.len(), self.shell.now);
-                self.ingress.holding = slot
-                    .as_ref()
-                    .is_some_and(|slot| self.ingress.holds(slot, &packet, staged, now));
+                self.ingress.holding = self.egress.link.has_thread()
+                    && slot.as_mut().is_some_and(|slot| slot.holds(&packet, staged, now));
                 if self.ingress.holding {
                     return Ok(());
                 }
@@ -124,15 +130,23 @@ impl Engine {
                 qp.receive(&ip, &packet, &mut nic);
                 self.schedule
                     .wake(slot, if kind.is_response() { Half::Request } else { Half::Respond });
+                if slot.qp.owes_cnp() {
+                    self.schedule.wake(slot, Half::Respond);
+                }
                 self.standby.saw(&packet.header, now);
-                self.ingress.writes =
-                    self.ingress.writes.filter(|_| kind == Kind::Write).map(|writes| writes + 1);
+                self.ingress.writes = self
+                    .ingress
+                    .writes
+                    .filter(|_| kind == Kind::Write)
+                    .filter(|_| !slot.qp.owes_cnp())
+                    .map(|writes| writes + 1);
                 touched = Some(index_of(qpn));
                 Ok(())
             });
             if self.ingress.holding {
                 return;
             }
+            self.egress.tap.iter().for_each(|tap| tap.record_received(&arrival, self.shell.now));
             if let Err(dropped) = delivered {
                 self.shell.accounts.note(arrival.origin.port, Note::Dropped(dropped));
             }

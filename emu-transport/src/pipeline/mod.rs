@@ -11,6 +11,7 @@ mod ingress;
 mod schedule;
 mod shell;
 mod standby;
+mod tap;
 mod timers;
 
 use std::cell::UnsafeCell;
@@ -27,9 +28,10 @@ use crate::fabric::{Driver, Plug};
 use crate::fork::Generation;
 use crate::ring::Doorbells;
 pub(crate) use control::Surroundings;
-pub use dma::check_mapped;
+pub use dma::{check_mapped, copy};
 use engine::Engine;
-pub(crate) use ingress::{admit, count_received};
+pub(crate) use ingress::discard;
+pub(crate) use tap::Instruments;
 
 const CLAIMED: u32 = 1;
 /// A doorbell has rung.
@@ -95,7 +97,14 @@ impl Pipeline {
         surroundings: Surroundings,
     ) -> io::Result<Arc<Self>> {
         let signals = Arc::new(Signals::default());
-        let engine = Engine::new(lane, plug.link, plug.accounts, signals.clone(), surroundings);
+        let engine = Engine::new(
+            lane,
+            plug.link,
+            plug.accounts,
+            plug.instruments,
+            signals.clone(),
+            surroundings,
+        );
         let pipeline = Arc::new(Self {
             state: AtomicU32::new(0),
             engine: UnsafeCell::new(engine),
@@ -165,9 +174,14 @@ impl Pipeline {
         (self.signals.reads.load(Relaxed), self.signals.standby.load(Relaxed))
     }
 
-    /// Takes one turn, unless another thread is in the middle of one.
-    pub(crate) fn try_turn(&self) -> bool {
-        self.claim(0) && (self.hold(0, 1), true).1
+    /// Sends what is owed or held, unless another thread is in the middle of a turn.
+    pub(crate) fn try_finish(&self) -> bool {
+        let claimed = self.claim(0);
+        if claimed {
+            let _ = self.commands.0.send(Box::new(|engine| engine.egress.release_all()));
+            self.hold(COMMANDED, 1);
+        }
+        claimed
     }
 
     /// Has the engine run `command`, and waits for its result. There is none if it panicked.

@@ -7,6 +7,7 @@ use emu_core::counter::Counter;
 use emu_core::qp::Progress;
 
 use super::engine::{Engine, Slot};
+use super::tap::Source;
 use crate::link::Bottleneck;
 
 /// The steps that one QP takes before the next has its turn. A step is a packet, or a run of them
@@ -114,7 +115,7 @@ impl Engine {
     }
 
     pub(super) fn flush(&mut self) {
-        self.schedule.stuck = !self.egress.link.flush();
+        self.schedule.stuck = !self.egress.flush();
     }
 
     fn retry_line(&mut self, half: Half, line: usize, end: u64) {
@@ -138,6 +139,10 @@ impl Engine {
 
     pub(super) fn serve(&mut self, index: usize, half: Half) -> Progress {
         let Some(slot) = self.slots.get(index) else { return Progress::Idle };
+        if let Some(tap) = &mut self.egress.tap {
+            let first_psns = [false, true].map(|answering| slot.qp.first_psn(answering));
+            tap.source = Source { qpn: slot.qp.setup().qpn, ordinal: slot.ordinal, first_psns };
+        }
         let (qp, mut nic) = slot.open(&mut self.shell);
         let mut budget = QP_BUDGET;
         let progress = match half {

@@ -80,6 +80,10 @@ impl Nic for QpShell<'_> {
         self.queues.receive.take(wqe)
     }
 
+    fn posted_receives(&self) -> u32 {
+        self.queues.receive.len() as u32
+    }
+
     fn complete_send(&mut self, completion: Option<Completion>) {
         self.sends.1 += 1;
         if let Some(completion) = completion {

@@ -89,15 +89,22 @@ impl Engine {
         if unwatched != std::mem::replace(&mut self.standby.unwatched, unwatched) {
             self.egress.link.watch(!unwatched);
         }
-        let waiting = self.schedule.is_paused() || self.ingress.holding;
+        // A held packet that is overdue is waiting for room, as a paused QP is.
+        let (held, overdue) = self
+            .egress
+            .deadline()
+            .map_or((None, false), |time| ((time > now).then_some(time), time <= now));
+        let waiting = overdue || self.schedule.is_paused() || self.ingress.holding;
         let retry =
             waiting.then(|| now + (now - self.standby.last_traffic).clamp(RETRY.0, RETRY.1));
         let deadline = match standby {
             true => Some(now + TICK),
-            false => retry.into_iter().chain(self.timers.next()).min(),
+            // A post may just have left its work to a tick, so there is one more.
+            false => [retry, held, self.next_timer(), before.then(|| now + TICK)]
+                .into_iter()
+                .flatten()
+                .min(),
         };
-        if let Some(deadline) = deadline {
-            self.egress.link.wake_at(now, deadline);
-        }
+        self.egress.link.wake_at(now, deadline);
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub fn next(&self) -> Option<Time> {
+    fn next(&self) -> Option<Time> {
         self.heap.peek().map(|Reverse((time, _))| *time)
     }
 
@@ -50,6 +50,26 @@ impl Timers {
 }
 
 impl Engine {
+    /// When to look at the timers next. On a virtual clock this is exact, since an idle wake-up
+    /// would move the time.
+    pub(super) fn next_timer(&mut self) -> Option<Time> {
+        while let Some(&Reverse((time, index))) =
+            self.timers.heap.peek().filter(|_| !self.egress.link.has_thread())
+        {
+            let slot = self.slots.get(index).filter(|slot| slot.timer.entered == Some(time));
+            if slot.as_ref().is_some_and(|slot| slot.qp.timer().map(Timer::deadline) == Some(time))
+            {
+                break;
+            }
+            self.timers.heap.pop();
+            if let Some(slot) = slot {
+                slot.timer.entered = None;
+                self.timers.follow(index, slot);
+            }
+        }
+        self.timers.next()
+    }
+
     pub(super) fn expire_timers(&mut self) {
         let now = self.shell.now;
         while self.timers.next().is_some_and(|time| time <= now)
@@ -62,7 +82,8 @@ impl Engine {
             slot.timer.entered = None;
             match slot.qp.timer().filter(|timer| timer.deadline() <= now) {
                 Some(Timer::Ack(deadline)) if self.excuse(index, deadline) => self.touched(index),
-                Some(_) => self.timers.overdue.push(index),
+                Some(Timer::Ack(_)) => self.timers.overdue.push(index),
+                Some(_) => self.fire(index),
                 None => self.touched(index),
             }
         }
@@ -76,16 +97,23 @@ impl Engine {
                 break;
             }
         }
-        while let Some(index) = self.timers.overdue.pop() {
-            let Some(slot) = self.slots.get(index) else { continue };
-            let (qp, mut nic) = slot.open(&mut self.shell);
-            match qp.timer() {
-                Some(Timer::Ack(_)) if self.ingress.holding => qp.postpone(now),
-                _ => qp.expire(&mut nic),
+        for turn in 0..self.timers.overdue.len() {
+            let index = self.timers.overdue[turn];
+            if let Some(slot) = self.slots.get(index).filter(|_| self.ingress.holding) {
+                slot.qp.postpone(now);
             }
-            self.schedule.wake(slot, Half::Request);
-            self.touched(index);
+            self.fire(index);
         }
+        self.timers.overdue.clear();
+    }
+
+    fn fire(&mut self, index: usize) {
+        let Some(slot) = self.slots.get(index) else { return };
+        let (qp, mut nic) = slot.open(&mut self.shell);
+        qp.expire(&mut nic);
+        self.schedule.wake(slot, Half::Respond);
+        self.schedule.wake(slot, Half::Request);
+        self.touched(index);
     }
 
     /// Restarts an ACK timer if the silence has a known and passing cause.

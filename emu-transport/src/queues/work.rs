@@ -112,8 +112,8 @@ impl ReceiveQueue {
         self.0.pop(0, |cell| mem::swap(cell, wqe)).is_some()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.len() == 0
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 }
 

@@ -12,10 +12,7 @@ use std::time::{Duration, Instant};
 use emu_core::types::Time;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::Errno;
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
-};
+use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
 use super::linger::Linger;
 use crate::fabric::Driver;
@@ -59,12 +56,7 @@ impl Alarm {
     }
 
     pub fn set(&self, deadline: Time) {
-        let it_value = Timespec {
-            tv_sec: (deadline.0 / 1_000_000_000) as _,
-            tv_nsec: (deadline.0 % 1_000_000_000) as _,
-        };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &once);
+        super::set_timer(&self.timer, deadline);
     }
 
     fn serve(&self, pipeline: &Pipeline) {
@@ -113,7 +105,7 @@ fn finish_at_exit(pipeline: &Arc<Pipeline>) {
         let deadline = Instant::now() + Duration::from_millis(200);
         let pipelines: Vec<_> = PIPELINES.lock().iter().filter_map(Weak::upgrade).collect();
         for pipeline in pipelines.iter().filter(|pipeline| !pipeline.is_inherited()) {
-            while !pipeline.try_turn() && Instant::now() < deadline {
+            while !pipeline.try_finish() && Instant::now() < deadline {
                 std::thread::yield_now();
             }
         }

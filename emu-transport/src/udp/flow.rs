@@ -15,6 +15,8 @@ use emu_core::types::{Gid, Time};
 use rustix::fs::{Mode, OFlags};
 
 use super::inbox::Datagram;
+use super::probe::Probe;
+use crate::RANGES;
 use crate::ledger::{Account, AccountId, Accounts, Ledger};
 use crate::link::{Bottleneck, Fate, Receipt, Refused};
 
@@ -22,6 +24,9 @@ use crate::link::{Bottleneck, Fate, Receipt, Refused};
 const MOST_IN_FLIGHT: u64 = 2 << 20;
 /// How often to ask whether a receiver that has stopped reading is a stopped process.
 const STOP_CHECK: Duration = Duration::from_millis(25);
+
+/// The least time between probes of one socket, from all senders. They are not charged for.
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A bound on the kernel memory that a datagram takes: a power of two for its data and headers,
 /// and the `sk_buff` itself.
@@ -67,6 +72,8 @@ pub(super) struct Throttle {
     /// The charge for the packet that was started last, until it is committed.
     started: Option<(Receipt, u64)>,
     stalls: Vec<Stall>,
+    /// An account whose packets have gone unread for suspiciously long.
+    suspect: Option<AccountId>,
     /// An account, and its credit when we last looked. Looking takes a cache line from its reader.
     seen: Cell<(AccountId, u64)>,
 }
@@ -81,6 +88,7 @@ impl Throttle {
             unsent: (AccountId(0), 0),
             started: None,
             stalls: Vec::new(),
+            suspect: None,
             seen: Cell::new((AccountId(0), 0)),
         }
     }
@@ -182,7 +190,7 @@ impl Throttle {
             Some(stall) if stall.credited != fresh.credited => *stall = fresh,
             Some(stall) => {
                 if now - stall.checked > STOP_CHECK {
-                    stall.checked = now;
+                    (stall.checked, self.suspect) = (now, Some(id));
                     stall.stopped =
                         if is_running(account) { 0 } else { stall.stopped.saturating_add(1) };
                 }
@@ -195,10 +203,27 @@ impl Throttle {
         Refused::Full(Bottleneck(id.0))
     }
 
-    pub fn fate(&self, receipt: Receipt) -> Fate {
+    /// The probe that is due, if any, with the port and range to send it to.
+    pub fn probe(&mut self) -> Option<(Gid, u32, Probe)> {
+        let (id, now) = (self.suspect.take()?, super::now());
+        let (account, host) = (&self.accounts.ledger[id], &self.accounts.ledger[id.host()]);
+        let due =
+            |last| (now - Time(last) >= PROBE_INTERVAL && is_running(account)).then_some(now.0);
+        account.probed.fetch_update(Relaxed, Relaxed, due).ok()?;
+        let probe = Probe {
+            charged: account.charged.load(Acquire),
+            host_charged: host.charged.load(Acquire),
+        };
+        Some((self.gids[(id.0 / RANGES) as usize], id.0 % RANGES, probe))
+    }
+
+    pub fn fate(&mut self, receipt: Receipt) -> Fate {
         let account = &self.accounts.ledger[AccountId(receipt.buffer.0)];
         let fate = match account.credited.load(Acquire) < receipt.position {
-            true => Fate::Unread,
+            true => {
+                self.suspect = Some(AccountId(receipt.buffer.0));
+                Fate::Unread
+            }
             false if account.owing.load(Acquire) || account.will.exists() => Fate::Backlogged,
             // Without steering, its answer may be waiting for the host to forward it.
             false if !self.steering && !self.is_forwarded() => Fate::Backlogged,
@@ -237,6 +262,8 @@ pub(crate) struct Meter {
     /// For all packets since the socket was last empty.
     since_empty: u64,
     payments: u8,
+    /// The latest that has been read.
+    probe: Option<Probe>,
 }
 
 impl Meter {
@@ -245,15 +272,24 @@ impl Meter {
         for datagram in datagrams {
             let cost = datagram.cost();
             self.since_empty += cost;
-            self.owed += if is_local(datagram.origin.flow.source.ip()) { cost } else { 0 };
+            match datagram.probe {
+                _ if !is_local(datagram.origin.flow.source.ip()) => {}
+                None => self.owed += cost,
+                probe => self.probe = probe,
+            }
         }
     }
 
-    pub fn pay(&mut self, account: &Account) {
-        if self.owed == 0 {
+    /// `forwarding` says that the account is the host's, and that other sockets' packets pass here.
+    pub fn pay(&mut self, account: &Account, forwarding: bool) {
+        if self.owed == 0 && self.probe.is_none() {
             return;
         }
         account.credit(std::mem::take(&mut self.owed));
+        if let Some(probe) = self.probe.take() {
+            let cleared = if forwarding { probe.host_charged } else { probe.charged };
+            account.credited.fetch_max(cleared.min(account.charged.load(Acquire)), AcqRel);
+        }
         // Reading the senders' side takes its cache line from them, so this check is rare.
         self.payments = self.payments.wrapping_add(1);
         if self.payments % 64 == 1 && account.credited.load(Acquire) > account.charged.load(Acquire)

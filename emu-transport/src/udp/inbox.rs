@@ -11,6 +11,7 @@ use emu_core::types::Gid;
 use emu_core::wire::icrc::{Flow, Sealer};
 
 use super::flow::cost;
+use super::probe::Probe;
 use super::reader::{BATCH, Reader};
 use super::sys::{self, Envelope};
 use crate::link::{Arrival, Origin};
@@ -25,6 +26,7 @@ const MARK: [u8; 2] = *b"RL";
 pub(crate) struct Datagram {
     pub origin: Origin,
     pub relayed: bool,
+    pub probe: Option<Probe>,
     length: usize,
     /// The length of each packet in it but the last.
     segment: usize,
@@ -79,6 +81,7 @@ impl Inbox {
             self.datagrams.push(Datagram {
                 origin,
                 relayed,
+                probe: Probe::decode(&bytes[..length]),
                 length,
                 segment: if segment == 0 { length } else { segment },
             });

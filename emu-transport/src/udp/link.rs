@@ -15,7 +15,7 @@ use super::flow::{Meter, Throttle, cost};
 use super::inbox::{Inbox, relay};
 use super::outbox::{Outbox, Route};
 use super::sys::{self, Envelope};
-use super::will::ACK_LEN;
+use super::will::{ACK_LEN, Watchdog};
 use crate::fabric::PortInfo;
 use crate::fork::LocalFd;
 use crate::ledger::AccountId;
@@ -45,8 +45,8 @@ pub(super) struct UdpLink {
     alarm: Arc<Alarm>,
     /// When the alarm's timer is set to fire.
     alarm_at: Time,
-    /// The host would outlive this process, and so can send a held ACK for it.
-    outlived: bool,
+    /// Present if the host is another process, and so can send a held ACK for this one.
+    watchdog: Option<Watchdog>,
     held: Option<(Route, [u8; ACK_LEN])>,
 }
 
@@ -56,7 +56,7 @@ impl UdpLink {
         sockets: Vec<LocalFd>,
         throttle: Throttle,
         alarm: Arc<Alarm>,
-        outlived: bool,
+        watchdog: Option<Watchdog>,
     ) -> io::Result<Self> {
         let segmenting = sockets
             .iter()
@@ -76,7 +76,7 @@ impl UdpLink {
         let ports: Vec<_> = ports.collect::<io::Result<_>>()?;
         // No packet has port 0, so the first one gets a route of its own.
         let outbox = Outbox::new(ports[0].route(&Target::default(), None), segmenting);
-        Ok(Self { ports, outbox, throttle, alarm, alarm_at: Time(0), outlived, held: None })
+        Ok(Self { ports, outbox, throttle, alarm, alarm_at: Time(0), watchdog, held: None })
     }
 
     fn port(&self, number: u8) -> &Port {
@@ -126,18 +126,18 @@ impl Port {
         }
     }
 
-    /// Relays packets that an interface merged with ours, but that belong to another range.
-    fn pass_on_strays(&mut self, range: u32) {
-        while let Some(arrival) = self.inbox.peek()
-            && arrival.id > 0
-            && Packet::dest_qp(arrival.bytes).is_some_and(|qpn| range_of(qpn) != range)
-            && relay(
-                &self.socket,
-                &arrival,
-                sys::socket_address(self.address.ip(), UDP_PORT, self.interface),
-            )
-            .is_ok()
-        {
+    /// Passes over probes, and relays packets that an interface merged with ours, but that belong
+    /// to another range.
+    fn skip_to_ours(&mut self, range: u32) {
+        while let Some((arrival, datagram)) = self.inbox.peek().zip(self.inbox.datagram()) {
+            let stray = arrival.id > 0
+                && Packet::dest_qp(arrival.bytes).is_some_and(|qpn| range_of(qpn) != range);
+            let group = || sys::socket_address(self.address.ip(), UDP_PORT, self.interface);
+            if datagram.probe.is_none()
+                && !(stray && relay(&self.socket, &arrival, group()).is_ok())
+            {
+                return;
+            }
             self.inbox.advance();
         }
     }
@@ -213,15 +213,21 @@ impl Link for UdpLink {
         self.send_outbox()
     }
 
+    fn last_packet(&mut self) -> &mut [u8] {
+        self.outbox.last_packet()
+    }
+
     fn hold_ack(&mut self) -> bool {
         self.throttle.abandon();
         let route = *self.outbox.route();
-        let Some(ack) =
-            (self.outlived && self.held.is_none()).then(|| self.outbox.take_only()).flatten()
+        let Some(ack) = (self.watchdog.is_some() && self.held.is_none())
+            .then(|| self.outbox.take_only())
+            .flatten()
         else {
             return false;
         };
         self.throttle.accounts.on(route.target.port).will.write(route.target.gid, &ack);
+        self.watchdog.iter_mut().for_each(Watchdog::feed);
         self.throttle.settle(true);
         self.held = Some((route, ack));
         true
@@ -233,6 +239,7 @@ impl Link for UdpLink {
             port.meter.read(port.inbox.datagrams(), |address| {
                 self.throttle.local_port(address.into()).is_some()
             });
+            port.skip_to_ours(self.throttle.accounts.range);
             more || !port.emptied
         })
     }
@@ -247,10 +254,18 @@ impl Link for UdpLink {
         };
 
         port.inbox.advance();
-        port.pass_on_strays(self.throttle.accounts.range);
+        port.skip_to_ours(self.throttle.accounts.range);
     }
 
     fn acknowledge(&mut self, owing: bool) {
+        if let Some((gid, range, probe)) = self.throttle.probe()
+            && let Some(port) =
+                self.ports.iter().find(|port| port.address.is_ipv4() == gid.ip().is_ipv4())
+        {
+            let peer = sys::socket_address(gid.ip(), UDP_PORT, port.interface);
+            let _ =
+                sys::send(&port.socket, &Envelope::to(peer), &[IoSlice::new(&probe.encode(range))]);
+        }
         for (number, port) in (1..).zip(&mut self.ports) {
             let account = self.throttle.accounts.on(number);
             if account.owing.load(Relaxed) != owing {
@@ -259,7 +274,7 @@ impl Link for UdpLink {
             if port.inbox.datagram().is_some() {
                 continue;
             }
-            port.meter.pay(account);
+            port.meter.pay(account, false);
             if std::mem::take(&mut port.emptied) {
                 port.meter.emptied(account, self.throttle.buffer, || sys::drops(&port.socket));
             }
@@ -276,9 +291,11 @@ impl Link for UdpLink {
         self.throttle.fate(receipt)
     }
 
-    fn wake_at(&mut self, now: Time, deadline: Time) {
+    fn wake_at(&mut self, now: Time, deadline: Option<Time>) {
         // Waking too early costs less than setting the timer for every ACK.
-        if self.alarm_at <= now || deadline < self.alarm_at {
+        if let Some(deadline) =
+            deadline.filter(|&deadline| self.alarm_at <= now || deadline < self.alarm_at)
+        {
             self.alarm_at = deadline;
             self.alarm.set(deadline);
         }

@@ -6,6 +6,7 @@ pub(crate) mod inbox;
 mod linger;
 mod link;
 mod outbox;
+mod probe;
 mod reader;
 mod session;
 pub(crate) mod sys;
@@ -14,7 +15,20 @@ pub(crate) mod will;
 pub use session::UdpFabric;
 
 use emu_core::types::Time;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_settime,
+};
+
+/// Sets a timerfd to fire once.
+fn set_timer(timer: impl std::os::fd::AsFd, deadline: Time) {
+    let it_value = Timespec {
+        tv_sec: (deadline.0 / 1_000_000_000) as _,
+        tv_nsec: (deadline.0 % 1_000_000_000) as _,
+    };
+    let once = Itimerspec { it_interval: Timespec::default(), it_value };
+    // This fails only if the program has closed our descriptors.
+    let _ = timerfd_settime(timer, TimerfdTimerFlags::ABSTIME, &once);
+}
 
 /// The monotonic clock, which all processes of a machine share.
 pub(crate) fn now() -> Time {

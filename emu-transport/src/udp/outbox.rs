@@ -122,6 +122,10 @@ impl Outbox {
         (self.length, self.packets) = (self.length + self.started, self.packets + 1);
     }
 
+    pub fn last_packet(&mut self) -> &mut [u8] {
+        &mut self.buffer.bytes[self.length - self.started..self.length]
+    }
+
     /// Takes the packet back, if there is exactly one and it is of this length.
     pub fn take_only<const N: usize>(&mut self) -> Option<[u8; N]> {
         let packet =

@@ -15,10 +15,12 @@ use rustix::net::Shutdown;
 use super::alarm::Alarm;
 use super::flow::Throttle;
 use super::link::UdpLink;
+use super::will::Watchdog;
 use crate::fabric::{Attachment, DeviceInfo, Fabric, Plug, ports_of};
 use crate::fork::{LocalFd, NoFork};
 use crate::host::control::{self, Description, Reply, Request};
 use crate::ledger::{Accounts, Ledger};
+use crate::pipeline::Instruments;
 
 /// A host on this machine, reached through its control socket.
 #[derive(Clone)]
@@ -26,18 +28,17 @@ pub struct UdpFabric {
     address: IpAddr,
     description: Arc<Description>,
     ledger: Arc<Ledger>,
+    instruments: Instruments,
     /// The host is a thread of this process, and so would die with it.
     hosted_here: bool,
 }
 
-fn greet(address: IpAddr) -> io::Result<(LocalFd, Description, OwnedFd)> {
+fn greet(address: IpAddr) -> io::Result<(LocalFd, Description, Vec<OwnedFd>)> {
     let _no_fork = NoFork::new();
     let socket = LocalFd::new(control::connect(address)?);
     control::send(&socket, &Request::Hello { version: control::VERSION }, &[])?;
     match control::receive(&socket)? {
-        (Reply::Welcome(description), mut files) => {
-            Ok((socket, description, files.pop().ok_or(rustix::io::Errno::MFILE)?))
-        }
+        (Reply::Welcome(description), files) => Ok((socket, description, files)),
         (other, _) => Err(other.into_error()),
     }
 }
@@ -45,10 +46,14 @@ fn greet(address: IpAddr) -> io::Result<(LocalFd, Description, OwnedFd)> {
 impl UdpFabric {
     /// Finds the host whose first device has this address.
     pub fn connect(address: IpAddr) -> io::Result<Self> {
-        let (socket, description, ledger) = greet(address)?;
+        let (socket, description, files) = greet(address)?;
+        let mut files = files.into_iter();
+        let ledger = files.next().ok_or(rustix::io::Errno::MFILE)?;
+        let instruments = description.instruments(files.next())?;
         let hosted_here = control::peer(&socket)? == Some(rustix::process::getpid());
         Ok(Self {
             address,
+            instruments,
             description: Arc::new(description),
             ledger: Arc::new(Ledger::map(ledger)?),
             hosted_here,
@@ -61,8 +66,12 @@ impl Fabric for UdpFabric {
         &self.description.devices
     }
 
-    fn counters(&self, device: usize) -> Counters {
-        self.ledger.counters(ports_of(self.devices(), device))
+    fn counters(&self, ports: std::ops::Range<usize>) -> Counters {
+        self.ledger.counters(ports)
+    }
+
+    fn seed(&self) -> u64 {
+        self.description.seed
     }
 
     fn attach(
@@ -122,35 +131,38 @@ impl Attachment for Session {
         let reply = control::send(&self.line.socket, &request, &[])
             .ok()
             .and_then(|()| self.replies.recv().ok());
-        let (range, sockets) = match reply.ok_or(io::ErrorKind::NotConnected)? {
+        let (range, mut sockets) = match reply.ok_or(io::ErrorKind::NotConnected)? {
             (Reply::Leased { range }, sockets) => (range, sockets),
             (other, _) => return Err(other.into_error()),
         };
         let Description { devices, steering, socket_buffer, .. } = &*self.fabric.description;
         let ports = &devices[self.device].ports;
         // The kernel leaves out the descriptors that do not fit our limit.
-        if sockets.len() != ports.len() {
-            return Err(rustix::io::Errno::MFILE.into());
-        }
+        let timer = sockets
+            .pop()
+            .filter(|_| sockets.len() == ports.len())
+            .ok_or(rustix::io::Errno::MFILE)?;
+        let watchdog = (!self.fabric.hosted_here).then(|| Watchdog::new(LocalFd::new(timer)));
         let accounts = Accounts {
             ledger: self.fabric.ledger.clone(),
             first_port: ports_of(devices, self.device).start,
             range,
         };
-        let addresses = devices
-            .iter()
-            .flat_map(|device| &device.ports)
-            .map(|port| port.address.into())
-            .collect();
+        let addresses = self.fabric.description.gids();
         let throttle = Throttle::new(accounts.clone(), addresses, *steering, *socket_buffer);
         let link = UdpLink::new(
             ports,
             sockets.into_iter().map(LocalFd::new).collect(),
             throttle,
             alarm.clone(),
-            !self.fabric.hosted_here,
+            watchdog,
         )?;
-        Ok(Plug { link: Box::new(link), accounts, driver: alarm })
+        Ok(Plug {
+            link: Box::new(link),
+            accounts,
+            driver: alarm,
+            instruments: self.fabric.instruments.clone(),
+        })
     }
 }
 

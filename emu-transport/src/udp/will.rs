@@ -1,4 +1,4 @@
-//! An ACK that a process holds back, written where its host can send it if the process dies.
+//! An ACK that a process holds back, written where its host can send it if the process dies or stops.
 //!
 //! A send costs more than all else in a round trip, and most receivers reply at once, so the ACK
 //! waits to leave with the reply. But a program may exit as soon as it has its completion.
@@ -7,11 +7,13 @@ use std::io::IoSlice;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
 
-use emu_core::types::Gid;
+use emu_core::types::{Gid, Time};
 use emu_core::wire::UDP_PORT;
 
 use super::sys::{self, Envelope};
+use crate::fork::LocalFd;
 
 /// A BTH, an AETH and an ICRC.
 pub(crate) const ACK_LEN: usize = 20;
@@ -57,6 +59,29 @@ impl Will {
                 &Envelope::to(peer),
                 &[IoSlice::new(&load::<ACK_LEN>(&self.packet))],
             );
+        }
+    }
+}
+
+/// A timer that the host watches, in case the process is stopped while it holds an ACK.
+pub(super) struct Watchdog {
+    timer: LocalFd,
+    deadline: Time,
+}
+
+impl Watchdog {
+    const GRACE: Duration = Duration::from_millis(10);
+
+    pub fn new(timer: LocalFd) -> Self {
+        Self { timer, deadline: Time(0) }
+    }
+
+    /// Has it fire one or two graces from now.
+    pub fn feed(&mut self) {
+        let soonest = super::now() + Self::GRACE;
+        if self.deadline < soonest {
+            self.deadline = soonest + Self::GRACE;
+            super::set_timer(&self.timer, self.deadline);
         }
     }
 }

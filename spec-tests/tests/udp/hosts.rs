@@ -54,7 +54,7 @@ fn the_end_of_the_host_flushes_work_and_raises_device_fatal() {
     let host = Host::start().unwrap();
     let (a, _b) = connected(&host, &host, Service::Rc);
     a.qp.post_receive(5, &[]).unwrap();
-    host.shut_down();
+    host.shut_down().unwrap();
 
     assert_eq!(a.completion().status(), Status::Flushed);
     eventually(|| a.context.poll_event() == Some(AsyncEvent::DeviceFatal));

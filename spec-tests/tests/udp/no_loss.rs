@@ -32,7 +32,7 @@ fn bursts_from_many_senders_lose_nothing_in_a_small_buffer() {
         }
     });
     (0..4 * EACH).for_each(|id| assert_eq!(receiver.completion().check().unwrap().wr_id, id));
-    host.shut_down();
+    host.shut_down().unwrap();
     assert_eq!(receiver.count(Counter::Overflows), 0);
 }
 

@@ -1,0 +1,149 @@
+//! Applying the rules to the packets that one QP sends.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Action, Class, Rule};
+use crate::types::{Psn, Qpn};
+use crate::wire::Header;
+
+/// How many packets' transmissions are remembered, for each QP.
+const HISTORY: usize = 4096;
+
+/// A packet on its way out.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting<'a> {
+    /// Its headers.
+    pub header: &'a Header,
+    /// The QP that sends it.
+    pub source: Qpn,
+    /// The index of that QP's device.
+    pub device: usize,
+    /// The port that it leaves from.
+    pub port: u8,
+    /// The first PSN of the requests that it belongs to, or answers.
+    pub first_psn: Psn,
+    /// The time since the host started.
+    pub time: Duration,
+}
+
+/// What the rules do to a packet.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// It is lost.
+    pub drop: bool,
+    /// It is sent twice.
+    pub duplicate: bool,
+    /// It falls behind the QP's next packet.
+    pub reorder: bool,
+    /// One bit is flipped after the ICRC is made. This random number picks it.
+    pub corrupt: Option<u64>,
+    /// It is marked as having met congestion.
+    pub ecn: bool,
+    /// It leaves this much later.
+    pub delay: Duration,
+    /// The rules that touched it, as they were written, or nothing.
+    pub comment: String,
+}
+
+/// The state of the rules for one QP.
+#[derive(Debug)]
+pub struct FlowFaults {
+    seed: u64,
+    /// By rule.
+    matches: Vec<u64>,
+    /// For requests and for responses: the latest place, which extends PSNs past their wrap.
+    latest: [u64; 2],
+    /// How often each place has been sent, by class of packet.
+    sent: BTreeMap<(u64, u8), u64>,
+    /// The places below this may have been forgotten.
+    forgotten: u64,
+    packets: u64,
+}
+
+/// The finaliser of SplitMix64, folded over the words.
+fn mix(words: impl IntoIterator<Item = u64>) -> u64 {
+    words.into_iter().fold(0, |state, word| {
+        let x = (state ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        x ^ x >> 31
+    })
+}
+
+impl FlowFaults {
+    /// `identity` tells the QP from others in a way that is the same in every run.
+    pub fn new(seed: u64, identity: [u64; 2]) -> Self {
+        let seed = mix([seed, identity[0], identity[1]]);
+        Self {
+            seed,
+            matches: Vec::new(),
+            latest: [0; 2],
+            sent: BTreeMap::new(),
+            forgotten: 0,
+            packets: 0,
+        }
+    }
+
+    /// The packet's PSN, counted from the first, and which transmission of it this is.
+    fn place(&mut self, sighting: &Sighting<'_>) -> (u64, u64) {
+        let bth = &sighting.header.bth;
+        let latest = &mut self.latest[usize::from(bth.opcode.operation.kind().is_response())];
+        let place = latest
+            .saturating_add_signed(bth.psn.since(sighting.first_psn.plus(*latest as u32)).into());
+        (*latest, self.packets) = (place, self.packets + 1);
+        // A forgotten packet must not meet the same fate for ever.
+        let unknown = if place < self.forgotten { self.packets } else { 0 };
+        let sent = self.sent.entry((place, bth.opcode.operation.kind() as u8)).or_insert(unknown);
+        *sent += 1;
+        let transmission = *sent;
+        if self.sent.len() > HISTORY
+            && let Some(((oldest, _), _)) = self.sent.pop_first()
+        {
+            self.forgotten = self.forgotten.max(oldest + 1);
+        }
+        (place, transmission)
+    }
+
+    /// Every rule that matches has its effect.
+    pub fn judge(&mut self, rules: &[Rule], sighting: &Sighting<'_>) -> Verdict {
+        let (place, transmission) = self.place(sighting);
+        let kind = sighting.header.operation().kind() as u64;
+        self.matches.resize(rules.len(), 0);
+        let mut verdict = Verdict::default();
+        for (index, (rule, matches)) in rules.iter().zip(&mut self.matches).enumerate() {
+            if !rule.selects(sighting, place) {
+                continue;
+            }
+            *matches += 1;
+            let random = mix([self.seed, index as u64, place, kind, transmission]);
+            if !rule.nth.contains(matches)
+                || (random >> 11) as f64 >= rule.chance * (1u64 << 53) as f64
+            {
+                continue;
+            }
+            match rule.action {
+                Action::Drop => verdict.drop = true,
+                Action::Duplicate => verdict.duplicate = true,
+                Action::Reorder => verdict.reorder = true,
+                Action::Corrupt => verdict.corrupt = Some(mix([random])),
+                Action::Ecn => verdict.ecn = true,
+                Action::Delay(delay) => verdict.delay = verdict.delay.saturating_add(delay),
+            }
+            verdict.comment += if verdict.comment.is_empty() { "fault: " } else { "; " };
+            verdict.comment += &rule.text;
+        }
+        verdict
+    }
+}
+
+impl Rule {
+    fn selects(&self, sighting: &Sighting<'_>, place: u64) -> bool {
+        self.class.is_none_or(|class| class == Class::of(sighting.header))
+            && self.qp.is_none_or(|qp| qp == sighting.source || qp == sighting.header.bth.dest_qp)
+            && self.device.is_none_or(|device| device == sighting.device)
+            && self.port.is_none_or(|port| port == sighting.port)
+            && self.psn.contains(&place)
+            && self.time.contains(&sighting.time)
+    }
+}

@@ -1,0 +1,81 @@
+//! Faults: rules that drop, copy, hold back, damage or mark the packets that a host sends.
+//!
+//! A decision is a hash of the seed and of the packet's place in its flow. So it does not depend
+//! on the clock, on addresses, or on what other threads have sent.
+
+mod flow;
+mod parse;
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+pub use flow::{FlowFaults, Sighting, Verdict};
+pub use parse::RuleError;
+
+use crate::types::Qpn;
+use crate::wire::{Header, Kind, Syndrome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Action {
+    Drop,
+    Duplicate,
+    Reorder,
+    Corrupt,
+    Ecn,
+    Delay(Duration),
+}
+
+/// The values of `op=`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Class {
+    Kind(Kind),
+    Ack,
+    Nak,
+    Rnr,
+}
+
+impl Class {
+    fn of(header: &Header) -> Self {
+        match (header.operation().kind(), header.aeth.syndrome) {
+            (Kind::Ack, Syndrome::Ack { .. }) => Self::Ack,
+            (Kind::Ack, Syndrome::Nak(_)) => Self::Nak,
+            (Kind::Ack, Syndrome::Rnr { .. }) => Self::Rnr,
+            (kind, _) => Self::Kind(kind),
+        }
+    }
+}
+
+/// One fault rule, such as `drop=1%` or `drop,op=ack,nth=3`. Make it with [`str::parse`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    text: String,
+    action: Action,
+    /// From 0 to 1.
+    chance: f64,
+    class: Option<Class>,
+    qp: Option<Qpn>,
+    device: Option<usize>,
+    port: Option<u8>,
+    psn: RangeInclusive<u64>,
+    nth: RangeInclusive<u64>,
+    time: RangeInclusive<Duration>,
+}
+
+impl Rule {
+    /// Whether the seed has a say in what it does.
+    pub fn is_random(&self) -> bool {
+        self.chance > 0.0 && self.chance < 1.0
+    }
+
+    /// The index of the device and the port that it is limited to.
+    pub fn place(&self) -> (Option<usize>, Option<u8>) {
+        (self.device, self.port)
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

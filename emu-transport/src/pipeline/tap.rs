@@ -1,0 +1,265 @@
+//! The detour that packets take when a host has faults or a capture.
+//!
+//! Each packet is built in a buffer of its own, judged, and queued for the time at which it is to
+//! leave. So here, and only here, the data path allocates.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use emu_core::counter::Counter;
+use emu_core::fault::{FlowFaults, Rule, Sighting, Verdict};
+use emu_core::reason::Note;
+use emu_core::types::{Gid, Psn, Qpn, Time};
+use emu_core::wire::icrc::{Flow, Sealer};
+use emu_core::wire::{Header, IpHeader, Kind, UDP_PORT};
+
+use crate::capture::{Record, Recorder, frame};
+use crate::ledger::Accounts;
+use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
+
+/// How long a reordered packet waits for another to pass it.
+const REORDER_WAIT: Duration = Duration::from_micros(100);
+/// The most packets that delays may hold. Senders pause beyond that.
+const MOST_HELD: usize = 16_384;
+const DELAY_LINE: Bottleneck = Bottleneck(u32::MAX - 1);
+
+/// What a host does to the packets of its pipelines.
+#[derive(Clone)]
+pub(crate) struct Instruments {
+    pub rules: Arc<[Rule]>,
+    pub seed: u64,
+    /// When the host started.
+    pub started: Time,
+    pub recorder: Option<Arc<dyn Recorder>>,
+    /// The ports whose packets their senders record.
+    pub recorded_at_source: Arc<dyn Fn(Gid) -> bool + Send + Sync>,
+}
+
+/// The QP whose packets are being sent.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Source {
+    pub qpn: Qpn,
+    /// How many QPs its context had made before it. Unlike its number, no race changes this.
+    pub ordinal: u64,
+    /// Of its requests, and of those that it answers.
+    pub first_psns: [Psn; 2],
+}
+
+#[derive(Clone)]
+struct Held {
+    target: Target,
+    urgent: bool,
+    bytes: Vec<u8>,
+    verdict: Verdict,
+}
+
+pub(super) struct Tap {
+    instruments: Instruments,
+    device: usize,
+    /// The device's ports.
+    gids: Vec<Gid>,
+    accounts: Accounts,
+    pub source: Source,
+    flows: HashMap<Qpn, FlowFaults>,
+    started: Option<(Header, Held)>,
+    /// By the time to leave, and then in order of arrival.
+    queue: BTreeMap<(Time, u64), Held>,
+    serial: u64,
+    /// The packets in the queue that are waiting to be passed by one of the same QP.
+    reordered: Vec<(Qpn, (Time, u64))>,
+}
+
+impl Tap {
+    /// There is none if it would do nothing.
+    pub fn new(
+        instruments: Instruments,
+        device: usize,
+        gids: Vec<Gid>,
+        accounts: Accounts,
+    ) -> Option<Self> {
+        let (source, flows, started, queue, serial, reordered) = Default::default();
+        let needed = !instruments.rules.is_empty() || instruments.recorder.is_some();
+        needed.then_some(Self {
+            instruments,
+            device,
+            gids,
+            accounts,
+            source,
+            flows,
+            started,
+            queue,
+            serial,
+            reordered,
+        })
+    }
+
+    pub fn forget(&mut self, qpn: Qpn) {
+        self.flows.remove(&qpn);
+    }
+
+    /// When the next packet is to leave.
+    pub fn deadline(&self) -> Option<Time> {
+        self.queue.first_key_value().map(|((time, _), _)| *time)
+    }
+
+    /// Returns the place for the payload.
+    pub fn start(
+        &mut self,
+        link: &mut dyn Link,
+        target: Target,
+        header: &Header,
+        payload: usize,
+    ) -> Result<&mut [u8], Bottleneck> {
+        let urgent = header.operation().kind() == Kind::Ack;
+        let now = link.now();
+        match self.release(link, now) {
+            Err(full) if !urgent => return Err(full),
+            _ if self.queue.len() >= MOST_HELD => return Err(DELAY_LINE),
+            _ => {}
+        }
+        let held = Held {
+            target,
+            urgent,
+            bytes: vec![0; header.packet_len(payload)],
+            verdict: Verdict::default(),
+        };
+        Ok(header.emit(payload, &mut self.started.insert((*header, held)).1.bytes))
+    }
+
+    pub fn commit(&mut self, link: &mut dyn Link) -> Option<Receipt> {
+        let ((header, mut held), now) = (self.started.take()?, link.now());
+        let (Source { qpn, ordinal, first_psns }, Instruments { rules, seed, started, .. }) =
+            (self.source, &self.instruments);
+        let first_psn = first_psns[usize::from(header.operation().kind().is_response())];
+        let sighting = Sighting {
+            header: &header,
+            source: qpn,
+            device: self.device,
+            port: held.target.port,
+            first_psn,
+            time: now - *started,
+        };
+        let flow = self
+            .flows
+            .entry(qpn)
+            .or_insert_with(|| FlowFaults::new(*seed, [self.device as u64, ordinal]));
+        held.verdict = flow.judge(rules, &sighting);
+        if held.verdict.ecn {
+            held.target.traffic_class |= IpHeader::CONGESTION;
+        }
+        self.accounts
+            .on(held.target.port)
+            .add(Counter::Faults, (!held.verdict.comment.is_empty()).into());
+        match held.verdict.drop {
+            true => self.record_sent(&held, now),
+            false => self.enqueue(qpn, held, now),
+        }
+        self.release(link, now).unwrap_or(None)
+    }
+
+    fn enqueue(&mut self, qpn: Qpn, held: Held, now: Time) {
+        let Verdict { duplicate, reorder, delay, .. } = held.verdict;
+        let passed: Vec<_> =
+            self.reordered.extract_if(.., |(other, _)| *other == qpn && !reorder).collect();
+        let time = now + delay + if reorder { REORDER_WAIT } else { Duration::ZERO };
+        let passed: Vec<_> =
+            passed.into_iter().filter_map(|(_, key)| self.queue.remove(&key)).collect();
+        for packet in std::iter::repeat_n(held, 1 + usize::from(duplicate)).chain(passed) {
+            self.serial += 1;
+            self.queue.insert((time, self.serial), packet);
+            if reorder {
+                self.reordered.push((qpn, (time, self.serial)));
+            }
+        }
+    }
+
+    /// Hands the link what is due by `until`. Returns the last packet's receipt, or what is full.
+    pub fn release(
+        &mut self,
+        link: &mut dyn Link,
+        until: Time,
+    ) -> Result<Option<Receipt>, Bottleneck> {
+        let mut receipt = None;
+        while let Some((&key, held)) =
+            self.queue.first_key_value().filter(|((time, _), _)| *time <= until)
+        {
+            let now = link.now();
+            match link.start(&held.target, held.bytes.len(), held.urgent) {
+                Err(Refused::Full(bottleneck)) => return Err(bottleneck),
+                Err(Refused::Lost(reason)) => {
+                    self.accounts.note(held.target.port, Note::Dropped(reason))
+                }
+                Ok(packet) => {
+                    packet.copy_from_slice(&held.bytes);
+                    self.record_sent(held, now);
+                    receipt = link.commit();
+                    held.verdict
+                        .corrupt
+                        .into_iter()
+                        .for_each(|random| corrupt(link.last_packet(), random));
+                }
+            }
+            self.queue.remove(&key);
+            self.reordered.retain(|(_, other)| *other != key);
+        }
+        Ok(receipt)
+    }
+
+    fn record_sent(&self, held: &Held, now: Time) {
+        if self.instruments.recorder.is_none() {
+            return;
+        }
+        let Target { port, gid, traffic_class, hop_limit, .. } = held.target;
+        let flow = Flow {
+            source: SocketAddr::new(self.gids[usize::from(port) - 1].ip(), UDP_PORT),
+            destination: gid.ip(),
+        };
+        let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
+        let (origin, mut bytes) = (
+            Origin { port, flow, sealer: Sealer::new(&flow), traffic_class, hop_limit },
+            held.bytes.clone(),
+        );
+        origin.sealer.seal(0, &mut bytes);
+        held.verdict.corrupt.into_iter().for_each(|random| corrupt(&mut bytes, random));
+        self.instruments.record(
+            &Arrival { origin: &origin, id: 0, bytes: &bytes },
+            &held.verdict.comment,
+            now,
+        );
+    }
+
+    pub fn record_received(&self, arrival: &Arrival<'_>, now: Time) {
+        self.instruments.record_received(arrival, now);
+    }
+}
+
+impl Instruments {
+    fn record(&self, packet: &Arrival<'_>, comment: &str, now: Time) {
+        if let Some(recorder) = &self.recorder {
+            recorder.record(Record {
+                time: now - self.started,
+                comment: comment.to_owned(),
+                frame: frame(packet),
+            });
+        }
+    }
+
+    /// Records a packet, unless its sender has.
+    pub fn record_received(&self, arrival: &Arrival<'_>, now: Time) {
+        if self.recorder.is_some()
+            && !(self.recorded_at_source)(arrival.origin.flow.source.ip().into())
+        {
+            let id = arrival.origin.sealer.verify(arrival.id, arrival.bytes).unwrap_or(arrival.id);
+            self.record(&Arrival { id, ..*arrival }, "", now);
+        }
+    }
+}
+
+/// Flips one bit. The BTH's second word is spared: the ICRC leaves part of it out, and the rest
+/// chooses the socket whose account the packet was charged to.
+fn corrupt(packet: &mut [u8], random: u64) {
+    let bit = (random % (8 * (packet.len() as u64 - 4))) as usize;
+    packet[bit / 8 + if bit / 8 < 4 { 0 } else { 4 }] ^= 1 << (bit % 8);
+}

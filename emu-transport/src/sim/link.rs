@@ -1,0 +1,150 @@
+//! A simulated pipeline's link, and what stands in for its thread.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use emu_core::reason::Dropped;
+use emu_core::types::Time;
+use emu_core::wire::UDP_PORT;
+use emu_core::wire::icrc::{Flow, Sealer};
+
+use super::{Delivery, Network, Station};
+use crate::fabric::Driver;
+use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
+use crate::pipeline::Pipeline;
+
+/// A port takes packets until it has this much to send. It outlasts a paused sender's first retry.
+const BACKLOG: Duration = Duration::from_micros(50);
+
+pub(super) struct SimLink {
+    pub network: Arc<Network>,
+    pub node: usize,
+    /// By port.
+    pub addresses: Vec<IpAddr>,
+    pub started: Option<Delivery>,
+    /// The packet that was committed last. It waits here because a fault may yet damage it.
+    pub committed: Option<Delivery>,
+    pub inbox: VecDeque<(Origin, Vec<u8>)>,
+}
+
+impl Link for SimLink {
+    fn now(&self) -> Time {
+        self.network.now()
+    }
+
+    fn start(
+        &mut self,
+        target: &Target,
+        length: usize,
+        urgent: bool,
+    ) -> Result<&mut [u8], Refused> {
+        self.flush();
+        let (source, destination) = (self.addresses[usize::from(target.port) - 1], target.gid.ip());
+        if source.is_ipv4() != destination.is_ipv4() || destination.is_unspecified() {
+            return Err(Refused::Lost(Dropped::Unroutable(target.gid)));
+        }
+        let state = self.network.state.lock();
+        if !urgent
+            && state
+                .stations
+                .get(&source)
+                .is_some_and(|(_, busy_until)| *busy_until - state.now > BACKLOG)
+        {
+            return Err(Refused::Full(Bottleneck(target.port.into())));
+        }
+        Ok(&mut self
+            .started
+            .insert(Delivery {
+                time: state.now,
+                flow: Flow { source: SocketAddr::new(source, UDP_PORT), destination },
+                traffic_class: target.traffic_class,
+                hop_limit: if target.hop_limit == 0 { DEFAULT_HOP_LIMIT } else { target.hop_limit },
+                bytes: vec![0; length],
+            })
+            .bytes)
+    }
+
+    fn commit(&mut self) -> Option<Receipt> {
+        self.committed = self.started.take();
+        let packet = self.committed.as_mut()?;
+        Sealer::new(&packet.flow).seal(0, &mut packet.bytes);
+        None
+    }
+
+    /// The same shortcut as on UDP, so that the simulator tests it.
+    fn repeat(&mut self, most: u32, fill: &mut dyn FnMut(&mut [u8]) -> bool) -> Option<Receipt> {
+        for _ in 0..most.min(8) {
+            let mut next = self.committed.clone()?;
+            if !fill(&mut next.bytes) {
+                break;
+            }
+            self.flush();
+            self.started = Some(next);
+            self.commit();
+        }
+        None
+    }
+
+    fn last_packet(&mut self) -> &mut [u8] {
+        self.committed.as_mut().map(|packet| &mut packet.bytes[..]).unwrap_or_default()
+    }
+
+    fn flush(&mut self) -> bool {
+        self.committed.take().into_iter().for_each(|packet| self.network.send(packet));
+        true
+    }
+
+    fn fetch(&mut self) -> bool {
+        self.inbox.append(&mut self.network.state.lock().nodes[self.node].inbox);
+        false
+    }
+
+    fn peek(&self) -> Option<Arrival<'_>> {
+        self.inbox.front().map(|(origin, bytes)| Arrival { origin, id: 0, bytes })
+    }
+
+    fn consume(&mut self) {
+        self.inbox.pop_front();
+    }
+
+    fn wake_at(&mut self, _: Time, deadline: Option<Time>) {
+        self.network.state.lock().wake(self.node, deadline);
+    }
+}
+
+impl Drop for SimLink {
+    fn drop(&mut self) {
+        self.flush();
+        let mut state = self.network.state.lock();
+        state.wake(self.node, None);
+        for address in &self.addresses {
+            if let Some((Station::Port { ranges, .. }, _)) = state.stations.get_mut(address) {
+                ranges.retain(|_, node| *node != self.node);
+            }
+        }
+    }
+}
+
+pub(super) struct SimDriver {
+    pub network: Arc<Network>,
+    pub node: usize,
+}
+
+impl Driver for SimDriver {
+    fn start(self: Arc<Self>, pipeline: Arc<Pipeline>) -> io::Result<()> {
+        self.network.state.lock().nodes[self.node].pipeline = Some(pipeline);
+        Ok(())
+    }
+
+    fn wake(&self) {
+        self.network.state.lock().wake(self.node, Some(Time(0)));
+    }
+
+    fn stop(&self) {
+        let node = std::mem::take(&mut self.network.state.lock().nodes[self.node].pipeline);
+        drop(node);
+    }
+}

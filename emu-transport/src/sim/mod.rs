@@ -1,0 +1,256 @@
+//! A simulated network: any number of hosts on a virtual clock, with no threads or sockets.
+//!
+//! The pipelines are the ones that run on UDP. Only their [`Link`](crate::link::Link) differs,
+//! and that nothing happens until a caller takes a [`Network::step`].
+
+mod host;
+mod link;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use emu_core::reason::Note;
+use emu_core::types::Time;
+use emu_core::wire::icrc::{Flow, Sealer};
+use emu_core::wire::{BTH_LEN, ICRC_LEN, Packet, UDP_PORT};
+use parking_lot::Mutex;
+
+use crate::capture::{Record, Recorder, frame, write_pcapng};
+use crate::host::HostError;
+use crate::ledger::{AccountId, Ledger};
+use crate::link::{Arrival, Origin};
+use crate::pipeline::{Pipeline, discard};
+use crate::range_of;
+
+/// What every link of a network is like.
+#[derive(Clone, Copy, Debug)]
+pub struct Physics {
+    /// How long a bit takes from one port to another.
+    pub delay: Duration,
+    /// In bits a second. With none, sending takes no time.
+    pub rate: Option<u64>,
+}
+
+/// A packet as a raw port receives it.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// When its last bit arrived.
+    pub time: Time,
+    /// Its addresses.
+    pub flow: Flow,
+    /// From its IP header.
+    pub traffic_class: u8,
+    /// From its IP header.
+    pub hop_limit: u8,
+    /// Its UDP payload.
+    pub bytes: Vec<u8>,
+}
+
+impl Delivery {
+    fn origin(&self, port: u8) -> Origin {
+        let Self { flow, traffic_class, hop_limit, .. } = *self;
+        Origin { port, flow, sealer: Sealer::new(&flow), traffic_class, hop_limit }
+    }
+}
+
+/// What is at an address.
+enum Station {
+    /// A port of a device: its number there, its host's ledger and number for it, and the
+    /// pipeline that serves each range.
+    Port { number: u8, ledger: Arc<Ledger>, index: usize, ranges: BTreeMap<u32, usize> },
+    /// A caller who reads and writes packets itself.
+    Raw(VecDeque<Delivery>),
+}
+
+#[derive(Default)]
+struct Node {
+    pipeline: Option<Arc<Pipeline>>,
+    inbox: VecDeque<(Origin, Vec<u8>)>,
+    /// Its entry among the events.
+    wake_up: Option<(Time, u64)>,
+}
+
+enum Event {
+    Arrive(Delivery),
+    Wake(usize),
+}
+
+#[derive(Default)]
+struct State {
+    now: Time,
+    /// By time, and then in the order that they were made.
+    events: BTreeMap<(Time, u64), Event>,
+    serial: u64,
+    /// Each with the time until which it is sending.
+    stations: BTreeMap<IpAddr, (Station, Time)>,
+    nodes: Vec<Node>,
+    hosts: u64,
+    records: Vec<Record>,
+}
+
+impl State {
+    fn schedule(&mut self, time: Time, event: Event) -> (Time, u64) {
+        self.serial += 1;
+        self.events.insert((time, self.serial), event);
+        (time, self.serial)
+    }
+
+    fn wake(&mut self, node: usize, time: Option<Time>) {
+        if let Some(old) = self.nodes[node].wake_up.take() {
+            self.events.remove(&old);
+        }
+        self.nodes[node].wake_up =
+            time.map(|time| self.schedule(time.max(self.now), Event::Wake(node)));
+    }
+
+    /// Takes `address`, or else the next free one in 10.0.0.0/8.
+    fn claim(&mut self, address: Option<IpAddr>, station: Station) -> Result<IpAddr, HostError> {
+        let mut free = (0x0a00_0001..).map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits)));
+        let address = address
+            .or_else(|| free.find(|address| !self.stations.contains_key(address)))
+            .expect("there are enough");
+        if self.stations.contains_key(&address) {
+            return Err(HostError::Claimed(address));
+        }
+        self.stations.insert(address, (station, Time(0)));
+        Ok(address)
+    }
+
+    /// Returns the node that has to run.
+    fn deliver(&mut self, delivery: Delivery) -> Option<usize> {
+        match &mut self.stations.get_mut(&delivery.flow.destination)?.0 {
+            Station::Raw(inbox) => inbox.push_back(delivery),
+            Station::Port { number, ledger, index, ranges } => {
+                let origin = delivery.origin(*number);
+                if let Some(&node) =
+                    Packet::dest_qp(&delivery.bytes).and_then(|qpn| ranges.get(&range_of(qpn)))
+                {
+                    self.nodes[node].inbox.push_back((origin, delivery.bytes));
+                    return Some(node);
+                }
+                let own = &ledger[AccountId::new(*index, 0)];
+                own.add(
+                    Note::Dropped(discard(
+                        own,
+                        &Arrival { origin: &origin, id: 0, bytes: &delivery.bytes },
+                    ))
+                    .counter(),
+                    1,
+                );
+            }
+        }
+        None
+    }
+}
+
+/// A simulated network and its clock.
+pub struct Network {
+    physics: Physics,
+    seed: u64,
+    capturing: bool,
+    state: Mutex<State>,
+}
+
+impl Network {
+    /// A network with nothing on it, at time zero.
+    pub fn new(physics: Physics, seed: u64, capturing: bool) -> Arc<Self> {
+        Arc::new(Self { physics, seed, capturing, state: Mutex::default() })
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Time {
+        self.state.lock().now
+    }
+
+    /// Moves the clock to the next event and acts on it, if there is one by `deadline`.
+    /// If not, it moves the clock to the deadline and returns false.
+    pub fn step(&self, deadline: Option<Time>) -> bool {
+        let mut state = self.state.lock();
+        let next = state
+            .events
+            .first_entry()
+            .filter(|entry| deadline.is_none_or(|deadline| entry.key().0 <= deadline));
+        let Some(((time, _), event)) = next.map(|entry| entry.remove_entry()) else {
+            state.now = state.now.max(deadline.unwrap_or_default());
+            return false;
+        };
+        state.now = time;
+        let node = match event {
+            Event::Arrive(delivery) => state.deliver(delivery),
+            Event::Wake(node) => Some(node),
+        };
+        let pipeline = node.and_then(|node| state.nodes[node].pipeline.clone());
+        drop(state);
+        pipeline.inspect(|pipeline| pipeline.serve(false));
+        true
+    }
+
+    /// Whether nothing more will ever happen by itself.
+    pub fn is_idle(&self) -> bool {
+        self.state.lock().events.is_empty()
+    }
+
+    /// Puts a packet on the wire, behind those that its port is still sending.
+    fn send(&self, mut delivery: Delivery) {
+        let mut state = self.state.lock();
+        let (now, bits) = (state.now, 8 * delivery.bytes.len() as u64);
+        let Some((_, busy_until)) = state.stations.get_mut(&delivery.flow.source.ip()) else {
+            return;
+        };
+        *busy_until = now.max(*busy_until)
+            + Duration::from_nanos(
+                self.physics.rate.map_or(0, |rate| (bits * 1_000_000_000).div_ceil(rate)),
+            );
+        delivery.time = *busy_until + self.physics.delay;
+        state.schedule(delivery.time, Event::Arrive(delivery));
+    }
+
+    /// Adds a port whose packets the caller reads and writes itself.
+    pub fn add_raw_port(&self, address: Option<IpAddr>) -> Result<IpAddr, HostError> {
+        self.state.lock().claim(address, Station::Raw(VecDeque::new()))
+    }
+
+    /// Sends a UDP payload from a raw port. With `seal`, its last four bytes become its ICRC.
+    pub fn inject(
+        &self,
+        (from, to): (IpAddr, IpAddr),
+        traffic_class: u8,
+        mut bytes: Vec<u8>,
+        seal: bool,
+    ) {
+        let flow = Flow { source: SocketAddr::new(from, UDP_PORT), destination: to };
+        if seal && bytes.len() >= BTH_LEN + ICRC_LEN {
+            Sealer::new(&flow).seal(0, &mut bytes);
+        }
+        let delivery = Delivery { time: self.now(), flow, traffic_class, hop_limit: 64, bytes };
+        if self.capturing {
+            let frame =
+                frame(&Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes });
+            self.record(Record { time: delivery.time - Time(0), comment: String::new(), frame });
+        }
+        self.send(delivery);
+    }
+
+    /// The oldest packet that has reached a raw port.
+    pub fn take_raw(&self, port: IpAddr) -> Option<Delivery> {
+        match &mut self.state.lock().stations.get_mut(&port)?.0 {
+            Station::Raw(inbox) => inbox.pop_front(),
+            Station::Port { .. } => None,
+        }
+    }
+
+    /// Writes every packet so far as pcapng, if the network is capturing.
+    pub fn write_capture(&self, out: impl Write) -> Option<io::Result<()>> {
+        let records = self.state.lock().records.clone();
+        self.capturing.then(|| write_pcapng(out, Duration::ZERO, records.into_iter().map(Ok)))
+    }
+}
+
+impl Recorder for Network {
+    fn record(&self, record: Record) {
+        self.state.lock().records.push(record);
+    }
+}

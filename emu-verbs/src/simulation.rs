@@ -1,0 +1,119 @@
+//! A network on a virtual clock.
+
+use std::fmt;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use emu_core::device::Port;
+use emu_core::types::Time;
+use emu_transport::sim::{Network, Physics};
+
+use crate::{Error, Host, Result};
+
+/// Any number of hosts on a virtual clock, with no threads or sockets.
+///
+/// The clock moves only when a caller waits, polls in vain, or calls [`Simulation::run_for`].
+/// Used from one thread, one seed gives one run, byte for byte.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{Connection, Host, QpInit, SendRequest, Service, Simulation, Status};
+///
+/// let simulation = Simulation::new(1);
+/// let context = Host::builder().fault("drop".parse()?).start_in(&simulation)?.open(0)?;
+/// let cq = context.create_cq(1)?;
+/// let qp = context.alloc_pd()?.create_qp(&QpInit::new(Service::Rc, &cq))?;
+/// let mut slow = Connection::default();
+/// slow.timeout = 18;
+/// qp.connect_with(&qp.endpoint(), &slow)?;
+///
+/// qp.post_send(&SendRequest::send(1))?;
+/// assert_eq!(cq.wait(Duration::MAX)?.status(), Status::RetryExceeded);
+/// assert_eq!(simulation.now(), Duration::from_nanos(8 * (4096 << 18)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Simulation(pub(crate) Arc<Network>);
+
+/// Describes a simulation.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SimulationBuilder {
+    physics: Physics,
+    seed: u64,
+    capture: bool,
+}
+
+impl SimulationBuilder {
+    /// Seeds the faults of every host that has no seed of its own. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// How long a bit takes from one port to another. The default is 1 µs.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.physics.delay = delay;
+        self
+    }
+
+    /// How many bits of UDP payload a port sends in a second, or 0 to send in no time.
+    /// The default is 100 Gb/s.
+    pub fn rate(mut self, bits_per_second: u64) -> Self {
+        self.physics.rate = (bits_per_second != 0).then_some(bits_per_second);
+        self
+    }
+
+    /// Keeps every packet in memory, for [`Simulation::write_capture`].
+    pub fn capture(self) -> Self {
+        Self { capture: true, ..self }
+    }
+
+    /// An empty network, at time zero.
+    pub fn start(self) -> Simulation {
+        Simulation(Network::new(self.physics, self.seed, self.capture))
+    }
+}
+
+impl Simulation {
+    /// An empty network with the default links.
+    pub fn new(seed: u64) -> Self {
+        Self::builder().seed(seed).start()
+    }
+
+    /// Describes a simulation.
+    pub fn builder() -> SimulationBuilder {
+        let physics = Physics { delay: Duration::from_micros(1), rate: Some(Port::DEFAULT_RATE) };
+        SimulationBuilder { physics, seed: 0, capture: false }
+    }
+
+    /// Adds a host with one device. [`HostBuilder::start_in`](crate::HostBuilder::start_in) adds any other.
+    pub fn add_host(&self) -> Result<Host> {
+        Host::builder().start_in(self)
+    }
+
+    /// The virtual time since it started.
+    pub fn now(&self) -> Duration {
+        self.0.now() - Time(0)
+    }
+
+    /// Lets this much time pass.
+    pub fn run_for(&self, time: Duration) {
+        let deadline = self.0.now() + time;
+        while self.0.step(Some(deadline)) {}
+    }
+
+    /// Writes every packet so far, of all hosts, as pcapng.
+    pub fn write_capture(&self, out: impl Write) -> Result<()> {
+        self.0
+            .write_capture(out)
+            .ok_or(Error::Invalid("the simulation was built without `capture`"))?
+            .map_err(Error::Io)
+    }
+}
+
+impl fmt::Debug for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Simulation(at {:?})", self.now())
+    }
+}

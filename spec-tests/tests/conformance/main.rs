@@ -1,0 +1,21 @@
+//! The conformance suite. The test plays the peer, on a link with no delay, so each time is exact.
+//!
+//! `docs/conformance.md` lists every test here with its rule and source.
+
+mod acks;
+mod atomics;
+mod bench;
+mod congestion;
+mod credits;
+mod draining;
+mod migration;
+mod partitions;
+mod protection;
+mod reads;
+mod refusals;
+mod retries;
+mod rnr;
+mod segmentation;
+mod sequence;
+mod states;
+mod unreliable;
