@@ -150,7 +150,7 @@ impl Attachment for Stay {
                 ledger[AccountId::new(*index, 0)].ranges.fetch_max(range + 1, Release);
             }
         }
-        let (started, committed, inbox) = Default::default();
+        let (started, committed, room_at, inbox) = Default::default();
         Ok(Plug {
             link: Box::new(SimLink {
                 network: network.clone(),
@@ -158,6 +158,7 @@ impl Attachment for Stay {
                 addresses,
                 started,
                 committed,
+                room_at,
                 inbox,
             }),
             accounts: Accounts {

@@ -16,7 +16,7 @@ use crate::fabric::Driver;
 use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
 use crate::pipeline::Pipeline;
 
-/// A port takes packets until it has this much to send. It outlasts a paused sender's first retry.
+/// A port takes packets until it has this much to send.
 const BACKLOG: Duration = Duration::from_micros(50);
 
 pub(super) struct SimLink {
@@ -27,6 +27,8 @@ pub(super) struct SimLink {
     pub started: Option<Delivery>,
     /// The packet that was committed last. It waits here because a fault may yet damage it.
     pub committed: Option<Delivery>,
+    /// When a port that refused a packet in this turn will have room.
+    pub room_at: Option<Time>,
     pub inbox: VecDeque<(Origin, Vec<u8>)>,
 }
 
@@ -47,12 +49,11 @@ impl Link for SimLink {
             return Err(Refused::Lost(Dropped::Unroutable(target.gid)));
         }
         let state = self.network.state.lock();
-        if !urgent
-            && state
-                .stations
-                .get(&source)
-                .is_some_and(|(_, busy_until)| *busy_until - state.now > BACKLOG)
-        {
+        let busy_until =
+            state.stations.get(&source).map_or(state.now, |(_, busy_until)| *busy_until);
+        if !urgent && busy_until - state.now > BACKLOG {
+            let room_at = state.now + (busy_until - state.now - BACKLOG / 2);
+            self.room_at = Some(self.room_at.map_or(room_at, |other| other.min(room_at)));
             return Err(Refused::Full(Bottleneck(target.port.into())));
         }
         Ok(&mut self
@@ -111,7 +112,10 @@ impl Link for SimLink {
     }
 
     fn wake_at(&mut self, _: Time, deadline: Option<Time>) {
-        self.network.state.lock().wake(self.node, deadline);
+        self.network
+            .state
+            .lock()
+            .wake(self.node, deadline.into_iter().chain(self.room_at.take()).min());
     }
 }
 

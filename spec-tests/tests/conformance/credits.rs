@@ -81,9 +81,6 @@ fn only_what_takes_a_receive_needs_a_credit() {
             .map(|(psn, operation)| Packet::new(operation, psn)),
     );
     bench.answers(Packet::new(ReadResponseOnly, OURS + 2), []);
-    bench.answers(Packet::ack(OURS + 3).syndrome(2), []);
-    bench.answers(
-        Packet::nak(OURS + 4, 0x60),
-        [Packet::new(WriteLastImmediate, OURS + 4), only(OURS + 5), only(OURS + 6)],
-    );
+    // The WRITE has yet to take its receive, so of two credits one is left, and one more is tried.
+    bench.answers(Packet::ack(OURS + 3).syndrome(2), [only(OURS + 5), only(OURS + 6)]);
 }

@@ -27,6 +27,7 @@ mod bytes;
 mod devices;
 mod errors;
 mod fallbacks;
+mod faults;
 mod no_loss;
 mod perftest;
 mod pingpong;

@@ -1,0 +1,66 @@
+//! Two real ends on the simulated network, under faults.
+
+mod faults;
+mod network;
+mod schedules;
+
+use std::time::Duration;
+
+use emu_verbs::*;
+
+struct Side {
+    qp: QueuePair,
+    memory: MemoryRegion,
+    sends: CompletionQueue,
+    receives: CompletionQueue,
+    context: Context,
+}
+
+impl Side {
+    /// `rules` are separated by spaces.
+    fn new(simulation: &Simulation, host: HostBuilder, rules: &str, service: Service) -> Self {
+        let host = rules
+            .split_whitespace()
+            .map(|rule| rule.parse().unwrap())
+            .fold(host, HostBuilder::fault);
+        let context = host.start_in(simulation).unwrap().open(0).unwrap();
+        let (pd, sends, receives) = (
+            context.alloc_pd().unwrap(),
+            context.create_cq(128).unwrap(),
+            context.create_cq(128).unwrap(),
+        );
+        let mut init = QpInit::new(service, &sends);
+        init.recv_cq = &receives;
+        Self {
+            qp: pd.create_qp(&init).unwrap(),
+            memory: pd.register(1 << 18, Access::FULL).unwrap(),
+            sends,
+            receives,
+            context,
+        }
+    }
+
+    fn count(&self, counter: Counter) -> u64 {
+        self.context.device().counters()[counter]
+    }
+}
+
+fn connect(a: &Side, b: &Side, with: &Connection) {
+    for (side, mut peer) in [(a, b.qp.endpoint()), (b, a.qp.endpoint())] {
+        peer.psn = with.sq_psn.unwrap_or(peer.psn);
+        side.qp.connect_with(&peer, with).unwrap();
+    }
+}
+
+/// Two connected hosts, each with its rules.
+fn pair(simulation: &Simulation, rules: [&str; 2]) -> (Side, Side) {
+    let [a, b] = rules.map(|rules| Side::new(simulation, Host::builder(), rules, Service::Rc));
+    connect(&a, &b, &Connection::default());
+    (a, b)
+}
+
+fn pattern(seed: u32, length: usize) -> Vec<u8> {
+    (0..length as u32)
+        .map(|index| (index.wrapping_add(seed << 20).wrapping_mul(0x9e37_79b1) >> 24) as u8)
+        .collect()
+}

@@ -1,0 +1,113 @@
+//! The virtual clock and the links.
+
+use super::*;
+
+#[test]
+fn a_round_trip_takes_two_delays_and_the_time_to_send_its_bytes() {
+    let simulation = Simulation::builder().delay(Duration::from_millis(3)).rate(8_000_000).start();
+    let (a, b) = pair(&simulation, ["", ""]);
+    a.qp.post_send(&SendRequest::write(1, b.memory.remote(0)).sges(&[a.memory.sge(..4 * 4096)]))
+        .unwrap();
+    a.sends.wait(Duration::MAX).unwrap().check().unwrap();
+    // A byte takes 1 µs. Each packet has 16 of BTH and ICRC, the first a RETH, and the ACK an AETH.
+    assert_eq!(simulation.now(), Duration::from_micros(6000 + 4 * (4096 + 16) + 16 + 20));
+}
+
+#[test]
+fn an_empty_poll_moves_the_clock_and_a_hopeless_wait_fails() {
+    let simulation = Simulation::new(0);
+    let (a, b) = pair(&simulation, ["", ""]);
+    b.qp.post_receive(1, &[]).unwrap();
+    a.qp.post_send(&SendRequest::send(2)).unwrap();
+    assert!(matches!(a.sends.wait(Duration::from_micros(1)), Err(Error::TimedOut)));
+    assert_eq!(simulation.now(), Duration::from_micros(1));
+    assert_eq!((0..5).find_map(|_| a.sends.poll().unwrap()).unwrap().wr_id, 2);
+
+    let done = simulation.now();
+    assert!(matches!(a.sends.wait(Duration::from_secs(1)), Err(Error::Stalled)));
+    assert_eq!(simulation.now(), done);
+}
+
+#[tokio::test]
+async fn many_hosts_pass_a_message_round_and_can_be_awaited() {
+    let simulation = Simulation::new(0);
+    let pairs: Vec<_> = (0..50).map(|_| pair(&simulation, ["", ""])).collect();
+    for (a, b) in &pairs {
+        b.qp.post_receive(0, &[]).unwrap();
+        a.qp.post_send(&SendRequest::send(0)).unwrap();
+        b.receives.next().await.unwrap().check().unwrap();
+    }
+    assert_eq!(simulation.now(), 50 * Duration::from_nanos(1002));
+}
+
+#[test]
+fn one_seed_gives_one_capture_byte_for_byte() {
+    let capture = |seed| {
+        let simulation = Simulation::builder().seed(seed).capture().start();
+        let rules = "drop=5% duplicate=5% reorder=5% corrupt=5% ecn=5% delay=20us,chance=5%";
+        let (a, b) = pair(&simulation, [rules, rules]);
+        for request in
+            [SendRequest::write(1, b.memory.remote(0)), SendRequest::read(2, b.memory.remote(0))]
+        {
+            a.qp.post_send(&request.sges(&[a.memory.sge(..)])).unwrap();
+            a.sends.wait(Duration::MAX).unwrap().check().unwrap();
+        }
+        let mut bytes = Vec::new();
+        simulation.write_capture(&mut bytes).unwrap();
+        bytes
+    };
+    assert!(capture(1).len() > 2 << 18 && capture(1) == capture(1) && capture(1) != capture(2));
+}
+
+#[test]
+fn a_host_that_is_shut_down_fails_its_own_work_and_its_peers() {
+    let simulation = Simulation::new(0);
+    let (host, b) =
+        (simulation.add_host().unwrap(), Side::new(&simulation, Host::builder(), "", Service::Rc));
+    let context = host.open(0).unwrap();
+    let qp = context
+        .alloc_pd()
+        .unwrap()
+        .create_qp(&QpInit::new(Service::Rc, &context.create_cq(1).unwrap()))
+        .unwrap();
+    qp.connect(&b.qp.endpoint()).unwrap();
+    b.qp.connect(&qp.endpoint()).unwrap();
+    host.shut_down().unwrap();
+    assert_eq!((context.poll_event(), qp.state()), (Some(AsyncEvent::DeviceFatal), QpState::Error));
+    b.qp.post_send(&SendRequest::send(1)).unwrap();
+    assert_eq!(b.sends.wait(Duration::MAX).unwrap().status(), Status::RetryExceeded);
+}
+
+#[test]
+fn an_armed_connection_loses_nothing_when_its_first_path_dies() {
+    let simulation = Simulation::new(0);
+    let [a, b] = [(); 2].map(|()| {
+        Side::new(&simulation, Host::builder().ports(2), "drop,port=1,time=30us..", Service::Rc)
+    });
+    connect(&a, &b, &Connection::default());
+    for (side, peer) in [(&a, &b), (&b, &a)] {
+        let mut path = AddressVector::new(peer.context.gid(2, 0).unwrap().unwrap());
+        path.port = 2;
+        side.qp
+            .modify(
+                &QpChange::default()
+                    .alternate(AlternatePath::new(path, 14))
+                    .path_mig_state(MigrationState::Rearm),
+            )
+            .unwrap();
+    }
+    for wr_id in 0..20 {
+        a.memory.write(0, &pattern(wr_id as u32, 50_000)).unwrap();
+        b.qp.post_receive(wr_id, &[b.memory.sge(..)]).unwrap();
+        a.qp.post_send(&SendRequest::send(wr_id).sges(&[a.memory.sge(..50_000)])).unwrap();
+        a.sends.wait(Duration::MAX).unwrap().check().unwrap();
+        assert_eq!(b.receives.poll().unwrap().unwrap().wr_id, wr_id);
+        assert!(b.memory.to_vec(..50_000).unwrap() == pattern(wr_id as u32, 50_000));
+    }
+    for side in [&a, &b] {
+        assert_eq!(
+            conformance::take_events(&side.context),
+            [AsyncEvent::Qp(side.qp.qpn(), QpEvent::PathMigrated)]
+        );
+    }
+}

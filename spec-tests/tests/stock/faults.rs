@@ -1,0 +1,212 @@
+//! Stock programs under faults, and the captures and counters of their runs.
+
+use std::fs;
+
+use serde_json::Value;
+use spec_tests::harness::perftest::rows;
+use spec_tests::harness::{Hosts, Lab};
+
+const STORM: &str =
+    "--fault drop=2% --fault reorder=2% --fault duplicate=2% --fault corrupt=1% --seed 1";
+
+fn lab(flags: &str) -> Lab {
+    Lab::new().with_run_flags(&format!("{flags} --pcap run.pcapng --stats run.json"))
+}
+
+/// These fields of each packet that passes the filter, as tshark reads them.
+fn tshark(lab: &Lab, filter: &str, fields: &str) -> Vec<String> {
+    let fields: String = fields.split(' ').map(|field| format!(" -e {field}")).collect();
+    let output = lab
+        .spawn_shell(&format!("tshark -n -r run.pcapng -Y '{filter}' -T fields{fields}"))
+        .wait()
+        .success();
+    output.stdout.lines().map(str::to_owned).collect()
+}
+
+fn counter(lab: &Lab, name: &str) -> u64 {
+    let stats: Value = serde_json::from_slice(&fs::read(lab.path("run.json")).unwrap()).unwrap();
+    let port = &stats["devices"]["emu0"]["ports"]["1"];
+    port["counters"][name]
+        .as_u64()
+        .or(port["hw_counters"][name].as_u64())
+        .unwrap_or_else(|| panic!("no {name} in {stats}"))
+}
+
+/// The capture is in order, has every packet once, and shows the faults and the recovery.
+fn assert_recovered(lab: &Lab) {
+    let fields = "frame.time_epoch infiniband.bth.destqp infiniband.bth.opcode infiniband.bth.psn infiniband.aeth.syndrome frame.comment";
+    let lines = tshark(lab, "udp", fields);
+    let packets: Vec<Vec<_>> = lines.iter().map(|line| line.split('\t').collect()).collect();
+    assert!(packets.iter().map(|packet| packet[0]).is_sorted());
+    let touched =
+        |rule: &str| packets.iter().filter(|packet| packet[5].contains(rule)).count() as u64;
+    let copies = packets
+        .iter()
+        .filter(|packet| packet[5].contains("duplicate") && !packet[5].contains("drop"))
+        .count() as u64
+        / 2;
+    assert_eq!(packets.len() as u64 - copies, counter(lab, "port_xmit_packets"));
+    assert_eq!(touched("fault: ") - copies, counter(lab, "injected_faults"));
+    assert!(
+        ["drop=2%", "reorder=2%", "duplicate=2%", "corrupt=1%"]
+            .into_iter()
+            .all(|rule| touched(rule) > 0)
+    );
+    assert!(counter(lab, "rx_icrc_errors") > 0);
+
+    let intact = || packets.iter().filter(|packet| packet[5].is_empty());
+    assert!(intact().any(|packet| packet[4] == "96"), "no sequence NAK");
+    let lost = packets
+        .iter()
+        .position(|packet| packet[5] == "fault: drop=2%" && packet[2] != "17")
+        .expect("a lost packet");
+    // A resent READ response may start a new reply, and so have another opcode.
+    assert!(
+        packets[lost + 1..]
+            .iter()
+            .any(|packet| (packet[1], packet[3]) == (packets[lost][1], packets[lost][3])),
+        "no resend"
+    );
+}
+
+macro_rules! storms {
+    ($($name:ident: $command:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            let lab = lab(STORM);
+            assert_eq!(rows(&lab.pair(Hosts::One, $command)).len(), 1);
+            assert_recovered(&lab);
+        }
+    )*};
+}
+
+storms! {
+    send_bw: "ib_send_bw -s 8192 -n 400 -t 16",
+    write_bw: "ib_write_bw -s 8192 -n 400 -t 16",
+    read_bw: "ib_read_bw -s 8192 -n 400",
+    atomic_bw: "ib_atomic_bw",
+}
+
+#[test]
+fn perftest_finishes_with_its_default_sizes() {
+    for program in ["ib_send_bw", "ib_write_bw", "ib_read_bw"] {
+        assert_eq!(
+            rows(&Lab::new().with_run_flags(STORM).pair(Hosts::One, program))[0].size(),
+            65536
+        );
+    }
+}
+
+#[test]
+fn rc_pingpong() {
+    let lab = lab(STORM);
+    lab.pair(Hosts::One, "ibv_rc_pingpong -g 0 -n 150").prints("150 iters");
+    assert_recovered(&lab);
+}
+
+#[test]
+fn every_byte_arrives() {
+    let lab = Lab::new().with_run_flags(STORM).with_c_program("bytes");
+    // The others use UC or UD, which do not resend.
+    for case in ["rc_operations", "fence", "unsignaled", "inline_resent", "threads_one_qp"] {
+        lab.run(&format!("bytes {case}")).prints(&format!("ok {case}"));
+    }
+}
+
+#[test]
+fn with_every_packet_dropped_a_send_fails_after_eight_timeouts() {
+    let lab = lab("--fault drop");
+    let script = "ibv_rc_pingpong -g 0 -s 1 -p $0 & sleep 1; ibv_rc_pingpong -g 0 -s 1 -p $0 127.0.0.1; kill $!";
+    let output =
+        lab.spawn(&format!("sh -c '{script}' {}", spec_tests::harness::free_port())).wait();
+    assert!(output.stderr.contains("transport retry counter exceeded (12)"), "{output}");
+    // The exact times are tested on the virtual clock. A real one can only be late.
+    let gaps = tshark(&lab, "udp", "frame.time_delta");
+    assert!(
+        gaps.len() == 8 && gaps[1..].iter().all(|gap| gap.parse::<f64>().unwrap() > 0.06),
+        "{gaps:?}"
+    );
+    assert_eq!(counter(&lab, "local_ack_timeout_err"), 8);
+}
+
+#[test]
+fn random_faults_print_a_seed_that_repeats_them() {
+    let lost = |seed: &str| {
+        let lab = lab(&format!("--fault drop=20% {seed}"));
+        let port = spec_tests::harness::free_port();
+        let command = format!("ib_write_bw -c UC -s 8 -n 200 -p {port}");
+        let output = lab
+            .spawn(&format!("sh -c '{command} & sleep 1; {command} 127.0.0.1'"))
+            .wait()
+            .success();
+        let comments = tshark(&lab, "udp", "frame.comment");
+        (
+            comments,
+            output
+                .stderr
+                .lines()
+                .find_map(|line| Some(line.split_once("repeat them with ")?.1.to_owned())),
+        )
+    };
+    let (first, seed) = lost("");
+    assert!(first.len() == 200 && first.iter().any(|comment| comment == "fault: drop=20%"));
+    assert_eq!(lost(&seed.expect("the seed is printed")).0, first);
+}
+
+#[test]
+fn the_capture_and_counters_are_complete_after_the_program_is_killed() {
+    let lab = lab("");
+    let port = spec_tests::harness::free_port();
+    let command = format!("ibv_rc_pingpong -g 0 -s 64 -n 100000000 -p {port}");
+    let sent = "/sys/class/infiniband/emu0/ports/1/counters/port_xmit_packets";
+    let script = format!(
+        "{command} & a=$!; sleep 1; {command} 127.0.0.1 & b=$!; until [ $(cat {sent}) -gt 1000 ]; do sleep 0.01; done; kill -KILL $a $b; wait; kill -KILL $$"
+    );
+    assert!(!lab.spawn(&format!("sh -c '{script}'")).wait().status.unwrap().success());
+    // Each process may have died between recording a packet and counting it.
+    let (captured, counted) = (
+        tshark(&lab, "infiniband", "frame.number").len() as u64,
+        counter(&lab, "port_xmit_packets"),
+    );
+    assert!(
+        counted > 1000 && (counted..=counted + 2).contains(&captured),
+        "{captured} and {counted}"
+    );
+}
+
+#[test]
+fn a_capture_between_two_runs_has_both_directions_and_passes_the_judge() {
+    let lab = Lab::new().with_file("wire/judge.py");
+    let port = spec_tests::harness::free_port();
+    let command = format!("ibv_rc_pingpong -g 0 -n 10 -p {port}");
+    let mut server = lab.spawn(&command);
+    server.wait_for_listener(port);
+    lab.spawn_shell(&format!("rdma-emu run --pcap run.pcapng -- {command} 127.0.0.1"))
+        .wait()
+        .clean();
+    server.wait().clean();
+    let judged = lab
+        .spawn_shell("editcap -F pcap run.pcapng run.pcap && judge.py run.pcap")
+        .wait()
+        .success();
+    assert_eq!(
+        judged.stdout.lines().filter(|line| line.contains("opcode=2 ")).count(),
+        20,
+        "{judged}"
+    );
+}
+
+#[test]
+fn sysfs_shows_the_same_counters_as_the_file() {
+    let lab = lab("").with_c_program("bytes");
+    let output = lab.run("sh -c 'bytes fence >&2; cd /sys/class/infiniband/emu0/ports/1; ls -l /sys/class/infiniband >&2; grep -r . *'");
+    let shown: Vec<_> = output
+        .stdout
+        .lines()
+        .map(|line| line.split_once('/').unwrap().1.split_once(':').unwrap())
+        .collect();
+    assert!(shown.len() > 20 && counter(&lab, "port_xmit_data") > 0, "{output}");
+    for (name, value) in shown {
+        assert_eq!(value.parse(), Ok(counter(&lab, name)), "{name}");
+    }
+}
