@@ -92,7 +92,7 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     let stats = options.stats.as_deref().map(StatsFile::create).transpose()?;
     let library = Library::install()?;
     let sysfs = crate::sysfs::create(library.directory(), &host)?;
-    if options.seed.is_none() && options.faults.iter().any(FaultRule::is_random) {
+    if options.faults.iter().any(FaultRule::is_random) {
         say(format_args!("random faults; repeat them with --seed {}", host.seed()));
     }
 

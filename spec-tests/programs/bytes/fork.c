@@ -12,7 +12,7 @@ static atomic_bool stop;
 // UC, so that a packet which the child steals is lost for good.
 static void *keep_busy(void *device)
 {
-	struct pair pair = pair_create(device, (struct options){.type = IBV_QPT_UC});
+	struct pair pair = pair_create(device, (struct options){.type = all_types[1]});
 	for (uint64_t seed = 0; !stop; seed++)
 		run_random_batches(&pair, 1, seed);
 	pair_destroy(&pair);

@@ -1,6 +1,6 @@
 // Moves data through libibverbs in every way that a program can, and verifies each byte.
 //
-//   bytes [--list | CASE...]
+//   bytes [--rc-only] [--list | CASE...]     --rc-only suits a lossy network
 //   bytes -p PORT [SERVER]     one side of an exchange, arranged over TCP on 127.0.0.1
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 
 #include "../common/check.h"
 #include "cases.h"
+#include "workload.h"
 
 #define CASE(name) {#name, name}
 
@@ -40,6 +41,10 @@ int main(int argc, char **argv)
 		two_instances(atoi(argv[2]), argv[3]);
 		puts("ok two_instances");
 		return 0;
+	}
+	if (argc >= 2 && !strcmp(argv[1], "--rc-only")) {
+		all_types[1] = all_types[2] = IBV_QPT_RC;
+		argc--, argv++;
 	}
 	return run_cases(cases, COUNT(cases), argc, argv);
 }

@@ -41,12 +41,12 @@ void rc_operations(void)
 
 void uc_operations(void)
 {
-	in_every_style(IBV_QPT_UC);
+	in_every_style(all_types[1]);
 }
 
 void ud_operations(void)
 {
-	in_every_style(IBV_QPT_UD);
+	in_every_style(all_types[2]);
 }
 
 void path_mtus(void)
@@ -54,7 +54,7 @@ void path_mtus(void)
 	struct device device = device_open();
 	for (enum ibv_mtu mtu = IBV_MTU_256; mtu <= IBV_MTU_4096; mtu++) {
 		around_the_mtu(&device, (struct options){.type = IBV_QPT_RC, .mtu = mtu});
-		around_the_mtu(&device, (struct options){.type = IBV_QPT_UC, .mtu = mtu});
+		around_the_mtu(&device, (struct options){.type = all_types[1], .mtu = mtu});
 	}
 	device_close(&device);
 }

@@ -61,7 +61,7 @@ void shared_receives(void)
 	CHECK(srq);
 	struct pair pairs[PAIRS + 1];
 	for (int i = 0; i <= PAIRS; i++)
-		pairs[i] = pair_create(&device, (struct options){i < PAIRS ? IBV_QPT_RC : IBV_QPT_UD, .srq = srq});
+		pairs[i] = pair_create(&device, (struct options){i < PAIRS ? IBV_QPT_RC : all_types[2], .srq = srq});
 	for (int round = 0; round < 4 * (PAIRS + 1); round++)
 		run_random_batches(&pairs[round % (PAIRS + 1)], 1, round);
 	check_interleaved(pairs);

@@ -1,6 +1,6 @@
 #include "workload.h"
 
-const enum ibv_qp_type all_types[3] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
+enum ibv_qp_type all_types[3] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 
 const enum ibv_wr_opcode all_opcodes[7] = {
 	IBV_WR_SEND,	  IBV_WR_SEND_WITH_IMM,	       IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_WRITE,

@@ -4,7 +4,8 @@
 
 #define UD_MTU 4096
 
-extern const enum ibv_qp_type all_types[3];
+// RC, UC and UD, unless --rc-only has made them all RC.
+extern enum ibv_qp_type all_types[3];
 
 // The operations of `type` are the first `opcode_count(type)` of these.
 extern const enum ibv_wr_opcode all_opcodes[7];

@@ -31,6 +31,15 @@ void last_wqe_reached(void);
 void cancel_cq_wait(void);
 void cancel_event_wait(void);
 
+// lifetimes.c
+void close_stops_what_is_left(void);
+void receiver_stops_after_its_completion(void);
+void fork_among_busy_threads(void);
+void packet_lost_in_the_kernel(void);
+
+// migration.c
+void path_migration(void);
+
 // exits.c
 void receiver_exits_at_once(void);
 void outlive_the_run(void);

@@ -28,6 +28,11 @@ static const struct test_case cases[] = {
 	CASE(cancel_cq_wait),
 	CASE(cancel_event_wait),
 	CASE(receiver_exits_at_once),
+	CASE(close_stops_what_is_left),
+	CASE(receiver_stops_after_its_completion),
+	CASE(fork_among_busy_threads),
+	CASE(packet_lost_in_the_kernel),
+	CASE(path_migration),
 	CASE(outlive_the_run), // last, because it ends the run
 };
 

@@ -133,8 +133,10 @@ impl Output {
     #[track_caller]
     pub fn clean(self) -> Self {
         let output = self.success();
+        let lines = output.stdout.lines().chain(output.stderr.lines());
+        let lines = lines.filter(|line| !line.starts_with("rdma-emu: random faults;"));
         for complaint in COMPLAINTS {
-            let found = output.stdout.contains(complaint) || output.stderr.contains(complaint);
+            let found = lines.clone().any(|line| line.contains(complaint));
             assert!(!found, "a clean run does not print `{complaint}`\n{output}");
         }
         output

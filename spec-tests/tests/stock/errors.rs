@@ -23,8 +23,11 @@ c_cases! { "errors":
     last_wqe_reached,
     cancel_cq_wait,
     cancel_event_wait,
-    receiver_exits_at_once;
-    besides outlive_the_run
+    receiver_exits_at_once,
+    close_stops_what_is_left,
+    receiver_stops_after_its_completion,
+    fork_among_busy_threads;
+    besides packet_lost_in_the_kernel, path_migration, outlive_the_run
 }
 
 #[test]
@@ -36,4 +39,22 @@ fn a_process_that_outlives_its_run_gets_device_fatal() {
         output.stdout.contains("ok ") || output.stderr.contains("FAILED")
     })
     .prints("ok outlive_the_run");
+}
+
+#[test]
+fn rc_resends_a_packet_that_the_kernel_lost() {
+    let script =
+        "ip link set lo up && IN_OWN_NAMESPACE=1 rdma-emu run -- errors packet_lost_in_the_kernel";
+    let lab = Lab::new().with_c_program("errors");
+    lab.spawn_shell(&format!("unshare -Urn sh -c '{script}'"))
+        .wait()
+        .clean()
+        .prints("ok packet_lost");
+}
+
+#[test]
+fn a_connection_migrates_when_its_retries_run_out() {
+    let lab = Lab::new()
+        .with_run_flags("--ports 2 --pkeys 0xffff,0x8001 --fault drop,port=1,op=write,nth=2..");
+    lab.with_c_program("errors").run("errors path_migration").prints("ok path_migration");
 }

@@ -94,3 +94,26 @@ fn a_datagram_can_be_answered_from_its_header() {
     b.perform(SendRequest::send(2).inline(b"pong").to(&back, sender.qpn, qkey));
     assert_eq!(inbox_a.to_vec(GRH_LEN..a.completion().byte_len as usize).unwrap(), b"pong");
 }
+
+#[test]
+fn a_send_survives_the_loss_of_each_packet_in_turn_on_real_sockets() {
+    for psn in 0..16 {
+        let host = Host::builder()
+            .fault(format!("drop,op=send,psn={psn},nth=1").parse().unwrap())
+            .start()
+            .unwrap();
+        let ((a, b), data) = (connected(&host, &host, Service::Rc), pattern(1 << 16));
+        let (source, target) = (a.region(&data), b.region(&[0; 1 << 16]));
+        (1..=2).for_each(|id| b.qp.post_receive(id, &[target.sge(..)]).unwrap());
+        a.perform(SendRequest::send(0).sges(&[
+            source.sge(..1),
+            source.sge(1..40_003),
+            source.sge(40_003..),
+        ]));
+        assert_eq!(
+            (b.completion().byte_len, b.cq.poll().unwrap(), a.count(Counter::Faults)),
+            (1 << 16, None, 1)
+        );
+        assert!(target.to_vec(..).unwrap() == data);
+    }
+}
