@@ -35,7 +35,7 @@ counters! {
     /// Datagrams that were not packets.
     Malformed "port_rcv_errors",
     /// Packets with a wrong ICRC.
-    IcrcErrors "rx_icrc_errors",
+    IcrcErrors "rx_icrc_encapsulated",
     /// Packets of another partition.
     PKeyViolations "port_rcv_constraint_errors",
     /// Datagrams with a wrong Q_Key.

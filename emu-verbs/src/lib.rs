@@ -27,6 +27,7 @@
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!("../../docs/simulation.md")]
 struct Manual;
 
 mod address;

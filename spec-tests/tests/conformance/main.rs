@@ -17,5 +17,6 @@ mod retries;
 mod rnr;
 mod segmentation;
 mod sequence;
+mod sharing;
 mod states;
 mod unreliable;

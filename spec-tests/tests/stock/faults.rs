@@ -52,7 +52,7 @@ fn assert_recovered(lab: &Lab) {
             .into_iter()
             .all(|rule| touched(rule) > 0)
     );
-    assert!(counter(lab, "rx_icrc_errors") > 0);
+    assert!(counter(lab, "rx_icrc_encapsulated") > 0);
 
     let intact = || packets.iter().filter(|packet| packet[5].is_empty());
     assert!(intact().any(|packet| packet[4] == "96"), "no sequence NAK");
