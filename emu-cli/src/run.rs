@@ -81,7 +81,8 @@ impl Options {
 
 /// Runs the command to its end, and cleans up.
 pub fn run(options: Options) -> Result<ExitStatus, Failure> {
-    if options.pcap.is_some() && options.pcap == options.stats {
+    let stats = options.stats.as_deref().map(StatsFile::open).transpose()?;
+    if stats.iter().zip(&options.pcap).any(|(stats, pcap)| stats.is(pcap)) {
         return Err(Failure::Usage("--pcap and --stats name the same file".into()));
     }
     let supervisor = Supervisor::new();
@@ -89,7 +90,6 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     let files = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let host = options.host().start()?;
-    let stats = options.stats.as_deref().map(StatsFile::create).transpose()?;
     let library = Library::install()?;
     let sysfs = crate::sysfs::create(library.directory(), &host)?;
     if options.faults.iter().any(FaultRule::is_random) {
@@ -118,7 +118,8 @@ fn report_overflows(host: &Host) {
         let lost = device.counters()[Counter::Overflows];
         if lost > 0 {
             say(format_args!(
-                "{} lost {lost} datagrams from other hosts to a full socket buffer; RC resends them, but UC and UD do not",
+                "{} lost {lost} datagrams from other hosts to a full socket buffer; \
+                 RC resends them, but UC and UD do not",
                 device.name()
             ));
         }

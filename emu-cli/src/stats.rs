@@ -3,8 +3,9 @@
 use crate::message::Failure;
 use emu_verbs::Host;
 use serde_json::json;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Raised only for a change that an older reader would misread.
@@ -17,9 +18,18 @@ fn unwritable(path: &Path, error: io::Error) -> Failure {
 }
 
 impl StatsFile {
-    /// Creates the file, so that a bad path is found before anything runs.
-    pub fn create(path: &Path) -> Result<Self, Failure> {
-        Ok(Self(File::create(path).map_err(|error| unwritable(path, error))?, path.to_owned()))
+    /// Finds a bad path before anything runs. What the file holds is kept until it is written.
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        let file = File::options().create(true).append(true).open(path);
+        Ok(Self(file.map_err(|error| unwritable(path, error))?, path.to_owned()))
+    }
+
+    /// Whether `path` leads to the same regular file.
+    pub fn is(&self, path: &Path) -> bool {
+        let identity = |file: io::Result<Metadata>| {
+            file.ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()))
+        };
+        identity(path.metadata()).is_some_and(|other| Some(other) == identity(self.0.metadata()))
     }
 
     pub fn write(mut self, host: &Host) -> Result<(), Failure> {
@@ -32,6 +42,8 @@ impl StatsFile {
                 }
             }
         }
+        // A pipe or a terminal cannot be emptied, and need not be.
+        let _ = self.0.set_len(0);
         self.0
             .write_all(format!("{stats:#}\n").as_bytes())
             .map_err(|error| unwritable(&self.1, error))

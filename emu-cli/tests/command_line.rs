@@ -68,3 +68,23 @@ fn a_command_that_cannot_be_executed_gets_126() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert_fails_in_one_line(&["run", file.path().to_str().unwrap()], 126, "Permission denied");
 }
+
+#[test]
+fn an_output_that_cannot_be_written_stops_the_run_and_spares_the_other() {
+    let directory = tempfile::tempdir().unwrap();
+    let [kept, alias, nowhere] = ["kept", "./kept", "missing/file"]
+        .map(|name| format!("{}/{name}", directory.path().display()));
+    std::fs::write(&kept, "before").unwrap();
+    for (pcap, stats, code, mention) in [
+        (&kept, &nowhere, 125, "missing/file"),
+        (&nowhere, &kept, 125, "missing/file"),
+        (&kept, &alias, 2, "same file"),
+    ] {
+        assert_fails_in_one_line(
+            &["run", "--pcap", pcap, "--stats", stats, "echo", "ran"],
+            code,
+            mention,
+        );
+        assert_eq!(std::fs::read_to_string(&kept).unwrap(), "before");
+    }
+}

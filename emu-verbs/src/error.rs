@@ -72,7 +72,7 @@ pub enum Error {
     /// Nothing came in time.
     #[error("nothing came in time")]
     TimedOut,
-    /// A wait in a simulation would never end, since no event is to come.
+    /// A wait with no timeout, in a simulation, would never end, since no event is to come.
     #[error("the wait would never end: the simulation has no packet or timer left")]
     Stalled,
     /// A fault rule names a device or port that the host lacks.

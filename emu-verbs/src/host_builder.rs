@@ -100,6 +100,10 @@ impl HostBuilder {
         in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, 1u32 << 30)?;
         let pkeys = self.pkeys.unwrap_or_else(|| vec![PKey::DEFAULT]);
         in_range("the number of P_Keys", pkeys.len(), 1, MAX_PKEYS)?;
+        require(
+            pkeys.iter().any(|pkey| pkey.0 & 0x7fff != 0),
+            "no P_Key is valid: the low 15 bits of one must not be 0",
+        )?;
         in_range("the number of fault rules", faults.len(), 0, MAX_FAULTS)?;
         for rule in &faults {
             let reason = match rule.place() {

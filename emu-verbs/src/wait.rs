@@ -1,11 +1,17 @@
 //! Waiting, on the real clock or a virtual one.
 
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use emu_core::types::Time;
 use emu_transport::sim::Network;
 use event_listener::{EventListener, Listener};
 
 use crate::{Error, Result};
+
+/// The chances that other tasks get to revive an idle simulation.
+const IDLE_TURNS: u32 = 1000;
 
 /// Something that items can be awaited from.
 pub(crate) trait Source {
@@ -48,7 +54,7 @@ pub(crate) trait Source {
 
     async fn next(&self) -> Result<Self::Item> {
         if let Some(network) = self.network() {
-            return self.simulate(network, Duration::MAX);
+            return self.simulate_in_turns(network).await;
         }
         loop {
             if let Some(item) = self.take()? {
@@ -62,12 +68,28 @@ pub(crate) trait Source {
         }
     }
 
+    /// Gives way after each event, since another task may be about to post what this one awaits.
+    async fn simulate_in_turns(&self, network: &Network) -> Result<Self::Item> {
+        let mut idle_turns = 0;
+        poll_fn(|context| {
+            if let Some(item) = self.take()? {
+                return Poll::Ready(Ok(item));
+            }
+            idle_turns = if network.step(None) { 0 } else { idle_turns + 1 };
+            context.waker().wake_by_ref();
+            if idle_turns < IDLE_TURNS { Poll::Pending } else { Poll::Ready(Err(Error::Stalled)) }
+        })
+        .await
+    }
+
     fn simulate(&self, network: &Network, timeout: Duration) -> Result<Self::Item> {
         let deadline = network.now() + timeout;
         loop {
             match self.take()? {
                 Some(item) => return Ok(item),
-                None if network.is_idle() => return Err(Error::Stalled),
+                None if deadline == Time(u64::MAX) && network.is_idle() => {
+                    return Err(Error::Stalled);
+                }
                 None if !network.step(Some(deadline)) => return Err(Error::TimedOut),
                 None => {}
             }

@@ -19,27 +19,41 @@ fn next(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
     cache.load(Relaxed)
 }
 
+/// # Safety
+/// `path` must be null or a C string.
+unsafe fn is_relative(path: *const c_char) -> bool {
+    // SAFETY: the caller vouches for it.
+    !path.is_null() && unsafe { *path } as u8 != b'/'
+}
+
 /// Defines groups of calls with one signature. `opens DIRECTORY` marks those that open a file.
 macro_rules! interpose {
     ($($($name:ident)+: $signature:tt;)*) => { $($(interpose!(@ $name $signature);)+)* };
-    (@ $name:ident [($($before:ident: $b:ty,)* @path $(, $after:ident: $a:ty)*) -> $result:ty = $failure:expr $(, opens $directory:expr)?]) => {
+    (@ $name:ident [
+        ($($before:ident: $b:ty,)* @path $(, $after:ident: $a:ty)*) -> $result:ty = $failure:expr
+        $(, opens $directory:expr)?
+    ]) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $name($($before: $b,)* path: *const c_char $(, $after: $a)*) -> $result {
+        unsafe extern "C-unwind" fn $name(
+            $($before: $b,)* path: *const c_char $(, $after: $a)*
+        ) -> $result {
             type Function = unsafe extern "C-unwind" fn($($b,)* *const c_char $(, $a)*) -> $result;
             static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+            let next = next(&NEXT, concat!(stringify!($name), "\0"));
             // SAFETY: the C library's function has this signature, and the caller obeys its manual.
             unsafe {
-                let Some(next) = std::mem::transmute::<*mut c_void, Option<Function>>(next(&NEXT, concat!(stringify!($name), "\0"))) else {
+                let Some(next) = std::mem::transmute::<*mut c_void, Option<Function>>(next) else {
                     crate::errno::set(libc::ENOSYS);
                     return $failure;
                 };
+                let ours = is_ours(path);
                 let call = |path: *const c_char| {
-                    $(if !path.is_null() && may_be_counter(CStr::from_ptr(path)) {
+                    $(if (ours || is_relative(path)) && may_be_counter(CStr::from_ptr(path)) {
                         refresh($directory, CStr::from_ptr(path));
                     })?
                     next($($before,)* path $(, $after)*)
                 };
-                if is_ours(path) { call_redirected(path, call) } else { call(path) }
+                if ours { call_redirected(path, call) } else { call(path) }
             }
         }
     };
@@ -62,8 +76,10 @@ const NULL: Pointer = std::ptr::null_mut();
 interpose! {
     open open64: [(@path, flags: c_int, mode: c_uint) -> c_int = -1, opens libc::AT_FDCWD];
     __open_2 __open64_2: [(@path, flags: c_int) -> c_int = -1, opens libc::AT_FDCWD];
-    openat openat64: [(directory: c_int, @path, flags: c_int, mode: c_uint) -> c_int = -1, opens directory];
-    __openat_2 __openat64_2: [(directory: c_int, @path, flags: c_int) -> c_int = -1, opens directory];
+    openat openat64:
+        [(directory: c_int, @path, flags: c_int, mode: c_uint) -> c_int = -1, opens directory];
+    __openat_2 __openat64_2:
+        [(directory: c_int, @path, flags: c_int) -> c_int = -1, opens directory];
     fopen fopen64: [(@path, mode: *const c_char) -> Pointer = NULL, opens libc::AT_FDCWD];
     opendir: [(@path) -> Pointer = NULL];
     scandir scandir64: [(@path, names: Pointer, filter: Pointer, compare: Pointer) -> c_int = -1];

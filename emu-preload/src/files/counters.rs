@@ -1,4 +1,4 @@
-//! Counter files. As in sysfs, each gets its value when it is opened.
+//! Counter files. Each gets its value when it is opened.
 
 use std::ffi::{CStr, OsStr, c_int};
 use std::fs;

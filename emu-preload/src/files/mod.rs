@@ -1,7 +1,8 @@
 //! The kernel's files. Paths under `/sys/class/infiniband` lead into a tree that the run made.
 //!
 //! Every process makes these calls, some from signal handlers or between `fork` and `exec`. So a
-//! path that is not ours is passed on with no lock taken and nothing allocated.
+//! path is passed on with no lock taken and nothing allocated, unless it is ours, or is relative and
+//! ends in a counter's name.
 
 mod calls;
 mod counters;

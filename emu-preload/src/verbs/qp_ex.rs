@@ -83,7 +83,8 @@ unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Out
 
 /// Declares the calls that build, each with a body that is given the builder and the QP.
 macro_rules! steps {
-    ($($name:ident($($argument:ident: $type:ty),*) |$builder:pat_param, $pair:pat_param| $body:expr;)*) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*)
+        |$builder:pat_param, $pair:pat_param| $body:expr;)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
             // SAFETY: the contract, under which the caller is between a start and an end.
             let _ = unsafe { step(qp, |$builder, $pair| $body) };
@@ -99,7 +100,8 @@ macro_rules! operations {
             let _ = unsafe {
                 step(qp, |builder, _| {
                     let $id = (*qp).wr_id;
-                    builder.requests.push((with_flags($request, (*qp).wr_flags)?, Data::Sges(0..0)));
+                    let request = with_flags($request, (*qp).wr_flags)?;
+                    builder.requests.push((request, Data::Sges(0..0)));
                     Ok(())
                 })
             };
@@ -111,10 +113,12 @@ operations! {
     send() |id| SendRequest::send(id);
     send_imm(value: u32) |id| SendRequest::send(id).immediate(u32::from_be(value));
     write(rkey: u32, at: u64) |id| SendRequest::write(id, remote(at, rkey));
-    write_imm(rkey: u32, at: u64, value: u32) |id| SendRequest::write(id, remote(at, rkey)).immediate(u32::from_be(value));
+    write_imm(rkey: u32, at: u64, value: u32)
+        |id| SendRequest::write(id, remote(at, rkey)).immediate(u32::from_be(value));
     read(rkey: u32, at: u64) |id| SendRequest::read(id, remote(at, rkey));
     fetch_add(rkey: u32, at: u64, add: u64) |id| SendRequest::fetch_add(id, remote(at, rkey), add);
-    compare_swap(rkey: u32, at: u64, compare: u64, swap: u64) |id| SendRequest::compare_swap(id, remote(at, rkey), compare, swap);
+    compare_swap(rkey: u32, at: u64, compare: u64, swap: u64)
+        |id| SendRequest::compare_swap(id, remote(at, rkey), compare, swap);
 }
 
 steps! {

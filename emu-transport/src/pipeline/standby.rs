@@ -1,8 +1,8 @@
 //! When the driver is woken.
 //!
 //! Waking a thread costs more than sending a packet, and takes a core from a spinning program.
-//! So while a caller keeps coming back to post or poll, the driver stands by: packets do not wake it, and it
-//! only looks in on a slow tick to see whether the caller has gone.
+//! So while a caller keeps coming back to post or poll, the driver stands by: packets do not wake
+//! it, and it only looks in on a slow tick to see whether the caller has gone.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;

@@ -53,6 +53,8 @@ struct Held {
     urgent: bool,
     bytes: Vec<u8>,
     verdict: Verdict,
+    /// The end of its delay.
+    due: Time,
 }
 
 pub(super) struct Tap {
@@ -124,6 +126,7 @@ impl Tap {
             urgent,
             bytes: vec![0; header.packet_len(payload)],
             verdict: Verdict::default(),
+            due: Time(0),
         };
         Ok(header.emit(payload, &mut self.started.insert((*header, held)).1.bytes))
     }
@@ -159,16 +162,21 @@ impl Tap {
         self.release(link, now).unwrap_or(None)
     }
 
-    fn enqueue(&mut self, qpn: Qpn, held: Held, now: Time) {
+    fn enqueue(&mut self, qpn: Qpn, mut held: Held, now: Time) {
         let Verdict { duplicate, reorder, delay, .. } = held.verdict;
         let passed: Vec<_> =
             self.reordered.extract_if(.., |(other, _)| *other == qpn && !reorder).collect();
-        let time = now + delay + if reorder { REORDER_WAIT } else { Duration::ZERO };
+        held.due = now + delay;
+        // Its process may be killed before it leaves.
+        if !delay.is_zero() {
+            (0..=u8::from(duplicate)).for_each(|_| self.record_sent(&held, held.due));
+        }
+        let time = held.due + if reorder { REORDER_WAIT } else { Duration::ZERO };
         let passed: Vec<_> =
             passed.into_iter().filter_map(|(_, key)| self.queue.remove(&key)).collect();
         for packet in std::iter::repeat_n(held, 1 + usize::from(duplicate)).chain(passed) {
             self.serial += 1;
-            self.queue.insert((time, self.serial), packet);
+            self.queue.insert((time.max(packet.due), self.serial), packet);
             if reorder {
                 self.reordered.push((qpn, (time, self.serial)));
             }
@@ -193,7 +201,9 @@ impl Tap {
                 }
                 Ok(packet) => {
                     packet.copy_from_slice(&held.bytes);
-                    self.record_sent(held, now);
+                    if held.verdict.delay.is_zero() {
+                        self.record_sent(held, now);
+                    }
                     receipt = link.commit();
                     held.verdict
                         .corrupt

@@ -32,6 +32,25 @@ struct Shared {
     contexts: Mutex<Option<Vec<Weak<OnLost>>>>,
 }
 
+impl Shared {
+    fn shut_down(&self) {
+        let Some(contexts) = self.contexts.lock().take() else { return };
+        for on_lost in contexts.iter().filter_map(Weak::upgrade) {
+            on_lost.lock().take().into_iter().for_each(|on_lost| on_lost());
+        }
+        let mut state = self.network.state.lock();
+        for port in self.devices.iter().flat_map(|device| &device.ports) {
+            state.stations.remove(&port.address);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
 struct SimFabric(Arc<Shared>);
 
 impl Network {
@@ -104,10 +123,7 @@ impl Fabric for SimFabric {
     }
 
     fn shut_down(&self) {
-        let contexts = self.0.contexts.lock().take();
-        for on_lost in contexts.iter().flatten().filter_map(Weak::upgrade) {
-            on_lost.lock().take().into_iter().for_each(|on_lost| on_lost());
-        }
+        self.0.shut_down();
     }
 
     fn attach(

@@ -8,7 +8,7 @@ mod link;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -209,8 +209,12 @@ impl Network {
     }
 
     /// Adds a port whose packets the caller reads and writes itself.
-    pub fn add_raw_port(&self, address: Option<IpAddr>) -> Result<IpAddr, HostError> {
-        self.state.lock().claim(address, Station::Raw(VecDeque::new()))
+    pub fn add_raw_port(&self, ipv6: bool) -> Result<IpAddr, HostError> {
+        let mut state = self.state.lock();
+        let mut local = (1..).map(|host| IpAddr::from(Ipv6Addr::from_bits(0xfd00 << 112 | host)));
+        let address =
+            ipv6.then(|| local.find(|address| !state.stations.contains_key(address))).flatten();
+        state.claim(address, Station::Raw(VecDeque::new()))
     }
 
     /// Sends a UDP payload from a raw port. With `seal`, its last four bytes become its ICRC.
@@ -244,7 +248,8 @@ impl Network {
 
     /// Writes every packet so far as pcapng, if the network is capturing.
     pub fn write_capture(&self, out: impl Write) -> Option<io::Result<()>> {
-        let records = self.state.lock().records.clone();
+        let mut records = self.state.lock().records.clone();
+        records.sort_by_key(|record| record.time);
         self.capturing.then(|| write_pcapng(out, Duration::ZERO, records.into_iter().map(Ok)))
     }
 }

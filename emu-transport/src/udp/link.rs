@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
 
 use emu_core::counter::Counter;
 use emu_core::reason::Dropped;
@@ -23,6 +24,7 @@ use crate::link::{Arrival, Bottleneck, Fate, Link, Receipt, Refused, Target};
 use crate::range_of;
 use emu_core::wire::icrc::{Flow, Sealer};
 
+const SOON: Duration = Duration::from_micros(200);
 /// Stands for our own socket's send buffer.
 const SEND_BUFFER: Bottleneck = Bottleneck(u32::MAX);
 
@@ -292,10 +294,14 @@ impl Link for UdpLink {
     }
 
     fn wake_at(&mut self, now: Time, deadline: Option<Time>) {
-        // Waking too early costs less than setting the timer for every ACK.
-        if let Some(deadline) =
-            deadline.filter(|&deadline| self.alarm_at <= now || deadline < self.alarm_at)
-        {
+        // Setting the timer for every ACK would cost more than waking too early, but setting it
+        // just before it fires for nothing costs less.
+        let due = |&deadline: &Time| {
+            deadline < self.alarm_at
+                || self.alarm_at <= now
+                || self.alarm_at < now + SOON && deadline > self.alarm_at + SOON
+        };
+        if let Some(deadline) = deadline.filter(due) {
             self.alarm_at = deadline;
             self.alarm.set(deadline);
         }

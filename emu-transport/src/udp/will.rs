@@ -1,4 +1,4 @@
-//! An ACK that a process holds back, written where its host can send it if the process dies or stops.
+//! An ACK that a process holds back, written where its host can send it if it dies or stops.
 //!
 //! A send costs more than all else in a round trip, and most receivers reply at once, so the ACK
 //! waits to leave with the reply. But a program may exit as soon as it has its completion.

@@ -36,7 +36,7 @@ use std::time::Duration;
 pub use packet::Packet;
 pub use peer::Peer;
 
-use crate::{AsyncEvent, Completion, CompletionQueue, Context, Status};
+use crate::{AsyncEvent, Completion, CompletionQueue, Context, Error, Status};
 
 /// Asserts that this completion is there now, and takes it.
 #[track_caller]
@@ -44,16 +44,15 @@ pub fn expect_completion(cq: &CompletionQueue, wr_id: u64, status: Status) -> Co
     match cq.wait(Duration::ZERO) {
         Ok(found) if (found.wr_id, found.status()) == (wr_id, status) => found,
         Ok(found) => panic!("expected wr_id {wr_id} to end with {status}, but found {found:?}"),
-        Err(_) => panic!("expected wr_id {wr_id} to end with {status}, but nothing has completed"),
+        Err(error) => panic!("expected wr_id {wr_id} to end with {status}, but {error}"),
     }
 }
 
 /// Asserts that no completion is there now.
 #[track_caller]
 pub fn expect_no_completion(cq: &CompletionQueue) {
-    if let Ok(found) = cq.wait(Duration::ZERO) {
-        panic!("expected no completion, but found {found:?}");
-    }
+    let found = cq.wait(Duration::ZERO);
+    assert!(matches!(found, Err(Error::TimedOut)), "expected no completion, but found {found:?}");
 }
 
 /// Takes all the asynchronous events that are there now.

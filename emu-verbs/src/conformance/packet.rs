@@ -40,7 +40,7 @@ macro_rules! packet {
             /// The first field that is set here and differs in `found`.
             pub(super) fn difference(&self, found: &Self) -> Option<&'static str> {
                 // An expected ACK takes any credit code, but is not met by a NAK.
-                let is_nak = self.syndrome.is_none() && found.syndrome.is_some_and(|syndrome| syndrome > 0x1f);
+                let is_nak = self.syndrome.is_none() && found.syndrome > Some(0x1f);
                 [
                     ("operation", self.operation != found.operation),
                     ("psn", self.psn != found.psn),

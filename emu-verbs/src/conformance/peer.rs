@@ -30,7 +30,7 @@ impl Peer {
 
     /// A peer, on a new address, that sends to any port and QP.
     pub fn new(simulation: &Simulation, service: Service, gid: Gid, qpn: Qpn) -> Result<Self> {
-        let own = simulation.0.add_raw_port(None)?.into();
+        let own = simulation.0.add_raw_port(gid.ip().is_ipv6())?.into();
         Ok(Self { simulation: simulation.clone(), gid: own, service, facing: (gid, qpn) })
     }
 

@@ -141,8 +141,9 @@ fn a_path_must_start_at_the_qps_port_and_name_an_entry_of_its_tables() {
         Err(Error::Modify(ModifyError::PortMismatch { .. }))
     ));
     bench.qp.modify(&moved.port(2)).unwrap();
-    alternate.pkey_index = 2;
-    assert!(bench.qp.modify(&QpChange::default().alternate(alternate)).is_err());
-    (alternate.pkey_index, alternate.path.sgid_index) = (0, 4);
-    assert!(bench.qp.modify(&QpChange::default().alternate(alternate)).is_err());
+    for (pkey_index, sgid_index) in [(2, 0), (0, 4)] {
+        (alternate.pkey_index, alternate.path.sgid_index) = (pkey_index, sgid_index);
+        let loaded = bench.qp.modify(&QpChange::default().alternate(alternate));
+        assert!(matches!(loaded, Err(Error::Modify(ModifyError::Range { .. }))));
+    }
 }

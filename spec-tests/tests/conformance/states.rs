@@ -248,10 +248,10 @@ fn the_first_request_in_rtr_raises_comm_est_once() {
     let bench = Bench::reset(|_| {});
     for (state, events) in [(Rtr, vec![QpEvent::Established]), (Rts, vec![])] {
         reach(&bench, state);
-        for psn in [THEIRS, THEIRS + 1] {
+        for (psn, events) in [(THEIRS, events), (THEIRS + 1, vec![])] {
             bench.answers(bench.their_write(psn, b"x"), [Packet::ack(psn)]);
+            assert_eq!(bench.events(), events);
         }
-        assert_eq!(bench.events(), events);
     }
     let datagrams = Bench::reset(|setup| setup.service = Ud);
     reach(&datagrams, Rtr);

@@ -30,7 +30,7 @@ fn arrivals(rules: &str, count: u32) -> Vec<u32> {
 
 #[test]
 fn filters_choose_the_packets() {
-    let cases: [(&str, &[u32]); 13] = [
+    let cases: [(&str, &[u32]); 14] = [
         ("drop", &[]),
         ("drop=0%", &[0, 1, 2, 3, 4]),
         ("drop,psn=3", &[0, 1, 2, 4]),
@@ -44,6 +44,7 @@ fn filters_choose_the_packets() {
         ("drop,qp=7", &[0, 1, 2, 3, 4]),
         ("duplicate,psn=1 drop,psn=4", &[0, 1, 1, 2, 3]),
         ("delay=2.5ms,psn=1", &[0, 2, 3, 1, 4]),
+        ("delay=2.5ms,psn=1 reorder,psn=1", &[0, 2, 3, 1, 4]),
     ];
     for (rules, expected) in cases {
         assert_eq!(arrivals(rules, 5), expected, "{rules}");
@@ -166,4 +167,18 @@ fn a_send_over_uneven_entries_survives_the_loss_of_each_packet_in_turn() {
         );
         assert_eq!(a.count(Counter::Faults) + b.count(Counter::Faults), 1);
     }
+}
+
+#[test]
+fn a_packet_is_captured_when_its_delay_begins() {
+    let simulation = Simulation::builder().capture().start();
+    let (a, _b) = pair(&simulation, ["delay=5s", ""]);
+    a.qp.post_send(&SendRequest::send(0).inline(b"still on its way")).unwrap();
+    let mut capture = Vec::new();
+    simulation.write_capture(&mut capture).unwrap();
+    assert!(
+        ["still on its way", "fault: delay=5s"]
+            .iter()
+            .all(|text| capture.windows(text.len()).any(|bytes| bytes == text.as_bytes()))
+    );
 }

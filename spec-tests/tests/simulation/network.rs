@@ -24,8 +24,9 @@ fn an_empty_poll_moves_the_clock_and_a_hopeless_wait_fails() {
     assert_eq!((0..5).find_map(|_| a.sends.poll().unwrap()).unwrap().wr_id, 2);
 
     let done = simulation.now();
-    assert!(matches!(a.sends.wait(Duration::from_secs(1)), Err(Error::Stalled)));
-    assert_eq!(simulation.now(), done);
+    assert!(matches!(a.sends.wait(Duration::MAX), Err(Error::Stalled)));
+    assert!(matches!(a.sends.wait(Duration::from_secs(1)), Err(Error::TimedOut)));
+    assert_eq!(simulation.now(), done + Duration::from_secs(1));
 }
 
 #[tokio::test]
@@ -76,6 +77,10 @@ fn a_host_that_is_shut_down_fails_its_own_work_and_its_peers() {
     assert_eq!((context.poll_event(), qp.state()), (Some(AsyncEvent::DeviceFatal), QpState::Error));
     b.qp.post_send(&SendRequest::send(1)).unwrap();
     assert_eq!(b.sends.wait(Duration::MAX).unwrap().status(), Status::RetryExceeded);
+    Host::builder()
+        .address(host.address())
+        .start_in(&simulation)
+        .expect("the address is free again");
 }
 
 #[test]
@@ -110,4 +115,30 @@ fn an_armed_connection_loses_nothing_when_its_first_path_dies() {
             [AsyncEvent::Qp(side.qp.qpn(), QpEvent::PathMigrated)]
         );
     }
+}
+
+#[tokio::test]
+async fn a_task_that_awaits_lets_another_post_and_stalls_only_if_none_does() {
+    let simulation = Simulation::new(0);
+    let (a, b) = pair(&simulation, ["", ""]);
+    b.qp.post_receive(1, &[]).unwrap();
+    let (received, posted) =
+        tokio::join!(b.receives.next(), async { a.qp.post_send(&SendRequest::send(2)) });
+    assert!(posted.is_ok() && received.unwrap().wr_id == 1);
+    assert!(matches!(b.receives.next().await, Err(Error::Stalled)));
+}
+
+#[test]
+fn a_peer_has_the_ip_version_of_the_qp_that_it_faces() {
+    let simulation = Simulation::new(0);
+    let side = Side::new(
+        &simulation,
+        Host::builder().address("fd77::1".parse().unwrap()),
+        "",
+        Service::Rc,
+    );
+    let peer = conformance::Peer::facing(&simulation, &side.qp).unwrap();
+    side.qp.connect(&peer.endpoint(Psn::new(0))).unwrap();
+    peer.send(conformance::Packet::new(Operation::WriteOnly, 0));
+    assert_eq!(peer.receive(Duration::from_secs(1)).unwrap().1.operation, Operation::Ack);
 }
