@@ -98,4 +98,10 @@ fn at_most_1024_packets_are_unacknowledged_and_the_last_asks_for_an_ack() {
     assert_eq!(burst(), Some((1023, Some(true))));
     bench.peer.send(Packet::ack(OURS + 99));
     assert_eq!(burst(), Some((1123, Some(true))));
+
+    // Short of the window's end, only every 16th packet of the message asks.
+    bench.peer.send(Packet::ack(OURS + 1123));
+    let asking = std::iter::from_fn(|| bench.peer.receive(NOW))
+        .filter(|(_, packet)| packet.ack_request == Some(true));
+    assert!(asking.map(|(_, packet)| packet.psn.get() - OURS).eq((1138..=2050).step_by(16)));
 }
