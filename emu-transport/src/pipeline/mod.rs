@@ -1,6 +1,6 @@
 //! A pipeline: a set of QPs, a link, and one atomic claim that decides who runs them.
 //!
-//! Whoever is there does the work. A thread that posts or polls runs the [`Engine`] if it wins
+//! Whoever is there does the work. A thread that posts or polls runs the engine if it wins
 //! the claim. If not, it leaves a mark, and the holder cannot let go without seeing that mark.
 
 mod control;

@@ -1,6 +1,6 @@
 //! A simulated network: any number of hosts on a virtual clock, with no threads or sockets.
 //!
-//! The pipelines are the ones that run on UDP. Only their [`Link`](crate::link::Link) differs,
+//! The pipelines are the ones that run on UDP. Only their link differs,
 //! and that nothing happens until a caller takes a [`Network::step`].
 
 mod host;
