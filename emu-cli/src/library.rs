@@ -15,7 +15,7 @@ use tempfile::TempDir;
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so.1"));
 const SONAME: &str = "libibverbs.so.1";
 /// The other names under which programs open the library.
-const ALIASES: &[&str] = &["libibverbs.so"];
+const ALIASES: &[&str] = &["libibverbs.so", "libionic.so.1", "libionic.so"];
 const DIRECTORY_PREFIX: &str = "rdma-emu-lib.";
 /// The loader splits or expands its variables at these, and has no way to quote them.
 const SPECIAL_TO_LOADER: &[u8] = b" :;$";

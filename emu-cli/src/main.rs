@@ -1,13 +1,14 @@
 //! The `rdma-emu` program: runs unmodified RDMA programs on a software RoCEv2 device.
 
+mod control;
 mod demo;
 mod library;
 mod message;
 mod run;
 mod signals;
 mod stats;
+mod status;
 mod supervise;
-mod sysfs;
 
 use clap::{Parser, Subcommand};
 use message::Failure;
@@ -24,15 +25,31 @@ struct Cli {
 #[derive(Subcommand)]
 enum Action {
     /// Run a command with emulated RDMA devices
-    Run(run::Options),
+    Run(Box<run::Options>),
+    /// Show a running host's ports, QPs and counters
+    Status(status::Options),
+    /// Take a port of a running host down or up, or change its speed
+    Port(control::PortOptions),
+    /// List or change the fault rules of a running host
+    Fault(control::FaultOptions),
     /// Connect two emulated hosts, verify each kind of operation, and show the speed
     Demo,
 }
 
+fn act(action: Action) -> Result<ExitCode, Failure> {
+    match action {
+        Action::Run(options) => return run::run(*options).map(supervise::end_like),
+        Action::Status(options) => status::run(options),
+        Action::Port(options) => control::port(options),
+        Action::Fault(options) => control::fault(options),
+        Action::Demo => demo::run(),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
 fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
-        Ok(Cli { action: Action::Run(options) }) => run::run(options).map(supervise::end_like),
-        Ok(Cli { action: Action::Demo }) => demo::run().map(|()| ExitCode::SUCCESS),
+        Ok(cli) => act(cli.action),
         Err(error) if error.use_stderr() => Err(Failure::from(error)),
         Err(help_or_version) => help_or_version.exit(),
     };

@@ -11,6 +11,16 @@ pub fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
+/// Writes a result to standard output. A reader that has had enough is no failure.
+pub fn print(text: &str) -> Result<(), Failure> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Failure::Setup(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Why the program ends without an exit status of the command's.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -43,9 +53,10 @@ impl From<emu_verbs::Error> for Failure {
     fn from(error: emu_verbs::Error) -> Self {
         use emu_verbs::Error;
         match error {
-            Error::Range { .. } | Error::Invalid(_) | Error::FaultPlace { .. } => {
-                Self::Usage(error.to_string())
-            }
+            Error::Range { .. }
+            | Error::Config { .. }
+            | Error::Invalid(_)
+            | Error::FaultPlace { .. } => Self::Usage(error.to_string()),
             _ => Self::Setup(error.to_string()),
         }
     }

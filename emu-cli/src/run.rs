@@ -1,10 +1,12 @@
 //! `rdma-emu run`: one command, on one host.
 
+use crate::control::announce_seed;
 use crate::library::Library;
 use crate::message::{Failure, say};
 use crate::stats::StatsFile;
 use crate::supervise::Supervisor;
-use emu_verbs::{ADDRESS_VARIABLE, Counter, FaultRule, Host, HostBuilder, PKey};
+use emu_transport::ROOT_VARIABLE;
+use emu_verbs::{ADDRESS_VARIABLE, Counter, FaultRule, Host, HostBuilder, PKey, Profile};
 use rustix::process::{self, Resource, Rlimit};
 use std::ffi::OsString;
 use std::net::IpAddr;
@@ -13,6 +15,15 @@ use std::process::{Command, ExitStatus};
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Describe the host in a TOML file. The other options win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The kind of device: default, ionic, mlx5, rxe or infiniband
+    #[arg(long, value_name = "NAME")]
+    profile: Option<Profile>,
+    /// Run on the host that has this address, and start none
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap"])]
+    join: Option<IpAddr>,
     /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
     addresses: Vec<IpAddr>,
@@ -36,7 +47,8 @@ pub struct Options {
     /// Harm the packets that this host sends, as in drop=1% or drop,op=ack,nth=3; may be repeated
     ///
     /// Actions: drop, duplicate, reorder, corrupt and ecn, each with an optional percentage, and
-    /// delay=TIME. Filters, after commas: op, qp, device, port, psn, nth, time and chance.
+    /// delay=TIME and stall. Filters, after commas: op, qp, device, port, pipeline, psn, nth, time
+    /// and chance.
     #[arg(long = "fault", value_name = "RULE")]
     faults: Vec<FaultRule>,
 
@@ -66,8 +78,12 @@ fn parse_pkey(text: &str) -> Result<PKey, &'static str> {
 }
 
 impl Options {
-    fn host(&self) -> HostBuilder {
-        let mut host = Host::builder();
+    fn host(&self) -> emu_verbs::Result<Host> {
+        if let Some(address) = self.join {
+            return Host::join(address);
+        }
+        let mut host = self.config.iter().try_fold(Host::builder(), HostBuilder::config)?;
+        host = self.profile.into_iter().fold(host, HostBuilder::profile);
         host = self.addresses.iter().copied().fold(host, HostBuilder::address);
         host = self.devices.into_iter().fold(host, HostBuilder::devices);
         host = self.ports.into_iter().fold(host, HostBuilder::ports);
@@ -75,7 +91,7 @@ impl Options {
         host = self.socket_buffer.into_iter().fold(host, HostBuilder::socket_buffer);
         host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
         host = self.seed.into_iter().fold(host, HostBuilder::seed);
-        self.pcap.iter().fold(host, HostBuilder::capture)
+        self.pcap.iter().fold(host, HostBuilder::capture).start()
     }
 }
 
@@ -89,19 +105,23 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     // The host keeps a socket for every range that it has leased.
     let files = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let host = options.host().start()?;
+    let host = options.host()?;
     let library = Library::install()?;
-    let sysfs = crate::sysfs::create(library.directory(), &host)?;
-    if options.faults.iter().any(FaultRule::is_random) {
-        say(format_args!("random faults; repeat them with --seed {}", host.seed()));
+    if options.join.is_none() {
+        announce_seed(&host, &host.faults());
     }
 
     let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]).envs(library.environment()).envs([sysfs]);
+    command
+        .args(&options.command[1..])
+        .envs(library.environment())
+        .env(ROOT_VARIABLE, library.directory());
     command.env(ADDRESS_VARIABLE, host.address().to_string());
     let status = supervisor.run(command);
     let captured = host.shut_down().map_err(Failure::from);
-    report_overflows(&host);
+    if options.join.is_none() {
+        report_overflows(&host);
+    }
     let written = captured.and(stats.map_or(Ok(()), |stats| stats.write(&host)));
     match (status?, written) {
         // The command's own failure matters more.

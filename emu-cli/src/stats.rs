@@ -1,8 +1,8 @@
 //! `--stats`: the host's counters as JSON, laid out as sysfs has them.
 
 use crate::message::Failure;
-use emu_verbs::Host;
-use serde_json::json;
+use emu_verbs::{Host, Port};
+use serde_json::{Value, json};
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +10,21 @@ use std::path::{Path, PathBuf};
 
 /// Raised only for a change that an older reader would misread.
 const FORMAT: u32 = 1;
+
+/// Each port's counters, beside what `describe` says of it.
+pub fn counters(host: &Host, describe: impl Fn(&Port) -> Value) -> Value {
+    let mut stats = json!({ "format": FORMAT, "seed": host.seed() });
+    for device in host.devices() {
+        for port in device.ports() {
+            let entry = &mut stats["devices"][device.name()]["ports"][port.number().to_string()];
+            *entry = describe(&port);
+            for (directory, name, value) in port.counters().files() {
+                entry[directory][name] = value.into();
+            }
+        }
+    }
+    stats
+}
 
 pub struct StatsFile(File, PathBuf);
 
@@ -33,15 +48,7 @@ impl StatsFile {
     }
 
     pub fn write(mut self, host: &Host) -> Result<(), Failure> {
-        let mut stats = json!({ "format": FORMAT, "seed": host.seed() });
-        for device in host.devices() {
-            for port in 1..=device.port_count() {
-                for (directory, name, value) in device.port_counters(port)?.files() {
-                    stats["devices"][device.name()]["ports"][port.to_string()][directory][name] =
-                        value.into();
-                }
-            }
-        }
+        let stats = counters(host, |_| json!({}));
         // A pipe or a terminal cannot be emptied, and need not be.
         let _ = self.0.set_len(0);
         self.0

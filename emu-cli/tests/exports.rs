@@ -16,12 +16,23 @@ fn inspect(tool: &str) -> String {
 fn exports() -> BTreeSet<String> {
     let table = inspect("nm --dynamic --defined-only");
     let symbols = table.lines().filter_map(|line| line.split(' ').next_back());
-    symbols.filter(|symbol| !symbol.starts_with("IBVERBS_")).map(str::to_owned).collect()
+    symbols
+        .filter(|symbol| !symbol.starts_with("IBVERBS_") && *symbol != "IONIC_1.0")
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
 fn nothing_but_the_verbs_abi_and_file_calls_is_exported() {
-    let ours = ["ibv_", "verbs_", "execute_ioctl", "ioctl_final_", "mult_to_ibv_", "mbps_to_ibv_"];
+    let ours = [
+        "ibv_",
+        "ionic_dv_",
+        "verbs_",
+        "execute_ioctl",
+        "ioctl_final_",
+        "mult_to_ibv_",
+        "mbps_to_ibv_",
+    ];
     let mut exports = exports();
     assert!(exports.contains("ibv_wc_status_str@@IBVERBS_1.1"), "{exports:?}");
     exports

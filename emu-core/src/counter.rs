@@ -32,6 +32,24 @@ counters! {
     PacketsReceived "port_rcv_packets",
     /// Bytes of those packets.
     BytesReceived "rx_bytes",
+    /// Packets sent to one port.
+    UnicastSent "unicast_xmit_packets",
+    /// Packets received that were for this port alone.
+    UnicastReceived "unicast_rcv_packets",
+    /// Packets sent to a multicast group.
+    MulticastSent "multicast_xmit_packets",
+    /// Packets received for a multicast group.
+    MulticastReceived "multicast_rcv_packets",
+    /// Packets sent by the first pipeline.
+    Udma0Sent "udma0_tx_packets",
+    /// Packets received by it.
+    Udma0Received "udma0_rx_packets",
+    /// Packets sent by the second pipeline.
+    Udma1Sent "udma1_tx_packets",
+    /// Packets received by it.
+    Udma1Received "udma1_rx_packets",
+    /// Times that the port stopped being active.
+    LinkDowned "link_downed",
     /// Datagrams that were not packets.
     Malformed "port_rcv_errors",
     /// Packets with a wrong ICRC.
@@ -79,8 +97,14 @@ counters! {
 }
 
 /// The values of all counters at one moment. Index it with a [`Counter`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counters([u64; Counter::ALL.len()]);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self::from_fn(|_| 0)
+    }
+}
 
 impl Counters {
     /// Takes each value from `read`.
@@ -95,7 +119,9 @@ impl Counters {
         let words = words.into_iter().map(|(name, bytes)| (name, self[bytes] / 4));
         Counter::ALL.iter().map(|&counter| (counter.name(), self[counter])).chain(words).map(
             |(name, value)| {
-                let standard = name.starts_with("port_") || name == Counter::Overflows.name();
+                let standard = ["port_", "unicast_", "multicast_", "link_", "excessive_"]
+                    .iter()
+                    .any(|start| name.starts_with(start));
                 (if standard { "counters" } else { "hw_counters" }, name, value)
             },
         )

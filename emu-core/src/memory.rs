@@ -9,7 +9,7 @@ use crate::types::{Lkey, Rkey};
 bitflags! {
     /// Rights to a memory region or through a QP, with the values of `ibv_access_flags`.
     /// Local reading is always allowed.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
     pub struct Access: u32 {
         /// Receives, READs and atomics may store here.
         const LOCAL_WRITE = 1;
@@ -98,9 +98,9 @@ impl Span {
 }
 
 /// The two keys of one region: 23 bits of table index, 8 bits that change when the index is
-/// reused, and a top bit that is set in the rkey alone.
+/// reused, and a top bit that is set in the rkey alone, unless the device's keys are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Keys(u32);
+pub struct Keys(u32, u32);
 
 const REMOTE_BIT: u32 = 1 << 31;
 
@@ -112,7 +112,7 @@ impl Keys {
 
     /// The key for peers.
     pub const fn rkey(self) -> Rkey {
-        Rkey(self.0 | REMOTE_BIT)
+        Rkey(self.0 | self.1)
     }
 
     const fn index(self) -> usize {
@@ -131,15 +131,16 @@ impl KeyAllocator {
     /// How many indexes rest before one is reused. With the tag, a key recurs after 65,536 others.
     const RESTING: usize = 256;
 
-    /// Keys that no live region has.
-    pub fn allocate(&mut self) -> Keys {
+    /// Keys that no live region has. With `equal`, one number serves as both.
+    pub fn allocate(&mut self, equal: bool) -> Keys {
+        let remote_bit = if equal { 0 } else { REMOTE_BIT };
         if self.freed.len() > Self::RESTING
-            && let Some(Keys(old)) = self.freed.pop_front()
+            && let Some(Keys(old, _)) = self.freed.pop_front()
         {
-            return Keys(old & !0xff | (old + 1) & 0xff);
+            return Keys(old & !0xff | (old + 1) & 0xff, remote_bit);
         }
         self.indexes += 1;
-        Keys(self.indexes << 8)
+        Keys(self.indexes << 8, remote_bit)
     }
 
     /// Takes back the keys of a deregistered region.
@@ -198,14 +199,16 @@ impl RegionTable {
         length: u32,
         needed: Access,
     ) -> Result<Span, KeyError> {
-        let (key, remote_bit) = match key {
-            Key::Local(lkey) => (lkey.0, 0),
-            Key::Remote(rkey) => (rkey.0, REMOTE_BIT),
+        let (key, remote) = match key {
+            Key::Local(lkey) => (lkey.0, false),
+            Key::Remote(rkey) => (rkey.0, true),
         };
-        let keys = Keys(key & !REMOTE_BIT);
+        let keys = Keys(key & !REMOTE_BIT, 0);
         let region = self.slots.get(keys.index()).and_then(Option::as_ref);
-        let region = region.filter(|region| region.keys == keys).ok_or(KeyError::Unknown(key))?;
-        if key & REMOTE_BIT != remote_bit {
+        let region = region
+            .filter(|region| [region.keys.0, region.keys.rkey().0].contains(&key))
+            .ok_or(KeyError::Unknown(key))?;
+        if key != if remote { region.keys.rkey().0 } else { region.keys.0 } {
             return Err(KeyError::Swapped(key));
         }
         if region.pd != pd {

@@ -1,5 +1,6 @@
 //! What a queue pair needs from whoever drives it: queues, memory and a link.
 
+use crate::device::Device;
 use crate::memory::{Access, Key, KeyError, PdId, RegionTable, Span};
 use crate::qp::{AddressVector, QpEvent};
 use crate::reason::Note;
@@ -40,6 +41,9 @@ pub trait Nic {
 
     /// The current time.
     fn now(&self) -> Time;
+    /// The device and its ports, as they are now.
+    fn device(&self) -> &Device;
+
     /// The program's memory.
     fn memory(&mut self) -> &mut Self::Memory;
     /// Moves the oldest posted send into `wqe`, if there is one.

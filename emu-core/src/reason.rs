@@ -3,6 +3,7 @@
 
 use crate::counter::Counter;
 use crate::memory::{Access, KeyError};
+use crate::port::PortState;
 use crate::qp::QpState;
 use crate::types::{Gid, PKey, Psn, QKey, Qpn};
 use crate::wire::{Malformed, Nak, Operation};
@@ -24,6 +25,9 @@ pub enum Failure {
         /// The most that fits.
         limit: u32,
     },
+    /// The message is longer than the receive, on a device that takes that for its own failure.
+    #[error("a message of {0} bytes or more does not fit the receive")]
+    ReceiveOverflow(u64),
     /// The buffer for an atomic's result is not 8 bytes long.
     #[error("an atomic needs a local buffer of 8 bytes, not {0}")]
     AtomicLength(u64),
@@ -62,6 +66,7 @@ impl Failure {
         match self {
             Self::Flushed => Status::Flushed,
             Self::TooLong { .. } | Self::AtomicLength(_) => Status::LocalLength,
+            Self::ReceiveOverflow(_) => Status::LocalQpOperation,
             Self::LocalKey(_) => Status::LocalProtection,
             Self::BadResponse { .. } => Status::BadResponse,
             Self::RemoteInvalidRequest => Status::RemoteInvalidRequest,
@@ -119,7 +124,9 @@ impl Refusal {
     pub const fn nak(&self) -> Nak {
         match self {
             Self::Key(_) => Nak::RemoteAccess,
-            Self::Receive(Failure::LocalKey(_)) => Nak::RemoteOperation,
+            Self::Receive(Failure::LocalKey(_) | Failure::ReceiveOverflow(_)) => {
+                Nak::RemoteOperation
+            }
             _ => Nak::InvalidRequest,
         }
     }
@@ -177,6 +184,15 @@ pub enum Dropped {
     /// The port cannot send to that address.
     #[error("{0} cannot be reached from this port")]
     Unroutable(Gid),
+    /// No port of the host has that LID.
+    #[error("no port of this host has LID {0}")]
+    NoSuchLid(u16),
+    /// The port that it was to leave from is not active.
+    #[error("the sending port is {0}")]
+    NotSending(PortState),
+    /// The port that it came to is neither armed nor active.
+    #[error("the receiving port is {0}")]
+    NotReceiving(PortState),
     /// The receiving process is stopped and its buffer is full.
     #[error("the receiving process is stopped")]
     ReceiverStopped,
@@ -234,7 +250,10 @@ impl Note {
                 Dropped::PKey(_) => Counter::PKeyViolations,
                 Dropped::QKey(_) => Counter::QKeyViolations,
                 Dropped::NoReceive => Counter::OutOfBuffer,
-                Dropped::Unroutable(_) | Dropped::ReceiverStopped => Counter::TransmitDiscards,
+                Dropped::Unroutable(_)
+                | Dropped::NoSuchLid(_)
+                | Dropped::NotSending(_)
+                | Dropped::ReceiverStopped => Counter::TransmitDiscards,
                 _ => Counter::ReceiveDiscards,
             },
             Self::Duplicate(_) => Counter::DuplicateRequests,

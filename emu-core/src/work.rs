@@ -145,6 +145,8 @@ pub enum Status {
     Success = 0,
     /// The message was too long for the port, the operation or the receive.
     LocalLength = 1,
+    /// The QP could not carry the request out.
+    LocalQpOperation = 2,
     /// An lkey did not open its buffer.
     LocalProtection = 4,
     /// The QP was in an error state, so the request did not run to its end.
@@ -168,6 +170,7 @@ impl fmt::Display for Status {
         f.write_str(match self {
             Self::Success => "success",
             Self::LocalLength => "local length error",
+            Self::LocalQpOperation => "local QP operation error",
             Self::LocalProtection => "local protection error",
             Self::Flushed => "flushed",
             Self::BadResponse => "bad response",
@@ -201,13 +204,19 @@ pub enum CompletionKind {
 }
 
 /// The sender of a datagram.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sender {
     /// Its QP.
     pub qpn: Qpn,
     /// Whether the first 40 bytes of the buffer hold an IPv6 header rather than an IPv4 one.
     pub ipv6: bool,
+    /// Whether those bytes hold a header at all. On InfiniBand that is the sender's choice.
+    pub grh: bool,
+    /// Its LID, on InfiniBand.
+    pub lid: u16,
+    /// The service level that it used, on InfiniBand.
+    pub service_level: u8,
 }
 
 /// The end of a work request.

@@ -15,7 +15,14 @@ pub const BUSY: Errno = Errno(libc::EBUSY);
 
 impl From<emu_verbs::Error> for Errno {
     fn from(error: emu_verbs::Error) -> Self {
+        crate::message::explain(&error);
         Self(error.errno())
+    }
+}
+
+impl From<rustix::io::Errno> for Errno {
+    fn from(error: rustix::io::Errno) -> Self {
+        Self(error.raw_os_error())
     }
 }
 
@@ -45,6 +52,14 @@ pub fn control<T>(verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     // SAFETY: as above.
     unsafe { pthread_setcancelstate(state, &mut state) };
     outcome
+}
+
+/// Does work of our own inside a call of the program's, and leaves `errno` as it was.
+pub fn quietly<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    let before = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
+    let result = control(|| Ok(work()));
+    errno::set(before);
+    result.ok()?
 }
 
 /// For verbs that return 0 or the error number.

@@ -1,4 +1,4 @@
-//! The C face of rdma-emu: the ABI of `libibverbs.so.1`.
+//! The C face of rdma-emu: the ABI of `libibverbs.so.1` and `libionic.so.1`, and the kernel's files.
 //!
 //! The crate builds as an archive, which emu-cli's build script links with `libibverbs.map`.
 //! A `no_mangle` name gets the version that the script gives it, or none if it is not listed.
@@ -12,5 +12,6 @@ mod boundary;
 mod errno;
 mod files;
 mod helpers;
+mod message;
 mod refused;
 mod verbs;

@@ -1,7 +1,7 @@
 //! An open device: the pipelines and memory regions of one context.
 
 use std::io;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
@@ -11,11 +11,12 @@ use emu_core::types::Qpn;
 use emu_core::wire::Service;
 
 use crate::PIPELINES;
-use crate::fabric::{Attachment, DeviceInfo, Fabric};
+use crate::fabric::{Attachment, Fabric, Notice, QpStatus, Tenant};
 use crate::fork::{Generation, Guard, Lock};
 use crate::pipeline::{Pipeline, Surroundings};
 use crate::queues::{AsyncEvent, AsyncEvents, Channel, CompletionQueue, WorkQueues};
 use crate::sim::Network;
+use crate::view::DeviceInfo;
 
 /// What a context's pipelines share, within one process.
 pub(crate) struct Health {
@@ -33,14 +34,41 @@ impl Health {
     }
 }
 
-type Pipelines = [OnceLock<Arc<Pipeline>>; PIPELINES];
+/// The part of a context that its host reaches.
+struct Household {
+    health: Arc<Health>,
+    /// Each starts with its first QP.
+    pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
+}
+
+impl Household {
+    fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
+        self.pipelines.iter().filter_map(OnceLock::get)
+    }
+}
+
+impl Tenant for Household {
+    fn notice(&self, notice: Notice) {
+        match notice {
+            Notice::Port(port, event) => self.health.events.raise(AsyncEvent::Port(port, event)),
+            Notice::Faults => self.pipelines().for_each(|pipeline| pipeline.nudge()),
+        }
+    }
+
+    fn qps(&self) -> Vec<QpStatus> {
+        self.pipelines().flat_map(|pipeline| pipeline.describe_qps()).collect()
+    }
+
+    fn evict(&self) {
+        self.pipelines().for_each(|pipeline| pipeline.unplug());
+        self.health.fail();
+    }
+}
 
 /// The part of a context that a forked child has to make anew.
 struct Running {
     generation: Generation,
-    health: Arc<Health>,
-    /// Each starts with its first QP.
-    pipelines: Arc<Pipelines>,
+    household: Arc<Household>,
     attachment: Box<dyn Attachment>,
 }
 
@@ -56,7 +84,7 @@ struct Control {
 
 impl Control {
     fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
-        self.running.iter().flat_map(|running| running.pipelines.iter().filter_map(OnceLock::get))
+        self.running.iter().flat_map(|running| running.household.pipelines())
     }
 }
 
@@ -64,7 +92,6 @@ impl Control {
 pub struct Adapter {
     fabric: Arc<dyn Fabric>,
     index: usize,
-    device: Device,
     events: Arc<AsyncEvents>,
     control: Lock<Control>,
 }
@@ -72,20 +99,20 @@ pub struct Adapter {
 impl Adapter {
     /// Opens one of the fabric's devices.
     pub fn open(fabric: Arc<dyn Fabric>, index: usize) -> io::Result<Self> {
-        let (device, events) = (fabric.devices()[index].model(), Arc::new(AsyncEvents::new()?));
-        let adapter = Self { fabric, index, device, events, control: Lock::default() };
+        let events = Arc::new(AsyncEvents::new()?);
+        let adapter = Self { fabric, index, events, control: Lock::default() };
         adapter.running(&mut adapter.control())?;
         Ok(adapter)
     }
 
     /// The device, as its host set it up.
     pub fn info(&self) -> &DeviceInfo {
-        &self.fabric.devices()[self.index]
+        &self.fabric.view().info.devices[self.index]
     }
 
-    /// The device, as its QPs see it.
-    pub fn device(&self) -> &Device {
-        &self.device
+    /// The device and its ports, as they are now.
+    pub fn device(&self) -> Device {
+        self.fabric.view().device(self.index)
     }
 
     /// The context's asynchronous events.
@@ -111,7 +138,7 @@ impl Adapter {
             Some(running) => running,
             running @ None => running.insert(self.attach()?),
         };
-        match running.health.failed.load(Acquire) {
+        match running.household.health.failed.load(Acquire) {
             true => Err(io::ErrorKind::NotConnected.into()),
             false => Ok(running),
         }
@@ -120,14 +147,9 @@ impl Adapter {
     fn attach(&self) -> io::Result<Running> {
         let (sleepers, failed) = Default::default();
         let health = Arc::new(Health { events: self.events.clone(), sleepers, failed });
-        let pipelines = Arc::<Pipelines>::default();
-        let shared = (health.clone(), pipelines.clone());
-        let on_lost = Box::new(move || {
-            shared.1.iter().filter_map(OnceLock::get).for_each(|pipeline| pipeline.unplug());
-            shared.0.fail();
-        });
-        let attachment = self.fabric.attach(self.index, on_lost)?;
-        Ok(Running { generation: Generation::current(), health, pipelines, attachment })
+        let household = Arc::new(Household { health, pipelines: Default::default() });
+        let attachment = self.fabric.attach(self.index, household.clone())?;
+        Ok(Running { generation: Generation::current(), household, attachment })
     }
 
     /// Makes a region's keys valid in every pipeline. `describe` is given the keys to use.
@@ -138,7 +160,7 @@ impl Adapter {
     #[allow(unsafe_code, reason = "pipelines trust their regions")]
     pub unsafe fn register(&self, describe: impl FnOnce(Keys) -> Region) -> Region {
         let mut control = self.control();
-        let region = describe(control.keys.allocate());
+        let region = describe(control.keys.allocate(self.info().traits.quirks.equal_keys));
         control.regions.insert(region);
         control.pipelines().for_each(|pipeline| pipeline.add_region(region));
         region
@@ -158,23 +180,30 @@ impl Adapter {
         capacity: u32,
         channel: Option<&Arc<Channel>>,
     ) -> io::Result<CompletionQueue> {
-        let sleepers = self.running(&mut self.control())?.health.sleepers.clone();
+        let sleepers = self.running(&mut self.control())?.household.health.sleepers.clone();
         Ok(CompletionQueue::new(capacity, channel, sleepers))
     }
 
-    /// Places a QP on the pipelines in turn. `domains` are its own and its SRQ's.
+    /// Places a QP on one of the pipelines in `mask`. The device prefers them in turn, over all
+    /// processes. `domains` are the QP's own and its SRQ's.
     pub fn create_qp(
         &self,
         service: Service,
         domains: (PdId, Option<PdId>),
         queues: &Arc<WorkQueues>,
+        mask: u8,
     ) -> io::Result<(Arc<Pipeline>, Qpn)> {
         let mut control = self.control();
         let ordinal = control.qps;
         control.qps += 1;
-        let first = ordinal as usize % PIPELINES;
+        let placements =
+            &self.fabric.view().ledger.board().ports[self.info().first_port].placements;
+        let first = placements.fetch_add(1, Relaxed) as usize % PIPELINES;
         let mut failure = io::ErrorKind::QuotaExceeded.into();
-        for lane in (first..first + PIPELINES).map(|lane| lane % PIPELINES) {
+        for lane in (first..first + PIPELINES)
+            .map(|lane| lane % PIPELINES)
+            .filter(|lane| mask >> lane & 1 != 0)
+        {
             match self.pipeline(&mut control, lane) {
                 Ok(pipeline) => {
                     if let Some(qpn) = pipeline.create_qp(service, domains, queues.clone(), ordinal)
@@ -189,15 +218,15 @@ impl Adapter {
     }
 
     fn pipeline(&self, control: &mut Control, lane: usize) -> io::Result<Arc<Pipeline>> {
-        if let Some(pipeline) = self.running(control)?.pipelines[lane].get() {
+        if let Some(pipeline) = self.running(control)?.household.pipelines[lane].get() {
             return Ok(pipeline.clone());
         }
         let regions = control.regions.clone();
         let running = self.running(control)?;
-        let (device, health) = (self.device.clone(), running.health.clone());
-        let surroundings = Surroundings { device, index: self.index, regions, health };
-        let pipeline = Pipeline::start(lane, running.attachment.plug()?, surroundings)?;
-        Ok(running.pipelines[lane].get_or_init(|| pipeline).clone())
+        let (view, health) = (self.fabric.view().clone(), running.household.health.clone());
+        let surroundings = Surroundings { view, index: self.index, regions, health };
+        let pipeline = Pipeline::start(lane, running.attachment.plug(lane)?, surroundings)?;
+        Ok(running.household.pipelines[lane].get_or_init(|| pipeline).clone())
     }
 
     /// Fails every QP, and returns once no pipeline can touch the program's memory.

@@ -1,110 +1,94 @@
 //! How a process reaches its host, whichever kind of network that host is on.
 
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use emu_core::counter::Counters;
-use emu_core::device::{Device, Limits, Port};
-use emu_core::types::{Mtu, PKey};
+use emu_core::port::PortEvent;
+use emu_core::qp::QpAttr;
+use emu_core::types::Qpn;
+use emu_core::wire::Service;
 use serde::{Deserialize, Serialize};
 
+use crate::host::{Answer, Order};
 use crate::ledger::Accounts;
 use crate::link::Link;
 use crate::pipeline::{Instruments, Pipeline};
 use crate::sim::Network;
+use crate::view::HostView;
 
-/// One port, as its host set it up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PortInfo {
-    /// Its IP address.
-    pub address: IpAddr,
-    /// The index of the network interface that has the address.
-    pub interface: u32,
-    /// That interface's MTU.
-    pub interface_mtu: u32,
-    /// Its P_Key table.
-    pub pkeys: Vec<u16>,
-    /// In bits a second.
-    pub rate: u64,
+/// A QP of some process of a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct QpStatus {
+    /// The process that has it.
+    pub process: u32,
+    /// The index of its device.
+    pub device: usize,
+    /// The pipeline that serves it.
+    pub pipeline: u8,
+    /// Its number.
+    pub qpn: Qpn,
+    /// Its transport service.
+    pub service: Service,
+    /// Its attributes, with the PSNs that it has reached.
+    pub attr: QpAttr,
+    /// The sends that are posted and have not ended.
+    pub sends: u64,
+    /// The receives that are posted, to it or to its SRQ.
+    pub receives: u64,
 }
 
-impl PortInfo {
-    pub(crate) fn new(address: IpAddr, interface: u32, interface_mtu: u32, pkeys: &[PKey]) -> Self {
-        Self {
-            address,
-            interface,
-            interface_mtu,
-            pkeys: pkeys.iter().map(|pkey| pkey.0).collect(),
-            rate: Port::DEFAULT_RATE,
-        }
-    }
-
-    /// The largest path MTU that fits the interface.
-    pub fn active_mtu(&self) -> Mtu {
-        Mtu::within(self.interface_mtu).unwrap_or_default()
-    }
+/// The QPs of a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Those of the processes that answered, by device and number.
+    pub qps: Vec<QpStatus>,
+    /// The processes that did not, such as stopped ones.
+    pub silent: Vec<u32>,
 }
 
-/// One device, as its host set it up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeviceInfo {
-    /// `emu0`, `emu1` and so on.
-    pub name: String,
-    /// Its ports. The first is port 1.
-    pub ports: Vec<PortInfo>,
+/// What a host tells the contexts of a device.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// An event on the port with this number.
+    Port(u8, PortEvent),
+    /// The fault rules have changed.
+    Faults,
 }
 
-impl DeviceInfo {
-    /// A locally administered GUID that follows from the first port's address.
-    pub fn guid(&self) -> u64 {
-        let gid = u128::from_be_bytes(emu_core::types::Gid::from(self.ports[0].address).0);
-        0x02 << 56 | ((gid >> 64) as u64 ^ gid as u64) & u64::MAX >> 8
-    }
-
-    pub(crate) fn model(&self) -> Device {
-        let ports = self.ports.iter().map(|port| Port {
-            gid: port.address.into(),
-            active_mtu: port.active_mtu(),
-            pkeys: port.pkeys.iter().copied().map(PKey).collect(),
-            rate: port.rate,
-        });
-        Device { limits: Limits::default(), ports: ports.collect() }
-    }
-}
-
-/// The host's numbers for the ports of one device.
-pub fn ports_of(devices: &[DeviceInfo], device: usize) -> std::ops::Range<usize> {
-    let first = devices[..device].iter().map(|device| device.ports.len()).sum();
-    first..first + devices[device].ports.len()
+/// A context, as its host reaches it.
+pub trait Tenant: Send + Sync {
+    /// Takes a notice.
+    fn notice(&self, notice: Notice);
+    /// Describes its QPs.
+    fn qps(&self) -> Vec<QpStatus>;
+    /// The host has ended.
+    fn evict(&self);
 }
 
 /// A host, as a process sees it.
 pub trait Fabric: Send + Sync {
-    /// The host's devices.
-    fn devices(&self) -> &[DeviceInfo];
-    /// The sums over some of the host's ports, as [`ports_of`] numbers them.
-    fn counters(&self, ports: std::ops::Range<usize>) -> Counters;
-    /// The seed of its faults.
-    fn seed(&self) -> u64;
+    /// What can be known without asking.
+    fn view(&self) -> &Arc<HostView>;
+    /// Has the host carry out an order.
+    fn order(&self, order: Order) -> io::Result<Answer>;
+    /// Asks every context for its QPs.
+    fn survey(&self) -> io::Result<Survey>;
     /// The network that it is on, if that is simulated.
     fn network(&self) -> Option<&Network> {
         None
     }
     /// Ends a simulated host. One on UDP ends with its [`Host`](crate::host::Host).
     fn shut_down(&self) {}
-    /// Starts a context's stay on a device. `on_lost` is called if the host ends first.
-    fn attach(
-        &self,
-        device: usize,
-        on_lost: Box<dyn FnOnce() + Send>,
-    ) -> io::Result<Box<dyn Attachment>>;
+    /// Starts a context's stay on a device.
+    fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>>;
 }
 
 /// One context's stay on a device. Dropping it gives its ranges back.
 pub trait Attachment: Send {
-    /// Leases a range of QP numbers, and the means to serve it.
-    fn plug(&mut self) -> io::Result<Plug>;
+    /// Leases a range of QP numbers for one of the pipelines, and the means to serve it.
+    fn plug(&mut self, lane: usize) -> io::Result<Plug>;
 }
 
 /// All that one pipeline gets from its host.

@@ -1,4 +1,4 @@
-//! The memory that a host shares with its processes: flow control and counters.
+//! The memory that a host shares with its processes: flow control, counters and the board.
 //!
 //! It holds only atomic integers, and no value in it can make a reader misbehave.
 
@@ -8,17 +8,19 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 use emu_core::counter::{Counter, Counters};
+use emu_core::mad::Meters;
 use emu_core::reason::Note;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::RANGES;
+use crate::board::Board;
 use crate::udp::will::Will;
+use crate::{RANGES, lane_of};
 
 const RIGHTS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -49,6 +51,10 @@ pub(crate) struct Account {
     pub reader: AtomicU32,
     /// The reader has responses that it has not yet been able to send.
     pub owing: AtomicBool,
+    /// A fault rule has stopped its pipeline.
+    pub stalled: AtomicBool,
+    /// On a device's first port: the responder resources that its pipeline's QPs have.
+    pub resources: AtomicU32,
     /// When a sender last probed it.
     pub probed: AtomicU64,
     /// In the host's own account: how many ranges the port has opened.
@@ -76,13 +82,43 @@ impl Account {
         cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
     }
 
+    /// `lane` is the pipeline's, or none for the host.
+    #[inline]
+    pub fn count_sent(&self, lane: Option<usize>, packets: u64, length: usize) {
+        self.add(Counter::PacketsSent, packets);
+        self.add(Counter::UnicastSent, packets);
+        self.add(Counter::BytesSent, packets * length as u64);
+        lane.inspect(|&lane| self.add([Counter::Udma0Sent, Counter::Udma1Sent][lane], packets));
+    }
+
+    #[inline]
+    pub fn count_received(&self, lane: Option<usize>, length: usize) {
+        self.add(Counter::PacketsReceived, 1);
+        self.add(Counter::UnicastReceived, 1);
+        self.add(Counter::BytesReceived, length as u64);
+        lane.inspect(|&lane| self.add([Counter::Udma0Received, Counter::Udma1Received][lane], 1));
+    }
+
+    /// Forgets its reader.
+    pub fn vacate(&self) {
+        self.reader.store(0, Release);
+        self.owing.store(false, Release);
+        self.stalled.store(false, Release);
+        self.resources.store(0, Release);
+    }
+
     /// Records the kernel's count of the datagrams that did not fit. Returns whether it rose.
     pub fn record_overflows(&self, total: u64) -> bool {
         self.counters[Counter::Overflows as usize].fetch_max(total, Relaxed) < total
     }
 }
 
-pub(crate) struct Ledger(NonNull<[Account]>);
+/// A board, and then so many accounts.
+pub(crate) struct Ledger(NonNull<Board>, usize);
+
+const fn size_for(accounts: usize) -> usize {
+    size_of::<Board>() + accounts * size_of::<Account>()
+}
 
 // SAFETY: accounts are atomics, and the mapping belongs to no thread.
 unsafe impl Send for Ledger {}
@@ -93,7 +129,7 @@ impl Ledger {
     /// A new ledger, and the file through which other processes map it.
     pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
         let file = rustix::fs::memfd_create("rdma-emu-ledger", MemfdFlags::CLOEXEC)?;
-        rustix::fs::ftruncate(&file, (ports * RANGES as usize * size_of::<Account>()) as u64)?;
+        rustix::fs::ftruncate(&file, size_for(ports * RANGES as usize) as u64)?;
         Ok((Self::map(&file)?, file))
     }
 
@@ -108,7 +144,7 @@ impl Ledger {
 
     /// A ledger that no other process sees.
     pub fn private(ports: usize) -> io::Result<Self> {
-        let size = ports * RANGES as usize * size_of::<Account>();
+        let size = size_for(ports * RANGES as usize);
         // SAFETY: the kernel picks an address that nothing else uses.
         Self::over(
             unsafe { mm::mmap_anonymous(ptr::null_mut(), size, RIGHTS, MapFlags::PRIVATE) }?,
@@ -118,25 +154,56 @@ impl Ledger {
 
     fn over(mapping: *mut std::ffi::c_void, size: usize) -> io::Result<Self> {
         let start = NonNull::new(mapping.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self(NonNull::slice_from_raw_parts(start, size / size_of::<Account>())))
+        let accounts = size.checked_sub(size_of::<Board>()).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self(start, accounts / size_of::<Account>()))
+    }
+
+    #[inline]
+    pub fn board(&self) -> &Board {
+        // SAFETY: the mapping lives as long as `self`, and starts as zeros, which are valid.
+        unsafe { self.0.as_ref() }
     }
 
     pub fn get(&self, id: AccountId) -> Option<&Account> {
-        // SAFETY: the mapping lives as long as `self`, and starts as zeros, which are valid.
-        unsafe { self.0.as_ref() }.get(id.0 as usize)
+        const { assert!(size_of::<Board>().is_multiple_of(align_of::<Account>())) };
+        // SAFETY: as for the board, which the accounts follow.
+        unsafe { NonNull::slice_from_raw_parts(self.0.add(1).cast(), self.1).as_ref() }
+            .get(id.0 as usize)
+    }
+
+    /// Those of a port's ranges that have been opened.
+    fn accounts(&self, port: usize) -> impl Iterator<Item = &Account> {
+        let ranges = self[AccountId::new(port, 0)].ranges.load(Acquire).min(RANGES);
+        (0..ranges).map(move |range| &self[AccountId::new(port, range)])
+    }
+
+    /// What a counter would stand at if it had never been cleared.
+    fn total(&self, port: usize, counter: Counter) -> u64 {
+        self.accounts(port)
+            .map(|account| account.counters[counter as usize].load(Relaxed))
+            .fold(0, u64::wrapping_add)
     }
 
     /// The sums over these ports.
     pub fn counters(&self, ports: std::ops::Range<usize>) -> Counters {
-        let accounts = ports.flat_map(|port| {
-            let ranges = self[AccountId::new(port, 0)].ranges.load(Acquire).min(RANGES);
-            (0..ranges).map(move |range| &self[AccountId::new(port, range)])
-        });
+        let since_cleared = |port: usize, counter| {
+            let cleared = self.board().ports[port].cleared[counter as usize].load(Acquire);
+            self.total(port, counter).saturating_sub(cleared)
+        };
         Counters::from_fn(|counter| {
-            let values =
-                accounts.clone().map(|account| account.counters[counter as usize].load(Relaxed));
-            values.fold(0, u64::wrapping_add)
+            ports.clone().map(|port| since_cleared(port, counter)).fold(0, u64::wrapping_add)
         })
+    }
+}
+
+impl Meters for Ledger {
+    fn read(&self, port: usize) -> Counters {
+        self.counters(port..port + 1)
+    }
+
+    fn clear(&self, port: usize, counter: Counter) {
+        self.board().ports[port].cleared[counter as usize]
+            .store(self.total(port, counter), Release);
     }
 }
 
@@ -151,9 +218,7 @@ impl std::ops::Index<AccountId> for Ledger {
 impl Drop for Ledger {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and no reference to it outlives `self`.
-        let _ = unsafe {
-            rustix::mm::munmap(self.0.as_ptr().cast(), self.0.len() * size_of::<Account>())
-        };
+        let _ = unsafe { rustix::mm::munmap(self.0.as_ptr().cast(), size_for(self.1)) };
     }
 }
 
@@ -170,6 +235,18 @@ impl Accounts {
     /// `port` counts from 1. A QP in RESET has port 0, and is counted on the first.
     pub fn on(&self, port: u8) -> &Account {
         &self.ledger[AccountId::new(self.first_port + usize::from(port.max(1)) - 1, self.range)]
+    }
+
+    pub fn lane(&self) -> usize {
+        lane_of(self.range)
+    }
+
+    /// The responder resources of the whole device.
+    pub fn resources(&self) -> u32 {
+        self.ledger
+            .accounts(self.first_port)
+            .map(|account| account.resources.load(SeqCst))
+            .fold(0, u32::saturating_add)
     }
 
     pub fn note(&self, port: u8, note: Note) {

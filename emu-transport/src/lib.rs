@@ -3,6 +3,7 @@
 //! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`.
 
 pub mod adapter;
+mod board;
 mod capture;
 pub mod fabric;
 pub mod fork;
@@ -13,8 +14,12 @@ pub mod pipeline;
 pub mod queues;
 mod ring;
 pub mod sim;
-mod thread;
+pub mod thread;
 pub mod udp;
+pub mod view;
+
+/// The environment variable in which a run names the directory for its emulated files.
+pub const ROOT_VARIABLE: &str = "RDMA_EMU_ROOT";
 
 /// How many pipelines a device has.
 pub const PIPELINES: usize = 2;
@@ -26,4 +31,9 @@ const RANGES: u32 = 1 << (24 - RANGE_BITS);
 /// The range that holds a QP number.
 const fn range_of(qpn: emu_core::types::Qpn) -> u32 {
     qpn.get() >> RANGE_BITS
+}
+
+/// The pipeline that serves a range. As on ionic, one bit of a QP's number says which.
+const fn lane_of(range: u32) -> usize {
+    range as usize % PIPELINES
 }

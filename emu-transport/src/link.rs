@@ -2,6 +2,7 @@
 
 use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Time};
+use emu_core::wire::IpHeader;
 use emu_core::wire::icrc::{Flow, Sealer};
 
 /// Where a packet is going.
@@ -67,6 +68,20 @@ pub(crate) struct Arrival<'a> {
     pub bytes: &'a [u8],
 }
 
+impl Arrival<'_> {
+    #[inline]
+    pub fn ip_header(&self) -> IpHeader {
+        let Origin { flow, traffic_class, hop_limit, .. } = self.origin;
+        let mut ip = IpHeader::new(flow.source.ip(), flow.destination);
+        (ip.traffic_class, ip.hop_limit) = (*traffic_class, *hop_limit);
+        (ip.id, ip.payload_length) = (self.id, (self.bytes.len() + UDP_LEN) as u16);
+        ip
+    }
+}
+
+/// The length of a UDP header.
+pub(crate) const UDP_LEN: usize = 8;
+
 /// What Linux sends with when a path gives no hop limit.
 pub(crate) const DEFAULT_HOP_LIMIT: u8 = 64;
 /// The most packets in one segmented send, and so the bound on IPv4 IDs from a sender like us.
@@ -119,6 +134,9 @@ pub(crate) trait Link: Send {
 
     /// Has the pipeline run no later than `deadline`.
     fn wake_at(&mut self, now: Time, deadline: Option<Time>);
+    /// Gives a port, counted from 1, its rate in bits a second.
+    fn set_rate(&mut self, _port: u8, _rate: u64) {}
+
     /// Whether waking is costly, because it wakes a thread.
     fn has_thread(&self) -> bool {
         false

@@ -6,7 +6,7 @@ use std::thread::{Builder, JoinHandle};
 use std::{io, mem, ptr};
 
 /// Starts a thread that takes none of the program's signals.
-pub(crate) fn spawn<T: Send + 'static>(
+pub fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {

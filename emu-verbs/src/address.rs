@@ -7,7 +7,7 @@ use emu_core::qp::check_path;
 use emu_core::wire::IpHeader;
 
 use crate::context::{Object, Ticket};
-use crate::{AddressVector, Context, Error, GRH_LEN, ProtectionDomain, Result, pd};
+use crate::{AddressVector, Context, Error, GRH_LEN, Gid, ProtectionDomain, Result, pd};
 
 /// A checked path to a port, for UD sends.
 pub struct AddressHandle {
@@ -19,7 +19,7 @@ pub struct AddressHandle {
 impl ProtectionDomain {
     /// Makes an address handle.
     pub fn create_ah(&self, path: &AddressVector) -> Result<AddressHandle> {
-        check_path(self.context().adapter.device(), path)?;
+        check_path(&self.context().adapter.device(), path)?;
         Ok(AddressHandle {
             path: *path,
             ticket: self.context().admit(Object::Ah)?,
@@ -29,14 +29,25 @@ impl ProtectionDomain {
 }
 
 impl Context {
+    /// The path from a port to a GID: from the GID index that reaches furthest, and on InfiniBand with
+    /// the far port's LID.
+    pub fn path_to(&self, port: u8, gid: Gid) -> Result<AddressVector> {
+        self.0
+            .adapter
+            .device()
+            .path_to(port, gid)
+            .ok_or(Error::Invalid("the device has no such port"))
+    }
+
     /// The path back to the sender of a datagram, given the first bytes of its receive buffer.
     pub fn reply_path(&self, port: u8, grh: &[u8; GRH_LEN]) -> Result<AddressVector> {
-        let own = self.gid(port, 0)?;
-        let ip = IpHeader::from_grh(grh).filter(|ip| own == Some(ip.destination.into()));
+        let own = self.device().port(port)?.gids();
+        let ip = IpHeader::from_grh(grh)
+            .filter(|ip| own.iter().any(|own| own.gid == ip.destination.into()));
         let ip =
             ip.ok_or(Error::Invalid("the bytes are not the header of a datagram to this port"))?;
-        let mut path = AddressVector::new(ip.source.into());
-        (path.port, path.traffic_class, path.hop_limit) = (port, ip.traffic_class, u8::MAX);
+        let mut path = self.path_to(port, ip.source.into())?;
+        (path.traffic_class, path.hop_limit) = (ip.traffic_class, u8::MAX);
         Ok(path)
     }
 }

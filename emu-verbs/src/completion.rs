@@ -11,10 +11,11 @@ use emu_transport::sim::Network;
 use emu_transport::{PIPELINES, queues};
 use event_listener::EventListener;
 
-use crate::context::{self, Object, Ticket};
-use crate::error::in_range;
+use crate::context::{self, Object, Ticket, limit};
+use crate::error::require;
+use crate::udma::ALL_PIPELINES;
 use crate::wait::Source;
-use crate::{Arm, AsyncEvent, Completion, Context, CqId, Error, Result};
+use crate::{Arm, AsyncEvent, Completion, Context, CqId, Error, ProtectionDomain, Result, pd};
 
 struct SharedChannel {
     channel: Arc<queues::Channel>,
@@ -56,7 +57,10 @@ pub(crate) struct Shared {
     pub ticket: Ticket,
     capacity: u32,
     generation: Generation,
+    /// The pipelines that may serve its QPs.
+    pub udma_mask: u8,
     _channel: Option<Arc<SharedChannel>>,
+    _domain: Option<Arc<pd::Shared>>,
 }
 
 impl Shared {
@@ -80,6 +84,25 @@ impl Drop for Shared {
     }
 }
 
+/// Describes a completion queue to create.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CqInit<'a> {
+    /// How many completions it holds.
+    pub capacity: u32,
+    /// Where its events go.
+    pub channel: Option<&'a CompletionChannel>,
+    /// The parent domain whose UDMA mask it takes, in place of the device's.
+    pub parent_domain: Option<&'a ProtectionDomain>,
+}
+
+impl CqInit<'_> {
+    /// A queue with no channel and no parent domain.
+    pub fn new(capacity: u32) -> Self {
+        Self { capacity, channel: None, parent_domain: None }
+    }
+}
+
 /// Where work requests end. One more completion than it holds fails it, and the QP too.
 pub struct CompletionQueue(pub(crate) Arc<Shared>);
 
@@ -92,7 +115,7 @@ impl Context {
 
     /// Makes a completion queue that holds exactly `capacity` completions.
     pub fn create_cq(&self, capacity: u32) -> Result<CompletionQueue> {
-        self.add_cq(capacity, None)
+        self.create_cq_with(&CqInit::new(capacity))
     }
 
     /// Makes a completion queue whose events go to `channel`.
@@ -101,16 +124,25 @@ impl Context {
         capacity: u32,
         channel: &CompletionChannel,
     ) -> Result<CompletionQueue> {
-        self.0.check_same(&channel.0.context)?;
-        self.add_cq(capacity, Some(channel.0.clone()))
+        self.create_cq_with(&CqInit { channel: Some(channel), ..CqInit::new(capacity) })
     }
 
-    fn add_cq(
-        &self,
-        capacity: u32,
-        channel: Option<Arc<SharedChannel>>,
-    ) -> Result<CompletionQueue> {
-        in_range("cqe", capacity, 1, self.0.limits().max_cqe)?;
+    /// Makes any completion queue.
+    pub fn create_cq_with(&self, init: &CqInit<'_>) -> Result<CompletionQueue> {
+        let (capacity, channel) = (init.capacity, init.channel.map(|channel| channel.0.clone()));
+        channel.iter().try_for_each(|channel| self.0.check_same(&channel.context))?;
+        require(capacity > 0, "a CQ holds at least one completion")?;
+        self.0.within("cqe", capacity, limit!(self.0, max_cqe))?;
+        let mut udma_mask = ALL_PIPELINES;
+        if let Some(domain) = init.parent_domain {
+            self.0.check_same(domain.context())?;
+            require(domain.is_parent_domain(), "a CQ takes a parent domain, and not a plain one")?;
+            udma_mask = domain.0.placement.mask();
+            require(
+                udma_mask != 0,
+                "the parent domain's UDMA mask is 0, which leaves a CQ no pipeline",
+            )?;
+        }
         let ticket = self.0.admit(Object::Cq)?;
         let queue = Arc::new(
             self.0.adapter.create_cq(capacity, channel.as_ref().map(|shared| &shared.channel))?,
@@ -122,7 +154,9 @@ impl Context {
             ticket,
             capacity,
             generation,
+            udma_mask,
             _channel: channel,
+            _domain: init.parent_domain.map(|domain| domain.0.clone()),
         })))
     }
 }

@@ -1,9 +1,7 @@
 //! The usual way from RESET to RTS, in one call.
 
 use crate::error::require;
-use crate::{
-    Access, AddressVector, Gid, Mtu, Psn, QKey, QpChange, QpState, Qpn, QueuePair, Result, Service,
-};
+use crate::{Access, Gid, Mtu, Psn, QKey, QpChange, QpState, Qpn, QueuePair, Result, Service};
 
 /// What a peer needs to know to connect to a QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +63,11 @@ impl Default for Connection {
 }
 
 impl QueuePair {
-    fn first_port(&self) -> &emu_core::device::Port {
-        &self.ticket.context.adapter.device().ports[0]
-    }
-
     /// What to tell its peer before [`QueuePair::connect`].
     pub fn endpoint(&self) -> Endpoint {
         // Scattered, so that two connections seldom share a run of PSNs.
         Endpoint::new(
-            self.first_port().gid,
+            self.ticket.context.adapter.device().ports()[0].best_gid().1,
             self.qpn,
             Psn::new(self.qpn.get().wrapping_mul(0x9e_3779)),
         )
@@ -87,9 +81,10 @@ impl QueuePair {
     /// The same, with other attributes. After an error the QP is in the last state that it reached.
     pub fn connect_with(&self, peer: &Endpoint, with: &Connection) -> Result<()> {
         require(self.service != Service::Ud, "a UD QP has no peer: use `activate`")?;
+        let device = self.ticket.context.adapter.device();
         let mut rtr = QpChange::to(QpState::Rtr)
-            .path(AddressVector::new(peer.gid))
-            .path_mtu(with.path_mtu.unwrap_or(self.first_port().active_mtu))
+            .path(device.path_to(1, peer.gid).unwrap_or_default())
+            .path_mtu(with.path_mtu.unwrap_or(device.ports()[0].active_mtu))
             .dest_qpn(peer.qpn)
             .rq_psn(peer.psn);
         let mut rts = QpChange::to(QpState::Rts).sq_psn(with.sq_psn.unwrap_or(self.endpoint().psn));

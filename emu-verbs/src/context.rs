@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use emu_core::profile::Traits;
 use emu_transport::adapter::Adapter;
 use emu_transport::sim::Network;
 use event_listener::EventListener;
@@ -14,6 +15,15 @@ use event_listener::EventListener;
 use crate::error::require;
 use crate::wait::Source;
 use crate::{AsyncEvent, Device, Error, Host, Limits, Result};
+
+/// One of a context's limits, with its name.
+macro_rules! limit {
+    ($context:expr, $name:ident) => {
+        (stringify!($name), $context.limits().$name)
+    };
+}
+
+pub(crate) use limit;
 
 /// The objects whose number the device limits.
 #[derive(Clone, Copy)]
@@ -24,18 +34,34 @@ pub(crate) enum Object {
     Qp,
     Srq,
     Ah,
+    ParentDomain,
 }
 
 pub(crate) struct Shared {
     pub adapter: Adapter,
     /// After the adapter, so that the host outlives it.
     device: Device,
-    counts: [AtomicU32; 6],
+    counts: [AtomicU32; 7],
 }
 
 impl Shared {
+    pub fn traits(&self) -> &Traits {
+        &self.device.info().traits
+    }
+
     pub fn limits(&self) -> &Limits {
-        &self.adapter.device().limits
+        &self.traits().limits
+    }
+
+    /// Checks an argument against the limit that has this name and value.
+    pub fn within(
+        &self,
+        name: &'static str,
+        value: u32,
+        (limit, max): (&'static str, u32),
+    ) -> Result<()> {
+        let profile = self.device.profile();
+        if value <= max { Ok(()) } else { Err(Error::Limit { name, value, limit, max, profile }) }
     }
 
     /// Counts one more object, if the limit allows.
@@ -47,6 +73,7 @@ impl Shared {
             Object::Cq => ("completion queues", limits.max_cq),
             Object::Qp => ("queue pairs", limits.max_qp),
             Object::Srq => ("shared receive queues", limits.max_srq),
+            Object::ParentDomain => ("parent domains", u32::MAX),
             Object::Ah => ("address handles", limits.max_ah),
         };
         let counted = self.counts[object as usize]

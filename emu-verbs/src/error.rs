@@ -2,8 +2,9 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
-use crate::{Failure, HostError, ModifyError, QpState};
+use crate::{Failure, HostError, ModifyError, Profile, QpState};
 
 /// The result of a verb.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -37,6 +38,44 @@ pub enum Error {
         /// The most that is allowed.
         max: u64,
     },
+    /// A size is over one of the device's limits.
+    #[error("{name} is {value}, but {limit} is {max} under the {profile} profile")]
+    #[non_exhaustive]
+    Limit {
+        /// The argument.
+        name: &'static str,
+        /// Its value.
+        value: u32,
+        /// The field of [`Limits`](crate::Limits) that it is over.
+        limit: &'static str,
+        /// That field's value.
+        max: u32,
+        /// The device's profile.
+        profile: Profile,
+    },
+    /// The device's profile lacks this.
+    #[error("the device's profile has no {0}")]
+    Unsupported(&'static str),
+    /// UDMA pipelines cannot be chosen under the device's profile.
+    #[error("the device is not an ionic: its profile has no UDMA masks")]
+    NotIonic,
+    /// A configuration file is wrong, or cannot be read.
+    #[error("{}{}: {reason}", .file.display(), .line.map(|line| format!(":{line}")).unwrap_or_default())]
+    #[non_exhaustive]
+    Config {
+        /// The file.
+        file: PathBuf,
+        /// The line, counted from 1.
+        line: Option<usize>,
+        /// What is wrong there, and what would be right.
+        reason: String,
+    },
+    /// A port did not answer, because its M_Key is another.
+    #[error("the port did not answer: its M_Key is another")]
+    WrongMKey,
+    /// A management agent answered with this status.
+    #[error("the agent answered with status {0:#06x}{hint}", hint = if *.0 == 0x1c { ": a field is invalid" } else { "" })]
+    MadStatus(u16),
     /// The arguments break a rule, which this states.
     #[error("{0}")]
     Invalid(&'static str),
@@ -108,8 +147,12 @@ impl Error {
     /// The code that libibverbs gives for it.
     pub fn errno(&self) -> i32 {
         match self {
-            Self::Modify(ModifyError::ControlledQKey(_)) => libc::EPERM,
+            Self::Modify(ModifyError::ControlledQKey(_)) | Self::NotIonic => libc::EPERM,
+            Self::Unsupported(_) => libc::EOPNOTSUPP,
             Self::Range { .. }
+            | Self::Limit { .. }
+            | Self::Config { .. }
+            | Self::MadStatus(_)
             | Self::Invalid(_)
             | Self::Modify(_)
             | Self::NotReady(_)
@@ -117,7 +160,7 @@ impl Error {
             Self::TooMany { .. } | Self::SendQueueFull | Self::ReceiveQueueFull => libc::ENOMEM,
             Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
             Self::Overrun => libc::EOVERFLOW,
-            Self::TimedOut => libc::ETIMEDOUT,
+            Self::TimedOut | Self::WrongMKey => libc::ETIMEDOUT,
             Self::Stalled => libc::EDEADLK,
             Self::Inherited => libc::EBADF,
             Self::Completion(_) | Self::DeviceFatal => libc::EIO,

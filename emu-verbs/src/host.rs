@@ -4,13 +4,14 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use emu_transport::fabric::{DeviceInfo, Fabric, ports_of};
+use emu_transport::fabric::Fabric;
 use emu_transport::fork::Lock;
 use emu_transport::host;
 use emu_transport::udp::UdpFabric;
+use emu_transport::view::{DeviceInfo, HostInfo};
 
 use crate::error::in_range;
-use crate::{Context, Counters, Error, HostBuilder, Result};
+use crate::{Context, Counters, Error, Features, HostBuilder, Profile, Result};
 
 /// The environment variable in which `rdma-emu run` gives its host's address.
 pub const ADDRESS_VARIABLE: &str = "RDMA_EMU_ADDR";
@@ -19,6 +20,12 @@ pub(crate) struct Shared {
     pub fabric: Arc<dyn Fabric>,
     /// Present if this process runs the host.
     pub service: Lock<Option<host::Host>>,
+}
+
+impl Shared {
+    pub fn info(&self) -> &HostInfo {
+        &self.fabric.view().info
+    }
 }
 
 /// An emulated machine: a set of devices that all its processes share.
@@ -38,7 +45,7 @@ impl Host {
         HostBuilder::default()
     }
 
-    /// Joins the running host, of the same user, whose first device has this address.
+    /// Joins the running host, of the same user, that has a port with this address.
     pub fn join(address: IpAddr) -> Result<Self> {
         let fabric =
             UdpFabric::connect(address).map_err(|error| Error::Unreachable { address, error })?;
@@ -59,19 +66,19 @@ impl Host {
 
     /// The address of its first device.
     pub fn address(&self) -> IpAddr {
-        self.0.fabric.devices()[0].ports[0].address
+        self.0.info().devices[0].ports[0].address
     }
 
     /// Its devices: `emu0`, `emu1` and so on.
     pub fn devices(&self) -> Vec<Device> {
-        (0..self.0.fabric.devices().len())
+        (0..self.0.info().devices.len())
             .map(|index| Device { host: self.0.clone(), index })
             .collect()
     }
 
     /// Opens the device with this index.
     pub fn open(&self, index: usize) -> Result<Context> {
-        in_range("the device's index", index, 0, self.0.fabric.devices().len() as u64 - 1)?;
+        in_range("the device's index", index, 0, self.0.info().devices.len() as u64 - 1)?;
         Device { host: self.0.clone(), index }.open()
     }
 
@@ -87,7 +94,7 @@ impl Host {
 
     /// The seed of its faults. Starting a host with it repeats their decisions.
     pub fn seed(&self) -> u64 {
-        self.0.fabric.seed()
+        self.0.info().seed
     }
 }
 
@@ -106,7 +113,7 @@ pub struct Device {
 
 impl Device {
     pub(crate) fn info(&self) -> &DeviceInfo {
-        &self.host.fabric.devices()[self.index]
+        &self.host.info().devices[self.index]
     }
 
     /// Its name, such as `emu0`.
@@ -119,6 +126,27 @@ impl Device {
         self.info().guid()
     }
 
+    /// Its NodeDescription.
+    pub fn description(&self) -> String {
+        self.info().description()
+    }
+
+    /// The profile that it was made from.
+    pub fn profile(&self) -> Profile {
+        self.info().profile
+    }
+
+    /// What it offers.
+    pub fn features(&self) -> Features {
+        self.info().traits.features
+    }
+
+    /// The IDs of its maker and its model.
+    pub fn vendor(&self) -> (u32, u16) {
+        let identity = &self.info().traits.identity;
+        (identity.vendor_id, identity.vendor_part_id)
+    }
+
     /// How many ports it has. They are numbered from 1.
     pub fn port_count(&self) -> u8 {
         self.info().ports.len() as u8
@@ -126,14 +154,7 @@ impl Device {
 
     /// Its counters, over all its ports and all processes of the host.
     pub fn counters(&self) -> Counters {
-        self.host.fabric.counters(ports_of(self.host.fabric.devices(), self.index))
-    }
-
-    /// The counters of one port.
-    pub fn port_counters(&self, port: u8) -> Result<Counters> {
-        in_range("the port", port, 1, self.port_count())?;
-        let index = ports_of(self.host.fabric.devices(), self.index).start + usize::from(port) - 1;
-        Ok(self.host.fabric.counters(index..index + 1))
+        self.host.fabric.view().counters(self.info().port_numbers())
     }
 
     /// Opens it.

@@ -1,25 +1,43 @@
 //! Describing a host to start.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use emu_transport::host::{self, DEFAULT_SOCKET_BUFFER, HostConfig, MIN_SOCKET_BUFFER};
+use emu_core::port::PortSetup;
+use emu_core::profile::Traits;
+use emu_transport::host::{
+    self, DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MAX_FAULTS, MIN_SOCKET_BUFFER,
+};
 
+use crate::config::{Config, DeviceSection, PortSection, Switch};
+use crate::control::check_place;
 use crate::error::{in_range, require};
-use crate::{Error, FaultRule, Host, PKey, Result, Simulation};
+use crate::{FaultRule, Host, Mtu, PKey, Profile, Result, Simulation, Speed, Width};
 
-const MAX_DEVICES: u8 = 64;
-const MAX_PORTS: u8 = 2;
+pub(crate) const MAX_DEVICES: u8 = 64;
+pub(crate) const MAX_PORTS: u8 = 2;
+pub(crate) const MAX_SOCKET_BUFFER: u32 = 1 << 30;
 const MAX_PKEYS: u8 = 64;
-const MAX_FAULTS: u8 = 64;
+
+pub(crate) fn check_pkeys(pkeys: &[PKey]) -> Result<()> {
+    in_range("the number of P_Keys", pkeys.len(), 1, MAX_PKEYS)?;
+    require(
+        pkeys.iter().any(|pkey| pkey.0 & 0x7fff != 0),
+        "no P_Key is valid: the low 15 bits of one must not be 0",
+    )
+}
 
 /// Describes a host to start.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct HostBuilder {
+    config: Config,
     addresses: Vec<IpAddr>,
     devices: Option<usize>,
     ports: Option<u8>,
+    profile: Option<Profile>,
+    link: Option<(Width, Speed)>,
+    manager: Option<bool>,
     socket_buffer: Option<usize>,
     pkeys: Option<Vec<PKey>>,
     faults: Vec<FaultRule>,
@@ -28,6 +46,12 @@ pub struct HostBuilder {
 }
 
 impl HostBuilder {
+    /// Reads a configuration file. Whatever the other methods set wins over it, but for a
+    /// device's own profile.
+    pub fn config(self, path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { config: Config::read(path.as_ref())?, ..self })
+    }
+
     /// Gives the next port this address, from the first device's first on. The others take free
     /// ones: in 127.0.0.0/8, or in a simulation 10.0.0.0/8.
     pub fn address(mut self, address: IpAddr) -> Self {
@@ -45,6 +69,21 @@ impl HostBuilder {
         Self { ports: Some(count), ..self }
     }
 
+    /// The kind of device to make.
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile: Some(profile), ..self }
+    }
+
+    /// The width and speed of every port. The default is the profile's.
+    pub fn link(self, width: Width, speed: Speed) -> Self {
+        Self { link: Some((width, speed)), ..self }
+    }
+
+    /// Whether the built-in subnet manager takes each trained link to Active, as it does by default.
+    pub fn manager(self, runs: bool) -> Self {
+        Self { manager: Some(runs), ..self }
+    }
+
     /// The P_Key table of every port. The default holds 0xffff alone.
     pub fn pkeys(self, pkeys: &[PKey]) -> Self {
         Self { pkeys: Some(pkeys.to_vec()), ..self }
@@ -55,7 +94,7 @@ impl HostBuilder {
         Self { socket_buffer: Some(bytes), ..self }
     }
 
-    /// Adds a rule for the packets that the host sends.
+    /// Adds a fault rule.
     pub fn fault(mut self, rule: FaultRule) -> Self {
         self.faults.push(rule);
         self
@@ -88,42 +127,70 @@ impl HostBuilder {
         Ok(Host::on(simulation.0.add_host(&self.check()?)?))
     }
 
-    fn check(self) -> Result<HostConfig> {
-        let Self { addresses, faults, seed, capture, .. } = self;
-        let ports = usize::from(self.ports.unwrap_or(1));
-        in_range("the number of ports", ports, 1, MAX_PORTS)?;
-        let least = addresses.len().div_ceil(ports).max(1);
-        let devices = self.devices.unwrap_or(least);
-        in_range("the number of devices", devices, 1, MAX_DEVICES)?;
-        require(devices >= least, "there are more addresses than ports: each port has one")?;
-        let socket_buffer = self.socket_buffer.unwrap_or(DEFAULT_SOCKET_BUFFER);
-        in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, 1u32 << 30)?;
-        let pkeys = self.pkeys.unwrap_or_else(|| vec![PKey::DEFAULT]);
-        in_range("the number of P_Keys", pkeys.len(), 1, MAX_PKEYS)?;
-        require(
-            pkeys.iter().any(|pkey| pkey.0 & 0x7fff != 0),
-            "no P_Key is valid: the low 15 bits of one must not be 0",
-        )?;
-        in_range("the number of fault rules", faults.len(), 0, MAX_FAULTS)?;
-        for rule in &faults {
-            let reason = match rule.place() {
-                (Some(device), _) if device >= devices => {
-                    format!("the last device is emu{}", devices - 1)
-                }
-                (_, Some(port)) if usize::from(port) > ports => format!("the last port is {ports}"),
-                _ => continue,
-            };
-            return Err(Error::FaultPlace { rule: rule.to_string(), reason });
+    fn port(&self, traits: &Traits, section: &PortSection) -> PortSetup {
+        let link = (
+            section.width.unwrap_or(traits.identity.width),
+            section.speed.unwrap_or(traits.identity.speed),
+        );
+        let pkeys = self.pkeys.clone().or_else(|| Some(section.pkeys.clone()?.0));
+        PortSetup {
+            link: self.link.unwrap_or(link),
+            mtu: section.mtu.map_or(Mtu::Mtu4096, |mtu| mtu.0),
+            pkeys: pkeys.unwrap_or_else(|| vec![PKey::DEFAULT]),
+            up: section.state != Some(Switch::Down),
+            lid: section.lid.as_ref().map_or(0, |lid| lid.get_ref().0 as u16),
         }
-        let device =
-            |index| (0..ports).map(|port| addresses.get(index * ports + port).copied()).collect();
-        Ok(HostConfig {
-            devices: (0..devices).map(device).collect(),
-            socket_buffer,
-            pkeys,
-            faults,
-            seed,
-            capture,
-        })
+    }
+
+    fn device(
+        &self,
+        section: &DeviceSection,
+        addresses: &mut impl Iterator<Item = IpAddr>,
+    ) -> DeviceConfig {
+        let profile = section.profile.or(self.profile).or(self.config.profile).unwrap_or_default();
+        let traits = Traits::from(profile).with(&self.config.overrides).with(&section.overrides);
+        let plain = PortSection::default();
+        let port = |index: usize| {
+            let section = section.port.get(index).map_or(&plain, |port| port.get_ref());
+            let address =
+                addresses.next().or(section.address.as_ref().map(|address| *address.get_ref()));
+            (address, self.port(&traits, section))
+        };
+        let count = self.ports.map_or(section.port.len().max(1), usize::from);
+        DeviceConfig { ports: (0..count).map(port).collect(), profile, traits }
+    }
+
+    fn check_devices(&self) -> Result<Vec<DeviceConfig>> {
+        in_range("the number of ports", self.ports.unwrap_or(1), 1, MAX_PORTS)?;
+        self.pkeys.as_deref().map(check_pkeys).transpose()?;
+        let count = self.devices.unwrap_or(self.config.device.len().max(1));
+        in_range("the number of devices", count, 1, MAX_DEVICES)?;
+        let (mut addresses, mut devices) = (self.addresses.iter().copied(), Vec::new());
+        while devices.len() < count || self.devices.is_none() && addresses.len() > 0 {
+            let section = self.config.device.get(devices.len()).map(|section| section.get_ref());
+            devices.push(self.device(section.unwrap_or(&DeviceSection::default()), &mut addresses));
+        }
+        require(addresses.len() == 0, "there are more addresses than ports: each port has one")?;
+        in_range("the number of devices", devices.len(), 1, MAX_DEVICES).map(|()| devices)
+    }
+
+    fn check(self) -> Result<HostConfig> {
+        let (devices, config) = (self.check_devices()?, &self.config);
+        let socket_buffer =
+            self.socket_buffer.or(config.socket_buffer.map(|bytes| bytes.0 as usize));
+        let socket_buffer = socket_buffer.unwrap_or(DEFAULT_SOCKET_BUFFER);
+        in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, MAX_SOCKET_BUFFER)?;
+        let ports: Vec<_> = devices.iter().map(|device| device.ports.len()).collect();
+        for rule in &config.faults {
+            check_place(rule.get_ref(), &ports)
+                .map_err(|error| config.blame(rule.span(), error))?;
+        }
+        self.faults.iter().try_for_each(|rule| check_place(rule, &ports))?;
+        let faults: Vec<_> =
+            config.faults.iter().map(|rule| rule.get_ref().clone()).chain(self.faults).collect();
+        in_range("the number of fault rules", faults.len(), 0, MAX_FAULTS as u64)?;
+        let (manager, seed) =
+            (self.manager.or(config.manager).unwrap_or(true), self.seed.or(config.seed));
+        Ok(HostConfig { devices, socket_buffer, manager, faults, seed, capture: self.capture })
     }
 }

@@ -32,12 +32,15 @@ struct Manual;
 
 mod address;
 mod completion;
+mod config;
 pub mod conformance;
 mod connect;
 mod context;
+mod control;
 mod error;
 mod host;
 mod host_builder;
+mod management;
 mod memory;
 mod pd;
 mod port;
@@ -46,35 +49,41 @@ mod qp;
 mod request;
 mod simulation;
 mod srq;
+mod udma;
 mod wait;
 
 pub use address::AddressHandle;
-pub use completion::{CompletionChannel, CompletionQueue};
+pub use completion::{CompletionChannel, CompletionQueue, CqInit};
 pub use connect::{Connection, Endpoint};
 pub use context::Context;
 pub use error::{Error, Result};
 pub use host::{ADDRESS_VARIABLE, Device, Host};
 pub use host_builder::HostBuilder;
 pub use memory::MemoryRegion;
-pub use pd::ProtectionDomain;
-pub use port::PortAttr;
+pub use pd::{ProtectionDomain, ThreadDomain};
+pub use port::{GidEntry, Port, PortAttr};
 pub use post::SendBatch;
 pub use qp::{Capacity, QpInit, QueuePair};
 pub use request::SendRequest;
 pub use simulation::{Simulation, SimulationBuilder};
 pub use srq::SharedReceiveQueue;
+pub use udma::Cmb;
 
 pub use emu_core::counter::{Counter, Counters};
-pub use emu_core::device::{Limits, PortState};
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};
+pub use emu_core::port::{
+    GidType, LinkLayer, PhysState, PortEvent, PortInfo, PortState, Speed, Width,
+};
+pub use emu_core::profile::{Features, Limits, Profile};
 pub use emu_core::qp::{
     AddressVector, AlternatePath, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent,
     QpState,
 };
 pub use emu_core::reason::{Failure, Refusal};
-pub use emu_core::types::{Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
+pub use emu_core::types::{ChoiceError, Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
 pub use emu_core::wire::{GRH_LEN, Operation, Service};
 pub use emu_core::work::{Completion, CompletionKind, RemoteAddress, Sender, Sge, Status};
+pub use emu_transport::fabric::{QpStatus, Survey};
 pub use emu_transport::host::HostError;
 pub use emu_transport::queues::{Arm, AsyncEvent, CqId};

@@ -1,4 +1,4 @@
-//! Protection domains.
+//! Protection domains, and the parent and thread domains around them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,29 +7,68 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use emu_core::memory::PdId;
 
-use crate::context::{Object, Ticket};
+use crate::context::{self, Object, Ticket};
+use crate::error::require;
+use crate::udma::Placement;
 use crate::{Context, Result};
 
 pub(crate) struct Shared {
     pub id: PdId,
     pub ticket: Ticket,
+    pub placement: Placement,
+    /// What a parent domain is made of.
+    parts: Option<(Arc<Shared>, Option<Arc<ThreadOwner>>)>,
 }
+
+struct ThreadOwner(Arc<context::Shared>);
 
 /// A group of queues and memory regions. A queue can use only the keys of its own domain.
 pub struct ProtectionDomain(pub(crate) Arc<Shared>);
+
+/// A promise that one thread at a time uses some queues. Ours take no locks, so it changes nothing.
+pub struct ThreadDomain(Arc<ThreadOwner>);
 
 impl Context {
     /// Makes a protection domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let ticket = self.0.admit(Object::Pd)?;
-        Ok(ProtectionDomain(Arc::new(Shared { id: PdId(NEXT_ID.fetch_add(1, Relaxed)), ticket })))
+        Ok(ProtectionDomain(Arc::new(Shared {
+            ticket: self.0.admit(Object::Pd)?,
+            id: PdId(NEXT_ID.fetch_add(1, Relaxed)),
+            placement: Placement::new(&self.device().features()),
+            parts: None,
+        })))
+    }
+
+    /// Makes a thread domain.
+    pub fn alloc_td(&self) -> ThreadDomain {
+        ThreadDomain(Arc::new(ThreadOwner(self.0.clone())))
     }
 }
 
 impl ProtectionDomain {
-    pub(crate) fn context(&self) -> &Arc<crate::context::Shared> {
+    pub(crate) fn context(&self) -> &Arc<context::Shared> {
         &self.0.ticket.context
+    }
+
+    /// Makes a parent domain. It shares this one's keys, and starts with a copy of its UDMA mask
+    /// and CMB settings.
+    pub fn alloc_parent_domain(&self, thread: Option<&ThreadDomain>) -> Result<Self> {
+        require(
+            !self.is_parent_domain(),
+            "a parent domain is made from a plain protection domain",
+        )?;
+        thread.map(|thread| self.context().check_same(&thread.0.0)).transpose()?;
+        Ok(Self(Arc::new(Shared {
+            id: self.0.id,
+            ticket: self.context().admit(Object::ParentDomain)?,
+            placement: self.0.placement.clone(),
+            parts: Some((self.0.clone(), thread.map(|thread| thread.0.clone()))),
+        })))
+    }
+
+    pub(crate) fn is_parent_domain(&self) -> bool {
+        self.0.parts.is_some()
     }
 
     /// Whether anything that was made in it still exists.
@@ -38,8 +77,21 @@ impl ProtectionDomain {
     }
 }
 
+impl ThreadDomain {
+    /// Whether a parent domain has it.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
 impl fmt::Debug for ProtectionDomain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ProtectionDomain({})", self.0.id.0)
+    }
+}
+
+impl fmt::Debug for ThreadDomain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ThreadDomain")
     }
 }

@@ -20,7 +20,10 @@ pub struct SendBatch<'a> {
 impl SendBatch<'_> {
     /// Checks a request, and copies it into a slot of the send queue.
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<()> {
-        self.qp.check(request)?;
+        match self.qp.check(request) {
+            Err(Error::NotReady(_)) if self.qp.accepts_early_posts() => return Ok(()),
+            checked => checked?,
+        }
         let header = SendHeader {
             signaled: request.header.signaled || self.qp.signal_all,
             ..request.header
@@ -58,6 +61,10 @@ impl QueuePair {
         SendBatch { qp: self, batch: self.queues.send.batch() }
     }
 
+    fn accepts_early_posts(&self) -> bool {
+        self.ticket.context.traits().quirks.accepts_early_posts
+    }
+
     fn check(&self, request: &SendRequest<'_>) -> Result<()> {
         self.pipeline()?;
         let (state, op) = (self.state(), request.header.op);
@@ -89,7 +96,7 @@ impl QueuePair {
         let pipeline = self.pipeline()?;
         require(self.srq.is_none(), "the QP takes its receives from an SRQ: post them there")?;
         if self.state() == QpState::Reset {
-            return Err(Error::NotReady(QpState::Reset));
+            return self.accepts_early_posts().then_some(()).ok_or(Error::NotReady(QpState::Reset));
         }
         in_range("num_sge", sges.len(), 0, self.capacity.max_recv_sge)?;
         self.queues.receive.push(wr_id, sges).map_err(|_| Error::ReceiveQueueFull)?;

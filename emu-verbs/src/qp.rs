@@ -6,11 +6,10 @@ use std::sync::Arc;
 use emu_transport::pipeline::Pipeline;
 use emu_transport::queues::{ReceiveQueue, SendQueue, WorkQueues};
 
-use crate::context::{Object, Ticket};
-use crate::error::in_range;
+use crate::context::{self, Object, Ticket, limit};
 use crate::{
-    AsyncEvent, CompletionQueue, Error, Limits, ProtectionDomain, QpAttr, QpChange, QpState, Qpn,
-    Result, Service, SharedReceiveQueue, completion, pd, srq,
+    AsyncEvent, CompletionQueue, Error, ProtectionDomain, QpAttr, QpChange, QpState, Qpn, Result,
+    Service, SharedReceiveQueue, completion, pd, srq,
 };
 
 /// The sizes of a QP's queues. The device enforces them exactly.
@@ -43,16 +42,20 @@ impl Default for Capacity {
 
 impl Capacity {
     /// What a QP gets when it asks for this. Programs count on one entry, whatever they ask for.
-    fn granted(mut self, limits: &Limits, shares_receives: bool) -> Result<Self> {
-        in_range("max_send_wr", self.max_send_wr, 0, limits.max_qp_wr)?;
-        in_range("max_send_sge", self.max_send_sge, 0, limits.max_sge)?;
-        in_range("max_inline_data", self.max_inline_data, 0, limits.max_inline_data)?;
+    fn granted(mut self, context: &context::Shared, shares_receives: bool) -> Result<Self> {
+        context.within("max_send_wr", self.max_send_wr, limit!(context, max_qp_wr))?;
+        context.within("max_send_sge", self.max_send_sge, limit!(context, max_sge))?;
+        context.within(
+            "max_inline_data",
+            self.max_inline_data,
+            limit!(context, max_inline_data),
+        )?;
         self.max_send_sge = self.max_send_sge.max(1);
         if shares_receives {
             return Ok(Self { max_recv_wr: 0, max_recv_sge: 0, ..self });
         }
-        in_range("max_recv_wr", self.max_recv_wr, 0, limits.max_qp_wr)?;
-        in_range("max_recv_sge", self.max_recv_sge, 0, limits.max_sge)?;
+        context.within("max_recv_wr", self.max_recv_wr, limit!(context, max_qp_wr))?;
+        context.within("max_recv_sge", self.max_recv_sge, limit!(context, max_sge))?;
         Ok(Self { max_recv_sge: self.max_recv_sge.max(1), ..self })
     }
 }
@@ -112,7 +115,11 @@ impl ProtectionDomain {
             .try_for_each(|cq| context.check_same(&cq.ticket.context).and(cq.check_owner()))?;
         srq.iter()
             .try_for_each(|srq| context.check_same(&srq.ticket.context).and(srq.check_owner()))?;
-        let capacity = init.capacity.granted(context.limits(), srq.is_some())?;
+        if init.service == Service::Uc && !context.traits().features.uc {
+            return Err(Error::Unsupported("UC service"));
+        }
+        let mask = self.0.placement.candidates(cqs.each_ref().map(|cq| cq.udma_mask))?;
+        let capacity = init.capacity.granted(context, srq.is_some())?;
         let ticket = context.admit(Object::Qp)?;
 
         let receives = srq.as_ref().map_or_else(
@@ -129,6 +136,7 @@ impl ProtectionDomain {
             init.service,
             (self.0.id, srq.as_ref().map(|srq| srq.pd.id)),
             &queues,
+            mask,
         )?;
         for cq in &cqs {
             cq.pipelines[pipeline.lane()].get_or_init(|| pipeline.clone());
@@ -163,6 +171,11 @@ impl QueuePair {
     /// The sizes of its queues.
     pub fn capacity(&self) -> Capacity {
         self.capacity
+    }
+
+    /// The pipeline that serves it, counted from 0.
+    pub fn udma_index(&self) -> u8 {
+        self.pipeline.lane() as u8
     }
 
     /// Its state.

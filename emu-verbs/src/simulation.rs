@@ -5,7 +5,6 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use emu_core::device::Port;
 use emu_core::types::Time;
 use emu_transport::sim::{Network, Physics};
 
@@ -58,9 +57,9 @@ impl SimulationBuilder {
     }
 
     /// How many bits of UDP payload a port sends in a second, or 0 to send in no time.
-    /// The default is 100 Gb/s.
+    /// The default is each port's own data rate.
     pub fn rate(mut self, bits_per_second: u64) -> Self {
-        self.physics.rate = (bits_per_second != 0).then_some(bits_per_second);
+        self.physics.rate = Some(bits_per_second);
         self
     }
 
@@ -83,7 +82,7 @@ impl Simulation {
 
     /// Describes a simulation.
     pub fn builder() -> SimulationBuilder {
-        let physics = Physics { delay: Duration::from_micros(1), rate: Some(Port::DEFAULT_RATE) };
+        let physics = Physics { delay: Duration::from_micros(1), rate: None };
         SimulationBuilder { physics, seed: 0, capture: false }
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use emu_transport::fork::Generation;
 use emu_transport::queues::ReceiveQueue;
 
-use crate::context::{Object, Ticket};
-use crate::error::in_range;
+use crate::context::{Object, Ticket, limit};
+use crate::error::{in_range, require};
 use crate::{Error, ProtectionDomain, Result, Sge, pd};
 
 pub(crate) struct Shared {
@@ -31,9 +31,13 @@ pub struct SharedReceiveQueue(pub(crate) Arc<Shared>);
 impl ProtectionDomain {
     /// Makes a queue of `max_wr` receives, each of up to `max_sge` entries.
     pub fn create_srq(&self, max_wr: u32, max_sge: u32) -> Result<SharedReceiveQueue> {
-        let limits = self.context().limits();
-        in_range("max_wr", max_wr, 1, limits.max_srq_wr)?;
-        in_range("max_sge", max_sge, 0, limits.max_sge)?;
+        let context = self.context();
+        if context.limits().max_srq == 0 {
+            return Err(Error::Unsupported("shared receive queues"));
+        }
+        require(max_wr > 0, "an SRQ holds at least one receive")?;
+        context.within("max_wr", max_wr, limit!(context, max_srq_wr))?;
+        context.within("max_sge", max_sge, limit!(context, max_srq_sge))?;
         Ok(SharedReceiveQueue(Arc::new(Shared {
             ticket: self.context().admit(Object::Srq)?,
             queue: Arc::new(ReceiveQueue::new(max_wr)),

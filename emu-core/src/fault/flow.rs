@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Action, Class, Rule};
+use super::{Action, Class, Installed, Rule};
 use crate::types::{Psn, Qpn};
 use crate::wire::Header;
 
@@ -19,6 +19,8 @@ pub struct Sighting<'a> {
     pub source: Qpn,
     /// The index of that QP's device.
     pub device: usize,
+    /// That QP's pipeline.
+    pub pipeline: usize,
     /// The port that it leaves from.
     pub port: u8,
     /// The first PSN of the requests that it belongs to, or answers.
@@ -50,8 +52,8 @@ pub struct Verdict {
 #[derive(Debug)]
 pub struct FlowFaults {
     seed: u64,
-    /// By rule.
-    matches: Vec<u64>,
+    /// By a rule's serial number.
+    matches: BTreeMap<u64, u64>,
     /// For requests and for responses: the latest place, which extends PSNs past their wrap.
     latest: [u64; 2],
     /// How often each place has been sent, by class of packet.
@@ -77,7 +79,7 @@ impl FlowFaults {
         let seed = mix([seed, identity[0], identity[1]]);
         Self {
             seed,
-            matches: Vec::new(),
+            matches: BTreeMap::new(),
             latest: [0; 2],
             sent: BTreeMap::new(),
             forgotten: 0,
@@ -106,23 +108,26 @@ impl FlowFaults {
     }
 
     /// Every rule that matches has its effect.
-    pub fn judge(&mut self, rules: &[Rule], sighting: &Sighting<'_>) -> Verdict {
+    pub fn judge(&mut self, rules: &[Installed], sighting: &Sighting<'_>) -> Verdict {
         let (place, transmission) = self.place(sighting);
         let kind = sighting.header.operation().kind() as u64;
-        self.matches.resize(rules.len(), 0);
+
         let mut verdict = Verdict::default();
-        for (index, (rule, matches)) in rules.iter().zip(&mut self.matches).enumerate() {
-            if !rule.selects(sighting, place) {
+        for installed @ Installed { serial, rule, .. } in rules {
+            let covered = installed.covers((sighting.device, sighting.pipeline), sighting.time);
+            if !(covered && rule.selects(sighting, place)) {
                 continue;
             }
+            let matches = self.matches.entry(*serial).or_default();
             *matches += 1;
-            let random = mix([self.seed, index as u64, place, kind, transmission]);
+            let random = mix([self.seed, *serial, place, kind, transmission]);
             if !rule.nth.contains(matches)
                 || (random >> 11) as f64 >= rule.chance * (1u64 << 53) as f64
             {
                 continue;
             }
             match rule.action {
+                Action::Stall => continue,
                 Action::Drop => verdict.drop = true,
                 Action::Duplicate => verdict.duplicate = true,
                 Action::Reorder => verdict.reorder = true,
@@ -141,9 +146,7 @@ impl Rule {
     fn selects(&self, sighting: &Sighting<'_>, place: u64) -> bool {
         self.class.is_none_or(|class| class == Class::of(sighting.header))
             && self.qp.is_none_or(|qp| qp == sighting.source || qp == sighting.header.bth.dest_qp)
-            && self.device.is_none_or(|device| device == sighting.device)
             && self.port.is_none_or(|port| port == sighting.port)
             && self.psn.contains(&place)
-            && self.time.contains(&sighting.time)
     }
 }

@@ -10,6 +10,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use flow::{FlowFaults, Sighting, Verdict};
 pub use parse::RuleError;
 
@@ -24,6 +26,8 @@ enum Action {
     Corrupt,
     Ecn,
     Delay(Duration),
+    /// Stops a pipeline, and touches no packet.
+    Stall,
 }
 
 /// The values of `op=`.
@@ -47,7 +51,8 @@ impl Class {
 }
 
 /// One fault rule, such as `drop=1%` or `drop,op=ack,nth=3`. Make it with [`str::parse`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Rule {
     text: String,
     action: Action,
@@ -57,6 +62,7 @@ pub struct Rule {
     qp: Option<Qpn>,
     device: Option<usize>,
     port: Option<u8>,
+    pipeline: Option<usize>,
     psn: RangeInclusive<u64>,
     nth: RangeInclusive<u64>,
     time: RangeInclusive<Duration>,
@@ -71,6 +77,52 @@ impl Rule {
     /// The index of the device and the port that it is limited to.
     pub fn place(&self) -> (Option<usize>, Option<u8>) {
         (self.device, self.port)
+    }
+}
+
+impl From<Rule> for String {
+    fn from(rule: Rule) -> Self {
+        rule.text
+    }
+}
+
+impl TryFrom<String> for Rule {
+    type Error = RuleError;
+
+    fn try_from(text: String) -> Result<Self, RuleError> {
+        text.parse()
+    }
+}
+
+/// A rule on a host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Installed {
+    /// How many rules the host had been given before it.
+    pub serial: u64,
+    /// When it was given, since the host started. Its `time` filter counts from here.
+    pub since: Duration,
+    /// The rule.
+    pub rule: Rule,
+}
+
+impl Installed {
+    /// Whether it acts on packets.
+    pub fn touches_packets(&self) -> bool {
+        self.rule.action != Action::Stall
+    }
+
+    /// Whether it applies to a pipeline of a device, at this time since the host started.
+    fn covers(&self, (device, pipeline): (usize, usize), time: Duration) -> bool {
+        self.rule.device.is_none_or(|only| only == device)
+            && self.rule.pipeline.is_none_or(|only| only == pipeline)
+            && self.rule.time.contains(&time.saturating_sub(self.since))
+    }
+
+    /// If it is stalling a pipeline of a device at this time, for how much longer.
+    pub fn stall(&self, place: (usize, usize), time: Duration) -> Option<Duration> {
+        let left = self.rule.time.end().saturating_sub(time.saturating_sub(self.since));
+        (self.rule.action == Action::Stall && self.covers(place, time) && !left.is_zero())
+            .then_some(left)
     }
 }
 

@@ -8,13 +8,14 @@ use super::{Action, Class, Rule};
 use crate::types::Qpn;
 use crate::wire::Kind;
 
-const ACTIONS: [(&str, Action); 6] = [
+const ACTIONS: [(&str, Action); 7] = [
     ("drop", Action::Drop),
     ("duplicate", Action::Duplicate),
     ("reorder", Action::Reorder),
     ("corrupt", Action::Corrupt),
     ("ecn", Action::Ecn),
     ("delay", Action::Delay(Duration::ZERO)),
+    ("stall", Action::Stall),
 ];
 
 const CLASSES: [(&str, Class); 10] = [
@@ -33,7 +34,7 @@ const CLASSES: [(&str, Class); 10] = [
 /// Sets one filter from its value, or says what the value should have been.
 type Filter = fn(&mut Rule, &str) -> Result<(), String>;
 
-const FILTERS: [(&str, Filter); 8] = [
+const FILTERS: [(&str, Filter); 9] = [
     ("op", |rule, value| {
         choose(&CLASSES, value, "an operation").map(|class| rule.class = Some(class))
     }),
@@ -56,6 +57,11 @@ const FILTERS: [(&str, Filter); 8] = [
     ("port", |rule, value| {
         rule.port =
             Some(value.parse().ok().filter(|&port| port > 0).ok_or("give a port, counted from 1")?);
+        Ok(())
+    }),
+    ("pipeline", |rule, value| {
+        rule.pipeline =
+            Some(value.parse().ok().filter(|&lane| lane < 2).ok_or("give a pipeline, 0 or 1")?);
         Ok(())
     }),
     ("psn", |rule, value| {
@@ -141,11 +147,14 @@ fn start(part: &str, text: String) -> Result<Rule, String> {
                 .ok_or("give a time in ns, us, ms or s, such as delay=2ms")?;
             (Action::Delay(delay), 1.0)
         }
+        Action::Stall if value.is_some() => {
+            return Err("a stall has no value: bound it as in stall,time=..2s".into());
+        }
         action => (action, value.map_or(Ok(1.0), percentage)?),
     };
-    let (class, qp, device, port) = Default::default();
+    let (class, qp, device, port, pipeline) = Default::default();
     let (psn, nth, time) = (0..=u64::MAX, 1..=u64::MAX, Duration::ZERO..=Duration::MAX);
-    Ok(Rule { text, action, chance, class, qp, device, port, psn, nth, time })
+    Ok(Rule { text, action, chance, class, qp, device, port, pipeline, psn, nth, time })
 }
 
 impl FromStr for Rule {
@@ -167,6 +176,9 @@ impl FromStr for Rule {
                 return Err(blame(part)(format!(
                     "the rule already has its {name}; use a second rule"
                 )));
+            }
+            if rule.action == Action::Stall && !["device", "pipeline", "time"].contains(&name) {
+                return Err(blame(part)("a stall's filters are device, pipeline and time".into()));
             }
             given.push(name);
             filter(&mut rule, value.unwrap_or_default()).map_err(blame(part))?;

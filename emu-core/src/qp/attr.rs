@@ -8,7 +8,9 @@ use crate::memory::Access;
 use crate::types::{Gid, Mtu, Psn, QKey, Qpn};
 
 /// A queue pair's state, with the values of `ibv_qp_state`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub enum QpState {
     /// New, or wiped: it takes no work.
     #[default]
@@ -49,10 +51,12 @@ impl fmt::Display for QpState {
     }
 }
 
-/// The path to a port: `ibv_ah_attr` with its global route.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The path to a port: `ibv_ah_attr`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct AddressVector {
+    /// Whether it has a GID, as every path on Ethernet must.
+    pub global: bool,
     /// The far port.
     pub dgid: Gid,
     /// The local port, counted from 1.
@@ -69,14 +73,14 @@ pub struct AddressVector {
     pub service_level: u8,
     /// The most that a QP sends on the path, in Mb/s, or 0 for no limit.
     pub static_rate_mbps: u32,
-    /// RoCE has no LIDs. Stored and read back.
+    /// The far port, on InfiniBand.
     pub dlid: u16,
-    /// As `dlid`.
+    /// Stored and read back.
     pub src_path_bits: u8,
 }
 
 /// The path that a connection moves to when its own fails.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct AlternatePath {
     /// The path, with its local port.
@@ -97,7 +101,12 @@ impl AlternatePath {
 impl AddressVector {
     /// The path from port 1 to `dgid`.
     pub fn new(dgid: Gid) -> Self {
-        Self { dgid, port: 1, hop_limit: 64, ..Self::default() }
+        Self { global: true, dgid, port: 1, hop_limit: 64, ..Self::default() }
+    }
+
+    /// The path from port 1 to a LID, for InfiniBand.
+    pub fn to_lid(dlid: u16) -> Self {
+        Self { dlid, port: 1, ..Self::default() }
     }
 }
 
@@ -165,7 +174,7 @@ impl fmt::Display for AttrMask {
 }
 
 /// Whether an alternate path is in use, with the values of `ibv_mig_state`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum MigrationState {
     /// There is no alternate path.
     #[default]
@@ -179,7 +188,7 @@ pub enum MigrationState {
 macro_rules! attributes {
     ($($(#[$doc:meta])* $mask:ident $name:ident: $type:ty,)*) => {
         /// A queue pair's attributes.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub struct QpAttr {
             $($(#[$doc])* pub $name: $type,)*
@@ -268,6 +277,12 @@ impl QpChange {
         self.mask |= AttrMask::CUR_STATE;
         self.current_state = state;
         self
+    }
+
+    /// The `max_dest_rd_atomic` that it sets, if it does.
+    #[doc(hidden)]
+    pub fn responder_resources(&self) -> Option<u8> {
+        self.mask.contains(AttrMask::MAX_DEST_RD_ATOMIC).then_some(self.values.max_dest_rd_atomic)
     }
 
     /// Sets bits of the mask without giving values, as a C caller can.

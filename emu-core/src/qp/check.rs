@@ -2,7 +2,8 @@
 
 use super::transition::rule;
 use super::{AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpState};
-use crate::device::{Device, Port};
+use crate::device::Device;
+use crate::port::{LinkLayer, Port};
 use crate::types::QKey;
 use crate::wire::Service;
 
@@ -72,9 +73,36 @@ pub enum ModifyError {
         /// The QP's.
         qp: u8,
     },
+    /// A path on Ethernet has no GID.
+    #[error("a path on RoCE needs a GID: set is_global, or use the infiniband profile")]
+    NeedsGid,
+    /// The device's profile lacks this.
+    #[error("the device's profile has no {0}")]
+    Lacks(&'static str),
+    /// The QPs of the device would have more responder resources than it has.
+    #[error(
+        "max_dest_rd_atomic is {wanted}, but only {left} of the device's max_res_rd_atomic, {budget}, are left"
+    )]
+    #[non_exhaustive]
+    Resources {
+        /// What the change asks for.
+        wanted: u8,
+        /// What other QPs have left.
+        left: u32,
+        /// What the device has.
+        budget: u32,
+    },
     /// The path migration state cannot change so. This says why.
     #[error("{0}")]
     Migration(&'static str),
+}
+
+impl ModifyError {
+    /// An error for a change that asks for more responder resources than are `left`.
+    #[doc(hidden)]
+    pub fn resources(wanted: u8, left: u32, budget: u32) -> Self {
+        Self::Resources { wanted, left, budget }
+    }
 }
 
 fn range(name: &'static str, value: u32, min: u32, max: u32) -> Result<(), ModifyError> {
@@ -85,7 +113,7 @@ fn range(name: &'static str, value: u32, min: u32, max: u32) -> Result<(), Modif
 }
 
 fn port(device: &Device, number: u8) -> Result<&Port, ModifyError> {
-    let max = device.ports.len() as u32;
+    let max = device.ports().len() as u32;
     device.port(number).ok_or(ModifyError::Range {
         name: "port",
         value: number.into(),
@@ -96,18 +124,21 @@ fn port(device: &Device, number: u8) -> Result<&Port, ModifyError> {
 
 /// Checks that a path starts at a port and GID that the device has.
 pub fn check_path(device: &Device, path: &AddressVector) -> Result<(), ModifyError> {
-    port(device, path.port)?;
-    range("sgid_index", path.sgid_index.into(), 0, u32::from(Port::GIDS_IN_USE) - 1)?;
+    let port = port(device, path.port)?;
+    if !path.global && port.link_layer == LinkLayer::Ethernet {
+        return Err(ModifyError::NeedsGid);
+    }
+    range("sgid_index", path.sgid_index.into(), 0, port.gid_kinds().len() as u32 - 1)?;
     range("service_level", path.service_level.into(), 0, 15)
 }
 
-/// The attributes that `change` would leave, and their port.
-pub(super) fn changed<'a>(
-    device: &'a Device,
+/// The attributes that `change` would leave.
+pub(super) fn changed(
+    device: &Device,
     service: Service,
     before: &QpAttr,
     change: &QpChange,
-) -> Result<(QpAttr, Option<&'a Port>), ModifyError> {
+) -> Result<QpAttr, ModifyError> {
     let mut after = *before;
     change.apply(&mut after);
     let (mask, from, to) = (change.mask, before.state, after.state);
@@ -128,9 +159,16 @@ pub(super) fn changed<'a>(
         return Err(ModifyError::Draining);
     }
     if to == QpState::Reset {
-        return Ok((QpAttr::default(), None));
+        return Ok(QpAttr::default());
+    }
+    let features = device.traits.features;
+    if to == QpState::Sqd && !features.sqd {
+        return Err(ModifyError::Lacks("SQD state"));
     }
     if mask.contains(AttrMask::ALT_PATH) {
+        if !features.path_migration {
+            return Err(ModifyError::Lacks("alternate paths"));
+        }
         let AlternatePath { path, pkey_index, timeout } = after.alternate;
         check_path(device, &path)?;
         check_values(device, &QpAttr { port: path.port, pkey_index, timeout, ..after })?;
@@ -142,10 +180,14 @@ pub(super) fn changed<'a>(
         check_path(device, &after.path)?;
     }
     let port = check_values(device, &after)?;
+    // The port's MTU may since have been lowered, which must not stop other changes.
+    if mask.contains(AttrMask::PATH_MTU) {
+        range("path_mtu", after.path_mtu.bytes(), 256, port.active_mtu.bytes())?;
+    }
     if service != Service::Ud && to.takes_packets() && after.path.port != after.port {
         return Err(ModifyError::PortMismatch { path: after.path.port, qp: after.port });
     }
-    Ok((after, Some(port)))
+    Ok(after)
 }
 
 fn check_migration(before: MigrationState, after: &QpAttr) -> Result<(), &'static str> {
@@ -162,9 +204,8 @@ fn check_migration(before: MigrationState, after: &QpAttr) -> Result<(), &'stati
 
 fn check_values<'a>(device: &'a Device, attr: &QpAttr) -> Result<&'a Port, ModifyError> {
     let port = port(device, attr.port)?;
-    let fetches = device.limits.max_rd_atomic.into();
+    let fetches = device.traits.limits.max_rd_atomic.into();
     range("pkey_index", attr.pkey_index.into(), 0, port.pkeys.len() as u32 - 1)?;
-    range("path_mtu", attr.path_mtu.bytes(), 256, port.active_mtu.bytes())?;
     range("timeout", attr.timeout.into(), 0, 31)?;
     range("retry_cnt", attr.retry_cnt.into(), 0, 7)?;
     range("rnr_retry", attr.rnr_retry.into(), 0, 7)?;

@@ -19,6 +19,7 @@ use crate::congestion::{Notifier, Pacer};
 use crate::device::Device;
 use crate::memory::PdId;
 use crate::nic::Nic;
+use crate::profile::Quirks;
 use crate::reason::Refusal;
 use crate::requester::{Requester, SendFailed};
 use crate::responder::Responder;
@@ -58,6 +59,8 @@ pub struct QpSetup {
     pub pd: PdId,
     /// The protection domain of its SRQ, if it has one.
     pub srq_pd: Option<PdId>,
+    /// How its device behaves.
+    pub quirks: Quirks,
 }
 
 /// What both halves of a QP read.
@@ -139,19 +142,14 @@ impl QueuePair {
 
     /// Applies all of a change, or none of it. After a move to RESET the driver discards the
     /// work that is still posted.
-    pub fn modify(
-        &mut self,
-        device: &Device,
-        change: &QpChange,
-        nic: &mut impl Nic,
-    ) -> Result<(), ModifyError> {
+    pub fn modify(&mut self, change: &QpChange, nic: &mut impl Nic) -> Result<(), ModifyError> {
         let (from, service) = (self.state(), self.context.setup.service);
-        let (mut attr, port) = check::changed(device, service, &self.context.attr, change)?;
-        let Some(port) = port else {
-            *self = Self::new(self.context.setup);
-            return Ok(());
-        };
+        let mut attr = check::changed(nic.device(), service, &self.context.attr, change)?;
         match (from, attr.state) {
+            (_, QpState::Reset) => {
+                *self = Self::new(self.context.setup);
+                return Ok(());
+            }
             (_, QpState::Error) => {
                 self.responder.abandon();
                 self.fail(nic);
@@ -161,25 +159,30 @@ impl QueuePair {
             (QpState::Rtr, QpState::Rts) => self.requester.start(attr.sq_psn),
             _ => {}
         }
-        if service == Service::Ud {
-            attr.path_mtu = port.active_mtu;
-        }
+
         attr.en_sqd_async_notify &= attr.state == QpState::Sqd;
         attr.sq_draining = (from, attr.state) == (QpState::Rts, QpState::Sqd);
         let migrates = self.context.is_armed() && attr.path_mig_state == MigrationState::Migrated;
         self.context.attr = attr;
-        self.context.route = Route::new(port, attr.pkey_index, &attr.path);
-        let AlternatePath { path, pkey_index, .. } = &attr.alternate;
-        self.context.alternate = device
-            .port(path.port)
-            .map(|port| Route::new(port, *pkey_index, path))
-            .unwrap_or_default();
-        self.pacer.line_rate = port.rate;
+        self.follow_ports(nic.device());
         if migrates {
             self.migrate(nic);
         }
         self.check_drained(nic);
         Ok(())
+    }
+
+    /// Takes up the state of the device's ports.
+    pub fn follow_ports(&mut self, device: &Device) {
+        let Context { setup, attr, route, alternate } = &mut self.context;
+        let Some(port) = device.port(attr.port) else { return };
+        if setup.service == Service::Ud {
+            attr.path_mtu = port.active_mtu;
+        }
+        let AlternatePath { path, pkey_index, .. } = &attr.alternate;
+        *route = Route::new(device, attr.port, attr.pkey_index, &attr.path);
+        *alternate = Route::new(device, path.port, *pkey_index, path);
+        self.pacer.line_rate = port.rate();
     }
 
     /// Moves the QP to ERR and flushes its work. Responses that it owes are still sent.
@@ -211,7 +214,9 @@ impl QueuePair {
     fn send_failed(&mut self, failed: SendFailed, nic: &mut impl Nic) {
         match failed {
             SendFailed::PathLost => self.migrate(nic),
-            SendFailed::Completed if self.context.is_reliable() => self.fail(nic),
+            SendFailed::Completed if self.context.is_reliable() || !self.setup().quirks.sqe => {
+                self.fail(nic)
+            }
             SendFailed::Completed => self.enter(QpState::Sqe, nic),
         }
     }
@@ -220,6 +225,7 @@ impl QueuePair {
         match refusal {
             // The receive's completion has reported it.
             Refusal::Receive(_) => {}
+            _ if !self.setup().quirks.responder_events => {}
             _ if refusal.nak() == Nak::RemoteAccess => nic.raise(QpEvent::AccessError(refusal)),
             _ => nic.raise(QpEvent::RequestError(refusal)),
         }

@@ -1,7 +1,7 @@
 //! The addresses and partition that a packet must have to belong to a QP.
 
 use super::AddressVector;
-use crate::device::Port;
+use crate::device::Device;
 use crate::reason::Dropped;
 use crate::types::{Gid, PKey};
 use crate::wire::{Header, IpHeader, Service};
@@ -14,8 +14,11 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub fn new(port: &Port, pkey_index: u16, path: &AddressVector) -> Self {
-        Self { local: port.gid, peer: path.dgid, pkey: port.pkeys[usize::from(pkey_index)] }
+    /// With no such port, it admits nothing.
+    pub fn new(device: &Device, port: u8, pkey_index: u16, path: &AddressVector) -> Self {
+        let Some(port) = device.port(port) else { return Self::default() };
+        let peer = device.resolve(path).map_or(path.dgid, |hop| hop.address);
+        Self { local: port.address, peer, pkey: port.pkeys[usize::from(pkey_index)] }
     }
 
     pub fn admits(&self, ip: &IpHeader, header: &Header) -> Result<(), Dropped> {

@@ -9,8 +9,8 @@ use crate::reason::{Failure, Note, Retry};
 use crate::types::Time;
 use crate::wire::rnr_wait;
 
-/// The `rnr_retry` that means no limit.
-const RNR_FOREVER: u8 = 7;
+/// The `rnr_retry`, and on some devices the `retry_cnt`, that means no limit.
+const FOREVER: u8 = 7;
 
 /// The retries since the last progress.
 #[derive(Debug, Default)]
@@ -25,7 +25,11 @@ impl Requester {
     /// Runs the ACK timer from `now`, if an answer is due and the QP has a timeout.
     pub fn restart_ack_timer(&mut self, qp: &Context, now: Time) {
         if self.asked > self.acknowledged && qp.attr.timeout != 0 {
-            self.timer = Some(Timer::Ack(now + Duration::from_nanos(4096 << qp.attr.timeout)));
+            self.timer = Some(Timer::Ack(
+                now + Duration::from_nanos(
+                    4096 << qp.attr.timeout.max(qp.setup.quirks.min_ack_timeout),
+                ),
+            ));
         }
     }
 
@@ -47,7 +51,8 @@ impl Requester {
             return Ok(());
         }
         nic.note(Note::Retry(cause, self.psn(self.acknowledged)));
-        self.retries.lost += 1;
+        self.retries.lost +=
+            u8::from(!(qp.attr.retry_cnt == FOREVER && qp.setup.quirks.retries_for_ever));
         if self.retries.lost > qp.attr.retry_cnt {
             if qp.is_armed() {
                 return Err(SendFailed::PathLost);
@@ -70,7 +75,7 @@ impl Requester {
             return Ok(());
         }
         nic.note(Note::Retry(Retry::Rnr, self.psn(self.acknowledged)));
-        if qp.attr.rnr_retry != RNR_FOREVER {
+        if qp.attr.rnr_retry != FOREVER {
             self.retries.rnr += 1;
             if self.retries.rnr > qp.attr.rnr_retry {
                 return Err(self.fail_oldest(qp, Failure::RnrRetryExceeded(self.retries.rnr), nic));

@@ -85,6 +85,14 @@ impl Requester {
     /// Completes the current send with its failure, once it is the oldest.
     fn report_failure(&mut self, qp: &Context, nic: &mut impl Nic) -> Step {
         match self.started[0].failure {
+            Some(Failure::TooLong { .. })
+                if qp.setup.service == Service::Ud && qp.setup.quirks.drops_long_datagrams =>
+            {
+                self.advance(qp, false, self.started[0].end, nic);
+                self.acknowledged = self.cursor;
+                self.finish_oldest(qp, None, nic);
+                Ok(())
+            }
             Some(failure) => Err(Stop::Failed(self.fail_oldest(qp, failure, nic))),
             None => Err(Stop::Idle),
         }

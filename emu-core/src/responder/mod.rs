@@ -76,7 +76,8 @@ impl Responder {
         packet: &Packet<'_>,
         nic: &mut impl Nic,
     ) -> Result<(), Refusal> {
-        let first = !std::mem::replace(&mut self.established, true);
+        let first =
+            !std::mem::replace(&mut self.established, true) && qp.setup.quirks.established_event;
         if first && qp.attr.state == QpState::Rtr && qp.setup.service != Service::Ud {
             nic.raise(QpEvent::Established);
         }

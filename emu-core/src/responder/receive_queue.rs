@@ -40,6 +40,9 @@ impl HeldReceive {
         let (limit, length) = (self.hold(nic)?, u64::from(offset) + data.len() as u64);
         let pd = qp.setup.srq_pd.unwrap_or(qp.setup.pd);
         let stored = match length > limit.into() {
+            true if qp.is_reliable() && qp.setup.quirks.short_receive_is_operation_error => {
+                Err(Failure::ReceiveOverflow(length))
+            }
             true => Err(Failure::TooLong { length, limit }),
             false => {
                 scatter(nic.memory(), pd, &self.wqe.sges, offset, data).map_err(Failure::LocalKey)

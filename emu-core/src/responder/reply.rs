@@ -13,9 +13,9 @@ type Step = Result<(), Stop<Refusal>>;
 
 /// An ACK with the QP's credits. An SRQ's receives are not one QP's to promise.
 fn ack(qp: &Context, nic: &impl Nic) -> Syndrome {
-    match qp.setup.srq_pd {
-        Some(_) => Syndrome::ACK,
-        None => Syndrome::Ack { credit: credit_code(nic.posted_receives()) },
+    match qp.setup.srq_pd.is_none() && qp.setup.quirks.credits {
+        false => Syndrome::ACK,
+        true => Syndrome::Ack { credit: credit_code(nic.posted_receives()) },
     }
 }
 

@@ -45,9 +45,12 @@ impl Responder {
         nic: &mut impl Nic,
     ) -> Result<(), Halt> {
         check_payload(qp, packet)?;
-        self.receive.store(qp, 0, &ip.to_grh(), nic)?;
+        let (sender, grh) = nic.device().origin(qp.attr.port, ip);
+        if let Some(grh) = grh {
+            self.receive.store(qp, 0, &grh, nic)?;
+        }
         self.receive.store(qp, GRH_LEN as u32, packet.payload, nic)?;
-        let sender = Sender { qpn: packet.header.deth.source_qp, ipv6: ip.source.is_ipv6() };
+        let sender = Sender { qpn: packet.header.deth.source_qp, ..sender };
         let length = (GRH_LEN + packet.payload.len()) as u32;
         self.receive.complete(qp, &packet.header, length, Some(sender), nic);
         Ok(())

@@ -1,7 +1,19 @@
 //! The five InfiniBand MTUs.
 
 /// The most payload that one packet carries.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub enum Mtu {
     /// 256 bytes.
     #[default]

@@ -3,7 +3,7 @@
 use bitflags::bitflags;
 
 /// The transport service, in an opcode's top three bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Service {
     /// Reliable connection.

@@ -9,6 +9,26 @@ c_types! {
         handle: u32,
     }
 
+    /// A thread domain.
+    struct ibv_td {
+        context: *mut ibv_context,
+    }
+
+    /// The arguments of `ibv_alloc_td`.
+    struct ibv_td_init_attr {
+        comp_mask: u32,
+    }
+
+    /// The arguments of `ibv_alloc_parent_domain`. Read an optional field only if `comp_mask` names it.
+    struct ibv_parent_domain_init_attr {
+        pd: *mut ibv_pd,
+        td: *mut ibv_td,
+        comp_mask: u32,
+        alloc: Option<unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void>,
+        free: Option<unsafe extern "C" fn(*mut ibv_pd, *mut c_void, *mut c_void, u64)>,
+        pd_context: *mut c_void,
+    }
+
     /// A memory region.
     struct ibv_mr {
         context: *mut ibv_context,
@@ -30,6 +50,11 @@ c_types! {
 }
 
 c_constants! {
+    // `ibv_parent_domain_init_attr::comp_mask`
+    u32 {
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS = 1 << 0,
+        IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT = 1 << 1,
+    }
     // Access rights, of regions and of QPs.
     u32 {
         IBV_ACCESS_LOCAL_WRITE = 1 << 0,

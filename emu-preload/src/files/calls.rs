@@ -4,54 +4,38 @@
 //! place either way, so they are defined with their optional argument.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::counters::{may_be_counter, refresh};
-use super::{is_ours, redirect};
+use super::next::next;
+use super::{conceal_root, is_ours, open_device, redirect, tree};
 
-/// The next definition of a function, after ours.
-fn next(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
-    if cache.load(Relaxed).is_null() {
-        // SAFETY: `interpose` ends each name with a zero.
-        cache.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) }, Relaxed);
-    }
-    cache.load(Relaxed)
-}
-
-/// # Safety
-/// `path` must be null or a C string.
-unsafe fn is_relative(path: *const c_char) -> bool {
-    // SAFETY: the caller vouches for it.
-    !path.is_null() && unsafe { *path } as u8 != b'/'
-}
-
-/// Defines groups of calls with one signature. `opens DIRECTORY` marks those that open a file.
+/// Defines groups of calls with one signature. `opens` marks those that open a file, with the
+/// directory that a relative path starts from and the flags for a device. `resolves` marks those
+/// that return a path.
 macro_rules! interpose {
     ($($($name:ident)+: $signature:tt;)*) => { $($(interpose!(@ $name $signature);)+)* };
     (@ $name:ident [
         ($($before:ident: $b:ty,)* @path $(, $after:ident: $a:ty)*) -> $result:ty = $failure:expr
-        $(, opens $directory:expr)?
+        $(, opens $directory:expr $(, with $flags:expr)?)? $(; resolves $resolved:ident)?
     ]) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $name(
-            $($before: $b,)* path: *const c_char $(, $after: $a)*
-        ) -> $result {
+        unsafe extern "C-unwind" fn $name($($before: $b,)* path: *const c_char $(, $after: $a)*) -> $result {
             type Function = unsafe extern "C-unwind" fn($($b,)* *const c_char $(, $a)*) -> $result;
-            static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-            let next = next(&NEXT, concat!(stringify!($name), "\0"));
             // SAFETY: the C library's function has this signature, and the caller obeys its manual.
             unsafe {
-                let Some(next) = std::mem::transmute::<*mut c_void, Option<Function>>(next) else {
-                    crate::errno::set(libc::ENOSYS);
-                    return $failure;
-                };
-                let ours = is_ours(path);
+                let (next, ours) = (next!($name: Function, else $failure), is_ours(path));
+                $($(if ours && let Some(fd) = open_device(CStr::from_ptr(path), $flags) {
+                    return fd;
+                })?)?
                 let call = |path: *const c_char| {
-                    $(if (ours || is_relative(path)) && may_be_counter(CStr::from_ptr(path)) {
-                        refresh($directory, CStr::from_ptr(path));
+                    $(if !path.is_null() && (ours || *path as u8 != b'/') {
+                        tree::refresh($directory, CStr::from_ptr(path));
                     })?
-                    next($($before,)* path $(, $after)*)
+                    let result = next($($before,)* path $(, $after)*);
+                    $(let $resolved = result;
+                    if ours && !$resolved.is_null() {
+                        conceal_root($resolved);
+                    })?
+                    result
                 };
                 if ours { call_redirected(path, call) } else { call(path) }
             }
@@ -71,23 +55,30 @@ unsafe fn call_redirected<R>(path: *const c_char, call: impl Fn(*const c_char) -
 }
 
 type Pointer = *mut c_void;
+type Text = *mut c_char;
 const NULL: Pointer = std::ptr::null_mut();
+const HERE: c_int = libc::AT_FDCWD;
 
 interpose! {
-    open open64: [(@path, flags: c_int, mode: c_uint) -> c_int = -1, opens libc::AT_FDCWD];
-    __open_2 __open64_2: [(@path, flags: c_int) -> c_int = -1, opens libc::AT_FDCWD];
+    open open64: [(@path, flags: c_int, mode: c_uint) -> c_int = -1, opens HERE, with flags];
+    __open_2 __open64_2: [(@path, flags: c_int) -> c_int = -1, opens HERE, with flags];
     openat openat64:
-        [(directory: c_int, @path, flags: c_int, mode: c_uint) -> c_int = -1, opens directory];
-    __openat_2 __openat64_2:
-        [(directory: c_int, @path, flags: c_int) -> c_int = -1, opens directory];
-    fopen fopen64: [(@path, mode: *const c_char) -> Pointer = NULL, opens libc::AT_FDCWD];
+        [(directory: c_int, @path, flags: c_int, mode: c_uint) -> c_int = -1, opens directory, with flags];
+    __openat_2 __openat64_2: [(directory: c_int, @path, flags: c_int) -> c_int = -1, opens directory, with flags];
+    fopen fopen64: [(@path, mode: *const c_char) -> Pointer = NULL, opens HERE];
     opendir: [(@path) -> Pointer = NULL];
     scandir scandir64: [(@path, names: Pointer, filter: Pointer, compare: Pointer) -> c_int = -1];
     stat stat64 lstat lstat64: [(@path, status: Pointer) -> c_int = -1];
+    __xstat __xstat64 __lxstat __lxstat64: [(version: c_int, @path, status: Pointer) -> c_int = -1];
     fstatat fstatat64: [(directory: c_int, @path, status: Pointer, flags: c_int) -> c_int = -1];
+    __fxstatat __fxstatat64: [(version: c_int, directory: c_int, @path, status: Pointer, flags: c_int) -> c_int = -1];
     statx: [(directory: c_int, @path, flags: c_int, mask: c_uint, status: Pointer) -> c_int = -1];
     access euidaccess eaccess: [(@path, mode: c_int) -> c_int = -1];
     faccessat: [(directory: c_int, @path, mode: c_int, flags: c_int) -> c_int = -1];
     getxattr lgetxattr: [(@path, name: *const c_char, value: Pointer, size: usize) -> isize = -1];
+    readlink: [(@path, target: Text, size: usize) -> isize = -1];
+    readlinkat: [(directory: c_int, @path, target: Text, size: usize) -> isize = -1];
+    realpath: [(@path, room: Text) -> Text = NULL.cast(); resolves resolved];
+    __realpath_chk: [(@path, room: Text, size: usize) -> Text = NULL.cast(); resolves resolved];
     chdir: [(@path) -> c_int = -1];
 }

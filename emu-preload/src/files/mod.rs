@@ -1,46 +1,82 @@
-//! The kernel's files. Paths under `/sys/class/infiniband` lead into a tree that the run made.
+//! The kernel's files. Their paths lead into a tree that is made when a process first needs it.
 //!
 //! Every process makes these calls, some from signal handlers or between `fork` and `exec`. So a
-//! path is passed on with no lock taken and nothing allocated, unless it is ours, or is relative and
-//! ends in a counter's name.
+//! path is passed on with no lock taken and nothing allocated, unless it is in that tree.
 
+mod attributes;
 mod calls;
-mod counters;
+mod next;
+mod tree;
+mod umad;
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
-use crate::boundary::{Errno, control};
+use emu_transport::ROOT_VARIABLE;
+
+use crate::boundary::{Outcome, control, quietly};
 
 pub const DEVICES: &str = "/sys/class/infiniband";
-/// Set by `rdma-emu run`.
-const ROOT_VARIABLE: &str = "RDMA_EMU_ROOT";
+pub const VERBS: &str = "/sys/class/infiniband_verbs";
+const MAD: &str = "/sys/class/infiniband_mad";
+const NODES: &str = "/dev/infiniband";
 
 /// A path, as a value that needs no dropping: a cancelled call unwinds through its frame.
 pub type PathBuffer = [u8; libc::PATH_MAX as usize];
 
-/// Whether a call's path is in the emulated tree.
+/// Whether a call's path is one that we emulate.
 ///
 /// # Safety
 /// `path` must be null or a C string.
 pub unsafe fn is_ours(path: *const c_char) -> bool {
     // SAFETY: the caller vouches for it, and the comparison stops at the string's end.
-    !path.is_null()
-        && unsafe {
-            libc::strncmp(path, DEVICES.as_ptr().cast(), DEVICES.len()) == 0
-                && matches!(*path.add(DEVICES.len()) as u8, 0 | b'/')
-        }
+    let is_under = |top: &&str| unsafe {
+        libc::strncmp(path, top.as_ptr().cast(), top.len()) == 0
+            && matches!(*path.add(top.len()) as u8, 0 | b'/')
+    };
+    !path.is_null() && [DEVICES, VERBS, MAD, NODES].iter().any(is_under)
+}
+
+/// The directory that stands for `/`, if this process is under a run.
+fn root() -> Option<PathBuf> {
+    Some(PathBuf::from(std::env::var_os(ROOT_VARIABLE)?).join("tree"))
 }
 
 /// Where one of our paths really is, if there is a tree.
 pub fn redirect(path: &CStr) -> Option<PathBuffer> {
-    let found = control(|| {
-        let root = std::env::var_os(ROOT_VARIABLE).ok_or(Errno(libc::ENOENT))?;
-        let real = CString::new([root.as_bytes(), path.to_bytes()].concat())
-            .map_err(|_| Errno(libc::EINVAL))?;
-        let (mut buffer, bytes): (PathBuffer, _) = ([0; _], real.as_bytes_with_nul());
-        buffer.get_mut(..bytes.len()).ok_or(Errno(libc::ENAMETOOLONG))?.copy_from_slice(bytes);
-        Ok(buffer)
+    quietly(|| {
+        let root = root()?;
+        // Without its host a process sees no devices, and not the machine's own.
+        let _ = tree::ensure(&root);
+        let real = [root.as_os_str().as_bytes(), path.to_bytes_with_nul()].concat();
+        let mut buffer: PathBuffer = [0; _];
+        buffer.get_mut(..real.len())?.copy_from_slice(&real);
+        Some(buffer)
+    })
+}
+
+/// Turns a path in the tree back into the one that it stands for.
+///
+/// # Safety
+/// `path` must be a C string that can be written.
+pub unsafe fn conceal_root(path: *mut c_char) {
+    // SAFETY: the caller vouches for it, and the new string is the end of the old one.
+    quietly(|| unsafe {
+        let (root, whole) = (root()?, CStr::from_ptr(path).to_bytes_with_nul());
+        let length = whole.strip_prefix(root.as_os_str().as_bytes())?.len();
+        path.copy_from(path.add(whole.len() - length), length);
+        Some(())
     });
-    found.ok()
+}
+
+/// Opens a device that we emulate. There is no result if the path is not one.
+pub fn open_device(path: &CStr, flags: c_int) -> Option<c_int> {
+    let open = || -> Option<Outcome<c_int>> {
+        let name = path.to_str().ok()?.strip_prefix(NODES)?.strip_prefix('/')?;
+        let index = name.strip_prefix("umad")?.parse().ok()?;
+        root()?;
+        Some(umad::open(index, flags))
+    };
+    control(|| open().transpose()).unwrap_or(Some(-1))
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use emu_verbs::{AddressHandle, AddressVector, GRH_LEN, Gid};
+use emu_verbs::{AddressHandle, AddressVector, GRH_LEN, Gid, LinkLayer};
 
 use super::context::opened;
-use super::memory::Pd;
+use super::domain::Pd;
 use super::object::{Object, new_handle};
 use crate::abi::*;
 use crate::boundary::*;
@@ -13,19 +13,20 @@ use crate::helpers::rates::{ibv_rate_to_mbps, mbps_to_ibv_rate};
 
 pub type Ah = Object<ibv_ah, AddressHandle>;
 
-/// RoCE has no LIDs, so a path needs its global route.
-pub fn path_from_c(attr: &ibv_ah_attr) -> Outcome<AddressVector> {
-    ensure(attr.is_global != 0, INVALID)?;
-    // SAFETY: both members of the union are plain bytes.
-    let mut path = AddressVector::new(Gid(unsafe { attr.grh.dgid.raw }));
-    (path.port, path.service_level) = (attr.port_num, attr.sl);
-    let ibv_global_route { flow_label, sgid_index, hop_limit, traffic_class, .. } = attr.grh;
-    (path.flow_label, path.sgid_index, path.hop_limit, path.traffic_class) =
-        (flow_label, sgid_index, hop_limit, traffic_class);
-    (path.dlid, path.src_path_bits) = (attr.dlid, attr.src_path_bits);
+pub fn path_from_c(attr: &ibv_ah_attr) -> AddressVector {
+    let mut path = AddressVector::to_lid(attr.dlid);
+    (path.port, path.service_level, path.src_path_bits) =
+        (attr.port_num, attr.sl, attr.src_path_bits);
+    if attr.is_global != 0 {
+        let ibv_global_route { dgid, flow_label, sgid_index, hop_limit, traffic_class } = attr.grh;
+        // SAFETY: both members of the union are plain bytes.
+        (path.global, path.dgid) = (true, Gid(unsafe { dgid.raw }));
+        (path.flow_label, path.sgid_index, path.hop_limit, path.traffic_class) =
+            (flow_label, sgid_index, hop_limit, traffic_class);
+    }
     // An unknown code, as drivers take it, sets no limit.
     path.static_rate_mbps = ibv_rate_to_mbps(attr.static_rate.into()).try_into().unwrap_or(0);
-    Ok(path)
+    path
 }
 
 pub fn path_to_c(path: &AddressVector) -> ibv_ah_attr {
@@ -39,7 +40,7 @@ pub fn path_to_c(path: &AddressVector) -> ibv_ah_attr {
             traffic_class,
         },
         sl: path.service_level,
-        is_global: (path.port != 0).into(),
+        is_global: path.global.into(),
         port_num: path.port,
         dlid: path.dlid,
         src_path_bits: path.src_path_bits,
@@ -51,7 +52,7 @@ pub fn path_to_c(path: &AddressVector) -> ibv_ah_attr {
 unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
     // SAFETY: the contract.
     pointer(control(|| unsafe {
-        let handle = Pd::get(pd)?.create_ah(&path_from_c(argument(attr)?)?)?;
+        let handle = Pd::get(pd)?.create_ah(&path_from_c(argument(attr)?))?;
         Ok(Ah::create(ibv_ah { context: (*pd).context, pd, handle: new_handle() }, handle))
     }))
 }
@@ -72,9 +73,13 @@ unsafe extern "C" fn ibv_init_ah_from_wc(
 ) -> c_int {
     // SAFETY: the contract. The header is read as bytes, since a receive buffer need not be aligned.
     minus_one(control(|| unsafe {
-        ensure(argument(wc)?.wc_flags & IBV_WC_GRH != 0, INVALID)?;
-        let path =
-            opened(context)?.context.reply_path(port, argument(grh.cast::<[u8; GRH_LEN]>())?)?;
+        let (wc, context) = (argument(wc)?, &opened(context)?.context);
+        let mut path = match wc.wc_flags & IBV_WC_GRH {
+            0 => AddressVector::to_lid(wc.slid),
+            _ => context.reply_path(port, argument(grh.cast::<[u8; GRH_LEN]>())?)?,
+        };
+        ensure(path.global || context.port(port)?.link_layer == LinkLayer::InfiniBand, INVALID)?;
+        (path.port, path.service_level) = (port, if wc.slid == 0 { 0 } else { wc.sl });
         answer(attr, path_to_c(&path))
     }))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::device::{Device, text};
 use super::events::Targets;
 use super::object::Object;
-use super::{cq, cq_ex, port, post, qp, srq};
+use super::{cq, cq_ex, domain, port, post, qp, srq};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -51,6 +51,9 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
         };
         let c = verbs_context {
             query_port: Some(port::query_port),
+            alloc_parent_domain: Some(domain::alloc_parent_domain),
+            alloc_td: Some(domain::alloc_td),
+            dealloc_td: Some(domain::dealloc_td),
             create_cq_ex: Some(cq_ex::create_cq_ex),
             query_device_ex: Some(query_device_ex),
             create_qp_ex: Some(qp::create_qp_ex),
@@ -84,18 +87,22 @@ unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
 
 fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
     let (limits, guid) = (context.limits(), context.device().guid().to_be());
-    let fetches = c_int::from(limits.max_rd_atomic);
+    let (fetches, features) = (c_int::from(limits.max_rd_atomic), context.device().features());
+    let (vendor_id, part) = context.device().vendor();
     Ok(ibv_device_attr {
         fw_ver: text(env!("CARGO_PKG_VERSION")),
         node_guid: guid,
         sys_image_guid: guid,
+        vendor_id,
+        vendor_part_id: part.into(),
         max_mr_size: u64::MAX,
         page_size_cap: !0xfff,
         max_qp: limits.max_qp as c_int,
         max_qp_wr: limits.max_qp_wr as c_int,
         device_cap_flags: IBV_DEVICE_BAD_PKEY_CNTR
             | IBV_DEVICE_BAD_QKEY_CNTR
-            | IBV_DEVICE_AUTO_PATH_MIG
+            | (IBV_DEVICE_AUTO_PATH_MIG * u32::from(features.path_migration))
+            | IBV_DEVICE_PORT_ACTIVE_EVENT
             | IBV_DEVICE_CURR_QP_STATE_MOD
             | IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_RC_RNR_NAK_GEN,
@@ -106,13 +113,13 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         max_mr: limits.max_mr as c_int,
         max_pd: limits.max_pd as c_int,
         max_qp_rd_atom: fetches,
-        max_res_rd_atom: fetches * limits.max_qp as c_int,
+        max_res_rd_atom: limits.max_res_rd_atomic as c_int,
         max_qp_init_rd_atom: fetches,
         atomic_cap: IBV_ATOMIC_GLOB,
         max_ah: limits.max_ah as c_int,
         max_srq: limits.max_srq as c_int,
         max_srq_wr: limits.max_srq_wr as c_int,
-        max_srq_sge: limits.max_sge as c_int,
+        max_srq_sge: limits.max_srq_sge as c_int,
         max_pkeys: context.port(1)?.pkey_tbl_len,
         // 4.096 µs times 2 to this power: a thread may have to wait for a core before it answers.
         local_ca_ack_delay: 15,

@@ -4,9 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
-use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue};
+use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue, CqInit};
 
 use super::context::{COMP_VECTORS, opened};
+use super::domain::Pd;
 use super::events::{Key, Target, Targets};
 use super::object::{Object, Section, new_handle};
 use crate::abi::*;
@@ -50,15 +51,22 @@ unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) ->
 /// Makes the queue that the first fields of `c` describe.
 ///
 /// # Safety
-/// Its context and channel must obey the contract.
-pub unsafe fn create(c: ibv_cq_ex, comp_vector: c_int) -> Outcome<*mut ibv_cq_ex> {
+/// Its context, channel and parent domain must obey the contract.
+pub unsafe fn create(
+    c: ibv_cq_ex,
+    comp_vector: c_int,
+    parent: Option<*mut ibv_pd>,
+) -> Outcome<*mut ibv_cq_ex> {
     ensure((0..COMP_VECTORS).contains(&comp_vector), INVALID)?;
-    // SAFETY: the caller vouches for both.
-    let (opened, channel) = unsafe { (opened(c.context)?, Channel::get(c.channel).ok()) };
-    let queue = match channel {
-        Some(watched) => opened.context.create_cq_on(c.cqe as u32, &watched.channel),
-        None => opened.context.create_cq(c.cqe as u32),
-    }?;
+    let mut init = CqInit::new(c.cqe as u32);
+    // SAFETY: the caller vouches for all three.
+    let opened = unsafe {
+        init.channel = Channel::get(c.channel).ok().map(|watched| &watched.channel);
+        init.parent_domain =
+            parent.map(|parent| Pd::get(parent)).transpose()?.map(|parent| &**parent);
+        opened(c.context)?
+    };
+    let queue = opened.context.create_cq_with(&init)?;
     let target = Target::new(&opened.targets, Key::Cq(queue.id()));
     let current = Section::new(ibv_wc::default());
     let cq = Cq::create(ibv_cq_ex { handle: new_handle(), ..c }, Queue { target, queue, current });
@@ -77,7 +85,7 @@ unsafe extern "C" fn ibv_create_cq(
 ) -> *mut ibv_cq {
     let c = ibv_cq_ex { context, channel, cq_context, cqe, ..Default::default() };
     // SAFETY: the contract.
-    pointer(control(|| unsafe { create(c, comp_vector) })).cast()
+    pointer(control(|| unsafe { create(c, comp_vector, None) })).cast()
 }
 
 #[unsafe(no_mangle)]
@@ -96,10 +104,14 @@ pub fn completion_to_c(completion: &Completion) -> ibv_wc {
         imm_data: completion.immediate.unwrap_or(0).to_be(),
         qp_num: completion.qpn.get(),
         src_qp: completion.sender.map_or(0, |sender| sender.qpn.get()),
-        wc_flags: flag(completion.sender.is_some(), IBV_WC_GRH)
+        wc_flags: flag(completion.sender.is_some_and(|sender| sender.grh), IBV_WC_GRH)
             | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM),
-        // On RoCE, mlx5 gives the packet's type here, and UCX depends on that.
-        sl: completion.sender.map_or(0, |sender| if sender.ipv6 { 1 } else { 2 }),
+        slid: completion.sender.map_or(0, |sender| sender.lid),
+        sl: completion.sender.map_or(0, |sender| match sender.lid {
+            // On RoCE, mlx5 gives the packet's type here, and UCX depends on that.
+            0 => 2 - u8::from(sender.ipv6),
+            _ => sender.service_level,
+        }),
         ..Default::default()
     }
 }

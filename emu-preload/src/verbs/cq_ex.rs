@@ -30,7 +30,8 @@ pub unsafe extern "C" fn create_cq_ex(
         )?;
         let flags =
             if (*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 { (*attr).flags } else { 0 };
-        ensure((*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_PD == 0, UNSUPPORTED)?;
+        let parent =
+            ((*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_PD != 0).then(|| (*attr).parent_domain);
         ensure(flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0, UNSUPPORTED)?;
         ensure((*attr).wc_flags & !IBV_WC_STANDARD_FLAGS == 0, UNSUPPORTED)?;
         let c = ibv_cq_ex {
@@ -53,7 +54,7 @@ pub unsafe extern "C" fn create_cq_ex(
             read_dlid_path_bits: reader!(dlid_path_bits as u8),
             ..Default::default()
         };
-        cq::create(c, (*attr).comp_vector as c_int)
+        cq::create(c, (*attr).comp_vector as c_int, parent)
     }))
 }
 

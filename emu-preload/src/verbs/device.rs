@@ -1,7 +1,6 @@
 //! The list of devices.
 
 use std::ffi::{c_char, c_int};
-use std::io::Write;
 use std::ptr;
 
 use emu_transport::fork::Lock;
@@ -10,6 +9,7 @@ use emu_verbs::{ADDRESS_VARIABLE, Host};
 use super::object::Object;
 use crate::abi::*;
 use crate::boundary::{Errno, control, pointer};
+use crate::message::say;
 
 pub struct Listed {
     pub device: emu_verbs::Device,
@@ -27,21 +27,28 @@ pub fn text<const N: usize>(value: &str) -> [c_char; N] {
     std::array::from_fn(|_| bytes.next().unwrap_or(0) as c_char)
 }
 
+/// The host of the surrounding run, or why there is none.
+pub fn host() -> Result<Host, String> {
+    static HOST: Lock<Option<Host>> = Lock::new(None);
+    let mut known = HOST.lock();
+    if known.is_none() {
+        *known = Host::from_env().map_err(|error| error.to_string())?;
+    }
+    known.clone().ok_or_else(|| format!("{ADDRESS_VARIABLE} is not set; `rdma-emu run` sets it"))
+}
+
 fn find_devices() -> Vec<usize> {
-    let host = Host::from_env().map_err(|error| error.to_string());
-    let host = host.and_then(|host| {
-        host.ok_or(format!("{ADDRESS_VARIABLE} is not set; `rdma-emu run` sets it"))
-    });
-    let devices = host.map(|host| host.devices()).unwrap_or_else(|reason| {
-        let _ = std::io::stderr().write_all(format!("rdma-emu: no devices: {reason}\n").as_bytes());
-        Vec::new()
-    });
+    let devices = host()
+        .inspect_err(|reason| say(format_args!("no devices: {reason}")))
+        .map(|host| host.devices())
+        .unwrap_or_default();
     let list = |(index, device): (c_int, emu_verbs::Device)| {
         let c = ibv_device {
             node_type: IBV_NODE_CA,
             transport_type: IBV_TRANSPORT_IB,
             name: text(device.name()),
             dev_name: text(&format!("uverbs{index}")),
+            dev_path: text(&format!("{}/uverbs{index}", crate::files::VERBS)),
             ibdev_path: text(&format!("{}/{}", crate::files::DEVICES, device.name())),
             ..Default::default()
         };

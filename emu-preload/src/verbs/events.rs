@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
 use emu_transport::fork::{Generation, Lock};
-use emu_verbs::{AsyncEvent, CqId, QpEvent, Qpn};
+use emu_verbs::{AsyncEvent, CqId, PortEvent, QpEvent, Qpn};
 
 use super::context::opened;
 use super::cq::{Channel, Cq};
@@ -156,6 +156,21 @@ fn event_to_c(event: AsyncEvent, targets: &Targets) -> Option<ibv_async_event> {
         }
         AsyncEvent::CqOverrun(id) => {
             (IBV_EVENT_CQ_ERR, event_element { cq: targets.claim(Key::Cq(id))? })
+        }
+        AsyncEvent::Port(_, PortEvent::SpeedChange) => {
+            (IBV_EVENT_DEVICE_SPEED_CHANGE, event_element::default())
+        }
+        AsyncEvent::Port(port, event) => {
+            let event_type = match event {
+                PortEvent::Active => IBV_EVENT_PORT_ACTIVE,
+                PortEvent::LidChange => IBV_EVENT_LID_CHANGE,
+                PortEvent::PKeyChange => IBV_EVENT_PKEY_CHANGE,
+                PortEvent::SmChange => IBV_EVENT_SM_CHANGE,
+                PortEvent::ClientReregister => IBV_EVENT_CLIENT_REREGISTER,
+                PortEvent::GidChange => IBV_EVENT_GID_CHANGE,
+                _ => IBV_EVENT_PORT_ERR,
+            };
+            (event_type, event_element { port_num: port.into() })
         }
         _ => (IBV_EVENT_DEVICE_FATAL, event_element::default()),
     };

@@ -1,31 +1,15 @@
-//! Protection domains and memory regions.
+//! Memory regions.
 
 use std::ffi::{c_int, c_void};
 
-use emu_verbs::{Access, MemoryRegion, ProtectionDomain};
+use emu_verbs::{Access, MemoryRegion};
 
-use super::context::opened;
+use super::domain::Pd;
 use super::object::{Object, new_handle};
 use crate::abi::*;
 use crate::boundary::*;
 
-pub type Pd = Object<ibv_pd, ProtectionDomain>;
 type Mr = Object<ibv_mr, MemoryRegion>;
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    pointer(control(|| {
-        // SAFETY: the contract.
-        let pd = unsafe { opened(context) }?.context.alloc_pd()?;
-        Ok(Pd::create(ibv_pd { context, handle: new_handle() }, pd))
-    }))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
-    // SAFETY: the contract.
-    status(control(|| unsafe { Pd::destroy(pd, |pd| pd.is_in_use()) }))
-}
 
 fn region_access(flags: u32) -> Outcome<Access> {
     let unsupported = IBV_ACCESS_ZERO_BASED

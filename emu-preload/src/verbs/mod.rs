@@ -9,7 +9,9 @@ mod context;
 mod cq;
 mod cq_ex;
 mod device;
+mod domain;
 mod events;
+mod ionic;
 mod memory;
 mod object;
 mod port;
@@ -19,3 +21,5 @@ mod qp_attr;
 mod qp_ex;
 mod srq;
 mod values;
+
+pub use device::host;

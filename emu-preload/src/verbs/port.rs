@@ -3,17 +3,11 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-use emu_verbs::{Context, Counter};
+use emu_verbs::{Context, GidEntry, GidType, LinkLayer, Speed};
 
 use super::context::opened;
 use crate::abi::*;
 use crate::boundary::*;
-
-const WIDTH_4X: u8 = 2;
-const SPEED_EDR: u8 = 32;
-const PHYS_LINK_UP: u8 = 5;
-/// `ibv_query_gid_type` numbers the types as sysfs does, not as `ibv_gid_entry` does.
-const SYSFS_GID_TYPE_ROCE_V2: u32 = 1;
 
 /// The symbol that programs call with the struct as it was before it grew.
 #[unsafe(no_mangle)]
@@ -39,41 +33,61 @@ pub unsafe extern "C" fn query_port(
 }
 
 fn describe(context: &Context, port: u8) -> Outcome<ibv_port_attr> {
-    let (attr, counters) = (context.port(port)?, context.device().port_counters(port)?);
-    // PortInfo's counters stop at 16 bits.
-    let violations = |counter| counters[counter].min(0xffff) as u32;
+    let attr = context.port(port)?;
+    let ethernet = attr.link_layer == LinkLayer::Ethernet;
     Ok(ibv_port_attr {
         state: attr.port_state as u32,
         max_mtu: attr.max_mtu.code(),
         active_mtu: attr.active_mtu.code(),
         gid_tbl_len: attr.gid_tbl_len as c_int,
-        port_cap_flags: IBV_PORT_IP_BASED_GIDS,
+        port_cap_flags: attr.capability_mask | if ethernet { IBV_PORT_IP_BASED_GIDS } else { 0 },
         max_msg_sz: attr.max_msg_sz,
-        bad_pkey_cntr: violations(Counter::PKeyViolations),
-        qkey_viol_cntr: violations(Counter::QKeyViolations),
+        bad_pkey_cntr: attr.bad_pkey_cntr.into(),
+        qkey_viol_cntr: attr.qkey_viol_cntr.into(),
         pkey_tbl_len: attr.pkey_tbl_len,
+        lid: attr.lid,
+        sm_lid: attr.sm_lid,
+        lmc: attr.lmc,
         max_vl_num: 1,
-        active_width: WIDTH_4X,
-        active_speed: SPEED_EDR,
-        phys_state: PHYS_LINK_UP,
-        link_layer: IBV_LINK_LAYER_ETHERNET,
-        flags: IBV_QPF_GRH_REQUIRED,
-        active_speed_ex: SPEED_EDR.into(),
-        ..Default::default()
+        sm_sl: attr.sm_sl,
+        subnet_timeout: attr.subnet_timeout,
+        init_type_reply: attr.init_type_reply,
+        active_width: attr.active_width as u8,
+        active_speed: attr.active_speed.min(Speed::Ndr) as u8,
+        phys_state: attr.phys_state as u8,
+        link_layer: attr.link_layer as u8,
+        flags: if ethernet { IBV_QPF_GRH_REQUIRED } else { 0 },
+        port_cap_flags2: attr.capability_mask2,
+        active_speed_ex: attr.active_speed as u32,
     })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_port_speed(
+    context: *mut ibv_context,
+    port: u32,
+    speed: *mut u64,
+) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe {
+        answer(speed, opened(context)?.context.port_speed(port.try_into().unwrap_or(0))?)
+    }))
 }
 
 fn gid_entry(context: &Context, port_num: u32, gid_index: u32) -> Outcome<Option<ibv_gid_entry>> {
     let port = u8::try_from(port_num).map_err(|_| INVALID)?;
-    let ndev_ifindex = context.port(port)?.interface;
-    let entry = |gid: emu_verbs::Gid| ibv_gid_entry {
+    let Some(GidEntry { gid, gid_type, .. }) = context.gid(port, gid_index)? else {
+        return Ok(None);
+    };
+    let ndev_ifindex =
+        if gid_type == GidType::InfiniBand { 0 } else { context.port(port)?.interface };
+    Ok(Some(ibv_gid_entry {
         gid: ibv_gid { raw: gid.0 },
         gid_index,
         port_num,
-        gid_type: IBV_GID_TYPE_ROCE_V2,
+        gid_type: gid_type as u32,
         ndev_ifindex,
-    };
-    Ok(context.gid(port, gid_index)?.map(entry))
+    }))
 }
 
 /// An empty entry reads as zeros.
@@ -151,7 +165,8 @@ unsafe extern "C" fn ibv_query_gid_type(
     // SAFETY: the contract.
     minus_one(control(|| unsafe {
         let gid = opened(context)?.context.gid(port, index)?;
-        answer(gid_type, gid.map_or(0, |_| SYSFS_GID_TYPE_ROCE_V2))
+        // This numbers the types as sysfs does, not as `ibv_gid_entry` does.
+        answer(gid_type, gid.is_some_and(|entry| entry.gid_type == GidType::RoceV2).into())
     }))
 }
 

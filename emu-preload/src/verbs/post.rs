@@ -5,14 +5,13 @@ use std::ptr::with_exposed_provenance;
 
 use emu_verbs::{QKey, Qpn, QueuePair, RemoteAddress, Rkey, SendBatch, SendRequest, Service, Sge};
 
+use smallvec::SmallVec;
+
 use super::address::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
 use crate::abi::*;
 use crate::boundary::*;
-
-/// No QP takes more inline data than this.
-const MAX_INLINE: usize = 1024;
 
 /// # Safety
 /// As for [`list`].
@@ -75,13 +74,16 @@ unsafe fn push_send(qp: &QueuePair, batch: &mut SendBatch<'_>, wr: *const ibv_se
             return Ok(batch.push(&request.sges(sges))?);
         }
         ensure(sges.len() <= qp.capacity().max_send_sge as usize, INVALID)?;
-        let (mut gathered, mut length) = ([0; MAX_INLINE], 0);
+        let length: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
+        ensure(length <= qp.capacity().max_inline_data.into(), INVALID)?;
+        let mut gathered = SmallVec::<[u8; 1024]>::new();
         for sge in sges {
-            let room = gathered.get_mut(length..length + sge.length as usize).ok_or(INVALID)?;
-            room.copy_from_slice(list(with_exposed_provenance(sge.address as usize), sge.length)?);
-            length += room.len();
+            gathered.extend_from_slice(list(
+                with_exposed_provenance(sge.address as usize),
+                sge.length,
+            )?);
         }
-        Ok(batch.push(&request.inline(&gathered[..length]))?)
+        Ok(batch.push(&request.inline(&gathered))?)
     }
 }
 

@@ -6,8 +6,8 @@ use emu_verbs::{Capacity, QpInit, QueuePair, Service};
 
 use super::context::opened;
 use super::cq::Cq;
+use super::domain::Pd;
 use super::events::{Key, Target};
-use super::memory::Pd;
 use super::object::{Object, Section, new_handle};
 use super::qp_ex::{self, Builder};
 use super::srq::Srq;

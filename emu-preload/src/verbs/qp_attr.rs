@@ -21,7 +21,7 @@ fn pick<T: Copy>(choices: &[T], index: u32) -> Outcome<T> {
 
 fn alternate_from_c(attr: &ibv_qp_attr) -> Outcome<AlternatePath> {
     ensure(attr.alt_port_num == attr.alt_ah_attr.port_num, INVALID)?;
-    let mut alternate = AlternatePath::new(path_from_c(&attr.alt_ah_attr)?, attr.alt_timeout);
+    let mut alternate = AlternatePath::new(path_from_c(&attr.alt_ah_attr), attr.alt_timeout);
     alternate.pkey_index = attr.alt_pkey_index;
     Ok(alternate)
 }
@@ -42,7 +42,7 @@ fn change_from_c(attr: &ibv_qp_attr, mask: u32) -> Outcome<QpChange> {
             M::PKEY_INDEX => change.pkey_index(attr.pkey_index),
             M::PORT => change.port(attr.port_num),
             M::QKEY => change.qkey(QKey(attr.qkey)),
-            M::AV => change.path(path_from_c(&attr.ah_attr)?),
+            M::AV => change.path(path_from_c(&attr.ah_attr)),
             M::ALT_PATH => change.alternate(alternate_from_c(attr)?),
             M::PATH_MTU => change.path_mtu(Mtu::from_code(attr.path_mtu).ok_or(INVALID)?),
             M::TIMEOUT => change.timeout(attr.timeout),

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use emu_verbs::SharedReceiveQueue;
 
-use super::memory::Pd;
+use super::domain::Pd;
 use super::object::{Object, new_handle};
 use crate::abi::*;
 use crate::boundary::*;

@@ -1,13 +1,14 @@
 //! The Rust values that cross to C as plain numbers must be the header's.
 
 use emu_verbs::{
-    Access, AttrMask, CompletionKind as Kind, MigrationState, Mtu, PortState, QpState, Status,
+    Access, AttrMask, CompletionKind as Kind, GidType, LinkLayer, MigrationState, Mtu, PortState,
+    QpState, Status,
 };
 
 use crate::abi::*;
 
 macro_rules! same {
-    ($($ours:expr => $theirs:ident,)*) => { $(const _: () = assert!($ours as u32 == $theirs);)* };
+    ($($ours:expr => $theirs:ident,)*) => { $(const _: () = assert!($ours as u64 == $theirs as u64);)* };
 }
 
 same! {
@@ -43,6 +44,14 @@ same! {
     MigrationState::Armed => IBV_MIG_ARMED,
 
     PortState::Down => IBV_PORT_DOWN,
+    Status::LocalQpOperation => IBV_WC_LOC_QP_OP_ERR,
+    GidType::InfiniBand => IBV_GID_TYPE_IB,
+    GidType::RoceV1 => IBV_GID_TYPE_ROCE_V1,
+    GidType::RoceV2 => IBV_GID_TYPE_ROCE_V2,
+    LinkLayer::InfiniBand => IBV_LINK_LAYER_INFINIBAND,
+    LinkLayer::Ethernet => IBV_LINK_LAYER_ETHERNET,
+    PortState::Init => IBV_PORT_INIT,
+    PortState::Armed => IBV_PORT_ARMED,
     PortState::Active => IBV_PORT_ACTIVE,
     Mtu::Mtu256.code() => IBV_MTU_256,
     Mtu::Mtu4096.code() => IBV_MTU_4096,

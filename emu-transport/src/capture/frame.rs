@@ -3,14 +3,13 @@
 use std::net::IpAddr;
 
 use emu_core::types::Gid;
-use emu_core::wire::{IpHeader, UDP_PORT};
+use emu_core::wire::UDP_PORT;
 use pnet_packet::ethernet::EtherTypes;
 use pnet_packet::udp::{self, MutableUdpPacket};
 
-use crate::link::Arrival;
+use crate::link::{Arrival, UDP_LEN};
 
 const ETHERNET_LEN: usize = 14;
-const UDP_LEN: usize = 8;
 
 /// A locally administered address that ends as the IP address does.
 fn mac(address: IpAddr) -> [u8; 6] {
@@ -20,10 +19,7 @@ fn mac(address: IpAddr) -> [u8; 6] {
 
 /// The Ethernet frame of a packet whose IPv4 ID is `packet.id`.
 pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
-    let (origin, length) = (packet.origin, (UDP_LEN + packet.bytes.len()) as u16);
-    let mut ip = IpHeader::new(origin.flow.source.ip(), origin.flow.destination);
-    (ip.traffic_class, ip.hop_limit, ip.id, ip.payload_length) =
-        (origin.traffic_class, origin.hop_limit, packet.id, length);
+    let (origin, ip) = (packet.origin, packet.ip_header());
     let (grh, (ether_type, start)) = (
         ip.to_grh(),
         if ip.source.is_ipv4() { (EtherTypes::Ipv4, 20) } else { (EtherTypes::Ipv6, 0) },
@@ -42,7 +38,7 @@ pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
         MutableUdpPacket::new(&mut frame[ETHERNET_LEN + grh.len() - start..]).expect("8 bytes");
     udp.set_source(origin.flow.source.port());
     udp.set_destination(UDP_PORT);
-    udp.set_length(length);
+    udp.set_length(ip.payload_length);
     // On IPv4, zero stands for no checksum.
     if let (IpAddr::V6(source), IpAddr::V6(destination)) = (ip.source, ip.destination) {
         let checksum = udp::ipv6_checksum(&udp.to_immutable(), &source, &destination);

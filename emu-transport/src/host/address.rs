@@ -9,12 +9,12 @@ use emu_core::types::Mtu;
 
 use super::group::Group;
 use super::{HostConfig, HostError, control};
-use crate::fabric::PortInfo;
 use crate::udp::sys;
+use crate::view::Netdev;
 
 /// An address that is ours.
 pub(super) struct Claim {
-    pub info: PortInfo,
+    pub info: Netdev,
     pub control: OwnedFd,
     pub group: Group,
 }
@@ -60,13 +60,13 @@ pub(super) fn claim(address: IpAddr, config: &HostConfig) -> Result<Claim, HostE
         }
     })?;
     let interface_mtu = sys::interface_mtu(&control, &interface.name).map_err(failed)?;
-    if Mtu::within(interface_mtu).is_none() {
+    let Some(mtu) = Mtu::within(interface_mtu) else {
         return Err(failed(io::Error::other(format!(
             "the MTU of {}, {interface_mtu}, is too small for RoCE",
             interface.name
         ))));
-    }
-    let info = PortInfo::new(address, interface.index, interface_mtu, &config.pkeys);
+    };
+    let info = Netdev { address, interface: interface.index, name: interface.name.clone(), mtu };
     let group = Group::bind(&info, config.socket_buffer).map_err(|error| {
         if in_use(&error) { HostError::PortBusy(address) } else { failed(error) }
     })?;

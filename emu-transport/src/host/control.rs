@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use emu_core::types::{Gid, Time};
+use emu_core::types::Time;
 use rustix::io::retry_on_intr;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -17,9 +17,11 @@ use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::{Answer, Order};
 use crate::capture::SpoolWriter;
-use crate::fabric::DeviceInfo;
+use crate::fabric::Notice;
 use crate::pipeline::Instruments;
+use crate::view::{HostInfo, HostView};
 
 /// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
 pub const VERSION: u32 = 1;
@@ -31,10 +33,22 @@ pub enum Request {
     Hello {
         version: u32,
     },
-    /// Asks for a range of QP numbers, and its socket on each port.
-    Lease {
+    /// A request for the host that started at this time, and not for a later one on its address.
+    For {
+        started: Time,
+        request: Box<Request>,
+    },
+    /// Makes the connection that of a context on this device.
+    Attach {
         device: usize,
     },
+    /// Asks for a range of QP numbers for one of that context's pipelines, and its socket on each port.
+    Lease {
+        lane: usize,
+    },
+    Order(Order),
+    /// Comes with a socket, for every context to describe its QPs on.
+    Survey,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +58,15 @@ pub enum Reply {
     /// Comes with the sockets, and then a timer that has the host send a held ACK.
     Leased {
         range: u32,
+    },
+    Answer(Answer),
+    /// The processes that were asked for their QPs, by ticket.
+    Asked(Vec<u32>),
+    /// To a context, unasked.
+    Notice(Notice),
+    /// To a context, unasked. Comes with the socket to describe its QPs on.
+    Report {
+        ticket: usize,
     },
     Refused {
         errno: Option<i32>,
@@ -68,38 +91,21 @@ impl Reply {
 /// What every process needs to know of its host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
-    /// On the monotonic clock. It also tells this host from a later one on the same address.
-    pub started: u64,
-    pub devices: Vec<DeviceInfo>,
+    pub info: HostInfo,
     /// Whether the kernel delivers packets to their pipelines. If not, the host forwards them.
     pub steering: bool,
     /// The receive buffer that each socket really has.
     pub socket_buffer: u64,
-    /// Its fault rules, as text.
-    pub faults: Vec<String>,
-    pub seed: u64,
 }
 
-impl Description {
-    /// Of all its ports.
-    pub fn gids(&self) -> Vec<Gid> {
-        self.devices
-            .iter()
-            .flat_map(|device| &device.ports)
-            .map(|port| port.address.into())
-            .collect()
-    }
-
-    pub fn instruments(&self, capture: Option<OwnedFd>) -> io::Result<Instruments> {
-        let (rules, gids) =
-            (self.faults.iter().map(|rule| rule.parse().map_err(io::Error::other)), self.gids());
-        Ok(Instruments {
-            rules: rules.collect::<io::Result<_>>()?,
-            seed: self.seed,
-            started: Time(self.started),
-            recorder: capture.map(|socket| Arc::new(SpoolWriter(socket)) as _),
-            recorded_at_source: Arc::new(move |gid| gids.contains(&gid)),
-        })
+/// Those of a host on UDP, given the socket of its capture if it has one.
+pub fn instruments(view: &HostView, capture: Option<OwnedFd>) -> Instruments {
+    let addresses = view.addresses();
+    Instruments {
+        seed: view.info.seed,
+        started: view.info.started,
+        recorder: capture.map(|socket| Arc::new(SpoolWriter(socket)) as _),
+        recorded_at_source: Arc::new(move |gid| addresses.contains(&gid)),
     }
 }
 
@@ -111,6 +117,16 @@ fn socket_and_name(address: IpAddr, flags: SocketFlags) -> io::Result<(OwnedFd, 
         None,
     )?;
     Ok((socket, SocketAddrUnix::new_abstract_name(format!("rdma-emu/{address}").as_bytes())?))
+}
+
+/// Two connected sockets of the control socket's kind.
+pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok(rustix::net::socketpair(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC,
+        None,
+    )?)
 }
 
 pub fn claim(address: IpAddr) -> io::Result<OwnedFd> {

@@ -11,8 +11,8 @@ use libc::{
 use socket2::{Domain, Socket, Type};
 
 use crate::RANGE_BITS;
-use crate::fabric::PortInfo;
 use crate::udp::sys::{self, set_option};
+use crate::view::Netdev;
 
 /// Socket n serves range n. None is ever closed, since that would renumber the others.
 pub(super) struct Group {
@@ -25,7 +25,7 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub fn bind(port: &PortInfo, buffer: usize) -> io::Result<Self> {
+    pub fn bind(port: &Netdev, buffer: usize) -> io::Result<Self> {
         let address = sys::socket_address(port.address, UDP_PORT, port.interface);
         // With SO_REUSEPORT alone we could join a stranger's socket, which would shift every index.
         Socket::new(Domain::for_address(address), Type::DGRAM, None)?.bind(&address.into())?;

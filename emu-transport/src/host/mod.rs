@@ -2,8 +2,11 @@
 //! ranges of QP numbers to the processes that open its devices. No data passes through it.
 
 mod address;
+mod config;
 pub(crate) mod control;
 mod group;
+mod leases;
+mod logic;
 pub(crate) mod ranges;
 mod service;
 mod unowned;
@@ -12,23 +15,19 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use emu_core::fault::Rule;
-use emu_core::types::PKey;
 use tokio::sync::oneshot;
 
 use crate::capture::Spool;
-use crate::fabric::DeviceInfo;
 use crate::fork::Generation;
 use crate::ledger::Ledger;
+use crate::view::{DeviceInfo, HostInfo, HostView};
 use control::Description;
 
-/// The receive buffer to ask for. The kernel gives no more than `net.core.rmem_max`.
-pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
-/// The smallest that holds a segmented send and its ACKs.
-pub const MIN_SOCKET_BUFFER: usize = 1 << 16;
+pub use config::{DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
+pub(crate) use logic::Logic;
+pub use logic::{Answer, MAX_FAULTS, Order};
 
 /// Why a host could not start.
 #[derive(Debug, thiserror::Error)]
@@ -59,24 +58,6 @@ pub enum HostError {
     },
 }
 
-/// What a host is to have.
-#[derive(Clone, Debug)]
-pub struct HostConfig {
-    /// For each device, the address of each port, or none to take a free one on loopback.
-    /// There is at least one of each.
-    pub devices: Vec<Vec<Option<IpAddr>>>,
-    /// The receive buffer to ask for, on each socket.
-    pub socket_buffer: usize,
-    /// The P_Key table of each port. It is not empty.
-    pub pkeys: Vec<PKey>,
-    /// What to do to the packets that it sends.
-    pub faults: Vec<Rule>,
-    /// The seed of those faults, or none to pick one.
-    pub seed: Option<u64>,
-    /// Where to write a capture.
-    pub capture: Option<PathBuf>,
-}
-
 /// A running host. Dropping it ends it, and its devices then fail in every process.
 pub struct Host {
     address: IpAddr,
@@ -89,19 +70,16 @@ pub struct Host {
 impl Host {
     /// Claims the addresses, and serves them on a thread of its own.
     pub fn start(config: &HostConfig) -> Result<Self, HostError> {
-        let claim = |address: &Option<IpAddr>| match *address {
-            Some(address) => address::claim(address, config),
-            None => address::claim_free(config),
-        };
-        let (mut devices, mut claims) = (Vec::new(), Vec::new());
-        for (index, addresses) in config.devices.iter().enumerate() {
-            let ports = addresses.iter().map(claim).collect::<Result<Vec<_>, _>>()?;
-            devices.push(DeviceInfo {
-                name: format!("emu{index}"),
-                ports: ports.iter().map(|port| port.info.clone()).collect(),
-            });
-            claims.extend(ports);
-        }
+        let mut claims = Vec::new();
+        let devices = config.claim(|address| {
+            let claim = match address {
+                Some(address) => address::claim(address, config),
+                None => address::claim_free(config),
+            }?;
+            let info = claim.info.clone();
+            claims.push(claim);
+            Ok(info)
+        })?;
         let open = |path: &PathBuf| {
             Ok((path.clone(), Spool::create(path).map_err(|error| unwritable(path, error))?))
         };
@@ -117,35 +95,25 @@ impl Host {
         capture: Option<(PathBuf, Spool)>,
     ) -> io::Result<Self> {
         let (address, first) = (claims[0].info.address, &claims[0].group);
-        let description = Description {
-            started: crate::udp::now().0,
-            devices,
-            steering: first.steering,
-            socket_buffer: first.sockets[0].recv_buffer_size()? as u64,
-            faults: config.faults.iter().map(Rule::to_string).collect(),
-            // Short enough to copy by eye.
-            seed: config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000),
-        };
-        rustix::net::listen(&claims[0].control, libc::SOMAXCONN)?;
+        // Short enough to copy by eye.
+        let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000);
+        let info = HostInfo { started: crate::udp::now(), devices, seed };
         let (ledger, file) = Ledger::create(claims.len())?;
-        let files: Vec<_> = [Ok(file)]
-            .into_iter()
-            .chain(capture.iter().map(|(_, spool)| spool.inlet.try_clone()))
-            .collect::<io::Result<_>>()?;
-        let instruments =
-            description.instruments(files.get(1).map(|inlet| inlet.try_clone()).transpose()?)?;
+        let view = HostView::new(info.clone(), ledger);
+        let (steering, socket_buffer) =
+            (first.steering, first.sockets[0].recv_buffer_size()? as u64);
+        let inlet = capture.iter().map(|(_, spool)| spool.inlet.try_clone());
+        let estate = service::Estate {
+            description: Description { info, steering, socket_buffer },
+            logic: Logic::new(view.clone(), config, None)?,
+            files: [Ok(file)].into_iter().chain(inlet).collect::<io::Result<_>>()?,
+            view,
+            claims,
+        };
         let (stop, stopped) = oneshot::channel();
         let (report, started) = crossbeam_channel::bounded(1);
-        let thread = crate::thread::spawn("rdma-emu-serve", move || {
-            service::run(
-                description,
-                claims,
-                (Arc::new(ledger), files),
-                &instruments,
-                &report,
-                stopped,
-            );
-        })?;
+        let thread =
+            crate::thread::spawn("rdma-emu-serve", move || service::run(estate, &report, stopped))?;
         started.recv().map_err(io::Error::other)??;
         Ok(Self {
             address,

@@ -1,12 +1,10 @@
 //! The host's thread: it answers processes, and notices when they end.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -16,43 +14,55 @@ use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
-use tokio::task::{AbortHandle, JoinSet, LocalSet, spawn_local};
+use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 use super::address::Claim;
 use super::control::{self, Description, Reply, Request};
-use super::ranges::Ranges;
+use super::leases::Leases;
 use super::unowned::Port;
-use crate::fabric::ports_of;
-use crate::ledger::{AccountId, Ledger};
-use crate::pipeline::Instruments;
-use crate::udp::flow::refund_unsent;
+use super::{Answer, Logic};
+use crate::PIPELINES;
+use crate::view::HostView;
+
+/// What the host's thread is given.
+pub(super) struct Estate {
+    pub description: Description,
+    pub view: Arc<HostView>,
+    pub logic: Logic,
+    pub claims: Vec<Claim>,
+    /// What comes with a welcome.
+    pub files: Vec<OwnedFd>,
+}
 
 struct Service {
     description: Description,
-    ledger: Arc<Ledger>,
-    /// What comes with a welcome.
     files: Vec<OwnedFd>,
-    ports: Vec<Rc<RefCell<Port>>>,
-    /// By device.
-    ranges: RefCell<Vec<Ranges>>,
-    /// The tasks that read the sockets of resting ranges.
-    readers: RefCell<HashMap<u32, AbortHandle>>,
+    logic: Rc<RefCell<Logic>>,
+    leases: Leases,
+    /// The open contexts, each with its device.
+    tenants: RefCell<Vec<(usize, Weak<Connection>)>>,
 }
 
-/// A connected process. Dropping it ends the connection, whoever has inherited a copy.
-struct Client {
+/// Dropping it ends the connection, whoever has inherited a copy.
+struct Connection {
     socket: AsyncFd<OwnedFd>,
     pid: Option<Pid>,
-    /// Its devices and ranges.
-    leases: Vec<(usize, u32)>,
-    /// The tasks that watch its timers.
-    stand_ins: JoinSet<io::Result<()>>,
 }
 
-impl Drop for Client {
+impl Drop for Connection {
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
     }
+}
+
+/// A connected process.
+struct Client {
+    connection: Rc<Connection>,
+    /// The device that it has opened, if it has.
+    device: Option<usize>,
+    ranges: Vec<u32>,
+    /// The tasks that watch its timers.
+    stand_ins: JoinSet<io::Result<()>>,
 }
 
 /// Lets tokio wait for a descriptor to be readable.
@@ -64,53 +74,53 @@ pub(super) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 
 /// Serves until `stopped` ends. Whether it could begin goes to `report`.
 pub(super) fn run(
-    description: Description,
-    claims: Vec<Claim>,
-    (ledger, files): (Arc<Ledger>, Vec<OwnedFd>),
-    instruments: &Instruments,
+    estate: Estate,
     report: &crossbeam_channel::Sender<io::Result<()>>,
     stopped: oneshot::Receiver<()>,
 ) {
-    let addresses: Rc<[_]> = claims.iter().map(|claim| claim.info.address).collect();
-    let (controls, ports): (Vec<_>, _) = (claims.into_iter().enumerate())
-        .map(|(index, Claim { control, group, .. })| {
-            let port = Port::new(
-                index,
-                group,
-                addresses.clone(),
-                ledger.clone(),
-                description.socket_buffer,
-                instruments.clone(),
-            );
-            (control, Rc::new(RefCell::new(port)))
-        })
-        .unzip();
-    let ranges = RefCell::new(description.devices.iter().map(|_| Ranges::default()).collect());
+    let Estate { description, view, logic, claims, files } = estate;
+    let logic = Rc::new(RefCell::new(logic));
+    let instruments =
+        control::instruments(&view, files.get(1).and_then(|inlet| inlet.try_clone().ok()));
+    let port = |(index, Claim { control, group, .. })| {
+        let port = Port::new(
+            index,
+            group,
+            &view,
+            description.socket_buffer,
+            instruments.clone(),
+            logic.clone(),
+        );
+        (control, Rc::new(RefCell::new(port)))
+    };
+    let (controls, ports): (Vec<_>, _) = claims.into_iter().enumerate().map(port).unzip();
+    let leases = Leases::new(view, ports);
     let service =
-        Rc::new(Service { description, ledger, files, ports, ranges, readers: RefCell::default() });
+        Rc::new(Service { description, files, logic, leases, tenants: RefCell::default() });
     let serve = async {
-        let listener = watch(controls[0].try_clone()?)?;
-        for port in &service.ports {
-            spawn_local(Port::read_socket(port.clone(), 0));
+        for (port, control) in controls.iter().enumerate() {
+            rustix::net::listen(control, libc::SOMAXCONN)?;
+            spawn_local(service.clone().accept(watch(control.try_clone()?)?));
+            service.leases.read(port, 0);
         }
         let _ = report.send(Ok(()));
-        tokio::select! {
-            _ = stopped => Ok(()),
-            never = service.accept(&listener) => never,
-        }
+        let _ = stopped.await;
+        Ok(())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     if let Err(error) = runtime.and_then(|runtime| LocalSet::new().block_on(&runtime, serve)) {
         let _ = report.send(Err(error));
     }
-    let _ = rustix::net::shutdown(&controls[0], Shutdown::Both);
-    for port in service.ports.iter().map(|port| port.borrow()) {
+    for (control, port) in
+        controls.iter().zip(service.leases.ports.iter().map(|port| port.borrow()))
+    {
+        let _ = rustix::net::shutdown(control, Shutdown::Both);
         (0..port.group.sockets.len() as u32).for_each(|range| port.wind_up(range));
     }
 }
 
 impl Service {
-    async fn accept(self: &Rc<Self>, listener: &AsyncFd<OwnedFd>) -> io::Result<()> {
+    async fn accept(self: Rc<Self>, listener: AsyncFd<OwnedFd>) {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         loop {
             let accepted = listener
@@ -119,12 +129,7 @@ impl Service {
             match accepted.and_then(watch) {
                 Ok(socket) => {
                     if let Ok(pid) = control::peer(&socket) {
-                        spawn_local(self.clone().attend(Client {
-                            socket,
-                            pid,
-                            leases: Vec::new(),
-                            stand_ins: JoinSet::new(),
-                        }));
+                        spawn_local(self.clone().attend(Connection { socket, pid }));
                     }
                 }
                 // Out of descriptors: the caller waits until one is free.
@@ -133,10 +138,11 @@ impl Service {
         }
     }
 
-    async fn attend(self: Rc<Self>, mut client: Client) {
+    async fn attend(self: Rc<Self>, connection: Connection) {
         // A child made without our fork handlers keeps the socket open, so watch the process too.
-        let process =
-            client.pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        let process = connection
+            .pid
+            .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
         let process = process.and_then(|process| watch(process).ok());
         let died = async {
             match &process {
@@ -144,102 +150,108 @@ impl Service {
                 None => std::future::pending().await,
             }
         };
+        let (connection, (device, ranges, stand_ins)) = (Rc::new(connection), Default::default());
+        let mut client = Client { connection, device, ranges, stand_ins };
         tokio::select! {
             () = died => {}
             _ = self.converse(&mut client) => {}
         }
-        for (device, range) in std::mem::take(&mut client.leases) {
-            self.release(device, range);
+        if let Some(device) = client.device {
+            client.ranges.iter().for_each(|&range| self.leases.release(device, range));
         }
     }
 
     async fn converse(&self, client: &mut Client) -> io::Result<()> {
+        let connection = client.connection.clone();
         loop {
-            let (request, _) = client
+            let (request, files) = connection
                 .socket
                 .async_io(Interest::READABLE, |socket| control::receive(socket))
                 .await?;
-            if let Err(error) = self.answer(client, request) {
-                control::send(&client.socket, &Reply::refusal(&error), &[])?;
+            if let Err(error) = self.answer(client, request, files) {
+                control::send(&connection.socket, &Reply::refusal(&error), &[])?;
             }
         }
     }
 
-    fn answer(&self, client: &mut Client, request: Request) -> io::Result<()> {
-        match request {
-            Request::Hello { version: control::VERSION } => control::send(
-                &client.socket,
-                &Reply::Welcome(self.description.clone()),
-                &self.files.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
-            ),
-            Request::Hello { .. } => Err(io::Error::other(concat!(
-                "the program was built with another release of rdma-emu than its host, ",
-                env!("CARGO_PKG_VERSION")
-            ))),
-            Request::Lease { device } => {
-                let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-                let range = self.lease(device, client.pid)?;
-                client.leases.push((device, range));
-                let sockets: Vec<_> = self
-                    .ports_of(device)
-                    .map(|(_, port)| port.borrow().group.sockets[range as usize].clone())
-                    .collect();
-                for (_, port) in self.ports_of(device) {
-                    client.stand_ins.spawn_local(Port::stand_in(
-                        port.clone(),
-                        range,
-                        timer.try_clone()?,
-                    ));
-                }
-                let files: Vec<_> =
-                    sockets.iter().map(AsFd::as_fd).chain([timer.as_fd()]).collect();
-                control::send(&client.socket, &Reply::Leased { range }, &files)
+    fn answer(&self, client: &mut Client, request: Request, files: Vec<OwnedFd>) -> io::Result<()> {
+        let reply = match request {
+            Request::Hello { version: control::VERSION } => {
+                let files: Vec<_> = self.files.iter().map(AsFd::as_fd).collect();
+                return control::send(
+                    &client.connection.socket,
+                    &Reply::Welcome(self.description.clone()),
+                    &files,
+                );
             }
-        }
-    }
-
-    fn ports_of(&self, device: usize) -> impl Iterator<Item = (usize, &Rc<RefCell<Port>>)> {
-        ports_of(&self.description.devices, device).map(|index| (index, &self.ports[index]))
-    }
-
-    fn lease(&self, device: usize, reader: Option<Pid>) -> io::Result<u32> {
-        let open = |range| {
-            self.ports_of(device).try_for_each(|(index, port)| {
-                port.borrow_mut().group.extend_to(range)?;
-                self.ledger[AccountId::new(index, 0)].ranges.store(range + 1, Release);
-                Ok(())
-            })
+            Request::Hello { .. } => {
+                return Err(io::Error::other(concat!(
+                    "the program was built with another release of rdma-emu than its host, ",
+                    env!("CARGO_PKG_VERSION")
+                )));
+            }
+            Request::For { started, .. } if started != self.description.info.started => {
+                return Err(Errno::NOTCONN.into());
+            }
+            Request::For { request, .. } => return self.answer(client, *request, files),
+            Request::Attach { device }
+                if device >= self.description.info.devices.len() || client.device.is_some() =>
+            {
+                return Err(Errno::NODEV.into());
+            }
+            Request::Attach { device } => {
+                client.device = Some(device);
+                let mut tenants = self.tenants.borrow_mut();
+                tenants.retain(|(_, tenant)| tenant.strong_count() > 0);
+                tenants.push((device, Rc::downgrade(&client.connection)));
+                Reply::Answer(Answer::Done)
+            }
+            Request::Lease { lane } => return self.lease(client, lane),
+            Request::Order(order) => {
+                let answer = self.logic.borrow_mut().obey(crate::udp::now(), order);
+                self.deliver();
+                Reply::Answer(answer)
+            }
+            Request::Survey => Reply::Asked(self.survey(files.first().ok_or(Errno::MFILE)?)),
         };
-        let range = self
-            .ranges
-            .borrow_mut()
-            .get_mut(device)
-            .ok_or(Errno::NODEV)?
-            .lease(io::Error::from(Errno::NOMEM), open)?;
-        for (index, port) in self.ports_of(device) {
-            let id = AccountId::new(index, range);
-            self.readers.borrow_mut().remove(&id.0).inspect(|reader| reader.abort());
-            while port.borrow_mut().read_batch(range) {}
-            self.ledger[id].balance();
-            self.ledger[id]
-                .reader
-                .store(reader.map_or(u32::MAX, |pid| pid.as_raw_pid() as u32), Release);
-        }
-        Ok(range)
+        control::send(&client.connection.socket, &reply, &[])
     }
 
-    fn release(&self, device: usize, range: u32) {
-        for (index, port) in self.ports_of(device) {
-            let id = AccountId::new(index, range);
-            let account = &self.ledger[id];
-            port.borrow().wind_up(range);
-            account.reader.store(0, Release);
-            account.owing.store(false, Release);
-            refund_unsent(&self.ledger, account, self.description.steering);
-            self.readers
-                .borrow_mut()
-                .insert(id.0, spawn_local(Port::read_socket(port.clone(), range)).abort_handle());
+    fn tenants(&self) -> Vec<(usize, Rc<Connection>)> {
+        let tenants = self.tenants.borrow();
+        tenants.iter().filter_map(|(device, tenant)| Some((*device, tenant.upgrade()?))).collect()
+    }
+
+    /// Passes on what the logic has for others.
+    fn deliver(&self) {
+        for (device, notice) in std::mem::take(&mut self.logic.borrow_mut().notices) {
+            for (_, tenant) in self.tenants().iter().filter(|(other, _)| *other == device) {
+                // A process that is stopped through some hundreds of events misses the rest.
+                let _ = control::send(&tenant.socket, &Reply::Notice(notice), &[]);
+            }
         }
-        self.ranges.borrow_mut()[device].release(range);
+    }
+
+    /// Has each context report to `asker`, and returns their processes.
+    fn survey(&self, asker: &OwnedFd) -> Vec<u32> {
+        let ask = |(ticket, (_, tenant)): (usize, (usize, Rc<Connection>))| {
+            let _ = control::send(&tenant.socket, &Reply::Report { ticket }, &[asker.as_fd()]);
+            tenant.pid.map_or(0, |pid| pid.as_raw_pid() as u32)
+        };
+        self.tenants().into_iter().enumerate().map(ask).collect()
+    }
+
+    fn lease(&self, client: &mut Client, lane: usize) -> io::Result<()> {
+        let device = client.device.filter(|_| lane < PIPELINES).ok_or(Errno::NODEV)?;
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let range = self.leases.lease(device, lane, client.connection.pid)?;
+        client.ranges.push(range);
+        let mut sockets = Vec::new();
+        for (_, port) in self.leases.ports_of(device) {
+            sockets.push(port.borrow().group.sockets[range as usize].clone());
+            client.stand_ins.spawn_local(Port::stand_in(port.clone(), range, timer.try_clone()?));
+        }
+        let files: Vec<_> = sockets.iter().map(AsFd::as_fd).chain([timer.as_fd()]).collect();
+        control::send(&client.connection.socket, &Reply::Leased { range }, &files)
     }
 }

@@ -3,31 +3,33 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use emu_core::reason::Note;
+use emu_core::types::Gid;
 use emu_core::wire::Packet;
 
+use super::Logic;
 use super::group::Group;
 use crate::ledger::{AccountId, Ledger};
 use crate::link::Arrival;
-use crate::pipeline::{Instruments, discard};
+use crate::pipeline::Instruments;
 use crate::range_of;
 use crate::udp::flow::Meter;
 use crate::udp::inbox::{Inbox, relay};
 use crate::udp::sys;
+use crate::view::HostView;
 
 /// The host's side of one port.
 pub(super) struct Port {
     /// Among all the host's ports.
     index: usize,
     pub group: Group,
-    addresses: Rc<[IpAddr]>,
+    addresses: Vec<Gid>,
     ledger: Arc<Ledger>,
+    logic: Rc<RefCell<Logic>>,
     buffer: u64,
     inbox: Inbox,
     meter: Meter,
@@ -38,22 +40,24 @@ impl Port {
     pub fn new(
         index: usize,
         group: Group,
-        addresses: Rc<[IpAddr]>,
-        ledger: Arc<Ledger>,
+        view: &HostView,
         buffer: u64,
         instruments: Instruments,
+        logic: Rc<RefCell<Logic>>,
     ) -> Self {
+        let (addresses, ledger) = (view.addresses(), view.ledger.clone());
         let own = &ledger[AccountId::new(index, 0)];
         own.ranges.store(1, Release);
         if !group.steering {
             own.reader.store(std::process::id(), Release);
         }
-        let inbox = Inbox::new(1, addresses[index]);
+        let inbox = Inbox::new(1, addresses[index].ip());
         Self {
             index,
             group,
             addresses,
             ledger,
+            logic,
             buffer,
             inbox,
             meter: Meter::default(),
@@ -83,13 +87,15 @@ impl Port {
         while let Some((arrival, datagram)) = self.inbox.peek().zip(self.inbox.datagram()) {
             let forwarded = !datagram.relayed && self.forward(&arrival);
             if !forwarded && datagram.probe.is_none() {
-                self.discard(&arrival);
+                self.instruments.record_received(&arrival, crate::udp::now());
+                self.logic.borrow_mut().receive(self.index, &arrival);
             }
             self.inbox.advance();
         }
         if forwarding {
             let own = &self.ledger[AccountId::new(self.index, 0)];
-            self.meter.read(self.inbox.datagrams(), |address| self.addresses.contains(&address));
+            self.meter
+                .read(self.inbox.datagrams(), |address| self.addresses.contains(&address.into()));
             self.meter.pay(own, true);
             if !more {
                 self.meter.emptied(own, self.buffer, || sys::drops(socket));
@@ -107,12 +113,6 @@ impl Port {
             .filter(|_| arrival.bytes.len().is_multiple_of(4))
             .and_then(|range| self.group.address_of(range));
         owner.is_some_and(|owner| relay(&self.group.sockets[0], arrival, owner).is_ok())
-    }
-
-    fn discard(&self, arrival: &Arrival<'_>) {
-        let own = &self.ledger[AccountId::new(self.index, 0)];
-        self.instruments.record_received(arrival, crate::udp::now());
-        own.add(Note::Dropped(discard(own, arrival)).counter(), 1);
     }
 
     /// Sends the ACK that the reader of a range is holding, each time that its timer fires.

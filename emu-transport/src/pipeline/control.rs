@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
 use std::time::Duration;
 
-use emu_core::device::Device;
 use emu_core::memory::{Keys, PdId, Region, RegionTable};
 use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
 use emu_core::types::Qpn;
@@ -15,15 +14,17 @@ use super::engine::{Engine, Slot, index_of};
 use super::schedule::{Half, Schedule};
 use crate::RANGE_BITS;
 use crate::adapter::Health;
+use crate::fabric::QpStatus;
 use crate::link::Unplugged;
 use crate::queues::WorkQueues;
+use crate::view::HostView;
 
 /// How often, and how far apart, to try to send an owed ACK to a peer that has no room for it.
 const SETTLE: (u32, Duration) = (200, Duration::from_millis(1));
 
 /// What a new pipeline gets from its context.
 pub(crate) struct Surroundings {
-    pub device: Device,
+    pub view: Arc<HostView>,
     /// The device's place among its host's.
     pub index: usize,
     pub regions: RegionTable,
@@ -40,7 +41,8 @@ impl Pipeline {
         ordinal: u64,
     ) -> Option<Qpn> {
         self.call(move |engine| {
-            engine.add(|qpn| QpSetup { qpn, service, pd, srq_pd }, queues, ordinal)
+            let quirks = engine.shell.device.traits.quirks;
+            engine.add(|qpn| QpSetup { qpn, service, pd, srq_pd, quirks }, queues, ordinal)
         })?
     }
 
@@ -52,6 +54,25 @@ impl Pipeline {
     /// A QP's attributes. There are none if the device has broken down.
     pub fn query_qp(&self, qpn: Qpn) -> Option<QpAttr> {
         self.call(move |engine| Some(engine.slots.get(index_of(qpn))?.qp.attr()))?
+    }
+
+    pub(crate) fn describe_qps(&self) -> Vec<QpStatus> {
+        let describe = |engine: &mut Engine| {
+            let (process, device, pipeline) =
+                (std::process::id(), engine.follower.device, engine.lane as u8);
+            let describe = |slot: &Slot| QpStatus {
+                process,
+                device,
+                pipeline,
+                qpn: slot.qp.setup().qpn,
+                service: slot.qp.setup().service,
+                attr: slot.qp.attr(),
+                sends: slot.queues.send.len() as u64 + slot.sends.0 - slot.sends.1,
+                receives: slot.queues.receive.len() as u64,
+            };
+            engine.slots.0.iter().flatten().map(|slot| describe(slot)).collect()
+        };
+        self.call(describe).unwrap_or_default()
     }
 
     /// Removes a QP. Its unfinished work has no completions.
@@ -131,6 +152,7 @@ impl Engine {
         if let Some(slot) = self.slots.0.get_mut(index).and_then(Option::take) {
             self.egress.senders -= u32::from(slot.sending);
             self.schedule.forget(index);
+            self.budget.change(slot.qp.attr().max_dest_rd_atomic, 0);
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
         }
     }
@@ -146,8 +168,14 @@ impl Engine {
 
     fn modify(&mut self, index: usize, change: &QpChange) -> Option<Result<(), ModifyError>> {
         let slot = self.slots.get(index)?;
+        let before = slot.qp.attr().max_dest_rd_atomic;
+        let wanted = change.responder_resources().unwrap_or(before);
+        if let Err(error) = self.budget.claim(&self.shell.device.traits.limits, before, wanted) {
+            return Some(Err(error));
+        }
         let (qp, mut nic) = slot.open(&mut self.shell);
-        let result = qp.modify(&self.device, change, &mut nic);
+        let result = qp.modify(change, &mut nic);
+        self.budget.change(wanted, qp.attr().max_dest_rd_atomic);
         if result.is_ok() && qp.state() == QpState::Reset {
             slot.discard_work();
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
@@ -160,6 +188,7 @@ impl Engine {
     fn unplug(&mut self) {
         self.transmit(Half::Respond);
         self.egress.release_all();
+        self.budget.give_up();
         self.egress.link = Box::new(Unplugged(self.read_clock()));
         for index in 0..self.slots.0.len() {
             if let Some(slot) = self.slots.get(index) {

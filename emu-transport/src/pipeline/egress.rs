@@ -1,13 +1,14 @@
 //! The way out: the core's [`Wire`], on a [`Link`].
 
-use emu_core::counter::Counter;
+use emu_core::device::Device;
+use emu_core::fault::Installed;
 use emu_core::nic::{Paused, Wire};
 use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Note};
 use emu_core::types::Time;
 use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind};
 
-use super::tap::Tap;
+use super::tap::{Instruments, Tap};
 use crate::ledger::Accounts;
 use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
 
@@ -25,7 +26,11 @@ struct Started {
 
 pub(super) struct Egress {
     pub link: Box<dyn Link>,
+    /// There is one only while there are faults or a capture.
     pub tap: Option<Tap>,
+    instruments: Instruments,
+    /// The device, and its place among its host's.
+    device: (usize, Device),
     accounts: Accounts,
     started: Started,
     /// Takes the payload of a packet that goes nowhere.
@@ -41,10 +46,17 @@ pub(super) struct Egress {
 }
 
 impl Egress {
-    pub fn new(link: Box<dyn Link>, tap: Option<Tap>, accounts: Accounts) -> Self {
+    pub fn new(
+        link: Box<dyn Link>,
+        device: (usize, Device),
+        instruments: Instruments,
+        accounts: Accounts,
+    ) -> Self {
         Self {
             link,
-            tap,
+            tap: None,
+            instruments,
+            device,
             accounts,
             started: Started::default(),
             void: Vec::new(),
@@ -53,6 +65,27 @@ impl Egress {
             blocked: (Bottleneck(0), false),
             senders: 0,
         }
+    }
+
+    /// Takes up a new state of the ports, and the rules for packets.
+    pub fn follow(&mut self, device: Device, rules: Vec<Installed>) {
+        (1..)
+            .zip(device.ports())
+            .for_each(|(number, port)| self.link.set_rate(number, port.rate()));
+        if !rules.is_empty() || self.instruments.recorder.is_some() || self.deadline().is_some() {
+            let gids = device.ports().iter().map(|port| port.address).collect();
+            let new =
+                || Tap::new(self.instruments.clone(), self.device.0, gids, self.accounts.clone());
+            self.tap.get_or_insert_with(new).rules = rules;
+        } else {
+            self.tap = None;
+        }
+        self.device.1 = device;
+    }
+
+    /// How many full packets may be on a path, unless flow control covers it.
+    fn shared_window(&self, path: &AddressVector) -> Option<u32> {
+        self.link.window(path.port, self.device.1.resolve(path)?.address)
     }
 
     /// When a packet that a fault holds is to leave.
@@ -78,9 +111,7 @@ impl Egress {
     }
 
     fn count(&mut self, port: u8, packets: u64, length: usize) {
-        let account = self.accounts.on(port);
-        account.add(Counter::PacketsSent, packets);
-        account.add(Counter::BytesSent, packets * length as u64);
+        self.accounts.on(port).count_sent(Some(self.accounts.lane()), packets, length);
         self.packets += packets;
     }
 }
@@ -92,18 +123,21 @@ impl Wire for Egress {
         header: &Header,
         payload: usize,
     ) -> Result<&mut [u8], Paused> {
-        let target = Target {
+        let target = self.device.1.next_hop(path).map(|hop| Target {
             port: path.port,
-            gid: path.dgid,
+            gid: hop.address,
             range: crate::range_of(header.bth.dest_qp),
             traffic_class: path.traffic_class,
-            hop_limit: path.hop_limit,
-        };
+            hop_limit: hop.hop_limit,
+        });
         let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
         self.started = Started { port: path.port, length, lost: None, bth: header.bth.to_bytes(0) };
-        let started = match &mut self.tap {
-            Some(tap) => tap.start(&mut *self.link, target, header, payload).map_err(Refused::Full),
-            None => {
+        let started = match (target, &mut self.tap) {
+            (Err(dropped), _) => Err(Refused::Lost(dropped)),
+            (Ok(target), Some(tap)) => {
+                tap.start(&mut *self.link, target, header, payload).map_err(Refused::Full)
+            }
+            (Ok(target), None) => {
                 self.link.start(&target, length, urgent).map(|packet| header.emit(payload, packet))
             }
         };
@@ -156,11 +190,11 @@ impl Wire for Egress {
     }
 
     fn window(&self, path: &AddressVector) -> u32 {
-        let shared = self.link.window(path.port, path.dgid);
-        shared.map_or(LOSSLESS_WINDOW, |window| (window / self.senders.max(1)).max(2))
+        self.shared_window(path)
+            .map_or(LOSSLESS_WINDOW, |window| (window / self.senders.max(1)).max(2))
     }
 
     fn read_limit(&self, path: &AddressVector) -> u32 {
-        self.link.window(path.port, path.dgid).map_or(u32::MAX, |window| window / 2)
+        self.shared_window(path).map_or(u32::MAX, |window| window / 2)
     }
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use emu_core::device::Device;
 use emu_core::qp::{QpEvent, QueuePair};
 use emu_core::types::{Qpn, Time};
 
+use super::budget::Budget;
 use super::egress::Egress;
+use super::follow::Follower;
 use super::ingress::Ingress;
 use super::schedule::{Half, Schedule, Standing};
 use super::shell::{QpShell, Shell, Staged};
 use super::standby::Standby;
-use super::tap::{Instruments, Tap};
+use super::tap::Instruments;
 use super::timers::{QpTimer, Timers};
 use super::{Signals, Surroundings};
 use crate::RANGE_BITS;
@@ -64,8 +65,9 @@ impl Slots {
 }
 
 pub(crate) struct Engine {
-    lane: usize,
-    pub(super) device: Device,
+    pub(super) lane: usize,
+    pub(super) follower: Follower,
+    pub(super) budget: Budget,
     pub(super) health: Arc<Health>,
     pub(super) signals: Arc<Signals>,
     pub(super) slots: Slots,
@@ -88,17 +90,17 @@ impl Engine {
         signals: Arc<Signals>,
         surroundings: Surroundings,
     ) -> Self {
-        let gids = surroundings.device.ports.iter().map(|port| port.gid).collect();
-        let tap = Tap::new(instruments, surroundings.index, gids, accounts.clone());
+        let device = surroundings.view.device(surroundings.index);
         Self {
             lane,
-            device: surroundings.device,
+            follower: Follower::new(surroundings.view, surroundings.index),
+            budget: Budget::new(accounts.clone()),
             health: surroundings.health,
             signals,
             slots: Slots::default(),
             next_index: 1,
-            shell: Shell::new(link.now(), surroundings.regions, accounts.clone()),
-            egress: Egress::new(link, tap, accounts),
+            shell: Shell::new(link.now(), device.clone(), surroundings.regions, accounts.clone()),
+            egress: Egress::new(link, (surroundings.index, device), instruments, accounts),
             ingress: Ingress::default(),
             schedule: Schedule::default(),
             timers: Timers::default(),
@@ -109,6 +111,9 @@ impl Engine {
     /// Does a bounded share of the work. Returns whether more could be done at once.
     pub(super) fn turn(&mut self, arrived: bool, attended: bool) -> bool {
         self.read_clock();
+        if self.is_stalled() {
+            return false;
+        }
         let packets_before = self.egress.packets + self.ingress.packets;
         if arrived || self.is_due_for_reading() {
             self.receive();

@@ -3,14 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use emu_core::counter::Counter;
+use emu_core::port::Port;
 use emu_core::reason::{Dropped, Note};
 use emu_core::types::Time;
 use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet, Service};
 
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::Half;
-use crate::ledger::Account;
 use crate::link::{Arrival, MAX_SEGMENTS};
 use crate::range_of;
 
@@ -41,6 +40,10 @@ impl Ingress {
 
     pub fn can_coalesce(&self) -> bool {
         self.writes.is_some_and(|writes| (1..COALESCE).contains(&writes))
+    }
+
+    pub fn expect_more(&mut self) {
+        self.unread = true;
     }
 
     pub fn answered(&mut self) {
@@ -74,8 +77,15 @@ impl Slot {
     }
 }
 
-/// Checks a packet's ICRC and parses it.
-fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>), Dropped> {
+/// Checks that a port takes packets, and then a packet's ICRC, and parses it.
+#[inline]
+pub(crate) fn admit<'a>(
+    port: &Port,
+    arrival: &Arrival<'a>,
+) -> Result<(IpHeader, Packet<'a>), Dropped> {
+    if !port.receives() {
+        return Err(Dropped::NotReceiving(port.state));
+    }
     let Arrival { origin, bytes, .. } = *arrival;
     let flow = &origin.flow;
     // Solving for the ID weakens the check, so take only the IDs that a local socket can send.
@@ -85,22 +95,7 @@ fn admit<'a>(arrival: &Arrival<'a>) -> Result<(IpHeader, Packet<'a>), Dropped> {
         return Err(Dropped::Icrc);
     }
     let packet = Packet::parse(bytes).map_err(Dropped::Malformed)?;
-    let mut ip = IpHeader::new(flow.source.ip(), flow.destination);
-    (ip.traffic_class, ip.hop_limit) = (origin.traffic_class, origin.hop_limit);
-    (ip.id, ip.payload_length) = (id.unwrap_or(0), (bytes.len() + 8) as u16);
-    Ok((ip, packet))
-}
-
-/// Counts the arrival of a packet for a QP number that no one owns, and says why it is dropped.
-pub(crate) fn discard(account: &Account, arrival: &Arrival<'_>) -> Dropped {
-    let admitted = admit(arrival).inspect(|_| count_received(account, arrival));
-    admitted
-        .map_or_else(|dropped| dropped, |(_, packet)| Dropped::NoSuchQp(packet.header.bth.dest_qp))
-}
-
-fn count_received(account: &Account, arrival: &Arrival<'_>) {
-    account.add(Counter::PacketsReceived, 1);
-    account.add(Counter::BytesReceived, arrival.bytes.len() as u64);
+    Ok((Arrival { id: id.unwrap_or(0), ..*arrival }.ip_header(), packet))
 }
 
 impl Engine {
@@ -114,7 +109,8 @@ impl Engine {
         }
         while let Some(arrival) = self.egress.link.peek() {
             let mut touched = None;
-            let delivered = admit(&arrival).and_then(|(ip, packet)| {
+            let port = &self.shell.device.ports()[usize::from(arrival.origin.port) - 1];
+            let delivered = admit(port, &arrival).and_then(|(ip, packet)| {
                 let (qpn, kind) = (packet.header.bth.dest_qp, packet.header.operation().kind());
                 let ours = range_of(qpn) == self.shell.accounts.range;
                 let mut slot = self.slots.get(index_of(qpn)).filter(|_| ours);
@@ -124,7 +120,10 @@ impl Engine {
                 if self.ingress.holding {
                     return Ok(());
                 }
-                count_received(self.shell.accounts.on(arrival.origin.port), &arrival);
+                self.shell
+                    .accounts
+                    .on(arrival.origin.port)
+                    .count_received(Some(self.lane), arrival.bytes.len());
                 let slot = slot.ok_or(Dropped::NoSuchQp(qpn))?;
                 let (qp, mut nic) = slot.open(&mut self.shell);
                 qp.receive(&ip, &packet, &mut nic);

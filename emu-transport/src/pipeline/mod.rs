@@ -3,10 +3,12 @@
 //! Whoever is there does the work. A thread that posts or polls runs the engine if it wins
 //! the claim. If not, it leaves a mark, and the holder cannot let go without seeing that mark.
 
+mod budget;
 mod control;
 mod dma;
 mod egress;
 mod engine;
+mod follow;
 mod ingress;
 mod schedule;
 mod shell;
@@ -30,7 +32,7 @@ use crate::ring::Doorbells;
 pub(crate) use control::Surroundings;
 pub use dma::{check_mapped, copy};
 use engine::Engine;
-pub(crate) use ingress::discard;
+pub(crate) use ingress::admit;
 pub(crate) use tap::Instruments;
 
 const CLAIMED: u32 = 1;
@@ -161,6 +163,11 @@ impl Pipeline {
         }
     }
 
+    /// Has it look at what the host has changed.
+    pub(crate) fn nudge(&self) {
+        self.driver.wake();
+    }
+
     /// The driver's call: runs until there is nothing to do, or leaves that to the holder.
     /// `attended` promises a later call without it, for which ACKs of WRITEs may wait.
     pub(crate) fn serve(&self, attended: bool) {
@@ -231,6 +238,7 @@ impl Pipeline {
         // SAFETY: only `hold` calls this, and it has the claim.
         let engine = unsafe { &mut *self.engine.get() };
         let turn = catch_unwind(AssertUnwindSafe(|| {
+            engine.follow_host();
             if marks & COMMANDED != 0 {
                 self.commands.1.try_iter().for_each(|command| command(engine));
             }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use emu_core::device::Device;
 use emu_core::memory::RegionTable;
 use emu_core::nic::Nic;
 use emu_core::qp::QpEvent;
@@ -30,6 +31,7 @@ pub(super) enum Staged {
 /// The part that all QPs of a pipeline share.
 pub(super) struct Shell {
     pub now: Time,
+    pub device: Device,
     pub dma: Dma,
     pub accounts: Accounts,
     /// Sends that succeeded. They are published first, since an ACK may travel behind the reply
@@ -39,9 +41,10 @@ pub(super) struct Shell {
 }
 
 impl Shell {
-    pub fn new(now: Time, regions: RegionTable, accounts: Accounts) -> Self {
+    pub fn new(now: Time, device: Device, regions: RegionTable, accounts: Accounts) -> Self {
         Self {
             now,
+            device,
             dma: Dma { regions },
             accounts,
             successes: VecDeque::new(),
@@ -64,6 +67,10 @@ impl Nic for QpShell<'_> {
 
     fn now(&self) -> Time {
         self.shell.now
+    }
+
+    fn device(&self) -> &Device {
+        &self.shell.device
     }
 
     fn memory(&mut self) -> &mut Dma {

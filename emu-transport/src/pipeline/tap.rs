@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use emu_core::counter::Counter;
-use emu_core::fault::{FlowFaults, Rule, Sighting, Verdict};
+use emu_core::fault::{FlowFaults, Installed, Sighting, Verdict};
 use emu_core::reason::Note;
 use emu_core::types::{Gid, Psn, Qpn, Time};
 use emu_core::wire::icrc::{Flow, Sealer};
@@ -28,7 +28,6 @@ const DELAY_LINE: Bottleneck = Bottleneck(u32::MAX - 1);
 /// What a host does to the packets of its pipelines.
 #[derive(Clone)]
 pub(crate) struct Instruments {
-    pub rules: Arc<[Rule]>,
     pub seed: u64,
     /// When the host started.
     pub started: Time,
@@ -63,6 +62,7 @@ pub(super) struct Tap {
     /// The device's ports.
     gids: Vec<Gid>,
     accounts: Accounts,
+    pub rules: Vec<Installed>,
     pub source: Source,
     flows: HashMap<Qpn, FlowFaults>,
     started: Option<(Header, Held)>,
@@ -74,27 +74,26 @@ pub(super) struct Tap {
 }
 
 impl Tap {
-    /// There is none if it would do nothing.
     pub fn new(
         instruments: Instruments,
         device: usize,
         gids: Vec<Gid>,
         accounts: Accounts,
-    ) -> Option<Self> {
-        let (source, flows, started, queue, serial, reordered) = Default::default();
-        let needed = !instruments.rules.is_empty() || instruments.recorder.is_some();
-        needed.then_some(Self {
+    ) -> Self {
+        let (rules, source, flows, started, queue, serial, reordered) = Default::default();
+        Self {
             instruments,
             device,
             gids,
             accounts,
+            rules,
             source,
             flows,
             started,
             queue,
             serial,
             reordered,
-        })
+        }
     }
 
     pub fn forget(&mut self, qpn: Qpn) {
@@ -133,13 +132,14 @@ impl Tap {
 
     pub fn commit(&mut self, link: &mut dyn Link) -> Option<Receipt> {
         let ((header, mut held), now) = (self.started.take()?, link.now());
-        let (Source { qpn, ordinal, first_psns }, Instruments { rules, seed, started, .. }) =
+        let (Source { qpn, ordinal, first_psns }, Instruments { seed, started, .. }) =
             (self.source, &self.instruments);
         let first_psn = first_psns[usize::from(header.operation().kind().is_response())];
         let sighting = Sighting {
             header: &header,
             source: qpn,
             device: self.device,
+            pipeline: self.accounts.lane(),
             port: held.target.port,
             first_psn,
             time: now - *started,
@@ -148,7 +148,7 @@ impl Tap {
             .flows
             .entry(qpn)
             .or_insert_with(|| FlowFaults::new(*seed, [self.device as u64, ordinal]));
-        held.verdict = flow.judge(rules, &sighting);
+        held.verdict = flow.judge(&self.rules, &sighting);
         if held.verdict.ecn {
             held.target.traffic_class |= IpHeader::CONGESTION;
         }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use emu_core::port::PortEvent;
 use emu_core::qp::QpEvent;
 use emu_core::types::Qpn;
 use event_listener::{Event, EventListener};
@@ -20,6 +21,8 @@ pub enum AsyncEvent {
     Qp(Qpn, QpEvent),
     /// A completion queue was full, and lost a completion.
     CqOverrun(CqId),
+    /// An event on the port with this number.
+    Port(u8, PortEvent),
     /// The host has ended. Every QP is in ERR, and no new one can be made.
     DeviceFatal,
 }

@@ -38,6 +38,10 @@ impl SendQueue {
         SendBatch { queue: self, staged: self.wqes.stage(), bytes: 0 }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.wqes.len()
+    }
+
     pub(crate) fn take(&self, wqe: &mut SendWqe) -> bool {
         self.wqes.pop(0, |cell| mem::swap(cell, wqe)).is_some()
     }

@@ -4,118 +4,130 @@ use std::io;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Weak};
 
-use emu_core::counter::Counters;
-use emu_core::types::Time;
+use emu_core::types::{Mtu, Time};
 use parking_lot::Mutex;
 
 use super::link::{SimDriver, SimLink};
-use super::{Network, Node, Station};
-use crate::fabric::{Attachment, DeviceInfo, Fabric, Plug, PortInfo, ports_of};
+use super::{Delivery, Network, Node, Station};
+use crate::fabric::{Attachment, Fabric, Plug, Survey, Tenant};
 use crate::host::ranges::Ranges;
-use crate::host::{HostConfig, HostError};
+use crate::host::{Answer, HostConfig, HostError, Logic, Order};
 use crate::ledger::{AccountId, Accounts, Ledger};
+use crate::link::Arrival;
 use crate::pipeline::Instruments;
+use crate::view::{HostInfo, HostView, Netdev};
 
-/// Large enough for every path MTU.
-const INTERFACE_MTU: u32 = 9000;
+/// Open contexts, each with its device.
+type Tenants = Vec<(usize, Weak<dyn Tenant>)>;
 
-type OnLost = Mutex<Option<Box<dyn FnOnce() + Send>>>;
-
-struct Shared {
+pub(super) struct SimHost {
     network: Arc<Network>,
-    devices: Vec<DeviceInfo>,
-    ledger: Arc<Ledger>,
+    view: Arc<HostView>,
+    logic: Mutex<Logic>,
     instruments: Instruments,
     /// By device.
     ranges: Mutex<Vec<Ranges>>,
-    /// How to tell each context that the host has ended. There is no list once it has.
-    contexts: Mutex<Option<Vec<Weak<OnLost>>>>,
+    /// There is no list once the host has ended.
+    tenants: Mutex<Option<Tenants>>,
 }
 
-impl Shared {
+impl SimHost {
+    fn tenants(&self) -> io::Result<Vec<(usize, Arc<dyn Tenant>)>> {
+        let tenants = self.tenants.lock();
+        let tenants = tenants.as_ref().ok_or(io::ErrorKind::NotConnected)?.iter();
+        Ok(tenants.filter_map(|(device, tenant)| Some((*device, tenant.upgrade()?))).collect())
+    }
+
     fn shut_down(&self) {
-        let Some(contexts) = self.contexts.lock().take() else { return };
-        for on_lost in contexts.iter().filter_map(Weak::upgrade) {
-            on_lost.lock().take().into_iter().for_each(|on_lost| on_lost());
-        }
+        let Ok(tenants) = self.tenants() else { return };
+        *self.tenants.lock() = None;
+        tenants.iter().for_each(|(_, tenant)| tenant.evict());
         let mut state = self.network.state.lock();
-        for port in self.devices.iter().flat_map(|device| &device.ports) {
-            state.stations.remove(&port.address);
+        for address in self.view.addresses() {
+            state.stations.remove(&address.ip());
         }
+    }
+
+    /// Runs the logic, and passes on what it has for others.
+    fn decide<R>(&self, work: impl FnOnce(&mut Logic, Time) -> R) -> io::Result<R> {
+        let (tenants, mut logic) = (self.tenants()?, self.logic.lock());
+        let result = work(&mut logic, self.network.now());
+        let notices = std::mem::take(&mut logic.notices);
+        drop(logic);
+        for (device, notice) in notices {
+            tenants
+                .iter()
+                .filter(|tenant| tenant.0 == device)
+                .for_each(|tenant| tenant.1.notice(notice));
+        }
+        Ok(result)
+    }
+
+    /// Takes a packet for a QP number that no pipeline has.
+    pub fn receive(&self, port: usize, delivery: &Delivery) {
+        let arrival = Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes };
+        let _ = self.decide(|logic, _| logic.receive(port, &arrival));
     }
 }
 
-impl Drop for Shared {
+impl Drop for SimHost {
     fn drop(&mut self) {
         self.shut_down();
     }
 }
 
-struct SimFabric(Arc<Shared>);
+struct SimFabric(Arc<SimHost>);
 
 impl Network {
     /// Adds a host. Its faults are seeded by the network's seed and its place among the hosts.
     pub fn add_host(self: &Arc<Self>, config: &HostConfig) -> Result<Arc<dyn Fabric>, HostError> {
-        let ports = config.devices.iter().map(Vec::len).sum();
-        let ledger = Arc::new(
-            Ledger::private(ports)
-                .map_err(|error| HostError::Io { action: "start the host".into(), error })?,
-        );
-        let (mut state, mut devices, mut index) = (self.state.lock(), Vec::new(), 0);
-        for (device, addresses) in config.devices.iter().enumerate() {
-            let mut ports = Vec::new();
-            for (number, &address) in (1..).zip(addresses) {
-                ledger[AccountId::new(index, 0)].ranges.store(1, Release);
-                let address = state.claim(
-                    address,
-                    Station::Port {
-                        number,
-                        ledger: ledger.clone(),
-                        index,
-                        ranges: Default::default(),
-                    },
-                )?;
-                let mut port = PortInfo::new(address, 0, INTERFACE_MTU, &config.pkeys);
-                port.rate = self.physics.rate.unwrap_or(port.rate);
-                ports.push(port);
-                index += 1;
-            }
-            devices.push(DeviceInfo { name: format!("emu{device}"), ports });
-        }
+        let failed = |error| HostError::Io { action: "start the host".into(), error };
+        let mut state = self.state.lock();
+        let devices = config.claim(|address| {
+            let address = state.claim(address, Station::Raw(Default::default()))?;
+            Ok(Netdev { address, interface: 0, name: "sim".into(), mtu: Mtu::Mtu4096 })
+        })?;
         state.hosts += 1;
-        let instruments = Instruments {
-            rules: config.faults.as_slice().into(),
-            seed: config.seed.unwrap_or(self.seed ^ state.hosts << 48),
-            started: Time(0),
-            recorder: self.capturing.then(|| self.clone() as _),
-            recorded_at_source: Arc::new(|_| true),
-        };
-        let (ranges, contexts) = (
-            Mutex::new(devices.iter().map(|_| Ranges::default()).collect()),
-            Mutex::new(Some(Vec::new())),
-        );
-        Ok(Arc::new(SimFabric(Arc::new(Shared {
+        let seed = config.seed.unwrap_or(self.seed ^ state.hosts << 48);
+        let ledger = Ledger::private(devices.iter().map(|device| device.ports.len()).sum());
+        let view =
+            HostView::new(HostInfo { started: Time(0), devices, seed }, ledger.map_err(failed)?);
+        let logic = Logic::new(view.clone(), config, self.physics.rate.filter(|&rate| rate != 0));
+        let host = Arc::new(SimHost {
             network: self.clone(),
-            devices,
-            ledger,
-            instruments,
-            ranges,
-            contexts,
-        }))))
+            logic: Mutex::new(logic.map_err(failed)?),
+            instruments: Instruments {
+                seed,
+                started: Time(0),
+                recorder: self.capturing.then(|| self.clone() as _),
+                recorded_at_source: Arc::new(|_| true),
+            },
+            ranges: Mutex::new(view.info.devices.iter().map(|_| Ranges::default()).collect()),
+            tenants: Mutex::new(Some(Vec::new())),
+            view,
+        });
+        for (index, address) in host.view.addresses().into_iter().enumerate() {
+            host.view.ledger[AccountId::new(index, 0)].ranges.store(1, Release);
+            let (number, ranges) = (host.view.locate(index).1, Default::default());
+            let station = Station::Port { number, host: Arc::downgrade(&host), index, ranges };
+            state.stations.insert(address.ip(), (station, Time(0)));
+        }
+        Ok(Arc::new(SimFabric(host)))
     }
 }
 
 impl Fabric for SimFabric {
-    fn devices(&self) -> &[DeviceInfo] {
-        &self.0.devices
+    fn view(&self) -> &Arc<HostView> {
+        &self.0.view
     }
 
-    fn counters(&self, ports: std::ops::Range<usize>) -> Counters {
-        self.0.ledger.counters(ports)
+    fn order(&self, order: Order) -> io::Result<Answer> {
+        self.0.decide(|logic, now| logic.obey(now, order))
     }
 
-    fn seed(&self) -> u64 {
-        self.0.instruments.seed
+    fn survey(&self) -> io::Result<Survey> {
+        let qps = self.0.tenants()?.iter().flat_map(|(_, tenant)| tenant.qps()).collect();
+        Ok(Survey { qps, silent: Vec::new() })
     }
 
     fn network(&self) -> Option<&Network> {
@@ -126,36 +138,30 @@ impl Fabric for SimFabric {
         self.0.shut_down();
     }
 
-    fn attach(
-        &self,
-        device: usize,
-        on_lost: Box<dyn FnOnce() + Send>,
-    ) -> io::Result<Box<dyn Attachment>> {
-        let on_lost = Arc::new(Mutex::new(Some(on_lost)));
-        self.0
-            .contexts
-            .lock()
+    fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>> {
+        let mut tenants = self.0.tenants.lock();
+        tenants
             .as_mut()
             .ok_or(io::ErrorKind::NotConnected)?
-            .push(Arc::downgrade(&on_lost));
-        Ok(Box::new(Stay { host: self.0.clone(), device, leases: Vec::new(), _on_lost: on_lost }))
+            .push((device, Arc::downgrade(&tenant)));
+        Ok(Box::new(Stay { host: self.0.clone(), device, leases: Vec::new(), _tenant: tenant }))
     }
 }
 
 struct Stay {
-    host: Arc<Shared>,
+    host: Arc<SimHost>,
     device: usize,
     leases: Vec<u32>,
-    _on_lost: Arc<OnLost>,
+    _tenant: Arc<dyn Tenant>,
 }
 
 impl Attachment for Stay {
-    fn plug(&mut self) -> io::Result<Plug> {
-        let Shared { network, devices, ledger, instruments, ranges, .. } = &*self.host;
-        let range = ranges.lock()[self.device].lease(rustix::io::Errno::NOMEM, |_| Ok(()))?;
+    fn plug(&mut self, lane: usize) -> io::Result<Plug> {
+        let SimHost { network, view, instruments, ranges, .. } = &*self.host;
+        let range = ranges.lock()[self.device].lease(lane, rustix::io::Errno::NOMEM, |_| Ok(()))?;
         self.leases.push(range);
-        let addresses: Vec<_> =
-            devices[self.device].ports.iter().map(|port| port.address).collect();
+        let device = &view.info.devices[self.device];
+        let addresses: Vec<_> = device.ports.iter().map(|port| port.address).collect();
         let mut state = network.state.lock();
         let node = state.nodes.len();
         state.nodes.push(Node::default());
@@ -163,23 +169,14 @@ impl Attachment for Stay {
             if let Some((Station::Port { ranges, index, .. }, _)) = state.stations.get_mut(address)
             {
                 ranges.insert(range, node);
-                ledger[AccountId::new(*index, 0)].ranges.fetch_max(range + 1, Release);
+                view.ledger[AccountId::new(*index, 0)].ranges.fetch_max(range + 1, Release);
             }
         }
-        let (started, committed, room_at, inbox) = Default::default();
         Ok(Plug {
-            link: Box::new(SimLink {
-                network: network.clone(),
-                node,
-                addresses,
-                started,
-                committed,
-                room_at,
-                inbox,
-            }),
+            link: Box::new(SimLink::new(network.clone(), node, addresses)),
             accounts: Accounts {
-                ledger: ledger.clone(),
-                first_port: ports_of(devices, self.device).start,
+                ledger: view.ledger.clone(),
+                first_port: device.first_port,
                 range,
             },
             driver: Arc::new(SimDriver { network: network.clone(), node }),

@@ -20,16 +20,27 @@ use crate::pipeline::Pipeline;
 const BACKLOG: Duration = Duration::from_micros(50);
 
 pub(super) struct SimLink {
-    pub network: Arc<Network>,
-    pub node: usize,
+    network: Arc<Network>,
+    node: usize,
     /// By port.
-    pub addresses: Vec<IpAddr>,
-    pub started: Option<Delivery>,
+    addresses: Vec<IpAddr>,
+    rates: Vec<u64>,
+    /// That of the port that sent last.
+    rate: u64,
+    started: Option<Delivery>,
     /// The packet that was committed last. It waits here because a fault may yet damage it.
-    pub committed: Option<Delivery>,
+    committed: Option<Delivery>,
     /// When a port that refused a packet in this turn will have room.
-    pub room_at: Option<Time>,
-    pub inbox: VecDeque<(Origin, Vec<u8>)>,
+    room_at: Option<Time>,
+    inbox: VecDeque<(Origin, Vec<u8>)>,
+}
+
+impl SimLink {
+    pub fn new(network: Arc<Network>, node: usize, addresses: Vec<IpAddr>) -> Self {
+        let (rates, (rate, started, committed, room_at, inbox)) =
+            (vec![0; addresses.len()], Default::default());
+        Self { network, node, addresses, rates, rate, started, committed, room_at, inbox }
+    }
 }
 
 impl Link for SimLink {
@@ -44,6 +55,7 @@ impl Link for SimLink {
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
         self.flush();
+        self.rate = self.rates[usize::from(target.port) - 1];
         let (source, destination) = (self.addresses[usize::from(target.port) - 1], target.gid.ip());
         if source.is_ipv4() != destination.is_ipv4() || destination.is_unspecified() {
             return Err(Refused::Lost(Dropped::Unroutable(target.gid)));
@@ -94,8 +106,12 @@ impl Link for SimLink {
     }
 
     fn flush(&mut self) -> bool {
-        self.committed.take().into_iter().for_each(|packet| self.network.send(packet));
+        self.committed.take().into_iter().for_each(|packet| self.network.send(packet, self.rate));
         true
+    }
+
+    fn set_rate(&mut self, port: u8, rate: u64) {
+        self.rates[usize::from(port) - 1] = rate;
     }
 
     fn fetch(&mut self) -> bool {

@@ -9,10 +9,10 @@ mod link;
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use emu_core::reason::Note;
+use emu_core::port::Port;
 use emu_core::types::Time;
 use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{BTH_LEN, ICRC_LEN, Packet, UDP_PORT};
@@ -20,17 +20,17 @@ use parking_lot::Mutex;
 
 use crate::capture::{Record, Recorder, frame, write_pcapng};
 use crate::host::HostError;
-use crate::ledger::{AccountId, Ledger};
 use crate::link::{Arrival, Origin};
-use crate::pipeline::{Pipeline, discard};
+use crate::pipeline::Pipeline;
 use crate::range_of;
+use host::SimHost;
 
 /// What every link of a network is like.
 #[derive(Clone, Copy, Debug)]
 pub struct Physics {
     /// How long a bit takes from one port to another.
     pub delay: Duration,
-    /// In bits a second. With none, sending takes no time.
+    /// In bits a second, in place of each port's own. With 0, sending takes no time.
     pub rate: Option<u64>,
 }
 
@@ -58,9 +58,9 @@ impl Delivery {
 
 /// What is at an address.
 enum Station {
-    /// A port of a device: its number there, its host's ledger and number for it, and the
+    /// A port of a device: its number there, its host and that host's number for it, and the
     /// pipeline that serves each range.
-    Port { number: u8, ledger: Arc<Ledger>, index: usize, ranges: BTreeMap<u32, usize> },
+    Port { number: u8, host: Weak<SimHost>, index: usize, ranges: BTreeMap<u32, usize> },
     /// A caller who reads and writes packets itself.
     Raw(VecDeque<Delivery>),
 }
@@ -71,6 +71,12 @@ struct Node {
     inbox: VecDeque<(Origin, Vec<u8>)>,
     /// Its entry among the events.
     wake_up: Option<(Time, u64)>,
+}
+
+/// Who has work to do after an event.
+enum Due {
+    Node(usize),
+    Host(Weak<SimHost>, usize, Delivery),
 }
 
 enum Event {
@@ -119,30 +125,21 @@ impl State {
         Ok(address)
     }
 
-    /// Returns the node that has to run.
-    fn deliver(&mut self, delivery: Delivery) -> Option<usize> {
+    fn deliver(&mut self, delivery: Delivery) -> Option<Due> {
         match &mut self.stations.get_mut(&delivery.flow.destination)?.0 {
-            Station::Raw(inbox) => inbox.push_back(delivery),
-            Station::Port { number, ledger, index, ranges } => {
-                let origin = delivery.origin(*number);
-                if let Some(&node) =
-                    Packet::dest_qp(&delivery.bytes).and_then(|qpn| ranges.get(&range_of(qpn)))
-                {
-                    self.nodes[node].inbox.push_back((origin, delivery.bytes));
-                    return Some(node);
-                }
-                let own = &ledger[AccountId::new(*index, 0)];
-                own.add(
-                    Note::Dropped(discard(
-                        own,
-                        &Arrival { origin: &origin, id: 0, bytes: &delivery.bytes },
-                    ))
-                    .counter(),
-                    1,
-                );
+            Station::Raw(inbox) => {
+                inbox.push_back(delivery);
+                None
+            }
+            Station::Port { number, host, index, ranges } => {
+                let range = Packet::dest_qp(&delivery.bytes).map(range_of);
+                let Some(&node) = range.and_then(|range| ranges.get(&range)) else {
+                    return Some(Due::Host(host.clone(), *index, delivery));
+                };
+                self.nodes[node].inbox.push_back((delivery.origin(*number), delivery.bytes));
+                Some(Due::Node(node))
             }
         }
-        None
     }
 }
 
@@ -178,13 +175,22 @@ impl Network {
             return false;
         };
         state.now = time;
-        let node = match event {
+        let due = match event {
             Event::Arrive(delivery) => state.deliver(delivery),
-            Event::Wake(node) => Some(node),
+            Event::Wake(node) => Some(Due::Node(node)),
         };
-        let pipeline = node.and_then(|node| state.nodes[node].pipeline.clone());
-        drop(state);
-        pipeline.inspect(|pipeline| pipeline.serve(false));
+        match due {
+            Some(Due::Node(node)) => {
+                let pipeline = state.nodes[node].pipeline.clone();
+                drop(state);
+                pipeline.inspect(|pipeline| pipeline.serve(false));
+            }
+            Some(Due::Host(host, port, delivery)) => {
+                drop(state);
+                host.upgrade().inspect(|host| host.receive(port, &delivery));
+            }
+            None => {}
+        }
         true
     }
 
@@ -194,16 +200,19 @@ impl Network {
     }
 
     /// Puts a packet on the wire, behind those that its port is still sending.
-    fn send(&self, mut delivery: Delivery) {
+    fn send(&self, mut delivery: Delivery, port_rate: u64) {
+        let rate = self.physics.rate.unwrap_or(port_rate);
         let mut state = self.state.lock();
         let (now, bits) = (state.now, 8 * delivery.bytes.len() as u64);
         let Some((_, busy_until)) = state.stations.get_mut(&delivery.flow.source.ip()) else {
             return;
         };
         *busy_until = now.max(*busy_until)
-            + Duration::from_nanos(
-                self.physics.rate.map_or(0, |rate| (bits * 1_000_000_000).div_ceil(rate)),
-            );
+            + Duration::from_nanos(if rate == 0 {
+                0
+            } else {
+                (bits * 1_000_000_000).div_ceil(rate)
+            });
         delivery.time = *busy_until + self.physics.delay;
         state.schedule(delivery.time, Event::Arrive(delivery));
     }
@@ -235,7 +244,7 @@ impl Network {
                 frame(&Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes });
             self.record(Record { time: delivery.time - Time(0), comment: String::new(), frame });
         }
-        self.send(delivery);
+        self.send(delivery, Port::DEFAULT_RATE);
     }
 
     /// The oldest packet that has reached a raw port.

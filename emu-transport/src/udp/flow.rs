@@ -238,7 +238,7 @@ impl Throttle {
     }
 }
 
-/// Whether the account's reader exists and is not stopped by a signal or a debugger.
+/// Whether the account's reader exists and is not stopped by a signal, a debugger or a fault rule.
 fn is_running(account: &Account) -> bool {
     let pid = account.reader.load(Relaxed);
     let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 64]);
@@ -251,7 +251,7 @@ fn is_running(account: &Account) -> bool {
     .and_then(|file| rustix::io::read(file, &mut stat));
     // The state follows the name, which is in brackets. Without /proc, assume the best.
     let state = read.ok().and_then(|_| stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2));
-    pid != 0 && !matches!(state, Some(b'T' | b't'))
+    pid != 0 && !account.stalled.load(Relaxed) && !matches!(state, Some(b'T' | b't'))
 }
 
 /// The receiving side, for one socket.

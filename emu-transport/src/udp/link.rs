@@ -14,19 +14,22 @@ use emu_core::wire::{Packet, UDP_PORT};
 use super::alarm::Alarm;
 use super::flow::{Meter, Throttle, cost};
 use super::inbox::{Inbox, relay};
+use super::line::Line;
 use super::outbox::{Outbox, Route};
 use super::sys::{self, Envelope};
 use super::will::{ACK_LEN, Watchdog};
-use crate::fabric::PortInfo;
 use crate::fork::LocalFd;
 use crate::ledger::AccountId;
 use crate::link::{Arrival, Bottleneck, Fate, Link, Receipt, Refused, Target};
 use crate::range_of;
+use crate::view::Netdev;
 use emu_core::wire::icrc::{Flow, Sealer};
 
 const SOON: Duration = Duration::from_micros(200);
 /// Stands for our own socket's send buffer.
 const SEND_BUFFER: Bottleneck = Bottleneck(u32::MAX);
+/// Less the number of a port, stands for its line.
+const LINES: u32 = u32::MAX - 8;
 
 struct Port {
     socket: LocalFd,
@@ -36,6 +39,7 @@ struct Port {
     full_packet: u64,
     inbox: Inbox,
     meter: Meter,
+    line: Line,
     /// The last read left the socket empty.
     emptied: bool,
 }
@@ -54,7 +58,7 @@ pub(super) struct UdpLink {
 
 impl UdpLink {
     pub fn new(
-        ports: &[PortInfo],
+        ports: &[Netdev],
         sockets: Vec<LocalFd>,
         throttle: Throttle,
         alarm: Arc<Alarm>,
@@ -69,9 +73,10 @@ impl UdpLink {
                 address: rustix::net::getsockname(&socket)?.try_into()?,
                 socket,
                 interface: info.interface,
-                full_packet: cost(info.active_mtu().bytes() as usize + 32),
+                full_packet: cost(info.mtu.bytes() as usize + 32),
                 inbox: Inbox::new(number, info.address),
                 meter: Meter::default(),
+                line: Line::new(),
                 emptied: false,
             })
         });
@@ -89,6 +94,14 @@ impl UdpLink {
         let (port, local_port) = (self.port(target.port), self.throttle.local_port(target.gid));
         reaches(port.address.ip(), target.gid.ip(), local_port.is_some())
             .then(|| port.route(target, local_port))
+    }
+
+    /// Counts packets like the last one in the outbox against their port's rate.
+    fn occupy_line(&mut self, packets: usize) {
+        let (port, accounts) =
+            (usize::from(self.outbox.route().target.port) - 1, &self.throttle.accounts);
+        let busy_until = &accounts.ledger.board().ports[accounts.first_port + port].busy_until;
+        self.ports[port].line.take(packets * self.outbox.last_length(), busy_until, super::now);
     }
 
     fn send_outbox(&mut self) -> bool {
@@ -157,6 +170,9 @@ impl Link for UdpLink {
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
         self.throttle.abandon();
+        if !urgent && !self.ports[usize::from(target.port) - 1].line.is_clear(super::now) {
+            return Err(Refused::Full(Bottleneck(LINES - u32::from(target.port))));
+        }
         let same_route = *target == self.outbox.route().target;
         let joins = same_route && self.outbox.has_room(length);
         if !joins && !self.flush() {
@@ -174,12 +190,14 @@ impl Link for UdpLink {
 
     fn commit(&mut self) -> Option<Receipt> {
         self.outbox.commit();
+        self.occupy_line(1);
         self.throttle.commit(0)
     }
 
     fn repeat(&mut self, most: u32, fill: &mut dyn FnMut(&mut [u8]) -> bool) -> Option<Receipt> {
         let (length, room) = self.outbox.room_for_more();
-        let mut left = Some(u64::from(most.min(room))).filter(|&count| count > 0)?;
+        let planned = Some(u64::from(most.min(room))).filter(|&count| count > 0)?;
+        let mut left = planned;
         let Route { target, local_port, .. } = self.outbox.route();
         if let Some(port) = *local_port {
             self.throttle
@@ -190,6 +208,7 @@ impl Link for UdpLink {
             self.outbox.commit();
             left -= 1;
         }
+        self.occupy_line((planned - left) as usize);
         self.throttle.commit(left * cost(length))
     }
 
@@ -294,6 +313,9 @@ impl Link for UdpLink {
     }
 
     fn wake_at(&mut self, now: Time, deadline: Option<Time>) {
+        let lines =
+            self.ports.iter().filter_map(|port| port.line.clear_at).filter(|&time| time > now);
+        let deadline = deadline.map(|deadline| lines.fold(deadline, Time::min));
         // Setting the timer for every ACK would cost more than waking too early, but setting it
         // just before it fires for nothing costs less.
         let due = |&deadline: &Time| {
@@ -305,6 +327,10 @@ impl Link for UdpLink {
             self.alarm_at = deadline;
             self.alarm.set(deadline);
         }
+    }
+
+    fn set_rate(&mut self, port: u8, rate: u64) {
+        self.ports[usize::from(port) - 1].line.rate = rate;
     }
 
     fn has_thread(&self) -> bool {

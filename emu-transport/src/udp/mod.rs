@@ -3,12 +3,14 @@
 mod alarm;
 pub(crate) mod flow;
 pub(crate) mod inbox;
+mod line;
 mod linger;
 mod link;
 mod outbox;
 mod probe;
 mod reader;
 mod session;
+mod survey;
 pub(crate) mod sys;
 pub(crate) mod will;
 

@@ -122,6 +122,10 @@ impl Outbox {
         (self.length, self.packets) = (self.length + self.started, self.packets + 1);
     }
 
+    pub fn last_length(&self) -> usize {
+        self.started
+    }
+
     pub fn last_packet(&mut self) -> &mut [u8] {
         &mut self.buffer.bytes[self.length - self.started..self.length]
     }

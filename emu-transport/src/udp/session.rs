@@ -2,103 +2,108 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread::JoinHandle;
 
-use crossbeam_channel::Receiver;
-use emu_core::counter::Counters;
+use crossbeam_channel::{Receiver, Sender};
 use rustix::net::Shutdown;
 
 use super::alarm::Alarm;
 use super::flow::Throttle;
 use super::link::UdpLink;
+use super::survey;
 use super::will::Watchdog;
-use crate::fabric::{Attachment, DeviceInfo, Fabric, Plug, ports_of};
+use crate::fabric::{Attachment, Fabric, Plug, Survey, Tenant};
 use crate::fork::{LocalFd, NoFork};
 use crate::host::control::{self, Description, Reply, Request};
+use crate::host::{Answer, Order};
 use crate::ledger::{Accounts, Ledger};
 use crate::pipeline::Instruments;
+use crate::view::HostView;
 
 /// A host on this machine, reached through its control socket.
 #[derive(Clone)]
 pub struct UdpFabric {
     address: IpAddr,
-    description: Arc<Description>,
-    ledger: Arc<Ledger>,
+    view: Arc<HostView>,
+    steering: bool,
+    socket_buffer: u64,
     instruments: Instruments,
     /// The host is a thread of this process, and so would die with it.
     hosted_here: bool,
 }
 
-fn greet(address: IpAddr) -> io::Result<(LocalFd, Description, Vec<OwnedFd>)> {
+fn dial(address: IpAddr) -> io::Result<LocalFd> {
     let _no_fork = NoFork::new();
-    let socket = LocalFd::new(control::connect(address)?);
-    control::send(&socket, &Request::Hello { version: control::VERSION }, &[])?;
-    match control::receive(&socket)? {
-        (Reply::Welcome(description), files) => Ok((socket, description, files)),
-        (other, _) => Err(other.into_error()),
-    }
+    control::connect(address).map(LocalFd::new)
 }
 
 impl UdpFabric {
-    /// Finds the host whose first device has this address.
+    /// Finds the host that has a port with this address.
     pub fn connect(address: IpAddr) -> io::Result<Self> {
-        let (socket, description, files) = greet(address)?;
+        let socket = dial(address)?;
+        control::send(&socket, &Request::Hello { version: control::VERSION }, &[])?;
+        let (Description { info, steering, socket_buffer }, files) =
+            match control::receive(&socket)? {
+                (Reply::Welcome(description), files) => (description, files),
+                (other, _) => return Err(other.into_error()),
+            };
         let mut files = files.into_iter();
-        let ledger = files.next().ok_or(rustix::io::Errno::MFILE)?;
-        let instruments = description.instruments(files.next())?;
+        let view = HostView::new(info, Ledger::map(files.next().ok_or(rustix::io::Errno::MFILE)?)?);
+        let instruments = control::instruments(&view, files.next());
         let hosted_here = control::peer(&socket)? == Some(rustix::process::getpid());
-        Ok(Self {
-            address,
-            instruments,
-            description: Arc::new(description),
-            ledger: Arc::new(Ledger::map(ledger)?),
-            hosted_here,
-        })
+        Ok(Self { address, view, steering, socket_buffer, instruments, hosted_here })
+    }
+
+    /// Makes one request on a new connection, which no fork and no other thread can disturb.
+    fn ask(&self, request: Request, file: Option<OwnedFd>) -> io::Result<(Reply, LocalFd)> {
+        let gone = |error: io::Error| match error.kind() {
+            io::ErrorKind::ConnectionRefused
+            | io::ErrorKind::ConnectionReset
+            | io::ErrorKind::BrokenPipe => io::ErrorKind::NotConnected.into(),
+            _ => error,
+        };
+        let socket = dial(self.address).map_err(gone)?;
+        let request = Request::For { started: self.view.info.started, request: Box::new(request) };
+        control::send(&socket, &request, file.as_ref().map(AsFd::as_fd).as_slice())
+            .map_err(gone)?;
+        Ok((control::receive(&socket).map_err(gone)?.0, socket))
     }
 }
 
 impl Fabric for UdpFabric {
-    fn devices(&self) -> &[DeviceInfo] {
-        &self.description.devices
+    fn view(&self) -> &Arc<HostView> {
+        &self.view
     }
 
-    fn counters(&self, ports: std::ops::Range<usize>) -> Counters {
-        self.ledger.counters(ports)
-    }
-
-    fn seed(&self) -> u64 {
-        self.description.seed
-    }
-
-    fn attach(
-        &self,
-        device: usize,
-        on_lost: Box<dyn FnOnce() + Send>,
-    ) -> io::Result<Box<dyn Attachment>> {
-        let gone = |error: io::Error| match error.kind() {
-            io::ErrorKind::ConnectionRefused => io::ErrorKind::NotConnected.into(),
-            _ => error,
-        };
-        let (socket, description, _) = greet(self.address).map_err(gone)?;
-        if description != *self.description {
-            return Err(io::ErrorKind::NotConnected.into());
+    fn order(&self, order: Order) -> io::Result<Answer> {
+        match self.ask(Request::Order(order), None)?.0 {
+            Reply::Answer(answer) => Ok(answer),
+            other => Err(other.into_error()),
         }
-        let line = Arc::new(Line { socket, closing: AtomicBool::new(false) });
-        let (forward, replies) = crossbeam_channel::unbounded();
-        let listening = line.clone();
-        let listener = crate::thread::spawn("rdma-emu-host", move || {
-            while let Ok(reply) = control::receive(&listening.socket) {
-                let _ = forward.send(reply);
+    }
+
+    fn survey(&self) -> io::Result<Survey> {
+        let (ours, theirs) = control::pair()?;
+        match self.ask(Request::Survey, Some(theirs))?.0 {
+            Reply::Asked(processes) => survey::gather(&ours, processes),
+            other => Err(other.into_error()),
+        }
+    }
+
+    fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>> {
+        let line = match self.ask(Request::Attach { device }, None)? {
+            (Reply::Answer(Answer::Done), socket) => {
+                Arc::new(Line { socket, closing: AtomicBool::new(false) })
             }
-            drop(forward);
-            if !listening.closing.load(Acquire) {
-                on_lost();
-            }
-        })?;
+            (other, _) => return Err(other.into_error()),
+        };
+        let ((forward, replies), listening) = (crossbeam_channel::unbounded(), line.clone());
+        let listener =
+            crate::thread::spawn("rdma-emu-host", move || listening.listen(&*tenant, forward))?;
         Ok(Box::new(Session {
             fabric: self.clone(),
             device,
@@ -114,6 +119,25 @@ struct Line {
     closing: AtomicBool,
 }
 
+impl Line {
+    fn listen(&self, tenant: &dyn Tenant, replies: Sender<(Reply, Vec<OwnedFd>)>) {
+        while let Ok(message) = control::receive(&self.socket) {
+            match message {
+                (Reply::Notice(notice), _) => tenant.notice(notice),
+                (Reply::Report { ticket }, files) => {
+                    // The asker reports a process that could not answer.
+                    let _ = files.first().map(|asker| survey::answer(asker, ticket, &tenant.qps()));
+                }
+                reply => drop(replies.send(reply)),
+            }
+        }
+        drop(replies);
+        if !self.closing.load(Acquire) {
+            tenant.evict();
+        }
+    }
+}
+
 /// One context's connection. The host takes its ranges back when it ends.
 struct Session {
     fabric: UdpFabric,
@@ -124,45 +148,28 @@ struct Session {
 }
 
 impl Attachment for Session {
-    fn plug(&mut self) -> io::Result<Plug> {
+    fn plug(&mut self, lane: usize) -> io::Result<Plug> {
         let _no_fork = NoFork::new();
         let alarm = Arc::new(Alarm::new()?);
-        let request = Request::Lease { device: self.device };
-        let reply = control::send(&self.line.socket, &request, &[])
-            .ok()
-            .and_then(|()| self.replies.recv().ok());
+        let sent = control::send(&self.line.socket, &Request::Lease { lane }, &[]);
+        let reply = sent.ok().and_then(|()| self.replies.recv().ok());
         let (range, mut sockets) = match reply.ok_or(io::ErrorKind::NotConnected)? {
             (Reply::Leased { range }, sockets) => (range, sockets),
             (other, _) => return Err(other.into_error()),
         };
-        let Description { devices, steering, socket_buffer, .. } = &*self.fabric.description;
-        let ports = &devices[self.device].ports;
+        let UdpFabric { view, steering, socket_buffer, instruments, hosted_here, .. } =
+            &self.fabric;
+        let device = &view.info.devices[self.device];
         // The kernel leaves out the descriptors that do not fit our limit.
-        let timer = sockets
-            .pop()
-            .filter(|_| sockets.len() == ports.len())
-            .ok_or(rustix::io::Errno::MFILE)?;
-        let watchdog = (!self.fabric.hosted_here).then(|| Watchdog::new(LocalFd::new(timer)));
-        let accounts = Accounts {
-            ledger: self.fabric.ledger.clone(),
-            first_port: ports_of(devices, self.device).start,
-            range,
-        };
-        let addresses = self.fabric.description.gids();
-        let throttle = Throttle::new(accounts.clone(), addresses, *steering, *socket_buffer);
-        let link = UdpLink::new(
-            ports,
-            sockets.into_iter().map(LocalFd::new).collect(),
-            throttle,
-            alarm.clone(),
-            watchdog,
-        )?;
-        Ok(Plug {
-            link: Box::new(link),
-            accounts,
-            driver: alarm,
-            instruments: self.fabric.instruments.clone(),
-        })
+        let timer = sockets.pop().filter(|_| sockets.len() == device.ports.len());
+        let timer = timer.ok_or(rustix::io::Errno::MFILE)?;
+        let watchdog = (!hosted_here).then(|| Watchdog::new(LocalFd::new(timer)));
+        let accounts =
+            Accounts { ledger: view.ledger.clone(), first_port: device.first_port, range };
+        let throttle = Throttle::new(accounts.clone(), view.addresses(), *steering, *socket_buffer);
+        let sockets = sockets.into_iter().map(LocalFd::new).collect();
+        let link = UdpLink::new(&device.ports, sockets, throttle, alarm.clone(), watchdog)?;
+        Ok(Plug { link: Box::new(link), accounts, driver: alarm, instruments: instruments.clone() })
     }
 }
 

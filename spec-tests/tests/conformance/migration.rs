@@ -14,7 +14,7 @@ fn loaded() -> (Bench, Peer) {
     let other = Peer::new(
         &bench.simulation,
         Service::Rc,
-        bench.context.gid(2, 0).unwrap().unwrap(),
+        bench.context.gid(2, 0).unwrap().unwrap().gid,
         bench.qp.qpn(),
     )
     .unwrap();

@@ -34,7 +34,7 @@ fn a_connected_qp_takes_packets_only_from_its_peer_and_on_its_port() {
     let elsewhere = Peer::new(
         &bench.simulation,
         Service::Rc,
-        bench.context.gid(2, 0).unwrap().unwrap(),
+        bench.context.gid(2, 0).unwrap().unwrap().gid,
         bench.qp.qpn(),
     )
     .unwrap();
@@ -43,8 +43,9 @@ fn a_connected_qp_takes_packets_only_from_its_peer_and_on_its_port() {
     bench.change_in_sqd(QpChange::default().path(AddressVector::new(elsewhere.gid())));
     elsewhere.send(bench.their_write(THEIRS, b"x"));
     elsewhere.expect_silence(NOW);
-    let discards = [1, 2]
-        .map(|port| bench.context.device().port_counters(port).unwrap()[Counter::PacketsReceived]);
+    let discards = [1, 2].map(|port| {
+        bench.context.device().port(port).unwrap().counters()[Counter::PacketsReceived]
+    });
     assert_eq!(
         (discards, bench.count(Counter::ReceiveDiscards), bench.bytes(0..1)),
         ([1, 1], 2, ours(0..1))

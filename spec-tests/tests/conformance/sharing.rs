@@ -81,7 +81,7 @@ fn what_a_qp_drops_is_counted_on_its_own_port() {
     let peer = Peer::new(
         &bench.simulation,
         Service::Ud,
-        bench.context.gid(2, 0).unwrap().unwrap(),
+        bench.context.gid(2, 0).unwrap().unwrap().gid,
         bench.qp.qpn(),
     )
     .unwrap();
@@ -89,9 +89,9 @@ fn what_a_qp_drops_is_counted_on_its_own_port() {
     [QKey(0), QKEY].into_iter().for_each(|qkey| peer.send(only(0).deth((qkey, Peer::QPN))));
     expect_completion(&bench.cq, 1, Status::Success);
     assert_eq!(
-        [1, 2].map(
-            |port| bench.context.device().port_counters(port).unwrap()[Counter::QKeyViolations]
-        ),
+        [1, 2]
+            .map(|port| bench.context.device().port(port).unwrap().counters()
+                [Counter::QKeyViolations]),
         [0, 1]
     );
 }

@@ -91,7 +91,7 @@ fn an_armed_connection_loses_nothing_when_its_first_path_dies() {
     });
     connect(&a, &b, &Connection::default());
     for (side, peer) in [(&a, &b), (&b, &a)] {
-        let mut path = AddressVector::new(peer.context.gid(2, 0).unwrap().unwrap());
+        let mut path = AddressVector::new(peer.context.gid(2, 0).unwrap().unwrap().gid);
         path.port = 2;
         side.qp
             .modify(

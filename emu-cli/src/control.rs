@@ -1,0 +1,152 @@
+//! `rdma-emu port` and `rdma-emu fault`: changing a host that is running.
+
+use std::net::IpAddr;
+
+use emu_verbs::{FaultRule, Host, Port, Speed, Width};
+
+use crate::message::{Failure, print, say};
+
+/// Names a running host.
+#[derive(clap::Args)]
+pub struct Target {
+    /// The address of one of the host's ports [default: the surrounding run's]
+    #[arg(long = "addr", value_name = "IP", global = true)]
+    address: Option<IpAddr>,
+}
+
+impl Target {
+    pub fn host(&self) -> Result<Host, Failure> {
+        let host =
+            self.address.map_or_else(Host::from_env, |address| Host::join(address).map(Some))?;
+        host.ok_or(Failure::Usage(
+            "this is not inside `rdma-emu run`: give the host's address with --addr".into(),
+        ))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct PortOptions {
+    #[command(flatten)]
+    target: Target,
+    /// The port, as emu0:2, or a device for its first
+    #[arg(value_name = "DEVICE[:PORT]")]
+    port: String,
+    #[command(subcommand)]
+    change: PortChange,
+}
+
+#[derive(clap::Subcommand)]
+enum PortChange {
+    /// Disable the port
+    Down,
+    /// Enable it
+    Up,
+    /// Change its width, its speed or both, without taking it down
+    Speed {
+        /// A width from 1x to 12x, or a speed from sdr to xdr
+        #[arg(value_name = "WIDTH|SPEED", required = true, num_args = 1..=2)]
+        words: Vec<String>,
+    },
+}
+
+fn find_port(host: &Host, name: &str) -> Result<Port, Failure> {
+    let devices = host.devices();
+    let ports = devices.iter().flat_map(|device| {
+        device
+            .ports()
+            .into_iter()
+            .map(move |port| (format!("{}:{}", device.name(), port.number()), port))
+    });
+    let (mut ports, wanted): (Vec<_>, _) = (ports.collect(), name.trim().to_lowercase());
+    let found = ports
+        .iter()
+        .position(|(name, _)| *name == wanted || name.strip_suffix(":1") == Some(&wanted));
+    let names = ports.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    let missing = Failure::Usage(format!("{name:?} is not a port: the choices are {names}"));
+    found.map(|index| ports.swap_remove(index).1).ok_or(missing)
+}
+
+/// Reads "4x hdr", "4xhdr", "hdr" or "4x". What is left out stays as it is.
+fn parse_link(words: &[String], link: (Width, Speed)) -> Result<(Width, Speed), Failure> {
+    let is_width = |word: &str| word.starts_with(|first: char| first.is_ascii_digit());
+    let words = words.iter().flat_map(|word| word.split_whitespace()).flat_map(|word| {
+        let end = word.find(['x', 'X']).filter(|_| is_width(word)).map_or(word.len(), |x| x + 1);
+        [&word[..end], &word[end..]]
+    });
+    words.filter(|word| !word.is_empty()).try_fold(link, |(width, speed), word| {
+        match (word.parse(), word.parse()) {
+            (Ok(width), _) => Ok((width, speed)),
+            (_, Ok(speed)) => Ok((width, speed)),
+            (Err(no_width), Err(no_speed)) => {
+                Err(Failure::Usage(format!("{no_width}; {no_speed}")))
+            }
+        }
+    })
+}
+
+pub fn port(options: PortOptions) -> Result<(), Failure> {
+    let port = find_port(&options.target.host()?, &options.port)?;
+    Ok(match options.change {
+        PortChange::Down => port.disable(),
+        PortChange::Up => port.enable(),
+        PortChange::Speed { words } => {
+            let attr = port.attr();
+            let (width, speed) = parse_link(&words, (attr.active_width, attr.active_speed))?;
+            port.set_link(width, speed)
+        }
+    }?)
+}
+
+#[derive(clap::Args)]
+#[command(subcommand_precedence_over_arg = true)]
+pub struct FaultOptions {
+    #[command(flatten)]
+    target: Target,
+    /// Rules to add, as for `run --fault`
+    #[arg(value_name = "RULE")]
+    rules: Vec<FaultRule>,
+    #[command(subcommand)]
+    change: Option<FaultChange>,
+}
+
+#[derive(clap::Subcommand)]
+enum FaultChange {
+    /// Add rules. A time filter counts from now
+    Add {
+        #[arg(value_name = "RULE", required = true)]
+        rules: Vec<FaultRule>,
+    },
+    /// Remove the rule that is written like this
+    Remove { rule: FaultRule },
+    /// Remove every rule
+    Clear,
+    /// Print the rules, as when given nothing
+    List,
+}
+
+pub fn announce_seed(host: &Host, rules: &[FaultRule]) {
+    if rules.iter().any(FaultRule::is_random) {
+        say(format_args!("random faults; repeat them with --seed {}", host.seed()));
+    }
+}
+
+pub fn fault(options: FaultOptions) -> Result<(), Failure> {
+    let host = options.target.host()?;
+    let rules = match (options.change, options.rules.is_empty()) {
+        (Some(_), false) => {
+            return Err(Failure::Usage("give the rules after `add` or `remove`".into()));
+        }
+        (Some(FaultChange::Add { rules }), _) => rules,
+        (None, false) => options.rules,
+        (Some(FaultChange::Remove { rule }), _) => return Ok(host.remove_fault(&rule)?),
+        (Some(FaultChange::Clear), _) => return Ok(host.clear_faults()?),
+        (Some(FaultChange::List) | None, _) => {
+            return print(
+                &host.faults().iter().map(|rule| format!("{rule}\n")).collect::<String>(),
+            );
+        }
+    };
+    rules.iter().try_for_each(|rule| host.add_fault(rule.clone()))?;
+    announce_seed(&host, &rules);
+    Ok(())
+}

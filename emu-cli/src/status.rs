@@ -1,0 +1,152 @@
+//! `rdma-emu status`: a running host's ports, QPs and counters.
+
+use std::fmt::Write;
+
+use emu_verbs::{Device, Host, LinkLayer, Port, QpState, QpStatus, Service, Survey};
+use serde_json::{Value, json};
+
+use crate::control::Target;
+use crate::message::{Failure, print};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    target: Target,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: Options) -> Result<(), Failure> {
+    let host = options.target.host()?;
+    let survey = host.survey()?;
+    print(&if options.json {
+        format!("{:#}\n", as_json(&host, &survey))
+    } else {
+        as_text(&host, &survey)
+    })
+}
+
+fn qps_of(survey: &Survey, device: usize) -> impl Iterator<Item = &QpStatus> {
+    survey.qps.iter().filter(move |qp| qp.device == device)
+}
+
+fn service(qp: &QpStatus) -> String {
+    format!("{:?}", qp.service).to_uppercase()
+}
+
+/// Its peer's port and number, once it has one.
+fn peer(QpStatus { service, attr, .. }: &QpStatus) -> Option<(String, u32)> {
+    let connected = *service != Service::Ud && attr.path.port != 0 && attr.state != QpState::Init;
+    let port = if attr.path.global {
+        attr.path.dgid.ip().to_string()
+    } else {
+        format!("LID {}", attr.path.dlid)
+    };
+    connected.then_some((port, attr.dest_qpn.get()))
+}
+
+fn port_json(port: &Port) -> Value {
+    let attr = port.attr();
+    json!({
+        "address": port.address(),
+        "state": attr.port_state,
+        "phys_state": attr.phys_state,
+        "link_layer": attr.link_layer,
+        "width": attr.active_width,
+        "speed": attr.active_speed,
+        "rate_mbps": attr.active_speed.nominal_mbps(attr.active_width),
+        "mtu": attr.active_mtu.bytes(),
+        "lid": attr.lid,
+        "gids": port.gids().iter().map(|entry| entry.gid.to_string()).collect::<Vec<_>>(),
+        "pkeys": port.pkeys(),
+    })
+}
+
+fn qp_json(qp: &QpStatus) -> Value {
+    json!({
+        "qpn": qp.qpn,
+        "type": service(qp),
+        "state": qp.attr.state.to_string(),
+        "pid": qp.process,
+        "port": qp.attr.port,
+        "pipeline": qp.pipeline,
+        "peer": peer(qp).map(|(port, qpn)| json!({ "port": port, "qpn": qpn })),
+        "sq_psn": qp.attr.sq_psn,
+        "rq_psn": qp.attr.rq_psn,
+        "sends": qp.sends,
+        "receives": qp.receives,
+    })
+}
+
+/// The counter file's layout, with more in it.
+fn as_json(host: &Host, survey: &Survey) -> Value {
+    let mut status = crate::stats::counters(host, port_json);
+    status["address"] = json!(host.address());
+    status["faults"] = json!(host.faults());
+    status["silent_pids"] = json!(survey.silent);
+    for (index, device) in host.devices().iter().enumerate() {
+        let entry = &mut status["devices"][device.name()];
+        entry["profile"] = json!(device.profile());
+        entry["qps"] = qps_of(survey, index).map(qp_json).collect();
+    }
+    status
+}
+
+fn write_port(out: &mut String, port: &Port) -> std::fmt::Result {
+    let attr = port.attr();
+    let (width, speed) = (attr.active_width, attr.active_speed);
+    let gbps = speed.nominal_mbps(width) as f64 / 1e3;
+    write!(
+        out,
+        "  port {}: {} ({}), {}, ",
+        port.number(),
+        attr.port_state,
+        attr.phys_state,
+        port.address()
+    )?;
+    write!(
+        out,
+        "{} {gbps} Gb/s ({width} {speed}), MTU {}",
+        attr.link_layer,
+        attr.active_mtu.bytes()
+    )?;
+    if attr.link_layer == LinkLayer::InfiniBand || attr.lid != 0 {
+        write!(out, ", LID {}", attr.lid)?;
+    }
+    writeln!(out)?;
+    let counters = port.counters();
+    let mut counted = counters.files().filter(|file| file.2 != 0);
+    counted.try_for_each(|(_, name, value)| writeln!(out, "    {name:<32}{value:>14}"))
+}
+
+fn write_device<'a>(
+    out: &mut String,
+    device: &Device,
+    qps: impl Iterator<Item = &'a QpStatus>,
+) -> std::fmt::Result {
+    writeln!(out, "{}: {} profile", device.name(), device.profile())?;
+    device.ports().iter().try_for_each(|port| write_port(out, port))?;
+    for (index, qp) in qps.enumerate() {
+        if index == 0 {
+            writeln!(out, "  QP        type  state  pid      pipeline  sends  receives  peer")?;
+        }
+        let (qpn, state) = (qp.qpn.to_string(), qp.attr.state.to_string());
+        let peer = peer(qp).map_or("-".into(), |(port, qpn)| format!("{qpn:#x} at {port}"));
+        write!(out, "  {qpn:<10}{:<6}{state:<7}{:<9}{:<10}", service(qp), qp.process, qp.pipeline)?;
+        writeln!(out, "{:<7}{:<10}{peer}", qp.sends, qp.receives)?;
+    }
+    Ok(())
+}
+
+fn as_text(host: &Host, survey: &Survey) -> String {
+    let mut out = format!("host {}, seed {}\n", host.address(), host.seed());
+    out.extend(host.faults().iter().map(|rule| format!("fault: {rule}\n")));
+    for (index, device) in host.devices().iter().enumerate() {
+        write_device(&mut out, device, qps_of(survey, index)).expect("a string has room");
+    }
+    out.extend(survey.silent.iter().map(|pid| {
+        format!("process {pid} did not answer, so its QPs are missing: is it stopped?\n")
+    }));
+    out
+}

@@ -1,0 +1,179 @@
+//! `/dev/infiniband/umadN`, as `<rdma/ib_user_mad.h>` defines it.
+//!
+//! The program's descriptor is one of a pair of sockets, so `read`, `write` and `poll` need no
+//! help. A thread serves the other until the program closes its own.
+
+use std::ffi::{c_int, c_ulong, c_void};
+use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
+
+use emu_transport::fork::Lock;
+use emu_verbs::Port;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, socketpair};
+
+use super::next::next;
+use crate::boundary::*;
+use crate::verbs::host;
+
+const REGISTER_AGENT: u32 = 0xc01c_1b01;
+const UNREGISTER_AGENT: u32 = 0x4004_1b02;
+const ENABLE_PKEY: u32 = 0x0000_1b03;
+const REGISTER_AGENT2: u32 = 0xc028_1b04;
+
+/// The places of the header's fields. The header is shorter until P_Keys are enabled.
+const STATUS: usize = 4;
+const TIMEOUT: usize = 8;
+const RETRIES: usize = 12;
+const LENGTH: usize = 16;
+const LID: usize = 28;
+const HEADER: [usize; 2] = [56, 64];
+/// A request that times out comes back with this much of its MAD.
+const MAD_HEADER: usize = 24;
+
+#[derive(Default)]
+struct Agents {
+    /// A bit for each that is registered.
+    registered: AtomicU32,
+    long_header: AtomicBool,
+}
+
+/// The open files, by the inode of the program's socket.
+static FILES: Lock<Vec<(u64, Arc<Agents>)>> = Lock::new(Vec::new());
+
+pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
+    let devices = host().map_err(|_| Errno(libc::ENOENT))?.devices();
+    let port =
+        devices.iter().flat_map(|device| device.ports()).nth(index).ok_or(Errno(libc::ENOENT))?;
+    let (theirs, ours) =
+        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    rustix::io::ioctl_fionbio(&theirs, flags & libc::O_NONBLOCK != 0)?;
+    let (inode, agents) = (rustix::fs::fstat(&theirs)?.st_ino, Arc::<Agents>::default());
+    FILES.lock().push((inode, agents.clone()));
+    let serve = move || {
+        Server { socket: ours, port, agents, unanswered: Vec::new() }.run();
+        FILES.lock().retain(|file| file.0 != inode);
+    };
+    emu_transport::thread::spawn("rdma-emu-umad", serve).map_err(|_| Errno(libc::ENOMEM))?;
+    Ok(theirs.into_raw_fd())
+}
+
+struct Server {
+    socket: OwnedFd,
+    port: Port,
+    agents: Arc<Agents>,
+    /// What to return for each request that has had no response, and when.
+    unanswered: Vec<(Instant, Vec<u8>)>,
+}
+
+impl Server {
+    fn run(mut self) {
+        let mut request = [0; HEADER[1] + 256];
+        loop {
+            let now = Instant::now();
+            for (_, message) in self.unanswered.extract_if(.., |(due, _)| *due <= now) {
+                let _ = rustix::net::send(&self.socket, &message, SendFlags::NOSIGNAL);
+            }
+            let wait = self
+                .unanswered
+                .iter()
+                .map(|(due, _)| *due - now)
+                .min()
+                .and_then(|wait| wait.try_into().ok());
+            if poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], wait.as_ref()) != Ok(1) {
+                continue;
+            }
+            request.fill(0);
+            match rustix::net::recv(&self.socket, &mut request, RecvFlags::empty()) {
+                Ok((1.., _)) => self.send(&request),
+                _ => return,
+            }
+        }
+    }
+
+    fn send(&mut self, request: &[u8]) {
+        let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|byte| request[at + byte]));
+        let (header, mad) =
+            request.split_at(HEADER[usize::from(self.agents.long_header.load(Relaxed))]);
+        let registered = self
+            .agents
+            .registered
+            .load(Relaxed)
+            .checked_shr(word(0))
+            .is_some_and(|bits| bits & 1 != 0);
+        let Some(mad) = mad.first_chunk().filter(|_| registered) else { return };
+        let response =
+            self.port.exchange_mad(u16::from_be_bytes([header[LID], header[LID + 1]]), mad);
+        // As in Linux, only a request with a timeout waits for its response.
+        if word(TIMEOUT) == 0 {
+            return;
+        }
+        let message = |status: c_int, mad: &[u8]| {
+            let mut message = [header, mad].concat();
+            let length = message.len() as u32;
+            message[STATUS..][..4].copy_from_slice(&status.to_ne_bytes());
+            message[LENGTH..][..4].copy_from_slice(&length.to_ne_bytes());
+            message
+        };
+        let patience = Duration::from_millis(word(TIMEOUT).into()) * (word(RETRIES).min(1000) + 1);
+        self.unanswered.push(match response {
+            Ok(Some(response)) => (Instant::now(), message(0, &response)),
+            _ => (Instant::now() + patience, message(libc::ETIMEDOUT, &mad[..MAD_HEADER])),
+        });
+    }
+}
+
+/// There is no result if the descriptor is not ours.
+///
+/// # Safety
+/// `argument` must be what the header asks for.
+unsafe fn command(fd: c_int, request: u32, id: *mut u32) -> Option<Outcome> {
+    // SAFETY: at worst the descriptor is not open, and the call fails.
+    let inode = rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(fd) }).ok()?.st_ino;
+    let agents = FILES.lock().iter().find(|file| file.0 == inode)?.1.clone();
+    let change = |change: &dyn Fn(u32) -> Option<u32>| {
+        agents.registered.fetch_update(Relaxed, Relaxed, change)
+    };
+    // SAFETY: the caller vouches for it. Each argument starts with an agent's ID.
+    Some(unsafe {
+        match request {
+            ENABLE_PKEY => ensure(agents.registered.load(Relaxed) == 0, INVALID)
+                .map(|()| agents.long_header.store(true, Relaxed)),
+            UNREGISTER_AGENT => argument(id).and_then(|&id| {
+                let bit = 1u32.checked_shl(id).unwrap_or(0);
+                change(&|bits| (bits & bit != 0).then_some(bits & !bit))
+                    .map(drop)
+                    .map_err(|_| INVALID)
+            }),
+            _ => {
+                agents.long_header.fetch_or(request == REGISTER_AGENT2, Relaxed);
+                let before = change(&|bits| Some(bits | bits.checked_add(1)?));
+                before
+                    .map_err(|_| Errno(libc::ENOMEM))
+                    .and_then(|bits| answer(id, bits.trailing_ones()))
+            }
+        }
+    })
+}
+
+/// It is variadic, as `open` is.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    // SAFETY: the C library's function has this signature, and the caller obeys its manual.
+    unsafe {
+        if fd >= 0
+            && let code @ (REGISTER_AGENT | UNREGISTER_AGENT | ENABLE_PKEY | REGISTER_AGENT2) =
+                request as u32
+            && let Some(outcome) =
+                control(|| command(fd, code, argument.cast()).transpose()).transpose()
+        {
+            return minus_one(outcome);
+        }
+        next!(ioctl: unsafe extern "C-unwind" fn(c_int, c_ulong, *mut c_void) -> c_int, else -1)(
+            fd, request, argument,
+        )
+    }
+}

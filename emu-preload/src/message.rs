@@ -1,0 +1,28 @@
+//! What the library tells the user.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use emu_transport::fork::Lock;
+use emu_verbs::{Error, ModifyError, Profile};
+
+pub fn say(message: impl Display) {
+    // One write keeps the program's output out of our line. If it fails there is no one to tell.
+    let _ = std::io::stderr().write_all(format!("rdma-emu: {message}\n").as_bytes());
+}
+
+/// Names the limit that a verb ran into, where `EINVAL` alone would leave the user to guess which
+/// of a vendor's it was. Programs probe for limits, so each is named once.
+pub fn explain(error: &Error) {
+    static NAMED: Lock<Vec<&str>> = Lock::new(Vec::new());
+    let limit = match error {
+        Error::Limit { limit, profile, .. } if *profile != Profile::Default => limit,
+        Error::Modify(ModifyError::Resources { .. }) => "max_res_rd_atomic",
+        _ => return,
+    };
+    let mut named = NAMED.lock();
+    if !named.contains(&limit) {
+        named.push(limit);
+        say(error);
+    }
+}

@@ -1,0 +1,68 @@
+//! What a host is to have.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use emu_core::fault::Rule;
+use emu_core::port::PortSetup;
+use emu_core::profile::{Profile, Traits};
+
+use super::HostError;
+use crate::view::{DeviceInfo, Netdev};
+
+/// The receive buffer to ask for. The kernel gives no more than `net.core.rmem_max`.
+pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
+/// The smallest that holds a segmented send and its ACKs.
+pub const MIN_SOCKET_BUFFER: usize = 1 << 16;
+
+/// One device to make.
+#[derive(Clone, Debug)]
+pub struct DeviceConfig {
+    /// The profile that its traits start from.
+    pub profile: Profile,
+    /// What it is like.
+    pub traits: Traits,
+    /// At least one port, each with its address or with none to take a free one.
+    pub ports: Vec<(Option<IpAddr>, PortSetup)>,
+}
+
+/// What a host is to have.
+#[derive(Clone, Debug)]
+pub struct HostConfig {
+    /// At least one device.
+    pub devices: Vec<DeviceConfig>,
+    /// The receive buffer to ask for, on each socket.
+    pub socket_buffer: usize,
+    /// Whether the built-in subnet manager runs.
+    pub manager: bool,
+    /// What to do to the packets that it sends.
+    pub faults: Vec<Rule>,
+    /// The seed of those faults, or none to pick one.
+    pub seed: Option<u64>,
+    /// Where to write a capture.
+    pub capture: Option<PathBuf>,
+}
+
+impl HostConfig {
+    /// Describes the devices. `claim` finds each port its place, in order.
+    pub(crate) fn claim(
+        &self,
+        mut claim: impl FnMut(Option<IpAddr>) -> Result<Netdev, HostError>,
+    ) -> Result<Vec<DeviceInfo>, HostError> {
+        let mut devices = Vec::<DeviceInfo>::new();
+        for DeviceConfig { profile, traits, ports } in &self.devices {
+            devices.push(DeviceInfo {
+                name: format!("emu{}", devices.len()),
+                profile: *profile,
+                traits: Arc::new(traits.clone()),
+                ports: ports
+                    .iter()
+                    .map(|(address, _)| claim(*address))
+                    .collect::<Result<_, _>>()?,
+                first_port: devices.last().map_or(0, |last| last.port_numbers().end),
+            });
+        }
+        Ok(devices)
+    }
+}

@@ -1,0 +1,84 @@
+//! Leasing ranges of QP numbers, with their sockets, and taking them back.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+use rustix::io::Errno;
+use rustix::process::Pid;
+use tokio::task::{AbortHandle, spawn_local};
+
+use super::ranges::Ranges;
+use super::unowned::Port;
+use crate::lane_of;
+use crate::ledger::AccountId;
+use crate::udp::flow::refund_unsent;
+use crate::view::HostView;
+
+pub(super) struct Leases {
+    view: Arc<HostView>,
+    pub ports: Vec<Rc<RefCell<Port>>>,
+    /// By device.
+    ranges: RefCell<Vec<Ranges>>,
+    /// The tasks that read the sockets of ranges that no one has.
+    readers: RefCell<HashMap<u32, AbortHandle>>,
+}
+
+impl Leases {
+    pub fn new(view: Arc<HostView>, ports: Vec<Rc<RefCell<Port>>>) -> Self {
+        let ranges = RefCell::new(view.info.devices.iter().map(|_| Ranges::default()).collect());
+        Self { view, ports, ranges, readers: RefCell::default() }
+    }
+
+    pub fn ports_of(&self, device: usize) -> impl Iterator<Item = (usize, &Rc<RefCell<Port>>)> {
+        self.view.info.devices[device].port_numbers().map(|index| (index, &self.ports[index]))
+    }
+
+    /// Has the host read a range's socket on one port.
+    pub fn read(&self, port: usize, range: u32) {
+        let reader = spawn_local(Port::read_socket(self.ports[port].clone(), range));
+        let before =
+            self.readers.borrow_mut().insert(AccountId::new(port, range).0, reader.abort_handle());
+        before.inspect(|before| before.abort());
+    }
+
+    pub fn lease(&self, device: usize, lane: usize, reader: Option<Pid>) -> io::Result<u32> {
+        let ledger = &self.view.ledger;
+        let open = |range| {
+            self.ports_of(device).try_for_each(|(index, port)| {
+                port.borrow_mut().group.extend_to(range)?;
+                ledger[AccountId::new(index, 0)].ranges.store(range + 1, Release);
+                if lane_of(range) != lane {
+                    self.read(index, range);
+                }
+                Ok(())
+            })
+        };
+        let range =
+            self.ranges.borrow_mut()[device].lease(lane, io::Error::from(Errno::NOMEM), open)?;
+        for (index, port) in self.ports_of(device) {
+            let id = AccountId::new(index, range);
+            self.readers.borrow_mut().remove(&id.0).inspect(|reader| reader.abort());
+            while port.borrow_mut().read_batch(range) {}
+            ledger[id].balance();
+            ledger[id]
+                .reader
+                .store(reader.map_or(u32::MAX, |pid| pid.as_raw_pid() as u32), Release);
+        }
+        Ok(range)
+    }
+
+    pub fn release(&self, device: usize, range: u32) {
+        for (index, port) in self.ports_of(device) {
+            let (account, port) = (&self.view.ledger[AccountId::new(index, range)], port.borrow());
+            port.wind_up(range);
+            account.vacate();
+            refund_unsent(&self.view.ledger, account, port.group.steering);
+            self.read(index, range);
+        }
+        self.ranges.borrow_mut()[device].release(range);
+    }
+}

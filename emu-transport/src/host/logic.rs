@@ -1,0 +1,157 @@
+//! What the host decides. It does no I/O, so that tokio and the simulator can both drive it.
+
+use std::sync::Arc;
+
+use emu_core::counter::Counter;
+use emu_core::fault::{Installed, Rule};
+use emu_core::mad::{Node, Subnet};
+use emu_core::port::{Port, PortEvent, Speed, Width};
+use emu_core::reason::{Dropped, Note};
+use emu_core::types::Time;
+use serde::{Deserialize, Serialize};
+
+use super::HostConfig;
+use crate::fabric::Notice;
+use crate::ledger::AccountId;
+use crate::link::Arrival;
+use crate::pipeline::admit;
+use crate::view::{Bulletin, HostView};
+
+/// The most fault rules that a host has at a time.
+pub const MAX_FAULTS: usize = 64;
+
+/// Something for a host to do. Ports have the host's numbers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Sends a MAD from a port to a LID.
+    Mad(usize, u16, Vec<u8>),
+    /// Switches a port on or off.
+    Switch(usize, bool),
+    /// Gives a port another width and speed.
+    Link(usize, Width, Speed),
+    /// Adds a fault rule.
+    AddFault(Rule),
+    /// Removes every rule that is written like this one, or all rules.
+    RemoveFaults(Option<Rule>),
+}
+
+/// How an order ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// It was carried out, and there is nothing to say.
+    Done,
+    /// The response to a MAD.
+    Mad(Vec<u8>),
+    /// It names a port that the host lacks, or is too large.
+    Refused,
+}
+
+pub(crate) struct Logic {
+    view: Arc<HostView>,
+    subnet: Subnet,
+    faults: Vec<Installed>,
+    /// How many rules it has ever been given.
+    serial: u64,
+    /// By device, for the driver to deliver.
+    pub notices: Vec<(usize, Notice)>,
+}
+
+impl Logic {
+    /// Brings the ports up, and posts the first bulletin. `fixed_rate` is a simulation's.
+    pub fn new(
+        view: Arc<HostView>,
+        config: &HostConfig,
+        fixed_rate: Option<u64>,
+    ) -> std::io::Result<Self> {
+        let (mut nodes, mut ports, mut up) = (Vec::new(), Vec::new(), Vec::new());
+        for (info, device) in view.info.devices.iter().zip(&config.devices) {
+            let (guid, description, traits) =
+                (info.guid(), info.description(), device.traits.clone());
+            nodes.push(Node { guid, description, traits, ports: info.port_numbers() });
+            for (netdev, (_, setup)) in info.ports.iter().zip(&device.ports) {
+                let mut port = Port::new(netdev.address.into(), netdev.mtu, &device.traits, setup);
+                port.fixed_rate = fixed_rate;
+                ports.push(port);
+                up.push(setup.up);
+            }
+        }
+        let mut subnet = Subnet::new(nodes, ports, config.manager);
+        up.into_iter().enumerate().for_each(|(port, up)| subnet.switch(port, up));
+        subnet.take_events();
+        let started = view.info.started;
+        let mut logic = Self { view, subnet, faults: Vec::new(), serial: 0, notices: Vec::new() };
+        config.faults.iter().for_each(|rule| logic.install(started, rule.clone()));
+        logic.post().then_some(logic).ok_or(std::io::Error::other("the fault rules are too long"))
+    }
+
+    fn install(&mut self, now: Time, rule: Rule) {
+        self.faults.push(Installed {
+            serial: self.serial,
+            since: now - self.view.info.started,
+            rule,
+        });
+        self.serial += 1;
+    }
+
+    fn post(&self) -> bool {
+        let bulletin =
+            Bulletin { ports: self.subnet.ports().into(), faults: self.faults[..].into() };
+        serde_json::to_vec(&bulletin).is_ok_and(|text| self.view.ledger.board().post(&text))
+    }
+
+    pub fn obey(&mut self, now: Time, order: Order) -> Answer {
+        let before = (self.subnet.ports().to_vec(), self.faults.clone());
+        let answer = self.carry_out(now, order);
+        if (self.subnet.ports(), &self.faults) != (&before.0, &before.1) && !self.post() {
+            self.faults = before.1;
+            return Answer::Refused;
+        }
+        if self.faults != before.1 {
+            self.notices
+                .extend((0..self.view.info.devices.len()).map(|device| (device, Notice::Faults)));
+        }
+        for (port, event) in self.subnet.take_events() {
+            let (device, number) = self.view.locate(port);
+            self.notices.push((device, Notice::Port(number, event)));
+            self.view.ledger[AccountId::new(port, 0)]
+                .add(Counter::LinkDowned, (event == PortEvent::Error).into());
+        }
+        answer
+    }
+
+    fn carry_out(&mut self, now: Time, order: Order) -> Answer {
+        match order {
+            Order::Mad(port, ..) | Order::Switch(port, _) | Order::Link(port, ..)
+                if port >= self.subnet.ports().len() =>
+            {
+                return Answer::Refused;
+            }
+            Order::Mad(port, lid, mad) => {
+                let Ok(mad) = mad.try_into() else { return Answer::Refused };
+                let response = self.subnet.exchange(now, (port, lid), &mad, &*self.view.ledger);
+                return response.map_or(Answer::Done, |response| Answer::Mad(response.into()));
+            }
+            Order::Switch(port, on) => self.subnet.switch(port, on),
+            Order::Link(port, width, speed) => self.subnet.set_link(port, (width, speed)),
+            Order::AddFault(_) if self.faults.len() >= MAX_FAULTS => return Answer::Refused,
+            Order::AddFault(rule) => self.install(now, rule),
+            Order::RemoveFaults(rule) => {
+                self.faults.retain(|other| rule.as_ref().is_some_and(|rule| *rule != other.rule))
+            }
+        }
+        Answer::Done
+    }
+
+    /// Takes a packet for a QP number that no process owns.
+    pub fn receive(&mut self, port: usize, arrival: &Arrival<'_>) {
+        let own = &self.view.ledger[AccountId::new(port, 0)];
+        let dropped = match admit(&self.subnet.ports()[port], arrival) {
+            Ok((_, packet)) => {
+                own.count_received(None, arrival.bytes.len());
+                Dropped::NoSuchQp(packet.header.bth.dest_qp)
+            }
+            Err(dropped) => dropped,
+        };
+        own.add(Note::Dropped(dropped).counter(), 1);
+    }
+}

@@ -1,0 +1,75 @@
+//! Keeping up with the host: the state of the ports, and the fault rules.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use emu_core::fault::Installed;
+
+use super::engine::Engine;
+use super::schedule::Half;
+use crate::view::HostView;
+
+pub(super) struct Follower {
+    pub view: Arc<HostView>,
+    /// The device's place among its host's.
+    pub device: usize,
+    /// That of the bulletin that was last taken up.
+    version: u64,
+    stalls: Vec<Installed>,
+    stalled: bool,
+}
+
+impl Follower {
+    pub fn new(view: Arc<HostView>, device: usize) -> Self {
+        Self { view, device, version: 0, stalls: Vec::new(), stalled: false }
+    }
+}
+
+impl Engine {
+    #[inline]
+    pub(super) fn follow_host(&mut self) {
+        let version = self.follower.view.ledger.board().version();
+        if std::mem::replace(&mut self.follower.version, version) != version {
+            self.take_up_bulletin();
+        }
+    }
+
+    fn take_up_bulletin(&mut self) {
+        let Follower { view, device: index, stalls, .. } = &mut self.follower;
+        let (device, rules) = (view.device(*index), view.bulletin().faults.clone());
+        let rules = rules.iter().cloned().partition(Installed::touches_packets);
+        *stalls = rules.1;
+        self.egress.follow(device.clone(), rules.0);
+        for slot in self.slots.0.iter_mut().flatten() {
+            slot.qp.follow_ports(&device);
+        }
+        self.shell.device = device;
+    }
+
+    /// Whether a fault rule has stopped the pipeline. It then reads, sends and times nothing.
+    #[inline]
+    pub(super) fn is_stalled(&mut self) -> bool {
+        (self.follower.stalled || !self.follower.stalls.is_empty()) && self.check_stalls()
+    }
+
+    fn check_stalls(&mut self) -> bool {
+        let (follower, now) = (&mut self.follower, self.shell.now);
+        let (place, time) = ((follower.device, self.lane), now - follower.view.info.started);
+        let left = follower.stalls.iter().filter_map(|rule| rule.stall(place, time)).max();
+        if std::mem::replace(&mut follower.stalled, left.is_some()) != left.is_some() {
+            for port in 1..=self.shell.device.ports().len() as u8 {
+                self.shell.accounts.on(port).stalled.store(left.is_some(), Release);
+            }
+            // What was acknowledged before the stall must not be left unsaid.
+            self.transmit(Half::Respond);
+            self.flush();
+            self.ingress.expect_more();
+        }
+        if let Some(left) = left {
+            self.publish();
+            self.signals.standby.store(false, Relaxed);
+            self.egress.link.wake_at(now, Some(now + left).filter(|end| end.0 != u64::MAX));
+        }
+        left.is_some()
+    }
+}

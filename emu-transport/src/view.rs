@@ -1,0 +1,136 @@
+//! What a process knows of its host without asking. A change is here before the request that made
+//! it returns.
+
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use emu_core::counter::Counters;
+use emu_core::device::Device;
+use emu_core::fault::Installed;
+use emu_core::port::Port;
+use emu_core::profile::{Profile, Traits};
+use emu_core::types::{Gid, Mtu, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::fork::Lock;
+use crate::ledger::Ledger;
+
+/// The place of a port on the machine's network.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Netdev {
+    /// Its IP address.
+    pub address: IpAddr,
+    /// The index of the network interface that has the address.
+    pub interface: u32,
+    /// That interface's name.
+    pub name: String,
+    /// The largest path MTU that fits that interface.
+    pub mtu: Mtu,
+}
+
+/// What never changes about a device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    /// `emu0`, `emu1` and so on.
+    pub name: String,
+    /// The profile that its traits start from.
+    pub profile: Profile,
+    /// What it is like.
+    pub traits: Arc<Traits>,
+    /// Its ports. The first is port 1.
+    pub ports: Vec<Netdev>,
+    /// The host's number for its port 1. The host numbers all its ports from 0.
+    pub first_port: usize,
+}
+
+impl DeviceInfo {
+    /// Its node GUID, which follows from the first port's address.
+    pub fn guid(&self) -> u64 {
+        Gid::from(self.ports[0].address).guid()
+    }
+
+    /// Its NodeDescription.
+    pub fn description(&self) -> String {
+        format!("rdma-emu {} {}", self.ports[0].address, self.name)
+    }
+
+    /// The host's numbers for its ports.
+    pub fn port_numbers(&self) -> Range<usize> {
+        self.first_port..self.first_port + self.ports.len()
+    }
+}
+
+/// What never changes about a host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostInfo {
+    /// It also tells this host from a later one on the same address.
+    pub started: Time,
+    /// Its devices.
+    pub devices: Vec<DeviceInfo>,
+    /// The seed of its faults.
+    pub seed: u64,
+}
+
+/// What does change.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Bulletin {
+    /// Every port.
+    pub ports: Arc<[Port]>,
+    /// The fault rules.
+    pub faults: Arc<[Installed]>,
+}
+
+/// A host's description, and the memory that it shares.
+pub struct HostView {
+    /// What never changes.
+    pub info: HostInfo,
+    pub(crate) ledger: Arc<Ledger>,
+    latest: Lock<(u64, Arc<Bulletin>)>,
+}
+
+impl HostView {
+    pub(crate) fn new(info: HostInfo, ledger: Ledger) -> Arc<Self> {
+        Arc::new(Self { info, ledger: Arc::new(ledger), latest: Lock::default() })
+    }
+
+    /// The state of the host now.
+    pub fn bulletin(&self) -> Arc<Bulletin> {
+        let (mut latest, board) = (self.latest.lock(), self.ledger.board());
+        if latest.0 != board.version() {
+            let (version, text) = board.read();
+            // Only a stray write to the shared memory can spoil it.
+            if let Ok(bulletin) = serde_json::from_slice(&text) {
+                *latest = (version, Arc::new(bulletin));
+            }
+        }
+        latest.1.clone()
+    }
+
+    /// One device, as it is now.
+    pub fn device(&self, index: usize) -> Device {
+        let info = &self.info.devices[index];
+        Device {
+            traits: info.traits.clone(),
+            subnet: self.bulletin().ports.clone(),
+            own: info.port_numbers(),
+        }
+    }
+
+    /// The sums over some of the host's ports.
+    pub fn counters(&self, ports: Range<usize>) -> Counters {
+        self.ledger.counters(ports)
+    }
+
+    /// The addresses of all its ports.
+    pub(crate) fn addresses(&self) -> Vec<Gid> {
+        let ports = self.info.devices.iter().flat_map(|device| &device.ports);
+        ports.map(|port| port.address.into()).collect()
+    }
+
+    /// The device that has one of the host's ports, and the port's number there.
+    pub(crate) fn locate(&self, port: usize) -> (usize, u8) {
+        let device = self.info.devices.partition_point(|device| device.first_port <= port) - 1;
+        (device, (port - self.info.devices[device].first_port + 1) as u8)
+    }
+}

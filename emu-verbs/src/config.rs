@@ -1,0 +1,157 @@
+//! Configuration files.
+
+use std::net::IpAddr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use emu_core::port::MULTICAST_LIDS;
+use emu_core::profile::{Bounded, Overrides};
+use emu_core::types::ChoiceError;
+use emu_transport::host::MIN_SOCKET_BUFFER;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::host_builder::{MAX_DEVICES, MAX_PORTS, MAX_SOCKET_BUFFER, check_pkeys};
+use crate::{Error, FaultRule, Mtu, PKey, Profile, Result, Speed, Width};
+
+/// Raised only for a change that an older release would misread.
+const FORMAT: i64 = 1;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    format: Option<Bounded<1, FORMAT>>,
+    pub profile: Option<Profile>,
+    pub overrides: Overrides,
+    pub manager: Option<bool>,
+    pub socket_buffer: Option<Bounded<{ MIN_SOCKET_BUFFER as i64 }, { MAX_SOCKET_BUFFER as i64 }>>,
+    pub seed: Option<u64>,
+    pub faults: Vec<Spanned<FaultRule>>,
+    pub device: Vec<Spanned<DeviceSection>>,
+    #[serde(skip)]
+    source: (PathBuf, String),
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct DeviceSection {
+    pub profile: Option<Profile>,
+    pub overrides: Overrides,
+    pub port: Vec<Spanned<PortSection>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PortSection {
+    pub address: Option<Spanned<IpAddr>>,
+    pub width: Option<Width>,
+    pub speed: Option<Speed>,
+    pub mtu: Option<MtuBytes>,
+    pub pkeys: Option<PKeys>,
+    pub state: Option<Switch>,
+    pub lid: Option<Spanned<Bounded<1, { MULTICAST_LIDS as i64 - 1 }>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Switch {
+    Up,
+    Down,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "i64")]
+pub(crate) struct MtuBytes(pub Mtu);
+
+impl TryFrom<i64> for MtuBytes {
+    type Error = ChoiceError;
+
+    fn try_from(bytes: i64) -> std::result::Result<Self, ChoiceError> {
+        let found = Mtu::ALL.into_iter().find(|mtu| i64::from(mtu.bytes()) == bytes);
+        let choices = Mtu::ALL.map(|mtu| mtu.bytes().to_string());
+        let wrong = || {
+            ChoiceError::new(&bytes.to_string(), "an MTU", &choices.each_ref().map(String::as_str))
+        };
+        found.map(Self).ok_or_else(wrong)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Vec<Bounded<0, 0xffff>>")]
+pub(crate) struct PKeys(pub Vec<PKey>);
+
+impl TryFrom<Vec<Bounded<0, 0xffff>>> for PKeys {
+    type Error = Error;
+
+    fn try_from(values: Vec<Bounded<0, 0xffff>>) -> Result<Self> {
+        let pkeys: Vec<_> = values.iter().map(|value| PKey(value.0 as u16)).collect();
+        check_pkeys(&pkeys).map(|()| Self(pkeys))
+    }
+}
+
+/// The first value that an earlier one equals.
+fn repeated<'a, T, K: PartialEq>(
+    values: impl Iterator<Item = &'a Spanned<T>> + Clone,
+    key: impl Fn(&T) -> K,
+) -> Option<Range<usize>>
+where
+    T: 'a,
+{
+    let is_repeat = |&(index, value): &(usize, &Spanned<T>)| {
+        values.clone().take(index).any(|earlier| key(earlier.get_ref()) == key(value.get_ref()))
+    };
+    values.clone().enumerate().find(is_repeat).map(|(_, value)| value.span())
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let unreadable = |error: std::io::Error| Error::Config {
+            file: path.to_owned(),
+            line: None,
+            reason: error.to_string(),
+        };
+        // No value holds free text, so this makes letter case count for nothing.
+        let text = std::fs::read_to_string(path).map_err(unreadable)?.to_ascii_lowercase();
+        let empty = Self { source: (path.to_owned(), text), ..Self::default() };
+        let parsed = toml::from_str(&empty.source.1).map_err(|error: toml::de::Error| {
+            empty.blame(error.span().unwrap_or_default(), error.message().trim_end())
+        });
+        let config = Self { source: empty.source.clone(), ..parsed? };
+        config.check().map(|()| config)
+    }
+
+    /// An error at this place in the file.
+    pub fn blame(&self, place: Range<usize>, reason: impl ToString) -> Error {
+        let (file, text) = &self.source;
+        let line = 1 + text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
+        Error::Config { file: file.clone(), line: Some(line), reason: reason.to_string() }
+    }
+
+    fn check(&self) -> Result<()> {
+        let devices = || self.device.iter().map(Spanned::get_ref);
+        let ports = || devices().flat_map(|device| &device.port).map(Spanned::get_ref);
+        let mistakes = [
+            (
+                self.device.get(usize::from(MAX_DEVICES)).map(Spanned::span),
+                format!("a host has at most {MAX_DEVICES} devices"),
+            ),
+            (
+                devices()
+                    .find_map(|device| device.port.get(usize::from(MAX_PORTS)))
+                    .map(Spanned::span),
+                format!("a device has at most {MAX_PORTS} ports"),
+            ),
+            (
+                repeated(ports().flat_map(|port| &port.address), IpAddr::to_canonical),
+                "an earlier port has this address".into(),
+            ),
+            (
+                repeated(ports().flat_map(|port| &port.lid), |lid| lid.0),
+                "an earlier port has this LID".into(),
+            ),
+        ];
+        let first =
+            mistakes.into_iter().find_map(|(place, reason)| Some(self.blame(place?, reason)));
+        first.map_or(Ok(()), Err)
+    }
+}

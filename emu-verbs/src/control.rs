@@ -1,0 +1,51 @@
+//! Watching and changing a running host, from any of its processes.
+
+use emu_transport::host::{Answer, Order};
+
+use crate::error::require;
+use crate::{Error, FaultRule, Host, Result, Survey};
+
+/// Checks that a rule can match. `ports` has the number of ports of each device.
+pub(crate) fn check_place(rule: &FaultRule, ports: &[usize]) -> Result<()> {
+    let (device, port) = rule.place();
+    let most = device.map_or(ports.iter().max(), |device| ports.get(device));
+    let reason = match (most, port) {
+        (None, _) => format!("the last device is emu{}", ports.len() - 1),
+        (Some(&most), Some(port)) if usize::from(port) > most => format!("the last port is {most}"),
+        _ => return Ok(()),
+    };
+    Err(Error::FaultPlace { rule: rule.to_string(), reason })
+}
+
+impl Host {
+    /// Its fault rules, oldest first.
+    pub fn faults(&self) -> Vec<FaultRule> {
+        self.0.fabric.view().bulletin().faults.iter().map(|fault| fault.rule.clone()).collect()
+    }
+
+    /// Adds a fault rule, in every process. Its `time` filter counts from now.
+    pub fn add_fault(&self, rule: FaultRule) -> Result<()> {
+        let ports: Vec<_> = self.0.info().devices.iter().map(|device| device.ports.len()).collect();
+        check_place(&rule, &ports)?;
+        let answer = self.0.fabric.order(Order::AddFault(rule))?;
+        require(answer == Answer::Done, "the host has no room for another fault rule: it takes 64")
+    }
+
+    /// Removes every rule that is written like this one.
+    pub fn remove_fault(&self, rule: &FaultRule) -> Result<()> {
+        require(self.faults().contains(rule), "the host has no such fault rule")?;
+        Ok(self.0.fabric.order(Order::RemoveFaults(Some(rule.clone()))).map(drop)?)
+    }
+
+    /// Removes all its fault rules.
+    pub fn clear_faults(&self) -> Result<()> {
+        Ok(self.0.fabric.order(Order::RemoveFaults(None)).map(drop)?)
+    }
+
+    /// Asks all its processes for their QPs. It waits a second for one that is stopped.
+    pub fn survey(&self) -> Result<Survey> {
+        let mut survey = self.0.fabric.survey()?;
+        survey.qps.sort_by_key(|qp| (qp.device, qp.qpn.get()));
+        Ok(survey)
+    }
+}
