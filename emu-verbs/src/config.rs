@@ -26,7 +26,7 @@ pub(crate) struct Config {
     pub manager: Option<bool>,
     pub socket_buffer: Option<Bounded<{ MIN_SOCKET_BUFFER as i64 }, { MAX_SOCKET_BUFFER as i64 }>>,
     pub seed: Option<u64>,
-    pub faults: Vec<Spanned<FaultRule>>,
+    faults: Vec<Spanned<String>>,
     pub device: Vec<Spanned<DeviceSection>>,
     #[serde(skip)]
     source: (PathBuf, String),
@@ -118,6 +118,15 @@ impl Config {
         });
         let config = Self { source: empty.source.clone(), ..parsed? };
         config.check().map(|()| config)
+    }
+
+    /// The fault rules, each with its place in the file.
+    pub fn faults(&self) -> Result<Vec<(Range<usize>, FaultRule)>> {
+        let parse = |text: &Spanned<String>| match text.get_ref().parse() {
+            Ok(rule) => Ok((text.span(), rule)),
+            Err(error) => Err(self.blame(text.span(), error)),
+        };
+        self.faults.iter().map(parse).collect()
     }
 
     /// An error at this place in the file.

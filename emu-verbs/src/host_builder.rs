@@ -181,13 +181,13 @@ impl HostBuilder {
         let socket_buffer = socket_buffer.unwrap_or(DEFAULT_SOCKET_BUFFER);
         in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, MAX_SOCKET_BUFFER)?;
         let ports: Vec<_> = devices.iter().map(|device| device.ports.len()).collect();
-        for rule in &config.faults {
-            check_place(rule.get_ref(), &ports)
-                .map_err(|error| config.blame(rule.span(), error))?;
+        let mut faults = Vec::new();
+        for (place, rule) in config.faults()? {
+            check_place(&rule, &ports).map_err(|error| config.blame(place, error))?;
+            faults.push(rule);
         }
         self.faults.iter().try_for_each(|rule| check_place(rule, &ports))?;
-        let faults: Vec<_> =
-            config.faults.iter().map(|rule| rule.get_ref().clone()).chain(self.faults).collect();
+        faults.extend(self.faults);
         in_range("the number of fault rules", faults.len(), 0, MAX_FAULTS as u64)?;
         let (manager, seed) =
             (self.manager.or(config.manager).unwrap_or(true), self.seed.or(config.seed));

@@ -35,7 +35,7 @@ impl Default for Capacity {
             max_recv_wr: 128,
             max_send_sge: 4,
             max_recv_sge: 4,
-            max_inline_data: 256,
+            max_inline_data: 128,
         }
     }
 }

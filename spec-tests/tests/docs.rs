@@ -51,3 +51,11 @@ fn the_list_of_rules_and_the_conformance_suite_are_in_step() {
     assert_eq!(lacking(&tested, &listed), [""; 0], "these tests are not in docs/conformance.md");
     assert_eq!(lacking(&listed, &tested), [""; 0], "these rules have no test");
 }
+
+#[test]
+fn the_manual_lists_every_trait_of_a_profile() {
+    let page = include_str!("../../docs/profiles.md");
+    for name in emu_core::profile::Traits::NAMES {
+        assert!(page.contains(&format!("`{name}`")), "{name}");
+    }
+}

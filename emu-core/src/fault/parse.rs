@@ -41,7 +41,7 @@ const FILTERS: [(&str, Filter); 9] = [
     ("qp", |rule, value| {
         let qpn = number(value)
             .filter(|&qpn| qpn < 1 << 24)
-            .ok_or("give a QP number of 24 bits, such as 0x4001")?;
+            .ok_or("give a QP number of 24 bits, such as 0x8001")?;
         rule.qp = Some(Qpn::new(qpn as u32));
         Ok(())
     }),
@@ -213,7 +213,7 @@ mod tests {
             ("drop=nan%", "drop=nan%", "100%"),
             ("delay", "delay", "delay=2ms"),
             ("delay=-1s", "delay=-1s", "delay=2ms"),
-            ("drop,", "", "op, qp, device, port, psn, nth, time, chance"),
+            ("drop,", "", "op, qp, device, port, pipeline, psn, nth, time, chance"),
             ("drop,op=akc", "op=akc", "atomic-ack, ack, nak"),
             ("drop,qp=0x1000000", "qp=0x1000000", "24 bits"),
             ("drop,device=mlx5_0", "device=mlx5_0", "emu0"),

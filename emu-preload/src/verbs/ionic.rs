@@ -42,8 +42,8 @@ unsafe extern "C" fn ionic_dv_pd_set_sqcmb(
     require: bool,
 ) -> c_int {
     let cmb = Cmb { enable, express, require };
-// SAFETY: the contract.
-status(control(|| Ok(unsafe { Pd::get(pd) }?.set_send_cmb(cmb)?)))
+    // SAFETY: the contract.
+    status(control(|| Ok(unsafe { Pd::get(pd) }?.set_send_cmb(cmb)?)))
 }
 
 #[unsafe(no_mangle)]
@@ -54,6 +54,6 @@ unsafe extern "C" fn ionic_dv_pd_set_rqcmb(
     require: bool,
 ) -> c_int {
     let cmb = Cmb { enable, express, require };
-// SAFETY: the contract.
-status(control(|| Ok(unsafe { Pd::get(pd) }?.set_receive_cmb(cmb)?)))
+    // SAFETY: the contract.
+    status(control(|| Ok(unsafe { Pd::get(pd) }?.set_receive_cmb(cmb)?)))
 }

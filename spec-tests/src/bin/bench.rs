@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::{env, fmt};
 
 use spec_tests::harness::perftest::{self, Row};
-use spec_tests::harness::{Hosts, Lab};
+use spec_tests::harness::{Hosts, Lab, free_port};
 
 const PLAIN: &str = "udp_plain_bandwidth";
 const SEGMENTED: &str = "udp_gso_bandwidth";
@@ -96,6 +96,16 @@ fn measure_round(lab: &Lab, samples: &mut Samples) {
     }
 }
 
+/// A link of 1X QDR carries 8 Gb/s.
+fn measure_slow_link(lab: &Lab) -> f64 {
+    let port = free_port();
+    let command = format!("ib_write_bw --report_gbits -N -n 15000 -p {port}");
+    let script = format!(
+        "rdma-emu port emu0 speed 1x qdr; {command} >&2 & listening {port}; {command} 127.0.0.1"
+    );
+    perftest::rows(&lab.script(&script))[0].bandwidth() / 8.0
+}
+
 fn median(values: &[f64]) -> f64 {
     let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);
@@ -127,12 +137,18 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     let lab = Lab::new().with_c_program("ceilings");
-    let mut samples = Samples::default();
+    let (mut samples, mut slow_link) = (Samples::default(), Vec::new());
     for round in 1..=count {
         eprintln!("round {round} of {count}");
         measure_round(&lab, &mut samples);
+        slow_link.push(measure_slow_link(&lab));
     }
     println!("Medians of {count} rounds");
     report(&samples);
+    let ratio = median(&slow_link);
+    let verdict = if (ratio - 1.0).abs() <= 0.1 { "met" } else { "missed" };
+    println!(
+        "ib_write_bw on 1X QDR {ratio:>22.3} x its data rate        target within 0.1 of 1: {verdict}"
+    );
     ExitCode::SUCCESS
 }

@@ -10,10 +10,15 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+use super::pair::quote;
 use super::{Job, Output, c_program};
 
 const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
 const NOBODY: u32 = 65534;
+const WAITS: &str = r#"
+eventually() { until eval "$1"; do sleep 0.02; done; }
+listening() { eventually "ss -Hltn sport = :$1 | grep -q ."; }
+"#;
 
 /// A temporary directory that holds `rdma-emu` and a test's own programs, and is first on `PATH`.
 ///
@@ -60,12 +65,26 @@ impl Lab {
 
     /// Builds and stages `programs/NAME.c`, or `programs/NAME/` with `programs/common/`.
     pub fn with_c_program(self, name: &str) -> Self {
-        let programs = Path::new(SOURCES).join("programs");
-        self.install(name, &c_program::build(&programs, name));
+        self.with_c_flags(name, "-Wl,--as-needed -libverbs -libmad")
+    }
+
+    /// The same, with the headers and these libraries of rdma-core 65.
+    pub fn with_c_program_for_65(self, name: &str, libraries: &str) -> Self {
+        let prefix = c_program::rdma_core_65();
+        self.with_c_flags(
+            name,
+            &format!(
+                "-isystem {prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib {libraries}"
+            ),
+        )
+    }
+
+    fn with_c_flags(self, name: &str, flags: &str) -> Self {
+        self.install(name, &c_program::build(&Path::new(SOURCES).join("programs"), name, flags));
         self
     }
 
-    /// Stages a file, given by its path within `spec-tests`, under its last component.
+    /// Stages a file, given by its full path or that within `spec-tests`, under its last component.
     pub fn with_file(self, path: &str) -> Self {
         let bytes = fs::read(Path::new(SOURCES).join(path))
             .unwrap_or_else(|error| panic!("cannot read {path}: {error}"));
@@ -121,6 +140,28 @@ impl Lab {
     #[track_caller]
     pub fn run(&self, command: &str) -> Output {
         self.spawn(command).wait().clean()
+    }
+
+    /// Starts a shell script under `rdma-emu run`. It ends at the first command that fails, and has
+    /// `eventually CONDITION` and `listening TCP_PORT` to wait with.
+    pub fn spawn_script(&self, script: &str) -> Job {
+        self.spawn(&format!("sh -ec {}", quote(&format!("{WAITS}{script}"))))
+    }
+
+    /// Runs such a script, and asserts that the run was [clean](Output::clean).
+    #[track_caller]
+    pub fn script(&self, script: &str) -> Output {
+        self.spawn_script(script).wait().clean()
+    }
+
+    /// A counter of emu0's first port, after a run with `--stats run.json`.
+    pub fn counter(&self, name: &str) -> u64 {
+        let text = fs::read(self.path("run.json")).expect("read the counter file");
+        let stats: serde_json::Value =
+            serde_json::from_slice(&text).expect("parse the counter file");
+        let port = &stats["devices"]["emu0"]["ports"]["1"];
+        let value = port["counters"][name].as_u64().or(port["hw_counters"][name].as_u64());
+        value.unwrap_or_else(|| panic!("no {name} in {stats}"))
     }
 
     fn install(&self, name: &str, bytes: &[u8]) {

@@ -17,6 +17,7 @@ mod pair;
 pub mod perftest;
 mod tcp;
 
+pub use c_program::rdma_core_65;
 pub use job::{Job, Output};
 pub use lab::Lab;
 pub use pair::Hosts;

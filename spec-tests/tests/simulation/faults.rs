@@ -39,7 +39,7 @@ fn filters_choose_the_packets() {
         ("drop,psn=2..,nth=2..", &[0, 1, 2]),
         ("drop,time=0.5ms..2.5ms", &[0, 3, 4]),
         ("drop,op=write", &[0, 1, 2, 3, 4]),
-        ("drop,op=send,device=emu0,port=1,qp=0x4001", &[]),
+        ("drop,op=send,device=emu0,port=1,qp=0x8001", &[]),
         ("drop,qp=0x123456", &[]),
         ("drop,qp=7", &[0, 1, 2, 3, 4]),
         ("duplicate,psn=1 drop,psn=4", &[0, 1, 1, 2, 3]),

@@ -1,7 +1,10 @@
 //! Two real ends on the simulated network, under faults.
 
 mod faults;
+mod management;
 mod network;
+mod ports;
+mod profiles;
 mod schedules;
 
 use std::time::Duration;
@@ -13,6 +16,7 @@ struct Side {
     memory: MemoryRegion,
     sends: CompletionQueue,
     receives: CompletionQueue,
+    pd: ProtectionDomain,
     context: Context,
 }
 
@@ -23,7 +27,10 @@ impl Side {
             .split_whitespace()
             .map(|rule| rule.parse().unwrap())
             .fold(host, HostBuilder::fault);
-        let context = host.start_in(simulation).unwrap().open(0).unwrap();
+        Self::on(host.start_in(simulation).unwrap().open(0).unwrap(), service)
+    }
+
+    fn on(context: Context, service: Service) -> Self {
         let (pd, sends, receives) = (
             context.alloc_pd().unwrap(),
             context.create_cq(128).unwrap(),
@@ -36,6 +43,7 @@ impl Side {
             memory: pd.register(1 << 18, Access::FULL).unwrap(),
             sends,
             receives,
+            pd,
             context,
         }
     }

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use serde_json::Value;
 use spec_tests::harness::perftest::rows;
 use spec_tests::harness::{Hosts, Lab};
 
@@ -23,15 +22,6 @@ fn tshark(lab: &Lab, filter: &str, fields: &str) -> Vec<String> {
     output.stdout.lines().map(str::to_owned).collect()
 }
 
-fn counter(lab: &Lab, name: &str) -> u64 {
-    let stats: Value = serde_json::from_slice(&fs::read(lab.path("run.json")).unwrap()).unwrap();
-    let port = &stats["devices"]["emu0"]["ports"]["1"];
-    port["counters"][name]
-        .as_u64()
-        .or(port["hw_counters"][name].as_u64())
-        .unwrap_or_else(|| panic!("no {name} in {stats}"))
-}
-
 /// The capture is in order, has every packet once, and shows the faults and the recovery.
 fn assert_recovered(lab: &Lab) {
     let fields = "frame.time_epoch infiniband.bth.destqp infiniband.bth.opcode infiniband.bth.psn infiniband.aeth.syndrome frame.comment";
@@ -45,14 +35,14 @@ fn assert_recovered(lab: &Lab) {
         .filter(|packet| packet[5].contains("duplicate") && !packet[5].contains("drop"))
         .count() as u64
         / 2;
-    assert_eq!(packets.len() as u64 - copies, counter(lab, "port_xmit_packets"));
-    assert_eq!(touched("fault: ") - copies, counter(lab, "injected_faults"));
+    assert_eq!(packets.len() as u64 - copies, lab.counter("port_xmit_packets"));
+    assert_eq!(touched("fault: ") - copies, lab.counter("injected_faults"));
     assert!(
         ["drop=2%", "reorder=2%", "duplicate=2%", "corrupt=1%"]
             .into_iter()
             .all(|rule| touched(rule) > 0)
     );
-    assert!(counter(lab, "rx_icrc_encapsulated") > 0);
+    assert!(lab.counter("rx_icrc_encapsulated") > 0);
 
     let intact = || packets.iter().filter(|packet| packet[5].is_empty());
     assert!(intact().any(|packet| packet[4] == "96"), "no sequence NAK");
@@ -126,7 +116,7 @@ fn with_every_packet_dropped_a_send_fails_after_eight_timeouts() {
         gaps.len() == 8 && gaps[1..].iter().all(|gap| gap.parse::<f64>().unwrap() > 0.06),
         "{gaps:?}"
     );
-    assert_eq!(counter(&lab, "local_ack_timeout_err"), 8);
+    assert_eq!(lab.counter("local_ack_timeout_err"), 8);
 }
 
 #[test]
@@ -164,10 +154,8 @@ fn the_capture_and_counters_are_complete_after_the_program_is_killed() {
     );
     assert!(!lab.spawn(&format!("sh -c '{script}'")).wait().status.unwrap().success());
     // Each process may have died between recording a packet and counting it.
-    let (captured, counted) = (
-        tshark(&lab, "infiniband", "frame.number").len() as u64,
-        counter(&lab, "port_xmit_packets"),
-    );
+    let (captured, counted) =
+        (tshark(&lab, "infiniband", "frame.number").len() as u64, lab.counter("port_xmit_packets"));
     assert!(
         counted > 1000 && (counted..=counted + 2).contains(&captured),
         "{captured} and {counted}"
@@ -205,9 +193,9 @@ fn sysfs_shows_the_same_counters_as_the_file() {
         .lines()
         .map(|line| line.split_once('/').unwrap().1.split_once(':').unwrap())
         .collect();
-    assert!(shown.len() > 20 && counter(&lab, "port_xmit_data") > 0, "{output}");
+    assert!(shown.len() > 20 && lab.counter("port_xmit_data") > 0, "{output}");
     for (name, value) in shown {
-        assert_eq!(value.parse(), Ok(counter(&lab, name)), "{name}");
+        assert_eq!(value.parse(), Ok(lab.counter(name)), "{name}");
     }
 }
 

@@ -24,6 +24,7 @@ macro_rules! c_cases {
 }
 
 mod bytes;
+mod control;
 mod devices;
 mod errors;
 mod fallbacks;
@@ -31,4 +32,7 @@ mod faults;
 mod no_loss;
 mod perftest;
 mod pingpong;
+mod ports;
+mod profiles;
+mod rdma_core_65;
 mod wire;
