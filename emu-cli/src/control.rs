@@ -73,15 +73,23 @@ fn parse_link(words: &[String], link: (Width, Speed)) -> Result<(Width, Speed), 
         let end = word.find(['x', 'X']).filter(|_| is_width(word)).map_or(word.len(), |x| x + 1);
         [&word[..end], &word[end..]]
     });
-    words.filter(|word| !word.is_empty()).try_fold(link, |(width, speed), word| {
-        match (word.parse(), word.parse()) {
-            (Ok(width), _) => Ok((width, speed)),
-            (_, Ok(speed)) => Ok((width, speed)),
+    let (mut width, mut speed) = (None, None);
+    for word in words.filter(|word| !word.is_empty()) {
+        let repeats = match (word.parse(), word.parse()) {
+            (Ok(new), _) => width.replace(new).is_some(),
+            (_, Ok(new)) => speed.replace(new).is_some(),
             (Err(no_width), Err(no_speed)) => {
-                Err(Failure::Usage(format!("{no_width}; {no_speed}")))
+                return Err(Failure::Usage(format!("{no_width}; {no_speed}")));
             }
+        };
+        if repeats {
+            return Err(Failure::Usage(format!("{word:?} is a second width or speed")));
         }
-    })
+    }
+    match (width, speed) {
+        (None, None) => Err(Failure::Usage("give a width, a speed or both".into())),
+        _ => Ok((width.unwrap_or(link.0), speed.unwrap_or(link.1))),
+    }
 }
 
 pub fn port(options: PortOptions) -> Result<(), Failure> {
@@ -146,7 +154,7 @@ pub fn fault(options: FaultOptions) -> Result<(), Failure> {
             );
         }
     };
-    rules.iter().try_for_each(|rule| host.add_fault(rule.clone()))?;
+    host.add_faults(&rules)?;
     announce_seed(&host, &rules);
     Ok(())
 }

@@ -13,6 +13,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
+/// Open MPI uses UCX only on the devices that this names, and the default is `mlx*` alone.
+const MPI_DEVICES: (&str, &str) = ("OMPI_MCA_opal_common_ucx_devices", "mlx*,emu*");
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Describe the host in a TOML file. The other options win over it
@@ -117,6 +120,9 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         .envs(library.environment())
         .env(ROOT_VARIABLE, library.directory());
     command.env(ADDRESS_VARIABLE, host.address().to_string());
+    if std::env::var_os(MPI_DEVICES.0).is_none() {
+        command.env(MPI_DEVICES.0, MPI_DEVICES.1);
+    }
     let status = supervisor.run(command);
     let captured = host.shut_down().map_err(Failure::from);
     if options.join.is_none() {

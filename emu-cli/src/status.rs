@@ -1,6 +1,7 @@
 //! `rdma-emu status`: a running host's ports, QPs and counters.
 
 use std::fmt::Write;
+use std::net::SocketAddr;
 
 use emu_verbs::{Device, Host, LinkLayer, Port, QpState, QpStatus, Service, Survey};
 use serde_json::{Value, json};
@@ -21,9 +22,9 @@ pub fn run(options: Options) -> Result<(), Failure> {
     let host = options.target.host()?;
     let survey = host.survey()?;
     print(&if options.json {
-        format!("{:#}\n", as_json(&host, &survey))
+        format!("{:#}\n", as_json(&host, &survey, &host.listeners()?))
     } else {
-        as_text(&host, &survey)
+        as_text(&host, &survey, &host.listeners()?)
     })
 }
 
@@ -31,8 +32,8 @@ fn qps_of(survey: &Survey, device: usize) -> impl Iterator<Item = &QpStatus> {
     survey.qps.iter().filter(move |qp| qp.device == device)
 }
 
-fn service(qp: &QpStatus) -> String {
-    format!("{:?}", qp.service).to_uppercase()
+fn service(service: Service) -> String {
+    format!("{service:?}").to_uppercase()
 }
 
 /// Its peer's port and number, once it has one.
@@ -66,12 +67,12 @@ fn port_json(port: &Port) -> Value {
 fn qp_json(qp: &QpStatus) -> Value {
     json!({
         "qpn": qp.qpn,
-        "type": service(qp),
+        "type": service(qp.service),
         "state": qp.attr.state.to_string(),
         "pid": qp.process,
         "port": qp.attr.port,
         "pipeline": qp.pipeline,
-        "peer": peer(qp).map(|(port, qpn)| json!({ "port": port, "qpn": qpn })),
+        "peer": peer(qp).map(|(_, qpn)| json!({ "address": qp.attr.path.global.then(|| qp.attr.path.dgid.ip()), "lid": qp.attr.path.dlid, "qpn": qpn })),
         "sq_psn": qp.attr.sq_psn,
         "rq_psn": qp.attr.rq_psn,
         "sends": qp.sends,
@@ -80,10 +81,11 @@ fn qp_json(qp: &QpStatus) -> Value {
 }
 
 /// The counter file's layout, with more in it.
-fn as_json(host: &Host, survey: &Survey) -> Value {
+fn as_json(host: &Host, survey: &Survey, listeners: &[(Service, SocketAddr)]) -> Value {
     let mut status = crate::stats::counters(host, port_json);
     status["address"] = json!(host.address());
     status["faults"] = json!(host.faults());
+    status["listeners"] = listeners.iter().map(|&(kind, address)| json!({ "type": service(kind), "address": address.ip(), "port": address.port() })).collect();
     status["silent_pids"] = json!(survey.silent);
     for (index, device) in host.devices().iter().enumerate() {
         let entry = &mut status["devices"][device.name()];
@@ -133,15 +135,26 @@ fn write_device<'a>(
         }
         let (qpn, state) = (qp.qpn.to_string(), qp.attr.state.to_string());
         let peer = peer(qp).map_or("-".into(), |(port, qpn)| format!("{qpn:#x} at {port}"));
-        write!(out, "  {qpn:<10}{:<6}{state:<7}{:<9}{:<10}", service(qp), qp.process, qp.pipeline)?;
+        write!(
+            out,
+            "  {qpn:<10}{:<6}{state:<7}{:<9}{:<10}",
+            service(qp.service),
+            qp.process,
+            qp.pipeline
+        )?;
         writeln!(out, "{:<7}{:<10}{peer}", qp.sends, qp.receives)?;
     }
     Ok(())
 }
 
-fn as_text(host: &Host, survey: &Survey) -> String {
+fn as_text(host: &Host, survey: &Survey, listeners: &[(Service, SocketAddr)]) -> String {
     let mut out = format!("host {}, seed {}\n", host.address(), host.seed());
     out.extend(host.faults().iter().map(|rule| format!("fault: {rule}\n")));
+    out.extend(
+        listeners
+            .iter()
+            .map(|&(kind, address)| format!("listening: {} on {address}\n", service(kind))),
+    );
     for (index, device) in host.devices().iter().enumerate() {
         write_device(&mut out, device, qps_of(survey, index)).expect("a string has room");
     }

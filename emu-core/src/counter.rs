@@ -48,6 +48,10 @@ counters! {
     Udma1Sent "udma1_tx_packets",
     /// Packets received by it.
     Udma1Received "udma1_rx_packets",
+    /// Messages that the connection manager sent.
+    CmSent "cm_tx_packets",
+    /// Messages that it received.
+    CmReceived "cm_rx_packets",
     /// Times that the port stopped being active.
     LinkDowned "link_downed",
     /// Datagrams that were not packets.

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cm;
 mod congestion;
 pub mod counter;
 pub mod device;

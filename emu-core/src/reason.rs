@@ -145,6 +145,9 @@ pub enum Dropped {
     /// No QP has its number.
     #[error("there is no QP {0}")]
     NoSuchQp(Qpn),
+    /// It came to QP 1, and is not a message of the connection manager.
+    #[error("it is for QP 1, but not for the connection manager")]
+    NoAgent,
     /// Its opcode is of another service than the QP.
     #[error("its service is not the QP's")]
     Service,

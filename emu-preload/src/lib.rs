@@ -9,6 +9,7 @@
 
 mod abi;
 mod boundary;
+mod cm;
 mod errno;
 mod files;
 mod helpers;

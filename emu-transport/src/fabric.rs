@@ -1,8 +1,11 @@
 //! How a process reaches its host, whichever kind of network that host is on.
 
 use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use emu_core::cm::{ChannelId, CmError, Command, Outcome, PortSpace};
 use emu_core::port::PortEvent;
 use emu_core::qp::QpAttr;
 use emu_core::types::Qpn;
@@ -67,6 +70,25 @@ pub trait Tenant: Send + Sync {
     fn evict(&self);
 }
 
+/// A channel of a host's connection manager.
+#[derive(Clone, Copy, Debug)]
+pub enum Channel<Fd> {
+    /// It is readable while it has events, and ends when its last copy is closed.
+    Descriptor(Fd),
+    /// It ends with [`Fabric::close_channel`].
+    Simulated(ChannelId),
+}
+
+impl Channel<OwnedFd> {
+    /// The same channel.
+    pub fn borrow(&self) -> Channel<BorrowedFd<'_>> {
+        match self {
+            Self::Descriptor(fd) => Channel::Descriptor(fd.as_fd()),
+            Self::Simulated(id) => Channel::Simulated(*id),
+        }
+    }
+}
+
 /// A host, as a process sees it.
 pub trait Fabric: Send + Sync {
     /// What can be known without asking.
@@ -75,6 +97,25 @@ pub trait Fabric: Send + Sync {
     fn order(&self, order: Order) -> io::Result<Answer>;
     /// Asks every context for its QPs.
     fn survey(&self) -> io::Result<Survey>;
+    /// Makes a channel of the connection manager.
+    fn open_channel(&self) -> io::Result<Channel<OwnedFd>>;
+
+    /// Has the connection manager carry out a command on the first channel. The second is the one
+    /// that an identifier is adopted from.
+    fn manage(
+        &self,
+        channels: &[Channel<BorrowedFd<'_>>],
+        command: Command,
+    ) -> io::Result<Result<Outcome, CmError>>;
+
+    /// Ends a simulated channel.
+    fn close_channel(&self, _channel: ChannelId) {}
+
+    /// Where the other hosts of a real machine listen on a port number.
+    fn listeners_elsewhere(&self, _space: PortSpace, _port: u16) -> Vec<IpAddr> {
+        Vec::new()
+    }
+
     /// The network that it is on, if that is simulated.
     fn network(&self) -> Option<&Network> {
         None

@@ -15,10 +15,12 @@ use crossbeam_utils::CachePadded;
 use emu_core::counter::{Counter, Counters};
 use emu_core::mad::Meters;
 use emu_core::reason::Note;
+use emu_core::wire::IpHeader;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::board::Board;
+use crate::link::UDP_LEN;
 use crate::udp::will::Will;
 use crate::{RANGES, lane_of};
 
@@ -84,18 +86,19 @@ impl Account {
 
     /// `lane` is the pipeline's, or none for the host.
     #[inline]
-    pub fn count_sent(&self, lane: Option<usize>, packets: u64, length: usize) {
+    pub fn count_sent(&self, lane: Option<usize>, multicast: bool, packets: u64, length: usize) {
         self.add(Counter::PacketsSent, packets);
-        self.add(Counter::UnicastSent, packets);
+        self.add(if multicast { Counter::MulticastSent } else { Counter::UnicastSent }, packets);
         self.add(Counter::BytesSent, packets * length as u64);
         lane.inspect(|&lane| self.add([Counter::Udma0Sent, Counter::Udma1Sent][lane], packets));
     }
 
     #[inline]
-    pub fn count_received(&self, lane: Option<usize>, length: usize) {
+    pub fn count_received(&self, lane: Option<usize>, ip: &IpHeader) {
+        let multicast = ip.destination.is_multicast();
         self.add(Counter::PacketsReceived, 1);
-        self.add(Counter::UnicastReceived, 1);
-        self.add(Counter::BytesReceived, length as u64);
+        self.add(if multicast { Counter::MulticastReceived } else { Counter::UnicastReceived }, 1);
+        self.add(Counter::BytesReceived, u64::from(ip.payload_length) - UDP_LEN as u64);
         lane.inspect(|&lane| self.add([Counter::Udma0Received, Counter::Udma1Received][lane], 1));
     }
 

@@ -10,6 +10,7 @@ pub mod fork;
 pub mod host;
 mod ledger;
 mod link;
+pub mod multicast;
 pub mod pipeline;
 pub mod queues;
 mod ring;

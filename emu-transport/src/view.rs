@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fork::Lock;
 use crate::ledger::Ledger;
+use crate::multicast::Member;
 
 /// The place of a port on the machine's network.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +80,8 @@ pub struct Bulletin {
     pub ports: Arc<[Port]>,
     /// The fault rules.
     pub faults: Arc<[Installed]>,
+    /// The members of all multicast groups.
+    pub members: Arc<[Member]>,
 }
 
 /// A host's description, and the memory that it shares.

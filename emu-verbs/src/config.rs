@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use emu_core::port::MULTICAST_LIDS;
 use emu_core::profile::{Bounded, Overrides};
-use emu_core::types::ChoiceError;
+use emu_core::types::{ChoiceError, Word};
 use emu_transport::host::MIN_SOCKET_BUFFER;
 use serde::Deserialize;
 use toml::Spanned;
@@ -20,7 +20,7 @@ const FORMAT: i64 = 1;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
-    format: Option<Bounded<1, FORMAT>>,
+    format: Option<Spanned<i64>>,
     pub profile: Option<Profile>,
     pub overrides: Overrides,
     pub manager: Option<bool>,
@@ -60,14 +60,14 @@ pub(crate) enum Switch {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "i64")]
+#[serde(try_from = "Word")]
 pub(crate) struct MtuBytes(pub Mtu);
 
-impl TryFrom<i64> for MtuBytes {
+impl TryFrom<Word> for MtuBytes {
     type Error = ChoiceError;
 
-    fn try_from(bytes: i64) -> std::result::Result<Self, ChoiceError> {
-        let found = Mtu::ALL.into_iter().find(|mtu| i64::from(mtu.bytes()) == bytes);
+    fn try_from(bytes: Word) -> std::result::Result<Self, ChoiceError> {
+        let found = Mtu::ALL.into_iter().find(|mtu| mtu.bytes().to_string() == bytes.to_string());
         let choices = Mtu::ALL.map(|mtu| mtu.bytes().to_string());
         let wrong = || {
             ChoiceError::new(&bytes.to_string(), "an MTU", &choices.each_ref().map(String::as_str))
@@ -114,7 +114,10 @@ impl Config {
         let text = std::fs::read_to_string(path).map_err(unreadable)?.to_ascii_lowercase();
         let empty = Self { source: (path.to_owned(), text), ..Self::default() };
         let parsed = toml::from_str(&empty.source.1).map_err(|error: toml::de::Error| {
-            empty.blame(error.span().unwrap_or_default(), error.message().trim_end())
+            let reason = match error.message().trim_end() {
+"invalid type: map, expected a sequence" => "write [[device]] for each device, and then [[device.port]] for each of its ports",
+other => other, };
+empty.blame(error.span().unwrap_or_default(), reason)
         });
         let config = Self { source: empty.source.clone(), ..parsed? };
         config.check().map(|()| config)
@@ -140,6 +143,13 @@ impl Config {
         let devices = || self.device.iter().map(Spanned::get_ref);
         let ports = || devices().flat_map(|device| &device.port).map(Spanned::get_ref);
         let mistakes = [
+            (
+                self.format
+                    .as_ref()
+                    .filter(|format| *format.get_ref() != FORMAT)
+                    .map(Spanned::span),
+                format!("this rdma-emu reads format {FORMAT}: a later one needs a newer release"),
+            ),
             (
                 self.device.get(usize::from(MAX_DEVICES)).map(Spanned::span),
                 format!("a host has at most {MAX_DEVICES} devices"),

@@ -45,6 +45,10 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub fn traits(&self) -> &Traits {
         &self.device.info().traits
     }

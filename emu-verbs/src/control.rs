@@ -23,12 +23,12 @@ impl Host {
         self.0.fabric.view().bulletin().faults.iter().map(|fault| fault.rule.clone()).collect()
     }
 
-    /// Adds a fault rule, in every process. Its `time` filter counts from now.
-    pub fn add_fault(&self, rule: FaultRule) -> Result<()> {
+    /// Adds fault rules, in every process, or none if one is wrong. A `time` filter counts from now.
+    pub fn add_faults(&self, rules: &[FaultRule]) -> Result<()> {
         let ports: Vec<_> = self.0.info().devices.iter().map(|device| device.ports.len()).collect();
-        check_place(&rule, &ports)?;
-        let answer = self.0.fabric.order(Order::AddFault(rule))?;
-        require(answer == Answer::Done, "the host has no room for another fault rule: it takes 64")
+        rules.iter().try_for_each(|rule| check_place(rule, &ports))?;
+        let answer = self.0.fabric.order(Order::AddFaults(rules.into()))?;
+        require(answer == Answer::Done, "the host has no room for more fault rules: it takes 64")
     }
 
     /// Removes every rule that is written like this one.

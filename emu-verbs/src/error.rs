@@ -4,7 +4,9 @@ use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use crate::{Failure, HostError, ModifyError, Profile, QpState};
+use emu_transport::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
+
+use crate::{CmError, Failure, HostError, ModifyError, Profile, QpState};
 
 /// The result of a verb.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -91,6 +93,14 @@ pub enum Error {
         /// The limit.
         max: u32,
     },
+    /// The host has as many multicast groups or members as it can.
+    #[error(
+        "a host has room for {MAX_GROUPS} groups, {MAX_GROUP_MEMBERS} QPs in each, and {MAX_MEMBERS} in all"
+    )]
+    MulticastFull,
+    /// The connection manager refused.
+    #[error(transparent)]
+    Cm(#[from] CmError),
     /// The QP does not take this work in its state.
     #[error("a QP in {0} does not take this work: receives need INIT, and sends need RTS")]
     NotReady(QpState),
@@ -157,8 +167,16 @@ impl Error {
             | Self::Modify(_)
             | Self::NotReady(_)
             | Self::FaultPlace { .. } => libc::EINVAL,
-            Self::TooMany { .. } | Self::SendQueueFull | Self::ReceiveQueueFull => libc::ENOMEM,
+            Self::TooMany { .. }
+            | Self::MulticastFull
+            | Self::SendQueueFull
+            | Self::ReceiveQueueFull => libc::ENOMEM,
             Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
+            Self::Cm(CmError::Unknown) => libc::ENOENT,
+            Self::Cm(CmError::InUse(_)) => libc::EADDRINUSE,
+            Self::Cm(CmError::NotLocal(_) | CmError::PortTaken(_)) => libc::EADDRNOTAVAIL,
+            Self::Cm(CmError::NoRoute(_)) => libc::ENETUNREACH,
+            Self::Cm(_) => libc::EINVAL,
             Self::Overrun => libc::EOVERFLOW,
             Self::TimedOut | Self::WrongMKey => libc::ETIMEDOUT,
             Self::Stalled => libc::EDEADLK,

@@ -47,8 +47,13 @@ impl Host {
 
     /// Joins the running host, of the same user, that has a port with this address.
     pub fn join(address: IpAddr) -> Result<Self> {
-        let fabric =
-            UdpFabric::connect(address).map_err(|error| Error::Unreachable { address, error })?;
+        let fabric = UdpFabric::connect(address).map_err(|error| match error.kind() {
+            kind @ std::io::ErrorKind::ConnectionRefused => {
+                std::io::Error::new(kind, "no running host has that address")
+            }
+            _ => error,
+        });
+        let fabric = fabric.map_err(|error| Error::Unreachable { address, error })?;
         Ok(Self::on(Arc::new(fabric)))
     }
 

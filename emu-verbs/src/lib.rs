@@ -31,6 +31,7 @@
 struct Manual;
 
 mod address;
+mod cm;
 mod completion;
 mod config;
 pub mod conformance;
@@ -42,6 +43,7 @@ mod host;
 mod host_builder;
 mod management;
 mod memory;
+mod multicast;
 mod pd;
 mod port;
 mod post;
@@ -53,6 +55,7 @@ mod udma;
 mod wait;
 
 pub use address::AddressHandle;
+pub use cm::{CmEvent, CmId, DatagramPeer};
 pub use completion::{CompletionChannel, CompletionQueue, CqInit};
 pub use connect::{Connection, Endpoint};
 pub use context::Context;
@@ -69,6 +72,7 @@ pub use simulation::{Simulation, SimulationBuilder};
 pub use srq::SharedReceiveQueue;
 pub use udma::Cmb;
 
+pub use emu_core::cm::{CmError, CmOption, CmParams};
 pub use emu_core::counter::{Counter, Counters};
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use emu_transport::fork::Lock;
+use emu_transport::multicast::Member;
 use emu_transport::pipeline::Pipeline;
 use emu_transport::queues::{ReceiveQueue, SendQueue, WorkQueues};
 
@@ -101,6 +103,7 @@ pub struct QueuePair {
     pub(crate) queues: Arc<WorkQueues>,
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) srq: Option<Arc<srq::Shared>>,
+    pub(crate) groups: Lock<Vec<Member>>,
     _cqs: [Arc<completion::Shared>; 2],
     _pd: Arc<pd::Shared>,
     pub(crate) ticket: Ticket,
@@ -150,6 +153,7 @@ impl ProtectionDomain {
             queues,
             pipeline,
             srq,
+            groups: Lock::default(),
             _cqs: cqs,
             _pd: self.0.clone(),
             ticket,
@@ -201,6 +205,10 @@ impl QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         if let Ok(pipeline) = self.pipeline() {
+            for group in self.multicast_groups() {
+                // A host that has ended has no groups.
+                let _ = self.detach_multicast(group);
+            }
             pipeline.destroy_qp(self.qpn);
             self.ticket
                 .context

@@ -108,9 +108,14 @@ impl ProtectionDomain {
         Ok(())
     }
 
-    /// Where its future send queues, and receive queues, are to lie.
-    pub fn cmb(&self) -> Result<[Cmb; 2]> {
-        Ok(self.placement()?.cmb.each_ref().map(|cmb| Cmb::from_bits(cmb.load(Relaxed))))
+    /// Where its future send queues are to lie.
+    pub fn send_cmb(&self) -> Result<Cmb> {
+        Ok(Cmb::from_bits(self.placement()?.cmb[0].load(Relaxed)))
+    }
+
+    /// Where its future receive queues are to lie.
+    pub fn receive_cmb(&self) -> Result<Cmb> {
+        Ok(Cmb::from_bits(self.placement()?.cmb[1].load(Relaxed)))
     }
 
     /// Says where its future send queues are to lie.

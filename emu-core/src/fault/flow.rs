@@ -19,8 +19,8 @@ pub struct Sighting<'a> {
     pub source: Qpn,
     /// The index of that QP's device.
     pub device: usize,
-    /// That QP's pipeline.
-    pub pipeline: usize,
+    /// That QP's pipeline. The host's own QP has none.
+    pub pipeline: Option<usize>,
     /// The port that it leaves from.
     pub port: u8,
     /// The first PSN of the requests that it belongs to, or answers.

@@ -37,11 +37,14 @@ enum Class {
     Ack,
     Nak,
     Rnr,
+    /// The connection manager's.
+    Cm,
 }
 
 impl Class {
     fn of(header: &Header) -> Self {
         match (header.operation().kind(), header.aeth.syndrome) {
+            _ if header.bth.dest_qp == crate::cm::GENERAL_QP => Self::Cm,
             (Kind::Ack, Syndrome::Ack { .. }) => Self::Ack,
             (Kind::Ack, Syndrome::Nak(_)) => Self::Nak,
             (Kind::Ack, Syndrome::Rnr { .. }) => Self::Rnr,
@@ -112,17 +115,19 @@ impl Installed {
     }
 
     /// Whether it applies to a pipeline of a device, at this time since the host started.
-    fn covers(&self, (device, pipeline): (usize, usize), time: Duration) -> bool {
+    fn covers(&self, (device, pipeline): (usize, Option<usize>), time: Duration) -> bool {
         self.rule.device.is_none_or(|only| only == device)
-            && self.rule.pipeline.is_none_or(|only| only == pipeline)
+            && self.rule.pipeline.is_none_or(|only| Some(only) == pipeline)
             && self.rule.time.contains(&time.saturating_sub(self.since))
     }
 
     /// If it is stalling a pipeline of a device at this time, for how much longer.
     pub fn stall(&self, place: (usize, usize), time: Duration) -> Option<Duration> {
         let left = self.rule.time.end().saturating_sub(time.saturating_sub(self.since));
-        (self.rule.action == Action::Stall && self.covers(place, time) && !left.is_zero())
-            .then_some(left)
+        (self.rule.action == Action::Stall
+            && self.covers((place.0, Some(place.1)), time)
+            && !left.is_zero())
+        .then_some(left)
     }
 }
 

@@ -18,7 +18,7 @@ const ACTIONS: [(&str, Action); 7] = [
     ("stall", Action::Stall),
 ];
 
-const CLASSES: [(&str, Class); 10] = [
+const CLASSES: [(&str, Class); 11] = [
     ("send", Class::Kind(Kind::Send)),
     ("write", Class::Kind(Kind::Write)),
     ("read", Class::Kind(Kind::Read)),
@@ -29,6 +29,7 @@ const CLASSES: [(&str, Class); 10] = [
     ("nak", Class::Nak),
     ("rnr", Class::Rnr),
     ("cnp", Class::Kind(Kind::Cnp)),
+    ("cm", Class::Cm),
 ];
 
 /// Sets one filter from its value, or says what the value should have been.

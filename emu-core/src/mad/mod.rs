@@ -21,6 +21,8 @@ pub mod class {
     pub const DIRECTED: u8 = 0x81;
     /// Performance management.
     pub const PERFORMANCE: u8 = 0x04;
+    /// Connection management.
+    pub const CONNECTION: u8 = 0x07;
 }
 
 /// Methods.

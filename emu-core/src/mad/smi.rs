@@ -145,9 +145,11 @@ impl Subnet {
             0 => info.without_extended_speeds(),
             _ => info,
         };
-        // Only the port that a request came in by can be set. Another's is just read.
-        let wanted = (header.method == method::SET && port == arrival)
-            .then(|| as_known(PortInfo::from_bytes(data)));
+        // Only the port that a request came in by can be set.
+        if header.method == method::SET && port != arrival {
+            return Err(Refusal::Value);
+        }
+        let wanted = (header.method == method::SET).then(|| as_known(PortInfo::from_bytes(data)));
         let valid = wanted.is_none_or(|wanted| {
             let counts = [
                 (wanted.p_key_violations, Counter::PKeyViolations),

@@ -74,6 +74,13 @@ impl Subnet {
         self.nodes.iter().find(|node| node.ports.contains(&port)).expect("each port has a node")
     }
 
+    /// Hosts number their ports apart. Else a peer's LID and QP number, given to another host, would
+    /// name that host's own QP, and a test would pass by talking to itself.
+    fn first_lid(&self) -> u16 {
+        let number = (self.nodes[0].guid & 0xff_ffff).saturating_sub(1);
+        1 + (number * 257 % 0xbe00) as u16
+    }
+
     /// Applies a change, lets the manager act on it, and records the events.
     pub(super) fn change<R>(
         &mut self,
@@ -85,7 +92,7 @@ impl Subnet {
         let result = change(&mut self.ports[index], &mut events);
         if self.managed && self.ports[index].state == PortState::Init {
             let free = |&lid: &u16| !self.ports.iter().any(|port| port.has_lid(lid));
-            let lid = (index as u16 + 1..).find(free).unwrap_or_default();
+            let lid = (self.first_lid() + index as u16..).find(free).unwrap_or_default();
             let sm_lid = self.ports.iter().map(|port| port.info().sm_lid).find(|&lid| lid != 0);
             let own = Some(self.ports[index].lid()).filter(|&lid| lid != 0).unwrap_or(lid);
             self.ports[index].activate(lid, sm_lid.unwrap_or(own), &mut events);

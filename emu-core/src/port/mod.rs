@@ -90,6 +90,7 @@ impl Port {
     /// A port that is disabled. `interface_mtu` is the most that its network interface allows.
     pub fn new(address: Gid, interface_mtu: Mtu, traits: &Traits, setup: &PortSetup) -> Self {
         const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
+        const CONNECTION_MANAGEMENT: u32 = 1 << 16;
         const CLIENT_REREGISTRATION: u32 = 1 << 25;
         let infiniband = traits.identity.link_layer == LinkLayer::InfiniBand;
         let migration = u32::from(traits.features.path_migration) << 5;
@@ -107,7 +108,10 @@ impl Port {
             gids: if infiniband { vec![GidKind::Guid] } else { traits.identity.gids.clone() },
             settings: PortInfo {
                 lid: setup.lid,
-                capability_mask: migration | SYSTEM_IMAGE_GUID | CLIENT_REREGISTRATION,
+                capability_mask: migration
+                    | SYSTEM_IMAGE_GUID
+                    | CONNECTION_MANAGEMENT
+                    | CLIENT_REREGISTRATION,
                 link_down_default: PhysState::Polling as u8,
                 vl_cap: 1,
                 operational_vls: 1,

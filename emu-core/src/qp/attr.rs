@@ -285,6 +285,12 @@ impl QpChange {
         self.mask.contains(AttrMask::MAX_DEST_RD_ATOMIC).then_some(self.values.max_dest_rd_atomic)
     }
 
+    /// Its mask, and the values that the mask names.
+    #[doc(hidden)]
+    pub fn parts(&self) -> (AttrMask, QpAttr) {
+        (self.mask, self.values)
+    }
+
     /// Sets bits of the mask without giving values, as a C caller can.
     #[must_use]
     pub fn with_mask(mut self, mask: AttrMask) -> Self {

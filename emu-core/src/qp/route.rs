@@ -23,7 +23,7 @@ impl Route {
 
     pub fn admits(&self, ip: &IpHeader, header: &Header) -> Result<(), Dropped> {
         let source = Gid::from(ip.source);
-        if Gid::from(ip.destination) != self.local {
+        if Gid::from(ip.destination) != self.local && !ip.destination.is_multicast() {
             Err(Dropped::OtherPort)
         } else if !self.pkey.admits(header.bth.pkey) {
             Err(Dropped::PKey(header.bth.pkey))

@@ -16,6 +16,25 @@ impl ChoiceError {
     }
 }
 
+/// A value in a file, with quotes or without, so that either gets the list of choices.
+#[derive(Debug, serde::Deserialize)]
+#[serde(untagged, expecting = "give a word or a whole number")]
+pub enum Word {
+    /// With quotes.
+    Text(String),
+    /// Without.
+    Number(i64),
+}
+
+impl std::fmt::Display for Word {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
 /// Declares an enum whose names serve its messages, the command line and configuration files.
 macro_rules! choices {
     ($(#[$meta:meta])* $name:ident, $what:literal {
@@ -23,7 +42,7 @@ macro_rules! choices {
     }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        #[serde(into = "&str", try_from = "String")]
+        #[serde(into = "&str", try_from = "crate::types::Word")]
         #[non_exhaustive]
         pub enum $name {
             $($(#[$doc])* $variant $(= $code)?,)*
@@ -58,11 +77,11 @@ macro_rules! choices {
             }
         }
 
-        impl TryFrom<String> for $name {
+        impl TryFrom<$crate::types::Word> for $name {
             type Error = $crate::types::ChoiceError;
 
-            fn try_from(word: String) -> Result<Self, Self::Error> {
-                word.parse()
+            fn try_from(word: $crate::types::Word) -> Result<Self, Self::Error> {
+                word.to_string().parse()
             }
         }
     };

@@ -15,6 +15,23 @@ impl Gid {
         0x02 << 56 | ((bits >> 64) as u64 ^ bits as u64) & u64::MAX >> 8
     }
 
+    /// Whether it names a multicast group, in IPv6's or IPv4's way.
+    #[inline]
+    pub fn is_multicast(self) -> bool {
+        self.ip().is_multicast()
+    }
+
+    /// Whether a port with this address can send to another. One on loopback sends nothing off the
+    /// machine: only to loopback, and to the `same_host`.
+    #[doc(hidden)]
+    pub fn reaches(self, to: Self, same_host: bool) -> bool {
+        let (from, to) = (self.ip(), to.ip());
+        let unicast = !to.is_unspecified() && !to.is_multicast();
+        unicast
+            && from.is_ipv4() == to.is_ipv4()
+            && (to.is_loopback() || !from.is_loopback() || same_host)
+    }
+
     /// The IP address that this GID stands for.
     #[inline]
     pub fn ip(self) -> IpAddr {
@@ -41,5 +58,24 @@ impl fmt::Display for Gid {
 impl fmt::Debug for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Gid({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_loopback_port_reaches_only_this_machine() {
+        let reaches = |from: &str, to: &str| {
+            let [from, to] =
+                [from, to].map(|text| super::Gid::from(text.parse::<std::net::IpAddr>().unwrap()));
+            from.reaches(to, false)
+        };
+        assert!(reaches("127.1.2.3", "127.4.5.6") && reaches("::1", "::1"));
+        assert!(reaches("198.51.100.1", "198.51.100.2"));
+        for outside in
+            ["198.51.100.2", "255.255.255.255", "224.0.0.1", "0.0.0.0", "2001:db8::1", "ff02::1"]
+        {
+            assert!(!reaches("127.1.2.3", outside) && !reaches("::1", outside), "{outside}");
+        }
     }
 }

@@ -7,8 +7,8 @@ mod mtu;
 mod numbers;
 mod time;
 
-pub use choice::ChoiceError;
 pub(crate) use choice::choices;
+pub use choice::{ChoiceError, Word};
 pub use gid::Gid;
 pub use keys::{Lkey, PKey, QKey, Rkey};
 pub use mtu::Mtu;

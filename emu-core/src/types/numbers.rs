@@ -56,6 +56,11 @@ impl Psn {
     }
 }
 
+impl Qpn {
+    /// The number that datagrams to a multicast group are sent to.
+    pub const MULTICAST: Self = Self(MASK);
+}
+
 impl Msn {
     /// The MSN after one more message.
     #[must_use]

@@ -11,6 +11,7 @@ const INCLUDES: &str = "
 #include <infiniband/sa.h>
 #include <rdma/ib_user_sa.h>
 #include <rdma/ib_user_verbs.h>
+    #include <rdma/rdma_user_cm.h>
 ";
 
 /// The only names that the headers may lack: those that came after rdma-core 44.

@@ -17,6 +17,6 @@ use std::ffi::{c_char, c_int, c_void};
 pub type Unsupported = Option<unsafe extern "C" fn()>;
 
 topics! {
-    address, completion, context, cq, device, event, kernel, memory, port, qp, qp_attr, srq,
+    address, cm, completion, context, cq, device, event, kernel, memory, port, qp, qp_attr, srq,
     work_request,
 }

@@ -8,9 +8,9 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use super::next::next;
 use super::{conceal_root, is_ours, open_device, redirect, tree};
 
-/// Defines groups of calls with one signature. `opens` marks those that open a file, with the
-/// directory that a relative path starts from and the flags for a device. `resolves` marks those
-/// that return a path.
+/// Defines groups of calls with one signature. `opens` marks those that open a file or look at
+/// it, with the directory that a relative path starts from and the flags for a device. `resolves`
+/// marks those that return a path.
 macro_rules! interpose {
     ($($($name:ident)+: $signature:tt;)*) => { $($(interpose!(@ $name $signature);)+)* };
     (@ $name:ident [
@@ -68,11 +68,11 @@ interpose! {
     fopen fopen64: [(@path, mode: *const c_char) -> Pointer = NULL, opens HERE];
     opendir: [(@path) -> Pointer = NULL];
     scandir scandir64: [(@path, names: Pointer, filter: Pointer, compare: Pointer) -> c_int = -1];
-    stat stat64 lstat lstat64: [(@path, status: Pointer) -> c_int = -1];
-    __xstat __xstat64 __lxstat __lxstat64: [(version: c_int, @path, status: Pointer) -> c_int = -1];
-    fstatat fstatat64: [(directory: c_int, @path, status: Pointer, flags: c_int) -> c_int = -1];
-    __fxstatat __fxstatat64: [(version: c_int, directory: c_int, @path, status: Pointer, flags: c_int) -> c_int = -1];
-    statx: [(directory: c_int, @path, flags: c_int, mask: c_uint, status: Pointer) -> c_int = -1];
+    stat stat64 lstat lstat64: [(@path, status: Pointer) -> c_int = -1, opens HERE];
+    __xstat __xstat64 __lxstat __lxstat64: [(version: c_int, @path, status: Pointer) -> c_int = -1, opens HERE];
+    fstatat fstatat64: [(directory: c_int, @path, status: Pointer, flags: c_int) -> c_int = -1, opens directory];
+    __fxstatat __fxstatat64: [(version: c_int, directory: c_int, @path, status: Pointer, flags: c_int) -> c_int = -1, opens directory];
+    statx: [(directory: c_int, @path, flags: c_int, mask: c_uint, status: Pointer) -> c_int = -1, opens directory];
     access euidaccess eaccess: [(@path, mode: c_int) -> c_int = -1];
     faccessat: [(directory: c_int, @path, mode: c_int, flags: c_int) -> c_int = -1];
     getxattr lgetxattr: [(@path, name: *const c_char, value: Pointer, size: usize) -> isize = -1];

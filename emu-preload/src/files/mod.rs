@@ -5,7 +5,7 @@
 
 mod attributes;
 mod calls;
-mod next;
+pub mod next;
 mod tree;
 mod umad;
 
@@ -20,6 +20,7 @@ use crate::boundary::{Outcome, control, quietly};
 pub const DEVICES: &str = "/sys/class/infiniband";
 pub const VERBS: &str = "/sys/class/infiniband_verbs";
 const MAD: &str = "/sys/class/infiniband_mad";
+const CM: &str = "/sys/class/misc/rdma_cm";
 const NODES: &str = "/dev/infiniband";
 
 /// A path, as a value that needs no dropping: a cancelled call unwinds through its frame.
@@ -35,7 +36,7 @@ pub unsafe fn is_ours(path: *const c_char) -> bool {
         libc::strncmp(path, top.as_ptr().cast(), top.len()) == 0
             && matches!(*path.add(top.len()) as u8, 0 | b'/')
     };
-    !path.is_null() && [DEVICES, VERBS, MAD, NODES].iter().any(is_under)
+    !path.is_null() && [DEVICES, VERBS, MAD, CM, NODES].iter().any(is_under)
 }
 
 /// The directory that stands for `/`, if this process is under a run.
@@ -74,9 +75,11 @@ pub unsafe fn conceal_root(path: *mut c_char) {
 pub fn open_device(path: &CStr, flags: c_int) -> Option<c_int> {
     let open = || -> Option<Outcome<c_int>> {
         let name = path.to_str().ok()?.strip_prefix(NODES)?.strip_prefix('/')?;
-        let index = name.strip_prefix("umad")?.parse().ok()?;
         root()?;
-        Some(umad::open(index, flags))
+        match name {
+            "rdma_cm" => Some(crate::cm::open(flags)),
+            _ => Some(umad::open(name.strip_prefix("umad")?.parse().ok()?, flags)),
+        }
     };
     control(|| open().transpose()).unwrap_or(Some(-1))
 }

@@ -22,4 +22,4 @@ macro_rules! next {
     }};
 }
 
-pub(super) use next;
+pub(crate) use next;

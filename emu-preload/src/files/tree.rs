@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use emu_verbs::Host;
 
 use super::attributes::{self, File};
-use super::{DEVICES, MAD, NODES, VERBS, root};
+use super::{CM, DEVICES, MAD, NODES, VERBS, root};
 use crate::boundary::quietly;
 use crate::verbs::host;
 
@@ -31,13 +31,16 @@ fn write_all(directory: &Path, files: impl IntoIterator<Item = File>) -> io::Res
 }
 
 fn build(root: &Path, host: &Host) -> io::Result<()> {
-    let [devices, verbs, mad, nodes] = [DEVICES, VERBS, MAD, NODES].map(|top| root.join(&top[1..]));
+    let [devices, verbs, mad, cm, nodes] =
+        [DEVICES, VERBS, MAD, CM, NODES].map(|top| root.join(&top[1..]));
     let file = |name: &str, text: &str| (name.to_owned(), text.to_owned());
     // Programs look for character devices. Opening one that we emulate never gets this far.
     let node = |name: &str| symlink("/dev/null", nodes.join(name));
     fs::create_dir_all(&nodes)?;
     write_all(&verbs, [file("abi_version", "6")])?;
     write_all(&mad, [file("abi_version", "5")])?;
+    write_all(&cm, [file("abi_version", "4")])?;
+    node("rdma_cm")?;
     let mut umads = (0..).map(|index| format!("umad{index}"));
     for (index, device) in host.devices().iter().enumerate() {
         let (place, uverbs) = (devices.join(device.name()), format!("uverbs{index}"));

@@ -10,8 +10,8 @@ refuse! { null:
 }
 
 refuse! { errno:
-    _ibv_query_comp_cntr_caps, ibv_attach_mcast, ibv_dealloc_dmah, ibv_destroy_comp_cntr,
-    ibv_detach_mcast, ibv_inc_comp_cntr, ibv_inc_err_comp_cntr, ibv_modify_srq,
+    _ibv_query_comp_cntr_caps, ibv_dealloc_dmah, ibv_destroy_comp_cntr,
+    ibv_inc_comp_cntr, ibv_inc_err_comp_cntr, ibv_modify_srq,
     ibv_qp_attach_comp_cntr, ibv_query_ece,  ibv_read_comp_cntr,
     ibv_read_err_comp_cntr, ibv_resize_cq, ibv_set_comp_cntr, ibv_set_ece, ibv_set_err_comp_cntr,
 }

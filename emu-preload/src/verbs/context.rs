@@ -5,6 +5,8 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
+use emu_transport::multicast;
+
 use super::device::{Device, text};
 use super::events::Targets;
 use super::object::Object;
@@ -116,6 +118,9 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         max_res_rd_atom: limits.max_res_rd_atomic as c_int,
         max_qp_init_rd_atom: fetches,
         atomic_cap: IBV_ATOMIC_GLOB,
+        max_mcast_grp: multicast::MAX_GROUPS as c_int,
+        max_mcast_qp_attach: multicast::MAX_GROUP_MEMBERS as c_int,
+        max_total_mcast_qp_attach: multicast::MAX_MEMBERS as c_int,
         max_ah: limits.max_ah as c_int,
         max_srq: limits.max_srq as c_int,
         max_srq_wr: limits.max_srq_wr as c_int,

@@ -13,6 +13,7 @@ mod domain;
 mod events;
 mod ionic;
 mod memory;
+mod multicast;
 mod object;
 mod port;
 mod post;

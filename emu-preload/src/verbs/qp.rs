@@ -125,7 +125,7 @@ unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Qp::destroy(qp, |_| false) }))
+    status(control(|| unsafe { Qp::destroy(qp, |qp| !qp.pair.multicast_groups().is_empty()) }))
 }
 
 /// The last byte of a message is stored last, but the bytes before it come in no promised order.

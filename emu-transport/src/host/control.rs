@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use emu_core::cm::{CmError, Command, Outcome, PortSpace};
 use emu_core::types::Time;
 use rustix::io::retry_on_intr;
 use rustix::net::{
@@ -25,6 +26,8 @@ use crate::view::{HostInfo, HostView};
 
 /// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
 pub const VERSION: u32 = 1;
+/// What the socket's name has before the address.
+pub const PREFIX: &str = "rdma-emu/";
 const MAX_MESSAGE: usize = 1 << 17;
 const MAX_FILES: usize = 8;
 
@@ -49,6 +52,12 @@ pub enum Request {
     Order(Order),
     /// Comes with a socket, for every context to describe its QPs on.
     Survey,
+    /// Asks for a new channel of the connection manager.
+    Channel,
+    /// Comes with its channel, and then any other that it takes events from.
+    Manage(Command),
+    /// Asks where the host listens on a port number.
+    Listener(PortSpace, u16),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,6 +69,10 @@ pub enum Reply {
         range: u32,
     },
     Answer(Answer),
+    /// Comes with the channel.
+    Channel,
+    Managed(Result<Outcome, CmError>),
+    Listener(Option<IpAddr>),
     /// The processes that were asked for their QPs, by ticket.
     Asked(Vec<u32>),
     /// To a context, unasked.
@@ -116,7 +129,7 @@ fn socket_and_name(address: IpAddr, flags: SocketFlags) -> io::Result<(OwnedFd, 
         flags | SocketFlags::CLOEXEC,
         None,
     )?;
-    Ok((socket, SocketAddrUnix::new_abstract_name(format!("rdma-emu/{address}").as_bytes())?))
+    Ok((socket, SocketAddrUnix::new_abstract_name(format!("{PREFIX}{address}").as_bytes())?))
 }
 
 /// Two connected sockets of the control socket's kind.

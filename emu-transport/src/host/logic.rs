@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use emu_core::cm::Manager;
 use emu_core::counter::Counter;
 use emu_core::fault::{Installed, Rule};
 use emu_core::mad::{Node, Subnet};
@@ -11,10 +12,12 @@ use emu_core::types::Time;
 use serde::{Deserialize, Serialize};
 
 use super::HostConfig;
+use super::general::{GeneralQp, Parcel};
 use crate::fabric::Notice;
 use crate::ledger::AccountId;
 use crate::link::Arrival;
-use crate::pipeline::admit;
+use crate::multicast::Member;
+use crate::pipeline::{Instruments, admit};
 use crate::view::{Bulletin, HostView};
 
 /// The most fault rules that a host has at a time.
@@ -29,10 +32,16 @@ pub enum Order {
     Switch(usize, bool),
     /// Gives a port another width and speed.
     Link(usize, Width, Speed),
-    /// Adds a fault rule.
-    AddFault(Rule),
+    /// Adds fault rules.
+    AddFaults(Vec<Rule>),
     /// Removes every rule that is written like this one, or all rules.
     RemoveFaults(Option<Rule>),
+    /// Attaches a QP to a multicast group.
+    Attach(Member),
+    /// Detaches it.
+    Detach(Member),
+    /// Lists the connection manager's listeners.
+    Listeners,
 }
 
 /// How an order ended.
@@ -42,6 +51,8 @@ pub enum Answer {
     Done,
     /// The response to a MAD.
     Mad(Vec<u8>),
+    /// Each listener: whether it is for UD, and its address.
+    Listeners(Vec<(bool, std::net::SocketAddr)>),
     /// It names a port that the host lacks, or is too large.
     Refused,
 }
@@ -52,6 +63,10 @@ pub(crate) struct Logic {
     faults: Vec<Installed>,
     /// How many rules it has ever been given.
     serial: u64,
+    members: Vec<Member>,
+    general: GeneralQp,
+    /// After using it, the driver calls [`Logic::settle`].
+    pub manager: Manager,
     /// By device, for the driver to deliver.
     pub notices: Vec<(usize, Notice)>,
 }
@@ -61,6 +76,7 @@ impl Logic {
     pub fn new(
         view: Arc<HostView>,
         config: &HostConfig,
+        instruments: &Instruments,
         fixed_rate: Option<u64>,
     ) -> std::io::Result<Self> {
         let (mut nodes, mut ports, mut up) = (Vec::new(), Vec::new(), Vec::new());
@@ -79,7 +95,18 @@ impl Logic {
         up.into_iter().enumerate().for_each(|(port, up)| subnet.switch(port, up));
         subnet.take_events();
         let started = view.info.started;
-        let mut logic = Self { view, subnet, faults: Vec::new(), serial: 0, notices: Vec::new() };
+        let general = GeneralQp::new(view.clone(), instruments);
+        let manager = Manager::new((view.info.seed ^ view.info.seed >> 32 ^ started.0) as u32);
+        let mut logic = Self {
+            view,
+            subnet,
+            members: Vec::new(),
+            general,
+            manager,
+            faults: Vec::new(),
+            serial: 0,
+            notices: Vec::new(),
+        };
         config.faults.iter().for_each(|rule| logic.install(started, rule.clone()));
         logic.post().then_some(logic).ok_or(std::io::Error::other("the fault rules are too long"))
     }
@@ -93,17 +120,28 @@ impl Logic {
         self.serial += 1;
     }
 
-    fn post(&self) -> bool {
-        let bulletin =
-            Bulletin { ports: self.subnet.ports().into(), faults: self.faults[..].into() };
-        serde_json::to_vec(&bulletin).is_ok_and(|text| self.view.ledger.board().post(&text))
+    fn post(&mut self) -> bool {
+        let bulletin = Bulletin {
+            ports: self.subnet.ports().into(),
+            faults: self.faults[..].into(),
+            members: self.members[..].into(),
+        };
+        if !serde_json::to_vec(&bulletin).is_ok_and(|text| self.view.ledger.board().post(&text)) {
+            return false;
+        }
+        self.general.follow(&self.faults);
+        self.manager.devices =
+            (0..self.view.info.devices.len()).map(|index| self.view.device(index)).collect();
+        true
     }
 
     pub fn obey(&mut self, now: Time, order: Order) -> Answer {
-        let before = (self.subnet.ports().to_vec(), self.faults.clone());
+        let before = (self.subnet.ports().to_vec(), self.faults.clone(), self.members.clone());
         let answer = self.carry_out(now, order);
-        if (self.subnet.ports(), &self.faults) != (&before.0, &before.1) && !self.post() {
-            self.faults = before.1;
+        if (self.subnet.ports(), &self.faults, &self.members) != (&before.0, &before.1, &before.2)
+            && !self.post()
+        {
+            (self.faults, self.members) = (before.1, before.2);
             return Answer::Refused;
         }
         if self.faults != before.1 {
@@ -133,8 +171,15 @@ impl Logic {
             }
             Order::Switch(port, on) => self.subnet.switch(port, on),
             Order::Link(port, width, speed) => self.subnet.set_link(port, (width, speed)),
-            Order::AddFault(_) if self.faults.len() >= MAX_FAULTS => return Answer::Refused,
-            Order::AddFault(rule) => self.install(now, rule),
+            Order::Listeners => return Answer::Listeners(self.manager.listeners()),
+            Order::Attach(member) if self.members.contains(&member) => {}
+            Order::Attach(member) if !member.fits(&self.members) => return Answer::Refused,
+            Order::Attach(member) => self.members.push(member),
+            Order::Detach(member) => self.members.retain(|other| *other != member),
+            Order::AddFaults(rules) if self.faults.len() + rules.len() > MAX_FAULTS => {
+                return Answer::Refused;
+            }
+            Order::AddFaults(rules) => rules.into_iter().for_each(|rule| self.install(now, rule)),
             Order::RemoveFaults(rule) => {
                 self.faults.retain(|other| rule.as_ref().is_some_and(|rule| *rule != other.rule))
             }
@@ -142,16 +187,46 @@ impl Logic {
         Answer::Done
     }
 
-    /// Takes a packet for a QP number that no process owns.
-    pub fn receive(&mut self, port: usize, arrival: &Arrival<'_>) {
-        let own = &self.view.ledger[AccountId::new(port, 0)];
-        let dropped = match admit(&self.subnet.ports()[port], arrival) {
-            Ok((_, packet)) => {
-                own.count_received(None, arrival.bytes.len());
-                Dropped::NoSuchQp(packet.header.bth.dest_qp)
-            }
-            Err(dropped) => dropped,
-        };
-        own.add(Note::Dropped(dropped).counter(), 1);
+    /// Forgets the QPs of a range that has been given back.
+    pub fn release(&mut self, device: usize, range: u32) {
+        if self
+            .members
+            .extract_if(.., |member| {
+                (member.device, crate::range_of(member.qpn)) == (device, range)
+            })
+            .count()
+            > 0
+        {
+            self.post();
+        }
+    }
+
+    /// Takes a packet for QP 1, or for a QP number that no process owns.
+    pub fn receive(&mut self, now: Time, index: usize, arrival: &Arrival<'_>) {
+        let (own, port) =
+            (&self.view.ledger[AccountId::new(index, 0)], &self.subnet.ports()[index]);
+        let taken = admit(port, arrival).and_then(|(ip, packet)| {
+            own.count_received(None, &ip);
+            let (envelope, mad) = self.general.open((index, port), &ip, &packet)?;
+            self.manager
+                .receive(now, envelope, mad)
+                .then_some(Counter::CmReceived)
+                .ok_or(Dropped::NoAgent)
+        });
+        own.add(taken.unwrap_or_else(|dropped| Note::Dropped(dropped).counter()), 1);
+    }
+
+    /// Runs the timers, and returns the packets to send.
+    pub fn settle(&mut self, now: Time) -> Vec<Parcel> {
+        self.manager.expire(now);
+        for (envelope, mad) in self.manager.outbox.drain(..) {
+            self.general.send(now, self.subnet.ports(), envelope, &mad);
+        }
+        self.general.take(now)
+    }
+
+    /// When to settle next, if nothing comes before.
+    pub fn deadline(&self) -> Option<Time> {
+        self.manager.deadline().into_iter().chain(self.general.deadline()).min()
     }
 }

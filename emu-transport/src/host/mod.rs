@@ -2,11 +2,15 @@
 //! ranges of QP numbers to the processes that open its devices. No data passes through it.
 
 mod address;
+mod channels;
 mod config;
 pub(crate) mod control;
+mod general;
 mod group;
 mod leases;
 mod logic;
+pub(crate) mod machine;
+mod manager;
 pub(crate) mod ranges;
 mod service;
 mod unowned;
@@ -25,6 +29,7 @@ use crate::ledger::Ledger;
 use crate::view::{DeviceInfo, HostInfo, HostView};
 use control::Description;
 
+pub use channels::channel_of;
 pub use config::{DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
 pub(crate) use logic::Logic;
 pub use logic::{Answer, MAX_FAULTS, Order};
@@ -103,10 +108,14 @@ impl Host {
         let (steering, socket_buffer) =
             (first.steering, first.sockets[0].recv_buffer_size()? as u64);
         let inlet = capture.iter().map(|(_, spool)| spool.inlet.try_clone());
+        let files: Vec<_> = [Ok(file)].into_iter().chain(inlet).collect::<io::Result<_>>()?;
+        let instruments =
+            control::instruments(&view, files.get(1).map(|inlet| inlet.try_clone()).transpose()?);
         let estate = service::Estate {
             description: Description { info, steering, socket_buffer },
-            logic: Logic::new(view.clone(), config, None)?,
-            files: [Ok(file)].into_iter().chain(inlet).collect::<io::Result<_>>()?,
+            logic: Logic::new(view.clone(), config, &instruments, None)?,
+            instruments,
+            files,
             view,
             claims,
         };

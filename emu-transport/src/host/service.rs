@@ -13,15 +13,17 @@ use rustix::process::{Pid, PidfdFlags};
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 use super::address::Claim;
 use super::control::{self, Description, Reply, Request};
 use super::leases::Leases;
+use super::manager::ManagerDriver;
 use super::unowned::Port;
 use super::{Answer, Logic};
 use crate::PIPELINES;
+use crate::pipeline::Instruments;
 use crate::view::HostView;
 
 /// What the host's thread is given.
@@ -29,6 +31,7 @@ pub(super) struct Estate {
     pub description: Description,
     pub view: Arc<HostView>,
     pub logic: Logic,
+    pub instruments: Instruments,
     pub claims: Vec<Claim>,
     /// What comes with a welcome.
     pub files: Vec<OwnedFd>,
@@ -39,6 +42,7 @@ struct Service {
     files: Vec<OwnedFd>,
     logic: Rc<RefCell<Logic>>,
     leases: Leases,
+    manager: Rc<ManagerDriver>,
     /// The open contexts, each with its device.
     tenants: RefCell<Vec<(usize, Weak<Connection>)>>,
 }
@@ -78,10 +82,9 @@ pub(super) fn run(
     report: &crossbeam_channel::Sender<io::Result<()>>,
     stopped: oneshot::Receiver<()>,
 ) {
-    let Estate { description, view, logic, claims, files } = estate;
+    let Estate { description, view, logic, instruments, claims, files } = estate;
     let logic = Rc::new(RefCell::new(logic));
-    let instruments =
-        control::instruments(&view, files.get(1).and_then(|inlet| inlet.try_clone().ok()));
+    let stirred = Rc::<Notify>::default();
     let port = |(index, Claim { control, group, .. })| {
         let port = Port::new(
             index,
@@ -89,14 +92,26 @@ pub(super) fn run(
             &view,
             description.socket_buffer,
             instruments.clone(),
-            logic.clone(),
+            (logic.clone(), stirred.clone()),
         );
         (control, Rc::new(RefCell::new(port)))
     };
-    let (controls, ports): (Vec<_>, _) = claims.into_iter().enumerate().map(port).unzip();
+    let (controls, ports): (Vec<_>, Vec<_>) = claims.into_iter().enumerate().map(port).unzip();
+    let manager = Rc::new(ManagerDriver {
+        logic: logic.clone(),
+        ports: ports.clone(),
+        channels: RefCell::default(),
+        stirred,
+    });
     let leases = Leases::new(view, ports);
-    let service =
-        Rc::new(Service { description, files, logic, leases, tenants: RefCell::default() });
+    let service = Rc::new(Service {
+        description,
+        files,
+        logic,
+        leases,
+        manager,
+        tenants: RefCell::default(),
+    });
     let serve = async {
         for (port, control) in controls.iter().enumerate() {
             rustix::net::listen(control, libc::SOMAXCONN)?;
@@ -104,7 +119,11 @@ pub(super) fn run(
             service.leases.read(port, 0);
         }
         let _ = report.send(Ok(()));
-        let _ = stopped.await;
+        tokio::select! {
+            _ = stopped => {}
+            () = service.manager.run(|_| true) => {}
+        }
+        service.manager.wind_down().await;
         Ok(())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -157,7 +176,10 @@ impl Service {
             _ = self.converse(&mut client) => {}
         }
         if let Some(device) = client.device {
-            client.ranges.iter().for_each(|&range| self.leases.release(device, range));
+            for &range in &client.ranges {
+                self.logic.borrow_mut().release(device, range);
+                self.leases.release(device, range);
+            }
         }
     }
 
@@ -211,6 +233,13 @@ impl Service {
                 let answer = self.logic.borrow_mut().obey(crate::udp::now(), order);
                 self.deliver();
                 Reply::Answer(answer)
+            }
+            Request::Channel => {
+                return self.manager.open(&self.description.info, &client.connection.socket);
+            }
+            Request::Manage(command) => self.manager.command(command, &files)?,
+            Request::Listener(space, port) => {
+                Reply::Listener(self.logic.borrow().manager.listening_address(space, port))
             }
             Request::Survey => Reply::Asked(self.survey(files.first().ok_or(Errno::MFILE)?)),
         };

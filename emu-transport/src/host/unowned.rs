@@ -1,5 +1,5 @@
-//! The packets that reach the host: those for QP numbers that no process owns, and, where the
-//! kernel cannot steer, all the others too, which it forwards.
+//! The packets that reach the host: those for QP 1 and for numbers that no process owns, and, where
+//! the kernel cannot steer, all the others too, which it forwards.
 
 use std::cell::RefCell;
 use std::io;
@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use emu_core::types::Gid;
 use emu_core::wire::Packet;
+use tokio::sync::Notify;
 
 use super::Logic;
 use super::group::Group;
@@ -30,6 +31,8 @@ pub(super) struct Port {
     addresses: Vec<Gid>,
     ledger: Arc<Ledger>,
     logic: Rc<RefCell<Logic>>,
+    /// Says that the logic has had input.
+    stirred: Rc<Notify>,
     buffer: u64,
     inbox: Inbox,
     meter: Meter,
@@ -43,7 +46,7 @@ impl Port {
         view: &HostView,
         buffer: u64,
         instruments: Instruments,
-        logic: Rc<RefCell<Logic>>,
+        (logic, stirred): (Rc<RefCell<Logic>>, Rc<Notify>),
     ) -> Self {
         let (addresses, ledger) = (view.addresses(), view.ledger.clone());
         let own = &ledger[AccountId::new(index, 0)];
@@ -58,6 +61,7 @@ impl Port {
             addresses,
             ledger,
             logic,
+            stirred,
             buffer,
             inbox,
             meter: Meter::default(),
@@ -88,7 +92,8 @@ impl Port {
             let forwarded = !datagram.relayed && self.forward(&arrival);
             if !forwarded && datagram.probe.is_none() {
                 self.instruments.record_received(&arrival, crate::udp::now());
-                self.logic.borrow_mut().receive(self.index, &arrival);
+                self.logic.borrow_mut().receive(crate::udp::now(), self.index, &arrival);
+                self.stirred.notify_one();
             }
             self.inbox.advance();
         }

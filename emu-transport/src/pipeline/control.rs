@@ -77,6 +77,13 @@ impl Pipeline {
 
     /// Removes a QP. Its unfinished work has no completions.
     pub fn destroy_qp(&self, qpn: Qpn) {
+        // Hardware has sent a datagram by the time that a program can do this, and some count on that.
+        for _ in 0..SETTLE.0 {
+            if self.call(move |engine| engine.send_datagrams(index_of(qpn))) != Some(false) {
+                break;
+            }
+            std::thread::sleep(SETTLE.1);
+        }
         self.when_settled(qpn, move |engine| engine.remove(index_of(qpn)));
     }
 
@@ -155,6 +162,22 @@ impl Engine {
             self.budget.change(slot.qp.attr().max_dest_rd_atomic, 0);
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
         }
+    }
+
+    /// Sends what is posted to a UD QP. Returns false if some must wait for room.
+    fn send_datagrams(&mut self, index: usize) -> bool {
+        let is_ud =
+            self.slots.get(index).is_some_and(|slot| slot.qp.setup().service == Service::Ud);
+        let mut progress = if is_ud && self.egress.link.has_thread() && !self.is_stalled() {
+            Progress::More
+        } else {
+            Progress::Idle
+        };
+        while progress == Progress::More {
+            self.read_clock();
+            progress = self.serve(index, Half::Request);
+        }
+        progress == Progress::Idle
     }
 
     /// Sends what the QP owes. Returns false if an ACK could not go.

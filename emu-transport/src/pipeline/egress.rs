@@ -1,16 +1,19 @@
 //! The way out: the core's [`Wire`], on a [`Link`].
 
+use std::sync::Arc;
+
 use emu_core::device::Device;
 use emu_core::fault::Installed;
 use emu_core::nic::{Paused, Wire};
 use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Note};
-use emu_core::types::Time;
+use emu_core::types::{Qpn, Time};
 use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind};
 
 use super::tap::{Instruments, Tap};
 use crate::ledger::Accounts;
 use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
+use crate::multicast::Member;
 
 /// The window where flow control covers the path. It only bounds what one loss makes us resend.
 const LOSSLESS_WINDOW: u32 = 1024;
@@ -21,14 +24,16 @@ struct Started {
     port: u8,
     length: usize,
     lost: Option<Dropped>,
+    multicast: bool,
     bth: [u8; BTH_LEN],
 }
 
 pub(super) struct Egress {
     pub link: Box<dyn Link>,
-    /// There is one only while there are faults or a capture.
+    /// There is one only while there are faults or a capture, or after a multicast.
     pub tap: Option<Tap>,
     instruments: Instruments,
+    members: Arc<[Member]>,
     /// The device, and its place among its host's.
     device: (usize, Device),
     accounts: Accounts,
@@ -55,6 +60,7 @@ impl Egress {
         Self {
             link,
             tap: None,
+            members: Arc::default(),
             instruments,
             device,
             accounts,
@@ -67,20 +73,28 @@ impl Egress {
         }
     }
 
-    /// Takes up a new state of the ports, and the rules for packets.
-    pub fn follow(&mut self, device: Device, rules: Vec<Installed>) {
+    /// Takes up a new state of the ports, the rules for packets, and the members of groups.
+    pub fn follow(&mut self, device: Device, rules: Vec<Installed>, members: Arc<[Member]>) {
         (1..)
             .zip(device.ports())
             .for_each(|(number, port)| self.link.set_rate(number, port.rate()));
+        (self.device.1, self.members) = (device, members.clone());
         if !rules.is_empty() || self.instruments.recorder.is_some() || self.deadline().is_some() {
-            let gids = device.ports().iter().map(|port| port.address).collect();
-            let new =
-                || Tap::new(self.instruments.clone(), self.device.0, gids, self.accounts.clone());
-            self.tap.get_or_insert_with(new).rules = rules;
+            let tap = self.open_tap();
+            (tap.rules, tap.members) = (rules, members);
         } else {
             self.tap = None;
         }
-        self.device.1 = device;
+    }
+
+    fn open_tap(&mut self) -> &mut Tap {
+        self.tap.get_or_insert_with(|| {
+            let gids = self.device.1.ports().iter().map(|port| port.address).collect();
+            let mut tap =
+                Tap::new(self.instruments.clone(), self.device.0, gids, self.accounts.clone());
+            tap.members = self.members.clone();
+            tap
+        })
     }
 
     /// How many full packets may be on a path, unless flow control covers it.
@@ -111,7 +125,12 @@ impl Egress {
     }
 
     fn count(&mut self, port: u8, packets: u64, length: usize) {
-        self.accounts.on(port).count_sent(Some(self.accounts.lane()), packets, length);
+        self.accounts.on(port).count_sent(
+            Some(self.accounts.lane()),
+            self.started.multicast,
+            packets,
+            length,
+        );
         self.packets += packets;
     }
 }
@@ -131,7 +150,12 @@ impl Wire for Egress {
             hop_limit: hop.hop_limit,
         });
         let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
-        self.started = Started { port: path.port, length, lost: None, bth: header.bth.to_bytes(0) };
+        let multicast = header.bth.dest_qp == Qpn::MULTICAST && path.dgid.is_multicast();
+        if multicast {
+            self.open_tap();
+        }
+        self.started =
+            Started { port: path.port, length, lost: None, multicast, bth: header.bth.to_bytes(0) };
         let started = match (target, &mut self.tap) {
             (Err(dropped), _) => Err(Refused::Lost(dropped)),
             (Ok(target), Some(tap)) => {
@@ -170,7 +194,7 @@ impl Wire for Egress {
     }
 
     fn repeat(&mut self, most: u32, mut fill: impl FnMut(&mut [u8]) -> Option<bool>) -> u32 {
-        let (Started { port, length, lost: None, mut bth }, None) = (self.started, &self.tap)
+        let (Started { port, length, lost: None, mut bth, .. }, None) = (self.started, &self.tap)
         else {
             return 0;
         };

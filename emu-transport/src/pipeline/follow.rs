@@ -39,7 +39,7 @@ impl Engine {
         let (device, rules) = (view.device(*index), view.bulletin().faults.clone());
         let rules = rules.iter().cloned().partition(Installed::touches_packets);
         *stalls = rules.1;
-        self.egress.follow(device.clone(), rules.0);
+        self.egress.follow(device.clone(), rules.0, view.bulletin().members.clone());
         for slot in self.slots.0.iter_mut().flatten() {
             slot.qp.follow_ports(&device);
         }

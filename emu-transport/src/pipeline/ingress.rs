@@ -11,7 +11,7 @@ use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet, Service
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::Half;
 use crate::link::{Arrival, MAX_SEGMENTS};
-use crate::range_of;
+use crate::{multicast, range_of};
 
 /// A program with this many unpolled completions is behind, rather than out of receives.
 const BACKLOG: usize = 8;
@@ -110,7 +110,9 @@ impl Engine {
         while let Some(arrival) = self.egress.link.peek() {
             let mut touched = None;
             let port = &self.shell.device.ports()[usize::from(arrival.origin.port) - 1];
-            let delivered = admit(port, &arrival).and_then(|(ip, packet)| {
+            let delivered = admit(port, &arrival).and_then(|(mut ip, mut packet)| {
+                let is_own = |gid| self.shell.device.subnet.iter().any(|port| port.address == gid);
+                multicast::restore(arrival.bytes, &mut ip, &mut packet, is_own);
                 let (qpn, kind) = (packet.header.bth.dest_qp, packet.header.operation().kind());
                 let ours = range_of(qpn) == self.shell.accounts.range;
                 let mut slot = self.slots.get(index_of(qpn)).filter(|_| ours);
@@ -120,10 +122,7 @@ impl Engine {
                 if self.ingress.holding {
                     return Ok(());
                 }
-                self.shell
-                    .accounts
-                    .on(arrival.origin.port)
-                    .count_received(Some(self.lane), arrival.bytes.len());
+                self.shell.accounts.on(arrival.origin.port).count_received(Some(self.lane), &ip);
                 let slot = slot.ok_or(Dropped::NoSuchQp(qpn))?;
                 let (qp, mut nic) = slot.open(&mut self.shell);
                 qp.receive(&ip, &packet, &mut nic);

@@ -1,4 +1,5 @@
-//! The detour that packets take when a host has faults or a capture.
+//! The detour that packets take when a host has faults or a capture, and multicast packets
+//! always.
 //!
 //! Each packet is built in a buffer of its own, judged, and queued for the time at which it is to
 //! leave. So here, and only here, the data path allocates.
@@ -13,11 +14,12 @@ use emu_core::fault::{FlowFaults, Installed, Sighting, Verdict};
 use emu_core::reason::Note;
 use emu_core::types::{Gid, Psn, Qpn, Time};
 use emu_core::wire::icrc::{Flow, Sealer};
-use emu_core::wire::{Header, IpHeader, Kind, UDP_PORT};
+use emu_core::wire::{Header, IpHeader, Kind, Packet, UDP_PORT};
 
 use crate::capture::{Record, Recorder, frame};
 use crate::ledger::Accounts;
 use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
+use crate::multicast::Member;
 
 /// How long a reordered packet waits for another to pass it.
 const REORDER_WAIT: Duration = Duration::from_micros(100);
@@ -38,7 +40,7 @@ pub(crate) struct Instruments {
 
 /// The QP whose packets are being sent.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Source {
+pub(crate) struct Source {
     pub qpn: Qpn,
     /// How many QPs its context had made before it. Unlike its number, no race changes this.
     pub ordinal: u64,
@@ -54,15 +56,18 @@ struct Held {
     verdict: Verdict,
     /// The end of its delay.
     due: Time,
+    /// The capture has it already.
+    recorded: bool,
 }
 
-pub(super) struct Tap {
+pub(crate) struct Tap {
     instruments: Instruments,
     device: usize,
     /// The device's ports.
     gids: Vec<Gid>,
     accounts: Accounts,
     pub rules: Vec<Installed>,
+    pub members: Arc<[Member]>,
     pub source: Source,
     flows: HashMap<Qpn, FlowFaults>,
     started: Option<(Header, Held)>,
@@ -80,13 +85,14 @@ impl Tap {
         gids: Vec<Gid>,
         accounts: Accounts,
     ) -> Self {
-        let (rules, source, flows, started, queue, serial, reordered) = Default::default();
+        let (rules, members, source, flows, started, queue, serial, reordered) = Default::default();
         Self {
             instruments,
             device,
             gids,
             accounts,
             rules,
+            members,
             source,
             flows,
             started,
@@ -126,6 +132,7 @@ impl Tap {
             bytes: vec![0; header.packet_len(payload)],
             verdict: Verdict::default(),
             due: Time(0),
+            recorded: false,
         };
         Ok(header.emit(payload, &mut self.started.insert((*header, held)).1.bytes))
     }
@@ -139,7 +146,7 @@ impl Tap {
             header: &header,
             source: qpn,
             device: self.device,
-            pipeline: self.accounts.lane(),
+            pipeline: (self.accounts.range != 0).then(|| self.accounts.lane()),
             port: held.target.port,
             first_psn,
             time: now - *started,
@@ -168,19 +175,49 @@ impl Tap {
             self.reordered.extract_if(.., |(other, _)| *other == qpn && !reorder).collect();
         held.due = now + delay;
         // Its process may be killed before it leaves.
-        if !delay.is_zero() {
+        if !delay.is_zero() || held.target.gid.is_multicast() {
             (0..=u8::from(duplicate)).for_each(|_| self.record_sent(&held, held.due));
+            held.recorded = true;
         }
         let time = held.due + if reorder { REORDER_WAIT } else { Duration::ZERO };
         let passed: Vec<_> =
             passed.into_iter().filter_map(|(_, key)| self.queue.remove(&key)).collect();
-        for packet in std::iter::repeat_n(held, 1 + usize::from(duplicate)).chain(passed) {
+        let copies = self
+            .copies(held)
+            .into_iter()
+            .flat_map(|held| std::iter::repeat_n(held, 1 + usize::from(duplicate)));
+        for packet in copies.chain(passed) {
             self.serial += 1;
             self.queue.insert((time.max(packet.due), self.serial), packet);
             if reorder {
                 self.reordered.push((qpn, (time, self.serial)));
             }
         }
+    }
+
+    /// The packet, or else each member's copy of it.
+    fn copies(&self, held: Held) -> Vec<Held> {
+        if !held.target.gid.is_multicast() {
+            return vec![held];
+        }
+        let original = Packet::parse(&held.bytes)
+            .ok()
+            .filter(|packet| packet.header.bth.dest_qp == Qpn::MULTICAST);
+        let copy = |member: &Member| {
+            let target =
+                Target { gid: member.address, range: crate::range_of(member.qpn), ..held.target };
+            Some(Held {
+                target,
+                bytes: member.copy(&original?),
+                verdict: held.verdict.clone(),
+                ..held
+            })
+        };
+        self.members
+            .iter()
+            .filter(|member| member.group == held.target.gid)
+            .filter_map(copy)
+            .collect()
     }
 
     /// Hands the link what is due by `until`. Returns the last packet's receipt, or what is full.
@@ -201,7 +238,7 @@ impl Tap {
                 }
                 Ok(packet) => {
                     packet.copy_from_slice(&held.bytes);
-                    if held.verdict.delay.is_zero() {
+                    if !held.recorded {
                         self.record_sent(held, now);
                     }
                     receipt = link.commit();
@@ -222,8 +259,12 @@ impl Tap {
             return;
         }
         let Target { port, gid, traffic_class, hop_limit, .. } = held.target;
+        let own = self.gids[usize::from(port) - 1];
         let flow = Flow {
-            source: SocketAddr::new(self.gids[usize::from(port) - 1].ip(), UDP_PORT),
+            source: SocketAddr::new(
+                if gid.ip().is_ipv4() { own.ip() } else { std::net::Ipv6Addr::from(own.0).into() },
+                UDP_PORT,
+            ),
             destination: gid.ip(),
         };
         let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };

@@ -1,19 +1,22 @@
 //! A simulated host.
 
 use std::io;
+use std::net::IpAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Weak};
 
+use emu_core::cm::{ChannelId, CmError, Command, Outcome};
 use emu_core::types::{Mtu, Time};
 use parking_lot::Mutex;
 
 use super::link::{SimDriver, SimLink};
-use super::{Delivery, Network, Node, Station};
-use crate::fabric::{Attachment, Fabric, Plug, Survey, Tenant};
+use super::{Delivery, Event, Network, Node, Station};
+use crate::fabric::{Attachment, Channel, Fabric, Plug, Survey, Tenant};
 use crate::host::ranges::Ranges;
 use crate::host::{Answer, HostConfig, HostError, Logic, Order};
 use crate::ledger::{AccountId, Accounts, Ledger};
-use crate::link::Arrival;
+use crate::link::{Arrival, DEFAULT_HOP_LIMIT};
 use crate::pipeline::Instruments;
 use crate::view::{HostInfo, HostView, Netdev};
 
@@ -21,6 +24,9 @@ use crate::view::{HostInfo, HostView, Netdev};
 type Tenants = Vec<(usize, Weak<dyn Tenant>)>;
 
 pub(super) struct SimHost {
+    this: Weak<Self>,
+    /// Its entry among the network's events.
+    wake_up: Mutex<Option<(Time, u64)>>,
     network: Arc<Network>,
     view: Arc<HostView>,
     logic: Mutex<Logic>,
@@ -39,10 +45,15 @@ impl SimHost {
     }
 
     fn shut_down(&self) {
-        let Ok(tenants) = self.tenants() else { return };
+        let Ok(tenants) =
+            self.decide(|logic, now| logic.manager.wind_down(now)).and_then(|()| self.tenants())
+        else {
+            return;
+        };
         *self.tenants.lock() = None;
         tenants.iter().for_each(|(_, tenant)| tenant.evict());
         let mut state = self.network.state.lock();
+        self.wake_up.lock().take().and_then(|key| state.events.remove(&key));
         for address in self.view.addresses() {
             state.stations.remove(&address.ip());
         }
@@ -53,6 +64,7 @@ impl SimHost {
         let (tenants, mut logic) = (self.tenants()?, self.logic.lock());
         let result = work(&mut logic, self.network.now());
         let notices = std::mem::take(&mut logic.notices);
+        self.settle(&mut logic);
         drop(logic);
         for (device, notice) in notices {
             tenants
@@ -63,10 +75,37 @@ impl SimHost {
         Ok(result)
     }
 
-    /// Takes a packet for a QP number that no pipeline has.
-    pub fn receive(&self, port: usize, delivery: &Delivery) {
-        let arrival = Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes };
-        let _ = self.decide(|logic, _| logic.receive(port, &arrival));
+    /// Sends what is due, and sets the timer.
+    fn settle(&self, logic: &mut Logic) {
+        let time = self.network.now();
+        for parcel in logic.settle(time) {
+            let delivery = Delivery {
+                time,
+                flow: parcel.flow,
+                traffic_class: parcel.traffic_class,
+                hop_limit: DEFAULT_HOP_LIMIT,
+                bytes: parcel.bytes,
+            };
+            self.network.send(delivery, self.view.bulletin().ports[parcel.port].rate());
+        }
+        logic.manager.stirred.clear();
+        let (mut state, mut wake_up) = (self.network.state.lock(), self.wake_up.lock());
+        wake_up.and_then(|key| state.events.remove(&key));
+        *wake_up =
+            logic.deadline().map(|time| state.schedule(time, Event::WakeHost(self.this.clone())));
+    }
+
+    /// Runs the timers, and takes any packet that came to a port for no pipeline.
+    pub fn wake(&self, arrival: Option<&(usize, Delivery)>) {
+        let _ = self.decide(|logic, now| {
+            if let Some((port, delivery)) = arrival {
+                logic.receive(
+                    now,
+                    *port,
+                    &Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes },
+                );
+            }
+        });
     }
 }
 
@@ -92,16 +131,25 @@ impl Network {
         let ledger = Ledger::private(devices.iter().map(|device| device.ports.len()).sum());
         let view =
             HostView::new(HostInfo { started: Time(0), devices, seed }, ledger.map_err(failed)?);
-        let logic = Logic::new(view.clone(), config, self.physics.rate.filter(|&rate| rate != 0));
-        let host = Arc::new(SimHost {
+        let instruments = Instruments {
+            seed,
+            started: Time(0),
+            recorder: self.capturing.then(|| self.clone() as _),
+            recorded_at_source: Arc::new(|_| true),
+        };
+        let logic = Logic::new(
+            view.clone(),
+            config,
+            &instruments,
+            self.physics.rate.filter(|&rate| rate != 0),
+        )
+        .map_err(failed)?;
+        let host = Arc::new_cyclic(|this| SimHost {
+            this: this.clone(),
+            wake_up: Mutex::default(),
             network: self.clone(),
-            logic: Mutex::new(logic.map_err(failed)?),
-            instruments: Instruments {
-                seed,
-                started: Time(0),
-                recorder: self.capturing.then(|| self.clone() as _),
-                recorded_at_source: Arc::new(|_| true),
-            },
+            logic: Mutex::new(logic),
+            instruments,
             ranges: Mutex::new(view.info.devices.iter().map(|_| Ranges::default()).collect()),
             tenants: Mutex::new(Some(Vec::new())),
             view,
@@ -128,6 +176,28 @@ impl Fabric for SimFabric {
     fn survey(&self) -> io::Result<Survey> {
         let qps = self.0.tenants()?.iter().flat_map(|(_, tenant)| tenant.qps()).collect();
         Ok(Survey { qps, silent: Vec::new() })
+    }
+
+    fn open_channel(&self) -> io::Result<Channel<OwnedFd>> {
+        self.0.decide(|logic, _| Channel::Simulated(logic.manager.open_channel()))
+    }
+
+    fn manage(
+        &self,
+        channels: &[Channel<BorrowedFd<'_>>],
+        command: Command,
+    ) -> io::Result<Result<Outcome, CmError>> {
+        let Some(&Channel::Simulated(channel)) = channels.first() else {
+            return Ok(Err(CmError::Unknown));
+        };
+        self.0.decide(|logic, now| {
+            logic.manager.command(now, channel, command, &|address: IpAddr| address.is_loopback())
+        })
+    }
+
+    fn close_channel(&self, channel: ChannelId) {
+        // A host that has ended has no channels.
+        let _ = self.0.decide(|logic, now| logic.manager.close_channel(now, channel));
     }
 
     fn network(&self) -> Option<&Network> {
@@ -187,6 +257,9 @@ impl Attachment for Stay {
 
 impl Drop for Stay {
     fn drop(&mut self) {
-        self.leases.iter().for_each(|&range| self.host.ranges.lock()[self.device].release(range));
+        for &range in &self.leases {
+            self.host.logic.lock().release(self.device, range);
+            self.host.ranges.lock()[self.device].release(range);
+        }
     }
 }

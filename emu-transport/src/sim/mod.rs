@@ -76,12 +76,14 @@ struct Node {
 /// Who has work to do after an event.
 enum Due {
     Node(usize),
-    Host(Weak<SimHost>, usize, Delivery),
+    /// With the port and the packet, unless its timer is the cause.
+    Host(Weak<SimHost>, Option<(usize, Delivery)>),
 }
 
 enum Event {
     Arrive(Delivery),
     Wake(usize),
+    WakeHost(Weak<SimHost>),
 }
 
 #[derive(Default)]
@@ -134,7 +136,7 @@ impl State {
             Station::Port { number, host, index, ranges } => {
                 let range = Packet::dest_qp(&delivery.bytes).map(range_of);
                 let Some(&node) = range.and_then(|range| ranges.get(&range)) else {
-                    return Some(Due::Host(host.clone(), *index, delivery));
+                    return Some(Due::Host(host.clone(), Some((*index, delivery))));
                 };
                 self.nodes[node].inbox.push_back((delivery.origin(*number), delivery.bytes));
                 Some(Due::Node(node))
@@ -178,6 +180,7 @@ impl Network {
         let due = match event {
             Event::Arrive(delivery) => state.deliver(delivery),
             Event::Wake(node) => Some(Due::Node(node)),
+            Event::WakeHost(host) => Some(Due::Host(host, None)),
         };
         match due {
             Some(Due::Node(node)) => {
@@ -185,9 +188,9 @@ impl Network {
                 drop(state);
                 pipeline.inspect(|pipeline| pipeline.serve(false));
             }
-            Some(Due::Host(host, port, delivery)) => {
+            Some(Due::Host(host, arrival)) => {
                 drop(state);
-                host.upgrade().inspect(|host| host.receive(port, &delivery));
+                host.upgrade().inspect(|host| host.wake(arrival.as_ref()));
             }
             None => {}
         }

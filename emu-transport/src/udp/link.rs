@@ -1,7 +1,7 @@
 //! A pipeline's sockets, as its [`Link`].
 
 use std::io::{self, IoSlice};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
@@ -92,7 +92,8 @@ impl UdpLink {
 
     fn route(&self, target: &Target) -> Option<Route> {
         let (port, local_port) = (self.port(target.port), self.throttle.local_port(target.gid));
-        reaches(port.address.ip(), target.gid.ip(), local_port.is_some())
+        Gid::from(port.address.ip())
+            .reaches(target.gid, local_port.is_some())
             .then(|| port.route(target, local_port))
     }
 
@@ -118,14 +119,6 @@ impl UdpLink {
         }
         true
     }
-}
-
-/// A port on a loopback address sends nothing off the machine: only to loopback and its own host.
-fn reaches(from: IpAddr, to: IpAddr, same_host: bool) -> bool {
-    let unicast = !to.is_unspecified() && !to.is_multicast();
-    unicast
-        && from.is_ipv4() == to.is_ipv4()
-        && (to.is_loopback() || !from.is_loopback() || same_host)
 }
 
 impl Port {
@@ -354,22 +347,5 @@ impl Drop for UdpLink {
         // The host holds the same sockets, so closing ours would leave them watched.
         self.watch(false);
         self.flush();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_loopback_port_reaches_only_this_machine() {
-        let reaches = |from: &str, to: &str| {
-            super::reaches(from.parse().unwrap(), to.parse().unwrap(), false)
-        };
-        assert!(reaches("127.1.2.3", "127.4.5.6") && reaches("::1", "::1"));
-        assert!(reaches("198.51.100.1", "198.51.100.2"));
-        for outside in
-            ["198.51.100.2", "255.255.255.255", "224.0.0.1", "0.0.0.0", "2001:db8::1", "ff02::1"]
-        {
-            assert!(!reaches("127.1.2.3", outside) && !reaches("::1", outside), "{outside}");
-        }
     }
 }

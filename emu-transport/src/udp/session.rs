@@ -2,13 +2,14 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender};
+use emu_core::cm::{CmError, Command, Outcome, PortSpace};
 use rustix::net::Shutdown;
 
 use super::alarm::Alarm;
@@ -16,10 +17,10 @@ use super::flow::Throttle;
 use super::link::UdpLink;
 use super::survey;
 use super::will::Watchdog;
-use crate::fabric::{Attachment, Fabric, Plug, Survey, Tenant};
+use crate::fabric::{Attachment, Channel, Fabric, Plug, Survey, Tenant};
 use crate::fork::{LocalFd, NoFork};
 use crate::host::control::{self, Description, Reply, Request};
-use crate::host::{Answer, Order};
+use crate::host::{Answer, Order, machine};
 use crate::ledger::{Accounts, Ledger};
 use crate::pipeline::Instruments;
 use crate::view::HostView;
@@ -59,7 +60,11 @@ impl UdpFabric {
     }
 
     /// Makes one request on a new connection, which no fork and no other thread can disturb.
-    fn ask(&self, request: Request, file: Option<OwnedFd>) -> io::Result<(Reply, LocalFd)> {
+    fn ask(
+        &self,
+        request: Request,
+        files: &[BorrowedFd<'_>],
+    ) -> io::Result<(Reply, LocalFd, Vec<OwnedFd>)> {
         let gone = |error: io::Error| match error.kind() {
             io::ErrorKind::ConnectionRefused
             | io::ErrorKind::ConnectionReset
@@ -68,9 +73,9 @@ impl UdpFabric {
         };
         let socket = dial(self.address).map_err(gone)?;
         let request = Request::For { started: self.view.info.started, request: Box::new(request) };
-        control::send(&socket, &request, file.as_ref().map(AsFd::as_fd).as_slice())
-            .map_err(gone)?;
-        Ok((control::receive(&socket).map_err(gone)?.0, socket))
+        control::send(&socket, &request, files).map_err(gone)?;
+        let (reply, files) = control::receive(&socket).map_err(gone)?;
+        Ok((reply, socket, files))
     }
 }
 
@@ -80,7 +85,7 @@ impl Fabric for UdpFabric {
     }
 
     fn order(&self, order: Order) -> io::Result<Answer> {
-        match self.ask(Request::Order(order), None)?.0 {
+        match self.ask(Request::Order(order), &[])?.0 {
             Reply::Answer(answer) => Ok(answer),
             other => Err(other.into_error()),
         }
@@ -88,18 +93,52 @@ impl Fabric for UdpFabric {
 
     fn survey(&self) -> io::Result<Survey> {
         let (ours, theirs) = control::pair()?;
-        match self.ask(Request::Survey, Some(theirs))?.0 {
+        let reply = self.ask(Request::Survey, &[theirs.as_fd()])?.0;
+        drop(theirs);
+        match reply {
             Reply::Asked(processes) => survey::gather(&ours, processes),
             other => Err(other.into_error()),
         }
     }
 
+    fn open_channel(&self) -> io::Result<Channel<OwnedFd>> {
+        match self.ask(Request::Channel, &[])? {
+            (Reply::Channel, _, mut files) => {
+                Ok(Channel::Descriptor(files.pop().ok_or(rustix::io::Errno::MFILE)?))
+            }
+            (other, ..) => Err(other.into_error()),
+        }
+    }
+
+    fn manage(
+        &self,
+        channels: &[Channel<BorrowedFd<'_>>],
+        command: Command,
+    ) -> io::Result<Result<Outcome, CmError>> {
+        let files = channels.iter().filter_map(|channel| match *channel {
+            Channel::Descriptor(fd) => Some(fd),
+            Channel::Simulated(_) => None,
+        });
+        match self.ask(Request::Manage(command), &files.collect::<Vec<_>>())?.0 {
+            Reply::Managed(outcome) => Ok(outcome),
+            other => Err(other.into_error()),
+        }
+    }
+
+    fn listeners_elsewhere(&self, space: PortSpace, port: u16) -> Vec<IpAddr> {
+        let own = self.view.addresses();
+        machine::listeners(space, port)
+            .into_iter()
+            .filter(|&address| !own.contains(&address.into()))
+            .collect()
+    }
+
     fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>> {
-        let line = match self.ask(Request::Attach { device }, None)? {
-            (Reply::Answer(Answer::Done), socket) => {
+        let line = match self.ask(Request::Attach { device }, &[])? {
+            (Reply::Answer(Answer::Done), socket, _) => {
                 Arc::new(Line { socket, closing: AtomicBool::new(false) })
             }
-            (other, _) => return Err(other.into_error()),
+            (other, ..) => return Err(other.into_error()),
         };
         let ((forward, replies), listening) = (crossbeam_channel::unbounded(), line.clone());
         let listener =

@@ -65,7 +65,7 @@ impl Lab {
 
     /// Builds and stages `programs/NAME.c`, or `programs/NAME/` with `programs/common/`.
     pub fn with_c_program(self, name: &str) -> Self {
-        self.with_c_flags(name, "-Wl,--as-needed -libverbs -libmad")
+        self.with_c_flags(name, "-Wl,--as-needed -libverbs -libmad -lrdmacm")
     }
 
     /// The same, with the headers and these libraries of rdma-core 65.
@@ -77,6 +77,21 @@ impl Lab {
                 "-isystem {prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib {libraries}"
             ),
         )
+    }
+
+    /// The same, with Open MPI.
+    pub fn with_mpi_program(self, name: &str) -> Self {
+        let flags = Command::new("pkg-config")
+            .args(["--cflags", "--libs", "ompi-c"])
+            .output()
+            .expect("start pkg-config");
+        self.with_c_flags(name, &String::from_utf8_lossy(&flags.stdout))
+    }
+
+    /// Has commands run as root, to make network namespaces.
+    pub fn with_root(mut self) -> Self {
+        assert!(self.user.take().is_some(), "this test needs root");
+        self
     }
 
     fn with_c_flags(self, name: &str, flags: &str) -> Self {

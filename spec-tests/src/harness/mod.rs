@@ -11,6 +11,7 @@
 //! ```
 
 mod c_program;
+mod duet;
 mod job;
 mod lab;
 mod pair;
@@ -18,6 +19,7 @@ pub mod perftest;
 mod tcp;
 
 pub use c_program::rdma_core_65;
+pub use duet::CM_LISTENS;
 pub use job::{Job, Output};
 pub use lab::Lab;
 pub use pair::Hosts;

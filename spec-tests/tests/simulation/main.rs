@@ -1,5 +1,6 @@
 //! Two real ends on the simulated network, under faults.
 
+mod connections;
 mod faults;
 mod management;
 mod network;

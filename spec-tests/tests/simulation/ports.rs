@@ -122,7 +122,7 @@ fn a_stall_stops_one_pipeline_and_leaves_the_other() {
     };
     let (stalled, running) = (connection(0b10), connection(0b01));
     simulation.run_for(Duration::from_secs(5));
-    host.add_fault("stall,pipeline=1,time=..2s".parse().unwrap()).unwrap();
+    host.add_faults(&["stall,pipeline=1,time=..2s".parse().unwrap()]).unwrap();
     write(&stalled.0, &stalled.1, 8);
     write(&running.0, &running.1, 8);
 
@@ -130,4 +130,28 @@ fn a_stall_stops_one_pipeline_and_leaves_the_other() {
     assert_eq!((running.0.count(Counter::Udma0Sent), running.0.count(Counter::Udma1Sent)), (2, 0));
     assert_eq!(outcome(&stalled.0), Status::Success);
     assert_eq!((simulation.now().as_millis(), stalled.0.count(Counter::Udma1Received)), (7000, 2));
+}
+
+#[test]
+fn hosts_number_their_lids_apart() {
+    let simulation = Simulation::new(0);
+    let lid = |_| {
+        Host::builder()
+            .profile(Profile::InfiniBand)
+            .start_in(&simulation)
+            .unwrap()
+            .open(0)
+            .unwrap()
+            .port(1)
+            .unwrap()
+            .lid
+    };
+    assert_eq!([0, 1, 2].map(lid), [1, 258, 515]);
+}
+
+#[test]
+fn one_wrong_rule_keeps_the_others_out() {
+    let host = Simulation::new(0).add_host().unwrap();
+    host.add_faults(&["drop", "drop,device=emu5"].map(|rule| rule.parse().unwrap())).unwrap_err();
+    assert_eq!(host.faults(), []);
 }

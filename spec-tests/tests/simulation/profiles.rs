@@ -173,7 +173,7 @@ fn a_parent_domain_copies_its_settings_and_binds_its_cqs() {
     let parent = side.pd.alloc_parent_domain(None).unwrap();
     side.pd.set_udma_mask(0b01).unwrap();
     assert_eq!(
-        (parent.udma_mask().unwrap(), parent.cmb().unwrap()),
+        (parent.udma_mask().unwrap(), [parent.send_cmb().unwrap(), parent.receive_cmb().unwrap()]),
         (0b10, [Cmb::default(), plain])
     );
 

@@ -24,15 +24,20 @@ macro_rules! c_cases {
 }
 
 mod bytes;
+mod cm;
+mod connections;
 mod control;
 mod devices;
 mod errors;
 mod fallbacks;
 mod faults;
+mod middleware;
+mod namespaces;
 mod no_loss;
 mod perftest;
 mod pingpong;
 mod ports;
 mod profiles;
 mod rdma_core_65;
+mod soft_roce;
 mod wire;

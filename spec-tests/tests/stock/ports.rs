@@ -28,7 +28,7 @@ fn all_views_agree_after_any_series_of_changes() {
 #[test]
 fn the_diagnostic_tools_agree_with_ibv_devinfo() {
     let mut lab = Lab::new();
-    for (profile, layer, lid) in [("default", "Ethernet", 0), ("infiniband", "InfiniBand", 1)] {
+    for (profile, layer) in [("default", "Ethernet"), ("infiniband", "InfiniBand")] {
         lab = lab.with_run_flags(&format!("--profile {profile} --pkeys 0xffff,0x8002"));
         let output = lab.script(
             "ibv_devinfo -v; ibstat; ibstatus; smpquery -x -D portinfo 0 1
@@ -46,8 +46,10 @@ fn the_diagnostic_tools_agree_with_ibv_devinfo() {
             field(&output, "GID[  0]:").split(',').next().unwrap().parse::<std::net::Ipv6Addr>(),
             gid.parse()
         );
-        for name in ["port_lid:", "Base lid:", "Lid:", "sm_lid:", "SM lid:", "SMLid:"] {
-            assert_eq!(field(&output, name), lid.to_string(), "{name}");
+        let lid = field(&output, "port_lid:");
+        assert_eq!(lid == "0", layer == "Ethernet");
+        for name in ["Base lid:", "Lid:", "sm_lid:", "SM lid:", "SMLid:"] {
+            assert_eq!(field(&output, name), lid, "{name}");
         }
         let expected = [
             ("state:", "PORT_ACTIVE (4)"),
@@ -138,4 +140,15 @@ fn sideway_reads_every_getter_and_exchanges_a_message() {
         .prints("Mtu4096 Mtu4096 16 Ethernet 0 0 Active LinkUp Width4X EnhancedDataRate received hello from sideway")
         .prints("0 0 Down Disabled Width4X EnhancedDataRate Mtu4096")
         .prints("Active LinkUp Width2X ExtendedDataRate received hello from sideway");
+}
+
+#[test]
+fn a_port_is_set_only_through_itself() {
+    Lab::new().with_run_flags("--ports 2").script("ibportstate -D 0 2 disable >/dev/null 2>&1 || echo refused
+             ibportstate -C emu0 -P 2 -D 0 2 disable >/dev/null; cat /sys/class/infiniband/emu0/ports/*/state").prints("refused 4: ACTIVE 1: DOWN");
+}
+
+#[test]
+fn a_file_that_has_changed_can_be_copied() {
+    Lab::new().script("cd /sys/class/infiniband/emu0/ports/1; cat state; rdma-emu port emu0 down; cp state ~; cat ~/state").prints("4: ACTIVE 1: DOWN");
 }

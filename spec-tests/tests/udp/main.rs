@@ -1,6 +1,7 @@
 //! The Rust API on real sockets, with no `rdma-emu run` around it.
 
 mod bad_packets;
+mod connections;
 mod hosts;
 mod no_loss;
 mod queues;

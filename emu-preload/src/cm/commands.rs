@@ -1,0 +1,201 @@
+//! Reading a command, and writing its response.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+
+use emu_core::cm::{Action, CmOption, Command, Id, Outcome as Answer, PortSpace, rejection};
+use emu_verbs::{Error, QpState};
+
+use super::convert::{address_from_c, change_to_c, offer_from_c, route_to_c};
+use super::{File, host};
+use crate::abi::*;
+use crate::boundary::*;
+
+const NO_FAMILY: Errno = Errno(libc::EAFNOSUPPORT);
+/// The other reason that a program may give.
+const VENDOR_OPTION: u16 = 35;
+
+/// A command in the program's memory.
+#[derive(Clone, Copy)]
+pub(super) struct Written {
+    pub header: rdma_ucm_cmd_hdr,
+    body: *const u8,
+}
+
+impl Written {
+    /// There is a result if the bytes have a command's shape.
+    ///
+    /// # Safety
+    /// `buffer` must be null or valid for `size` bytes, as must the result for as long as it is used.
+    pub unsafe fn recognise(buffer: *const c_void, size: usize) -> Option<Self> {
+        let length = size
+            .checked_sub(size_of::<rdma_ucm_cmd_hdr>())
+            .filter(|&length| length < 512 && !buffer.is_null())?;
+        // SAFETY: the caller vouches for it.
+        let (header, body) = unsafe {
+            (
+                buffer.cast::<rdma_ucm_cmd_hdr>().read_unaligned(),
+                buffer.byte_add(size - length).cast(),
+            )
+        };
+        (header.cmd < 64 && usize::from(header.r#in) == length).then_some(Self { header, body })
+    }
+
+    /// The body, with zeros for the fields that an older librdmacm lacks. `T` is plain integers.
+    pub fn body<T: Default>(self) -> T {
+        let mut body = T::default();
+        // SAFETY: the copy stays within both, and any bytes are valid for the ABI's types.
+        unsafe {
+            self.body.copy_to_nonoverlapping(
+                (&raw mut body).cast(),
+                size_of::<T>().min(self.header.r#in.into()),
+            )
+        };
+        body
+    }
+
+    /// # Safety
+    /// `address` must be null, or have the room that the header says.
+    pub unsafe fn respond<T>(self, address: u64, response: T) -> Outcome {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            answer_sized(
+                with_exposed_provenance_mut(address as usize),
+                self.header.out.into(),
+                response,
+            )
+        }
+    }
+
+    /// # Safety
+    /// The addresses in the command must be what the kernel would ask for.
+    pub unsafe fn carry_out(self, file: File) -> Outcome {
+        let (response, answer) = match self.header.cmd {
+            RDMA_USER_CM_CMD_CREATE_ID => {
+                let rdma_ucm_create_id { uid, response, ps, qp_type, .. } = self.body();
+                let space = PortSpace::from_code(ps).ok_or(INVALID)?;
+                let datagram = match (space, u32::from(qp_type)) {
+                    (PortSpace::Tcp, _) | (PortSpace::Ib, IBV_QPT_RC) => false,
+                    (PortSpace::Udp | PortSpace::Ipoib, _) | (PortSpace::Ib, IBV_QPT_UD) => true,
+                    _ => return Err(UNSUPPORTED),
+                };
+                (response, file.command(Command::Create { space, datagram, tag: uid }, None)?)
+            }
+            RDMA_USER_CM_CMD_DESTROY_ID | RDMA_USER_CM_CMD_LEAVE_MCAST => {
+                let rdma_ucm_destroy_id { response, id, .. } = self.body();
+                (response, file.act(id, Action::Destroy)?)
+            }
+            RDMA_USER_CM_CMD_JOIN_IP_MCAST => {
+                let rdma_ucm_join_ip_mcast { response, uid, addr, id } = self.body();
+                (
+                    response,
+                    file.act(id, Action::Join(address_from_c(&addr).ok_or(NO_FAMILY)?.ip(), uid))?,
+                )
+            }
+            RDMA_USER_CM_CMD_MIGRATE_ID => {
+                let rdma_ucm_migrate_id { response, id, fd } = self.body();
+                let old = File::find(fd as c_int).ok_or(INVALID)?;
+                (response, file.command(Command::Adopt(Id(id)), Some(old))?)
+            }
+            RDMA_USER_CM_CMD_QUERY_ROUTE => {
+                let rdma_ucm_destroy_id { response, id, .. } = self.body();
+                // SAFETY: the caller vouches for it.
+                return unsafe {
+                    self.respond(response, route_to_c(&host()?, &file.describe(id)?)?)
+                };
+            }
+            RDMA_USER_CM_CMD_INIT_QP_ATTR => {
+                let rdma_ucm_init_qp_attr { response, id, qp_state } = self.body();
+                let state = *QpState::ALL.get(qp_state as usize).ok_or(INVALID)?;
+                let change = file.describe(id)?.change(state).map_err(Error::from)?;
+                // SAFETY: the caller vouches for it.
+                return unsafe { self.respond(response, change_to_c(&change)) };
+            }
+            _ => {
+                // SAFETY: the caller vouches for it.
+                let (id, action) = unsafe { self.action() }?;
+                return file.act(id, action).map(drop);
+            }
+        };
+        match answer {
+            // SAFETY: the caller vouches for it.
+            Answer::Created(Id(number)) | Answer::Reported(number) => unsafe {
+                self.respond(response, number)
+            },
+            _ => Err(INVALID),
+        }
+    }
+
+    /// The commands that have no response.
+    ///
+    /// # Safety
+    /// As for [`Written::carry_out`].
+    unsafe fn action(self) -> Outcome<(u32, Action)> {
+        Ok(match self.header.cmd {
+            RDMA_USER_CM_CMD_BIND_IP => {
+                let rdma_ucm_bind_ip { addr, id, .. } = self.body();
+                (id, Action::Bind(address_from_c(&addr).ok_or(NO_FAMILY)?))
+            }
+            RDMA_USER_CM_CMD_RESOLVE_IP => {
+                let rdma_ucm_resolve_ip { src_addr, dst_addr, id, .. } = self.body();
+                (
+                    id,
+                    Action::ResolveAddress(
+                        address_from_c(&src_addr),
+                        address_from_c(&dst_addr).ok_or(NO_FAMILY)?,
+                    ),
+                )
+            }
+            RDMA_USER_CM_CMD_RESOLVE_ROUTE => (self.body(), Action::ResolveRoute),
+            RDMA_USER_CM_CMD_DISCONNECT => (self.body(), Action::Disconnect),
+            RDMA_USER_CM_CMD_LISTEN => {
+                let rdma_ucm_listen { id, backlog } = self.body();
+                (id, Action::Listen(backlog))
+            }
+            RDMA_USER_CM_CMD_CONNECT => {
+                let rdma_ucm_connect { conn_param, id, .. } = self.body();
+                (id, Action::Connect(offer_from_c(&conn_param).ok_or(INVALID)?))
+            }
+            RDMA_USER_CM_CMD_ACCEPT => {
+                let rdma_ucm_accept { uid, conn_param, id, .. } = self.body();
+                (
+                    id,
+                    offer_from_c(&conn_param)
+                        .map_or(Action::Establish, |offer| Action::Accept(uid, offer)),
+                )
+            }
+            RDMA_USER_CM_CMD_REJECT => {
+                let rdma_ucm_reject { id, private_data_len, reason, private_data, .. } =
+                    self.body();
+                let reason = if reason == 0 { rejection::PROGRAM } else { reason.into() };
+                ensure(matches!(reason, rejection::PROGRAM | VENDOR_OPTION), INVALID)?;
+                (id, Action::Reject(reason, private_data[..private_data_len.into()].into()))
+            }
+            RDMA_USER_CM_CMD_NOTIFY => {
+                let rdma_ucm_notify { id, event } = self.body();
+                ensure(event == IBV_EVENT_COMM_EST, INVALID).map(|()| (id, Action::Notify))?
+            }
+            RDMA_USER_CM_CMD_SET_OPTION => {
+                let rdma_ucm_set_option { optval, id, level, optname, optlen } = self.body();
+                // SAFETY: the caller vouches for it.
+                let value =
+                    unsafe { list(with_exposed_provenance::<u8>(optval as usize), optlen) }?;
+                ensure(level == RDMA_OPTION_ID, Errno(libc::ENOSYS))?;
+                (id, Action::Set(option(optname, value)?))
+            }
+            RDMA_USER_CM_CMD_BIND => return Err(NO_FAMILY),
+            _ => return Err(Errno(libc::ENOSYS)),
+        })
+    }
+}
+
+fn option(name: u32, value: &[u8]) -> Outcome<CmOption> {
+    match (name, value) {
+        (RDMA_OPTION_ID_TOS, &[class]) => Ok(CmOption::TypeOfService(class)),
+        (RDMA_OPTION_ID_ACK_TIMEOUT, &[timeout]) => Ok(CmOption::AckTimeout(timeout)),
+        (RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) => Ok(CmOption::ReuseAddress(value != [0; 4])),
+        (RDMA_OPTION_ID_AFONLY, [_, _, _, _]) => Ok(CmOption::FamilyOnly(value != [0; 4])),
+        (0..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => Err(INVALID),
+        _ => Err(Errno(libc::ENOSYS)),
+    }
+}

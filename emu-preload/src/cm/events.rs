@@ -1,0 +1,107 @@
+//! Waiting for a channel's next event, and saying what would mend a failure.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::AsRawFd;
+
+use emu_core::cm::{Command, Event, EventKind, Outcome as Answer};
+use emu_verbs::{AddressVector, Error};
+
+use super::commands::Written;
+use super::convert::offer_to_c;
+use super::{File, host};
+use crate::abi::*;
+use crate::boundary::{Outcome, control};
+use crate::message::say_once;
+
+unsafe extern "C-unwind" {
+    fn recv(fd: c_int, buffer: *mut c_void, size: usize, flags: c_int) -> isize;
+}
+
+/// Responds with the next event, or returns false with `errno` set.
+///
+/// A plain `recv` gives the program what it would get from the kernel: `O_NONBLOCK`, `SA_RESTART`
+/// and cancellation. Cancelling unwinds this frame, so it owns nothing.
+///
+/// # Safety
+/// The command's response must have the room that it says.
+pub unsafe fn next(file: File, command: Written) -> bool {
+    loop {
+        let mut byte = 0u8;
+        // SAFETY: the buffer is a local of the size given.
+        if unsafe { recv(file.0.as_raw_fd(), (&raw mut byte).cast(), 1, libc::MSG_PEEK) } < 0 {
+            return false;
+        }
+        let take = || match file.command(Command::Take, None)? {
+            Answer::Event(Some(event)) => {
+                // Advice that cannot be had is no reason to lose the event.
+                let _ = advise(file, &event);
+                // SAFETY: the caller vouches for it.
+                unsafe { command.respond(command.body(), event_to_c(&event)) }.map(|()| true)
+            }
+            _ => Ok(false),
+        };
+        match control(take) {
+            Ok(false) => {}
+            outcome => return outcome.is_ok(),
+        }
+    }
+}
+
+fn event_to_c(event: &Event) -> rdma_ucm_event_resp {
+    // The numbers are those of `enum rdma_cm_event_type`.
+    let (number, status, path) = match event.kind {
+        EventKind::AddressResolved => (0, 0, None),
+        EventKind::AddressError(error) => (1, -Error::from(error).errno(), None),
+        EventKind::RouteResolved => (2, 0, None),
+        EventKind::Request => (4, 0, None),
+        EventKind::Response => (5, 0, None),
+        EventKind::Unreachable => (7, -libc::ETIMEDOUT, None),
+        EventKind::NotFound(status) => (7, status.into(), None),
+        EventKind::Rejected(reason) => (8, reason.into(), None),
+        EventKind::Established => (9, 0, None),
+        EventKind::Found(path) => (9, 0, Some(path)),
+        EventKind::Disconnected(answered) => {
+            (10, if answered { 0 } else { -libc::ETIMEDOUT }, None)
+        }
+        EventKind::Joined(path) => (12, 0, Some(path)),
+        EventKind::TimewaitExit => (15, 0, None),
+    };
+    let path = path.or(event.datagram.then(AddressVector::default));
+    let param = event.offer.as_ref().map(|offer| offer_to_c(offer, path)).unwrap_or_default();
+    rdma_ucm_event_resp {
+        uid: event.tag,
+        id: event.id.0,
+        event: number,
+        status,
+        param,
+        ..Default::default()
+    }
+}
+
+fn advise(file: File, event: &Event) -> Outcome {
+    if let EventKind::AddressError(error) = event.kind {
+        say_once(error);
+    } else if event.kind.lacks_listener() {
+        let (about, host) = (file.describe(event.id.0)?, host()?);
+        let is_here = about.route.is_some_and(|route| {
+            host.devices()
+                .iter()
+                .flat_map(|device| device.ports())
+                .any(|port| port.address() == route.address.ip())
+        });
+        let Some(peer) = about.peer.filter(|_| is_here) else { return Ok(()) };
+        let others: Vec<_> = host
+            .fabric()
+            .listeners_elsewhere(about.space, peer.port())
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        if !others.is_empty() {
+            let (ip, port, others) = (peer.ip(), peer.port(), others.join(" or "));
+            say_once(format_args!(
+                "{ip} means this run, where nothing listens on port {port}; to reach the listener of another run, connect to {others}"
+            ));
+        }
+    }
+    Ok(())
+}

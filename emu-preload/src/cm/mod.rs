@@ -1,0 +1,71 @@
+//! `/dev/infiniband/rdma_cm`, beneath the stock librdmacm.
+//!
+//! Opening it gives a channel of the host's connection manager, and `write` carries the commands.
+//! `AF_IB` is refused, so librdmacm keeps to the commands that take IP addresses.
+
+mod calls;
+mod commands;
+mod convert;
+mod events;
+
+use std::ffi::c_int;
+use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use emu_core::cm::{Action, Command, Description, Id, Outcome as Answer};
+use emu_transport::fabric::Channel;
+use emu_verbs::{Error, Host};
+
+use crate::boundary::{Errno, INVALID, Outcome};
+
+/// Until a channel has been opened, no descriptor needs a second look.
+static IN_USE: AtomicBool = AtomicBool::new(false);
+
+fn host() -> Outcome<Host> {
+    crate::verbs::host().map_err(|_| Errno(libc::ENODEV))
+}
+
+pub fn open(flags: c_int) -> Outcome<c_int> {
+    let Channel::Descriptor(fd) = host()?.fabric().open_channel().map_err(Error::from)? else {
+        return Err(Errno(libc::ENODEV));
+    };
+    rustix::io::ioctl_fionbio(&fd, flags & libc::O_NONBLOCK != 0)?;
+    IN_USE.store(true, Relaxed);
+    Ok(fd.into_raw_fd())
+}
+
+/// A descriptor that is a channel, for the length of one call.
+#[derive(Clone, Copy)]
+struct File(BorrowedFd<'static>);
+
+impl File {
+    /// Takes no lock and allocates nothing, since any `write` may get here.
+    fn find(fd: c_int) -> Option<Self> {
+        // SAFETY: at worst the descriptor is not open, and calls on it fail.
+        let fd =
+            (fd >= 0 && IN_USE.load(Relaxed)).then(|| unsafe { BorrowedFd::borrow_raw(fd) })?;
+        emu_transport::host::channel_of(fd).map(|_| Self(fd))
+    }
+
+    fn command(self, command: Command, other: Option<Self>) -> Outcome<Answer> {
+        let channels: Vec<_> =
+            [self].into_iter().chain(other).map(|file| Channel::Descriptor(file.0)).collect();
+        Ok(host()?
+            .fabric()
+            .manage(&channels, command)
+            .map_err(Error::from)?
+            .map_err(Error::from)?)
+    }
+
+    fn act(self, id: u32, action: Action) -> Outcome<Answer> {
+        self.command(Command::On(Id(id), action), None)
+    }
+
+    fn describe(self, id: u32) -> Outcome<Description> {
+        match self.act(id, Action::Query)? {
+            Answer::Description(description) => Ok(*description),
+            _ => Err(INVALID),
+        }
+    }
+}

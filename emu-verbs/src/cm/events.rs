@@ -1,0 +1,167 @@
+//! The events of a connection manager's identifier, and waiting for them.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use emu_core::cm::{Command, Event, EventKind, Offer, Outcome, rejection};
+use emu_transport::fork::Generation;
+use emu_transport::sim::Network;
+use event_listener::EventListener;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::CmId;
+use crate::wait::Source;
+use crate::{AddressVector, CmParams, QKey, Qpn, Result};
+
+/// Where to send datagrams.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DatagramPeer {
+    /// For an address handle.
+    pub path: AddressVector,
+    /// The QP to send to.
+    pub qpn: Qpn,
+    /// Its Q_Key.
+    pub qkey: QKey,
+    /// What the peer gave when it accepted.
+    pub private_data: Vec<u8>,
+}
+
+impl DatagramPeer {
+    pub(super) fn new(path: AddressVector, offer: Offer) -> Self {
+        Self { path, qpn: offer.qpn, qkey: offer.qkey, private_data: offer.params.private_data }
+    }
+}
+
+/// Something that has happened to a [`CmId`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum CmEvent {
+    /// A peer asks a listener for a connection. Accept or reject it through the new identifier.
+    Request(CmId, CmParams),
+    /// The peer has accepted an RC request. Call [`CmId::establish`].
+    Accepted(CmParams),
+    /// The peer has accepted a UD request.
+    Found(DatagramPeer),
+    /// The peer has confirmed our acceptance.
+    Established,
+    /// The peer, or its host, has refused.
+    #[non_exhaustive]
+    Rejected {
+        /// As InfiniBand numbers them: 8 for no listener, 28 for the program's own refusal.
+        reason: u16,
+        /// What the program gave.
+        private_data: Vec<u8>,
+    },
+    /// The peer's host never answered.
+    Unreachable,
+    /// The connection has ended. If the peer ended it, answer with [`CmId::disconnect`].
+    Disconnected,
+    /// No packet of the connection can still be on its way, so its QP may be used again.
+    TimewaitExit,
+}
+
+impl CmId {
+    /// Takes the oldest event, without waiting.
+    pub fn poll(&self) -> Result<Option<CmEvent>> {
+        Source::poll(self)
+    }
+
+    /// Takes the oldest event, and sleeps for up to `timeout` if there is none.
+    pub fn wait(&self, timeout: Duration) -> Result<CmEvent> {
+        Source::wait(self, timeout)
+    }
+
+    /// Awaits the oldest event, on any runtime. Cancelling loses none.
+    pub async fn next(&self) -> Result<CmEvent> {
+        Source::next(self).await
+    }
+
+    pub(super) fn take_event(&self) -> Result<Option<Event>> {
+        Ok(match self.command(Command::Take)? {
+            Outcome::Event(event) => event.map(|event| *event),
+            _ => None,
+        })
+    }
+
+    fn translate(&self, event: Event) -> Result<Option<CmEvent>> {
+        let offer = event.offer.unwrap_or_default();
+        let rejected =
+            |reason| CmEvent::Rejected { reason, private_data: offer.params.private_data.clone() };
+        Ok(Some(match event.kind {
+            EventKind::Request => {
+                let (host, channel) = (self.host.clone(), self.host.fabric().open_channel()?);
+                host.fabric().manage(
+                    &[channel.borrow(), self.channel.borrow()],
+                    Command::Adopt(event.id),
+                )??;
+                CmEvent::Request(
+                    CmId { host, channel, id: event.id, generation: Generation::current() },
+                    offer.params,
+                )
+            }
+            EventKind::Response => CmEvent::Accepted(offer.params),
+            EventKind::Found(path) => CmEvent::Found(DatagramPeer::new(path, offer)),
+            EventKind::Established => CmEvent::Established,
+            EventKind::Rejected(reason) => rejected(reason),
+            kind @ EventKind::NotFound(_) if kind.lacks_listener() => {
+                rejected(rejection::NO_LISTENER)
+            }
+            EventKind::NotFound(_) => rejected(rejection::PROGRAM),
+            EventKind::Unreachable => CmEvent::Unreachable,
+            EventKind::Disconnected(_) => CmEvent::Disconnected,
+            EventKind::TimewaitExit => CmEvent::TimewaitExit,
+            EventKind::AddressResolved
+            | EventKind::AddressError(_)
+            | EventKind::RouteResolved
+            | EventKind::Joined(_) => return Ok(None),
+        }))
+    }
+}
+
+/// Has a thread drop `alarm` once `fd` is readable. Dropping the result ends that thread.
+fn watch(fd: BorrowedFd<'_>, alarm: Alarm) -> io::Result<UnixStream> {
+    let (fd, (guard, cancelled)) = (fd.try_clone_to_owned()?, UnixStream::pair()?);
+    emu_transport::thread::spawn("rdma-emu-cm", move || {
+        let _ = poll(
+            &mut [PollFd::new(&fd, PollFlags::IN), PollFd::new(&cancelled, PollFlags::IN)],
+            None,
+        );
+        drop(alarm);
+    })?;
+    Ok(guard)
+}
+
+/// Wakes its listener when dropped.
+struct Alarm(event_listener::Event);
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        self.0.notify(1);
+    }
+}
+
+impl Source for CmId {
+    type Item = CmEvent;
+
+    fn network(&self) -> Option<&Network> {
+        self.host.fabric().network()
+    }
+
+    fn take(&self) -> Result<Option<CmEvent>> {
+        while let Some(event) = self.take_event()? {
+            if let Some(event) = self.translate(event)? {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// If no thread can be had, the wait becomes a busy one.
+    fn listen(&self) -> (EventListener, impl Send) {
+        let alarm = Alarm(event_listener::Event::new());
+        (alarm.0.listen(), self.fd().map(|fd| watch(fd, alarm)))
+    }
+}

@@ -1,0 +1,273 @@
+//! Connecting by IP address and port number, as rdma_cm does.
+
+mod events;
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use emu_core::cm::{
+    Action, Command, DATAGRAM_QKEY, Description, EventKind, Id, Offer, Outcome, PortSpace,
+    rejection,
+};
+use emu_transport::fabric::{Channel, Fabric};
+use emu_transport::fork::Generation;
+use emu_transport::host::{Answer, Order};
+
+pub use events::{CmEvent, DatagramPeer};
+
+use crate::error::require;
+use crate::{
+    CmError, CmOption, CmParams, Error, Host, Port, QpChange, QpState, QueuePair, Result, Service,
+};
+
+/// A listener, or one end of a connection, of the host's connection manager. It speaks to C
+/// programs that use librdmacm, and to other RoCEv2 devices. Dropping it disconnects.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{CmEvent, CmParams, QpInit, Service, Simulation};
+///
+/// let simulation = Simulation::new(0);
+/// let (server, client) = (simulation.add_host()?, simulation.add_host()?);
+/// let make_qp = |host: &emu_verbs::Host| {
+///     let context = host.open(0)?;
+///     context.alloc_pd()?.create_qp(&QpInit::new(Service::Rc, &context.create_cq(16)?))
+/// };
+/// let (server_qp, client_qp) = (make_qp(&server)?, make_qp(&client)?);
+///
+/// let listener = server.cm_id(Service::Rc)?;
+/// listener.bind("0.0.0.0:7471".parse()?)?;
+/// listener.listen(8)?;
+///
+/// let active = client.cm_id(Service::Rc)?;
+/// active.resolve((server.address(), 7471).into())?;
+/// active.connect(&client_qp, &CmParams::with_data(b"hello"))?;
+///
+/// let CmEvent::Request(passive, offer) = listener.wait(Duration::MAX)? else { panic!() };
+/// assert!(offer.private_data.starts_with(b"hello"));
+/// passive.accept(&server_qp, &CmParams::default())?;
+///
+/// assert!(matches!(active.wait(Duration::MAX)?, CmEvent::Accepted(_)));
+/// active.establish(&client_qp)?;
+/// assert!(matches!(passive.wait(Duration::MAX)?, CmEvent::Established));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct CmId {
+    host: Host,
+    /// It has the channel to itself.
+    channel: Channel<OwnedFd>,
+    id: Id,
+    generation: Generation,
+}
+
+impl Host {
+    /// Makes an identifier in the host's TCP port space for RC, or in its UDP one for UD.
+    pub fn cm_id(&self, service: Service) -> Result<CmId> {
+        require(service != Service::Uc, "the connection manager takes RC and UD")?;
+        let datagram = service == Service::Ud;
+        let space = if datagram { PortSpace::Udp } else { PortSpace::Tcp };
+        let mut new = CmId {
+            host: self.clone(),
+            channel: self.fabric().open_channel()?,
+            id: Id(0),
+            generation: Generation::current(),
+        };
+        if let Outcome::Created(id) = new.command(Command::Create { space, datagram, tag: 0 })? {
+            new.id = id;
+        }
+        Ok(new)
+    }
+
+    /// The service and address of each of its listeners, in any process.
+    pub fn listeners(&self) -> Result<Vec<(Service, SocketAddr)>> {
+        let Answer::Listeners(listeners) = self.fabric().order(Order::Listeners)? else {
+            return Ok(Vec::new());
+        };
+        Ok(listeners
+            .into_iter()
+            .map(|(datagram, address)| (if datagram { Service::Ud } else { Service::Rc }, address))
+            .collect())
+    }
+
+    /// For the C face, whose programs own their channels.
+    #[doc(hidden)]
+    pub fn fabric(&self) -> &dyn Fabric {
+        &*self.0.fabric
+    }
+}
+
+impl CmId {
+    fn command(&self, command: Command) -> Result<Outcome> {
+        Ok(self.host.fabric().manage(&[self.channel.borrow()], command)??)
+    }
+
+    fn act(&self, action: Action) -> Result<()> {
+        self.command(Command::On(self.id, action)).map(drop)
+    }
+
+    fn describe(&self) -> Result<Description> {
+        match self.command(Command::On(self.id, Action::Query))? {
+            Outcome::Description(description) => Ok(*description),
+            _ => Err(CmError::Unknown.into()),
+        }
+    }
+
+    /// Sets an option.
+    pub fn set(&self, option: CmOption) -> Result<()> {
+        self.act(Action::Set(option))
+    }
+
+    /// Gives it a local address: a wildcard, a port's, or one of the machine's, which stands for
+    /// the host's first port. Port number 0 takes a free one.
+    pub fn bind(&self, address: SocketAddr) -> Result<()> {
+        self.act(Action::Bind(address))
+    }
+
+    /// Takes requests, which come as [`CmEvent::Request`]. Beyond `backlog` unread ones, peers retry.
+    pub fn listen(&self, backlog: u32) -> Result<()> {
+        self.act(Action::Listen(backlog))
+    }
+
+    /// Finds the port and the path that lead to a peer. Nothing is sent.
+    pub fn resolve(&self, peer: SocketAddr) -> Result<()> {
+        for action in [Action::ResolveAddress(None, peer), Action::ResolveRoute] {
+            self.act(action)?;
+            if let Some(EventKind::AddressError(error)) = self.take_event()?.map(|event| event.kind)
+            {
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// What it is bound to.
+    pub fn local_address(&self) -> Result<SocketAddr> {
+        Ok(self.describe()?.local.ok_or(CmError::OutOfTurn)?)
+    }
+
+    /// Whom it connects to.
+    pub fn peer_address(&self) -> Result<SocketAddr> {
+        Ok(self.describe()?.peer.ok_or(CmError::OutOfTurn)?)
+    }
+
+    /// The port that it uses. Its QP must be on that port's device.
+    pub fn port(&self) -> Result<Port> {
+        let place = self.describe()?.place.ok_or(CmError::OutOfTurn)?;
+        self.host.devices()[place.device].port(place.port)
+    }
+
+    /// A descriptor that is readable while events wait. There is none in a simulation.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        match self.channel.borrow() {
+            Channel::Descriptor(fd) => Some(fd),
+            Channel::Simulated(_) => None,
+        }
+    }
+
+    /// Takes a QP out of RESET, so that receives can be posted before the connection exists: an RC
+    /// QP to INIT, and a UD QP to RTS. The calls that follow do this if it has not been done.
+    pub fn prepare(&self, qp: &QueuePair) -> Result<()> {
+        let (about, device) = (self.describe()?, qp.ticket.context.device());
+        let same_host = device.host.info() == self.host.0.info();
+        require(
+            same_host && about.place.is_none_or(|place| place.device == device.index),
+            "the QP is on another device than the identifier",
+        )?;
+        require(
+            qp.service() == if about.datagram { Service::Ud } else { Service::Rc },
+            "the QP is of another service than the identifier",
+        )?;
+        let steps: &[_] = match qp.state() {
+            QpState::Reset if about.datagram => &[QpState::Init, QpState::Rtr, QpState::Rts],
+            QpState::Reset | QpState::Init if !about.datagram => &[QpState::Init],
+            _ => &[],
+        };
+        steps.iter().try_for_each(|&state| qp.modify(&about.change(state)?))
+    }
+
+    fn offer(qp: &QueuePair, params: &CmParams) -> Offer {
+        Offer {
+            qpn: qp.qpn(),
+            qkey: DATAGRAM_QKEY,
+            srq: qp.srq.is_some(),
+            flow_control: true,
+            params: params.clone(),
+        }
+    }
+
+    /// Takes an RC QP to RTS. `params` win over what the peer has asked for.
+    fn ready(&self, qp: &QueuePair, params: Option<&CmParams>) -> Result<()> {
+        let about = self.describe()?;
+        let (mut rtr, mut rts) = (about.change(QpState::Rtr)?, about.change(QpState::Rts)?);
+        if let Some(params) = params {
+            rtr = rtr.max_dest_rd_atomic(params.responder_resources);
+            rts = rts.max_rd_atomic(params.initiator_depth);
+        }
+        self.prepare(qp)?;
+        if about.datagram { Ok(()) } else { qp.modify(&rtr).and_then(|()| qp.modify(&rts)) }
+    }
+
+    /// Sends a request, after [`CmId::resolve`]. The answer is an event.
+    pub fn connect(&self, qp: &QueuePair, params: &CmParams) -> Result<()> {
+        self.prepare(qp)?;
+        self.act(Action::Connect(Self::offer(qp, params)))
+    }
+
+    /// Takes the QP to RTS, and accepts the request that made this identifier.
+    pub fn accept(&self, qp: &QueuePair, params: &CmParams) -> Result<()> {
+        if qp.state() != QpState::Rts {
+            self.ready(qp, Some(params))?;
+        }
+        self.act(Action::Accept(0, Self::offer(qp, params)))
+    }
+
+    /// Takes the QP to RTS and confirms, after [`CmEvent::Accepted`].
+    pub fn establish(&self, qp: &QueuePair) -> Result<()> {
+        self.ready(qp, None)?;
+        self.act(Action::Establish)
+    }
+
+    /// Refuses a request or an acceptance, with up to 148 bytes for the peer, or 136 for UD.
+    pub fn reject(&self, private_data: &[u8]) -> Result<()> {
+        self.act(Action::Reject(rejection::PROGRAM, private_data.into()))
+    }
+
+    /// Moves the QP to ERR, and ends the connection or answers the peer's ending it.
+    pub fn disconnect(&self, qp: &QueuePair) -> Result<()> {
+        require(qp.service() == Service::Rc, "only RC has connections to end")?;
+        self.describe()?.change(QpState::Rts)?;
+        qp.modify(&QpChange::to(QpState::Error))?;
+        self.act(Action::Disconnect)
+    }
+
+    /// Attaches a UD QP to a multicast group, after binding a port's address, and returns where
+    /// to send. [`QueuePair::detach_multicast`] leaves the group.
+    pub fn join(&self, qp: &QueuePair, group: IpAddr) -> Result<DatagramPeer> {
+        self.prepare(qp)?;
+        self.act(Action::Join(group, 0))?;
+        let event = self.take_event()?.map(|event| (event.kind, event.offer, event.id));
+        let Some((EventKind::Joined(path), Some(offer), member)) = event else {
+            return Err(Error::Cm(CmError::OutOfTurn));
+        };
+        self.command(Command::On(member, Action::Destroy))?;
+        qp.attach_multicast(path.dgid).map(|()| DatagramPeer::new(path, offer))
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        // Closing a descriptor does the same, but a moment later, when its port may be wanted.
+        if self.fd().is_some() && !self.generation.is_inherited() {
+            let _ = self.act(Action::Destroy);
+        } else if let Channel::Simulated(channel) = self.channel {
+            self.host.fabric().close_channel(channel);
+        }
+    }
+}
+
+impl fmt::Debug for CmId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CmId({})", self.id.0)
+    }
+}

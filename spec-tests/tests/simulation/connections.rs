@@ -1,0 +1,251 @@
+//! The connection manager's protocol, on the virtual clock.
+
+use super::*;
+
+const RESPONSE_TIMEOUT: Duration = Duration::from_nanos(4096 << 17);
+
+struct Scene {
+    simulation: Simulation,
+    server: Side,
+    client: Side,
+    hosts: [Host; 2],
+    listener: CmId,
+}
+
+impl Scene {
+    /// The server's rules, and the client's.
+    fn new(seed: u64, service: Service, rules: [&str; 2]) -> Self {
+        let simulation = Simulation::builder().seed(seed).delay(Duration::ZERO).rate(0).start();
+        let hosts = rules.map(|rules| {
+            let host = simulation.add_host().unwrap();
+            host.add_faults(
+                &rules.split_whitespace().map(|rule| rule.parse().unwrap()).collect::<Vec<_>>(),
+            )
+            .unwrap();
+            host
+        });
+        let [server, client] =
+            hosts.each_ref().map(|host| Side::on(host.open(0).unwrap(), service));
+        let listener = hosts[0].cm_id(service).unwrap();
+        listener.bind("0.0.0.0:7000".parse().unwrap()).unwrap();
+        listener.listen(1).unwrap();
+        Self { simulation, server, client, hosts, listener }
+    }
+
+    fn call(&self, port: u16) -> CmId {
+        let active = self.hosts[1].cm_id(self.client.qp.service()).unwrap();
+        active.resolve((self.hosts[0].address(), port).into()).unwrap();
+        active.connect(&self.client.qp, &CmParams::with_data(b"knock")).unwrap();
+        active
+    }
+
+    fn request(&self) -> CmId {
+        let CmEvent::Request(passive, offer) = next(&self.listener) else { panic!("no request") };
+        assert!(offer.private_data.starts_with(b"knock\0"));
+        passive
+    }
+
+    /// Returns the passive end and the active one.
+    fn connect(&self) -> (CmId, CmId) {
+        let (active, passive) = (self.call(7000), self.request());
+        passive.accept(&self.server.qp, &CmParams::default()).unwrap();
+        assert!(matches!(next(&active), CmEvent::Accepted(_)));
+        active.establish(&self.client.qp).unwrap();
+        assert!(matches!(next(&passive), CmEvent::Established));
+        (passive, active)
+    }
+
+    fn sent(&self) -> [u64; 2] {
+        [&self.server, &self.client].map(|side| side.count(Counter::CmSent))
+    }
+}
+
+fn next(id: &CmId) -> CmEvent {
+    id.wait(Duration::MAX).unwrap()
+}
+
+fn plain() -> Scene {
+    Scene::new(0, Service::Rc, ["", ""])
+}
+
+#[test]
+fn a_connection_carries_data_and_ends_in_five_messages() {
+    let scene = plain();
+    let ((passive, active), Scene { server, client, simulation, .. }) = (scene.connect(), &scene);
+    assert_eq!(passive.peer_address().unwrap(), active.local_address().unwrap());
+    client.qp.post_send(&SendRequest::write(1, server.memory.remote(0)).inline(b"data")).unwrap();
+    client.sends.wait(Duration::MAX).unwrap().check().unwrap();
+    assert_eq!(server.memory.to_vec(..4).unwrap(), b"data");
+
+    active.disconnect(&client.qp).unwrap();
+    assert!(matches!(next(&passive), CmEvent::Disconnected));
+    passive.disconnect(&server.qp).unwrap();
+    assert!(matches!(
+        (next(&active), next(&active)),
+        (CmEvent::Disconnected, CmEvent::TimewaitExit)
+    ));
+    assert_eq!((scene.sent(), simulation.now()), ([2, 3], RESPONSE_TIMEOUT));
+}
+
+#[test]
+fn each_lost_message_of_the_handshake_costs_one_timeout() {
+    for rules in [["", "drop,op=cm,nth=1"], ["drop,op=cm,nth=1", ""], ["", "drop,op=cm,nth=2"]] {
+        let scene = Scene::new(0, Service::Rc, rules);
+        let _ends = scene.connect();
+        assert_eq!(scene.simulation.now(), RESPONSE_TIMEOUT, "{rules:?}");
+        assert!(scene.listener.wait(Duration::from_secs(100)).is_err(), "a second request");
+    }
+}
+
+#[test]
+fn any_mix_of_faults_gives_one_connection_and_one_disconnection() {
+    for seed in 0..200 {
+        let scene =
+            Scene::new(seed, Service::Rc, ["drop=20% duplicate=30% reorder=30% corrupt=10%"; 2]);
+        let (passive, active) = scene.connect();
+        drop(active);
+        assert!(matches!(next(&passive), CmEvent::Disconnected), "seed {seed}");
+        assert!(
+            matches!(
+                (passive.wait(Duration::MAX), scene.listener.wait(Duration::MAX)),
+                (Err(Error::Stalled), Err(Error::Stalled))
+            ),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn no_answer_is_unreachable_after_sixteen_requests() {
+    let scene = Scene::new(0, Service::Rc, ["", "drop"]);
+    assert!(matches!(next(&scene.call(7000)), CmEvent::Unreachable));
+    // The last message is a REJ.
+    assert_eq!((scene.simulation.now(), scene.sent()), (16 * RESPONSE_TIMEOUT, [0, 17]));
+}
+
+#[test]
+fn a_slow_program_is_covered_by_an_mra() {
+    let scene = plain();
+    let (active, passive) = (scene.call(7000), scene.request());
+    scene.simulation.run_for(Duration::from_secs(60));
+    assert_eq!(scene.sent(), [1, 2]);
+    passive.accept(&scene.server.qp, &CmParams::default()).unwrap();
+    scene.simulation.run_for(Duration::from_secs(60));
+    assert!(matches!(next(&active), CmEvent::Accepted(_)));
+    active.establish(&scene.client.qp).unwrap();
+    assert!(matches!(next(&passive), CmEvent::Established));
+}
+
+#[test]
+fn refusals_have_their_reasons() {
+    for service in [Service::Rc, Service::Ud] {
+        let scene = Scene::new(0, service, ["", ""]);
+        assert!(matches!(next(&scene.call(7001)), CmEvent::Rejected { reason: 8, .. }));
+        let active = scene.call(7000);
+        scene.request().reject(b"no").unwrap();
+        assert!(
+            matches!(next(&active), CmEvent::Rejected { reason: 28, private_data, .. } if private_data.starts_with(b"no\0"))
+        );
+        let unread = scene.call(7000);
+        scene.simulation.run_for(Duration::ZERO);
+        drop(scene.listener);
+        assert!(matches!(next(&unread), CmEvent::Rejected { reason: 28, .. }));
+    }
+}
+
+#[test]
+fn a_request_beyond_the_backlog_comes_again() {
+    let scene = plain();
+    let _calls = [scene.call(7000), scene.call(7000)];
+    scene.simulation.run_for(Duration::ZERO);
+    let _requests = [scene.request(), scene.request()];
+    assert_eq!(scene.simulation.now(), RESPONSE_TIMEOUT);
+}
+
+#[test]
+fn a_caller_that_has_gone_cannot_be_accepted() {
+    let scene = plain();
+    let (active, passive) = (scene.call(7000), scene.request());
+    drop(active);
+    scene.simulation.run_for(Duration::ZERO);
+    assert!(matches!(
+        passive.accept(&scene.server.qp, &CmParams::default()),
+        Err(Error::Cm(CmError::OutOfTurn))
+    ));
+}
+
+#[test]
+fn a_host_that_ends_disconnects_and_one_that_is_silent_times_out() {
+    let scene = plain();
+    let (passive, _active) = scene.connect();
+    scene.hosts[1].shut_down().unwrap();
+    assert!(matches!(next(&passive), CmEvent::Disconnected));
+
+    let scene = plain();
+    let (_passive, active) = scene.connect();
+    scene.hosts[0].devices()[0].ports()[0].disable().unwrap();
+    active.disconnect(&scene.client.qp).unwrap();
+    assert!(matches!(next(&active), CmEvent::Disconnected));
+    assert_eq!(scene.simulation.now(), 16 * RESPONSE_TIMEOUT);
+}
+
+#[test]
+fn a_datagram_service_is_found() {
+    let scene = Scene::new(0, Service::Ud, ["drop,op=cm,nth=1", ""]);
+    let (active, passive, Scene { server, client, .. }) =
+        (scene.call(7000), scene.request(), &scene);
+    passive.accept(&server.qp, &CmParams::with_data(b"here")).unwrap();
+    server.qp.post_receive(0, &[server.memory.sge(..)]).unwrap();
+    let CmEvent::Found(peer) = next(&active) else { panic!("not found") };
+    assert!(peer.private_data.starts_with(b"here"));
+    let handle = client.pd.create_ah(&peer.path).unwrap();
+    client
+        .qp
+        .post_send(&SendRequest::send(0).inline(b"hi").to(&handle, peer.qpn, peer.qkey))
+        .unwrap();
+    assert_eq!(server.receives.wait(Duration::MAX).unwrap().byte_len, 42);
+}
+
+#[test]
+fn a_group_reaches_its_members_with_its_own_address_in_the_header() {
+    for (profile, group) in [
+        (Profile::Default, "239.1.2.3"),
+        (Profile::Default, "ff0e::7"),
+        (Profile::InfiniBand, "ff0e::7"),
+    ] {
+        let (simulation, group) = (Simulation::new(0), group.parse::<std::net::IpAddr>().unwrap());
+        let host = Host::builder().profile(profile).devices(2).start_in(&simulation).unwrap();
+        let sides = [0, 0, 1].map(|device| Side::on(host.open(device).unwrap(), Service::Ud));
+        let [peer, ..] = sides.each_ref().map(|side| {
+            let id = host.cm_id(Service::Ud).unwrap();
+            id.bind((side.context.device().ports()[0].address(), 0).into()).unwrap();
+            id.join(&side.qp, group).unwrap()
+        });
+        let (handle, data) = (sides[0].pd.create_ah(&peer.path).unwrap(), pattern(1, 4096));
+        sides[0].memory.write(8192, &data).unwrap();
+        let send = || {
+            sides
+                .iter()
+                .for_each(|side| side.qp.post_receive(0, &[side.memory.sge(..8192)]).unwrap());
+            sides[0]
+                .qp
+                .post_send(
+                    &SendRequest::send(0)
+                        .sges(&[sides[0].memory.sge(8192..12288)])
+                        .to(&handle, peer.qpn, peer.qkey),
+                )
+                .unwrap();
+            sides.each_ref().map(|side| {
+                side.receives
+                    .wait(Duration::from_secs(1))
+                    .ok()
+                    .map(|completion| completion.byte_len)
+            })
+        };
+        assert_eq!(send(), [Some(4136); 3]);
+        let (received, gid) = (sides[2].memory.to_vec(..4136).unwrap(), Gid::from(group));
+        assert_eq!((&received[36..40], &received[40..]), (&gid.0[12..], &data[..]));
+        sides[1].qp.detach_multicast(gid).unwrap();
+        assert_eq!(send(), [Some(4136), None, Some(4136)]);
+    }
+}

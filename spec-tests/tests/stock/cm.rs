@@ -1,0 +1,10 @@
+//! What a C program sees of the connection manager. The cases are in `programs/cm`.
+
+c_cases! { "cm":
+    terms_and_private_data_cross,
+    a_rejection_has_its_reason_and_data,
+    binds_conflict_as_in_linux,
+    a_channel_is_readable_exactly_while_it_has_events,
+    a_wait_can_be_cancelled,
+    an_attached_qp_cannot_be_destroyed
+}

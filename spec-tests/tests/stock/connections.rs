@@ -1,0 +1,243 @@
+//! Programs on the stock librdmacm.
+
+use std::fs;
+
+use spec_tests::harness::perftest::rows;
+use spec_tests::harness::{CM_LISTENS, Hosts, Lab, Output, free_port};
+
+/// Runs a pair under one run and under two, and checks that so many bytes went through the device.
+fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
+    [Hosts::One, Hosts::Two].map(|hosts| {
+        let output = lab.duet(hosts, (server, CM_LISTENS), client);
+        let messages = lab.counter("cm_tx_packets") + lab.counter("cm_rx_packets");
+        let data = lab.counter("tx_bytes") + lab.counter("rx_bytes") - 280 * messages;
+        assert!(lab.counter("cm_rx_packets") > 0 && data >= bytes, "{data} bytes\n{output}");
+        output
+    })
+}
+
+#[test]
+fn rping() {
+    both_ways(
+        &Lab::new(),
+        "rping -s -V -S 9000 -C 50",
+        "rping -c -a $SERVER -V -S 9000 -C 50",
+        900_000,
+    );
+}
+
+#[test]
+fn rping_by_every_name_of_this_host_and_under_every_profile() {
+    let mut lab = Lab::new();
+    for (listen, connect) in [
+        ("::", "::1"),
+        ("::", "127.0.0.1"),
+        ("127.0.0.1", "$RDMA_EMU_ADDR"),
+        ("$RDMA_EMU_ADDR", "localhost"),
+    ] {
+        lab.duet(
+            Hosts::One,
+            (&format!("rping -s -a {listen} -V -C 3"), CM_LISTENS),
+            &format!("rping -c -a {connect} -V -v -C 3"),
+        )
+        .prints("rdma-ping-2");
+    }
+    for profile in ["ionic", "mlx5", "rxe", "infiniband"] {
+        lab = lab.with_run_flags(&format!("--profile {profile}"));
+        lab.duet(Hosts::One, ("rping -s -V -C 3", CM_LISTENS), "rping -c -a $SERVER -V -v -C 3")
+            .prints("rdma-ping-2");
+        lab.duet(Hosts::One, ("udaddy", CM_LISTENS), "udaddy -s $SERVER").prints("return status 0");
+    }
+}
+
+#[test]
+fn rping_survives_the_loss_of_its_handshake() {
+    // The second rule makes sure that CM packets are among those lost, whatever the seed.
+    let lab = Lab::new().with_run_flags("--fault drop=5% --fault drop,op=cm,nth=1..2 --seed 3");
+    for hosts in [Hosts::One, Hosts::Two] {
+        lab.duet(hosts, ("rping -s -V -C 20", CM_LISTENS), "rping -c -a $SERVER -V -v -C 20")
+            .prints("rdma-ping-19");
+        assert!(lab.counter("injected_faults") > 2 && lab.counter("cm_tx_packets") >= 5);
+    }
+}
+
+#[test]
+fn ucmatose() {
+    let lab = Lab::new();
+    // -m moves every connection to a new channel.
+    for flags in ["-c 20", "-c 20 -m -t 32"] {
+        for output in both_ways(
+            &lab,
+            &format!("ucmatose {flags}"),
+            &format!("ucmatose {flags} -s $SERVER"),
+            40_000,
+        ) {
+            output.prints("data transfers complete").prints("return status 0");
+        }
+    }
+}
+
+#[test]
+fn udaddy() {
+    for output in both_ways(&Lab::new(), "udaddy -c 3", "udaddy -c 3 -s $SERVER", 6000) {
+        output.prints("data transfers complete").prints("return status 0");
+    }
+}
+
+#[test]
+fn mckey_reaches_every_member() {
+    let lab = Lab::new().with_run_flags("--devices 2 --stats run.json --pcap run.pcapng");
+    lab.script(
+        "mckey='mckey -m 239.1.2.3 -b 127.0.0.1 -C 1000'
+         $mckey & first=$!; $mckey -c 2 & second=$!
+         eventually '[ $(rdma-emu status | grep -c \" UD  *RTS .* 1000 \") = 3 ]'
+         $mckey -s -o; wait $first; wait $second",
+    );
+    assert_eq!(
+        [lab.counter("multicast_xmit_packets"), lab.counter("multicast_rcv_packets")],
+        [1000, 3000]
+    );
+    let seen = lab.spawn_shell("tshark -r run.pcapng -Y 'ip.dst == 239.1.2.3 && infiniband.bth.destqp == 0xffffff' | wc -l").wait();
+    assert_eq!(seen.stdout, "1000\n");
+}
+
+#[test]
+fn rdma_server_and_client() {
+    for output in both_ways(&Lab::new(), "rdma_server", "rdma_client -s $SERVER", 32) {
+        output.prints("rdma_client: end 0");
+    }
+}
+
+#[test]
+fn rstream() {
+    let flags = "-T v -S 100000 -C 5 -I 5";
+    for output in both_ways(
+        &Lab::new(),
+        &format!("rstream {flags}"),
+        &format!("rstream {flags} -s $SERVER"),
+        5_000_000,
+    ) {
+        assert!(!output.stdout.contains("verification failed"), "{output}");
+    }
+}
+
+#[test]
+fn rcopy() {
+    let lab = Lab::new();
+    let bytes: Vec<_> =
+        (0..3_000_000u32).map(|index| (index.wrapping_mul(0x9e37_79b1) >> 24) as u8).collect();
+    fs::write(lab.path("in"), bytes).unwrap();
+    // The server never ends by itself.
+    let server = "rcopy & eventually \"[ -e copied ]\"; kill $!; rm copied out";
+    both_ways(&lab, server, "rcopy in $SERVER:out; cmp in out; touch copied", 3_000_000);
+}
+
+#[test]
+fn perftest() {
+    let lab = Lab::new();
+    for program in [
+        "send_bw",
+        "write_bw",
+        "read_bw",
+        "atomic_bw",
+        "send_lat",
+        "write_lat",
+        "read_lat",
+        "atomic_lat",
+        "send_lat -c UD",
+    ] {
+        let command = format!("ib_{program} -R -n 100");
+        for output in both_ways(&lab, &command, &format!("{command} $SERVER"), 2000) {
+            assert_eq!(rows(&output).len(), 1, "{output}");
+        }
+    }
+}
+
+#[test]
+fn qperf() {
+    let (lab, port) = (Lab::new(), free_port());
+    for hosts in [Hosts::One, Hosts::Two] {
+        let (server, ready) =
+            (format!("qperf -lp {port} || [ $? = 143 ]"), format!("listening {port}"));
+        let client = format!("qperf $SERVER -lp {port} -cm1 -t 1 rc_lat rc_rdma_read_bw quit");
+        lab.duet(hosts, (&server, &ready), &client)
+            .prints("rc_lat: latency =")
+            .prints("rc_rdma_read_bw: bw =");
+        assert!(lab.counter("cm_rx_packets") >= 2 && lab.counter("rx_bytes") > 1 << 20);
+    }
+}
+
+#[test]
+fn tshark_reads_the_handshake() {
+    let lab = Lab::new().with_run_flags("--pcap run.pcapng");
+    lab.duet(Hosts::One, ("rping -s -p 7000 -C 1", CM_LISTENS), "rping -c -a $SERVER -p 7000 -C 1");
+    let fields = "-e _ws.col.Info -e infiniband.cm.req.serviceid.dport -e infiniband.cm.req.ip_cm.dip4 -e infiniband.cm.req.pppmtu";
+    lab.spawn_shell(&format!("tshark -r run.pcapng -Y infiniband.mad -T fields {fields}")).wait()
+        .prints("CM: ConnectRequest 0x1b58 127.0.0.1 0x05 CM: ConnectReply CM: ReadyToUse CM: DisconnectRequest")
+        .prints("CM: DisconnectReply");
+}
+
+#[test]
+fn a_killed_process_is_disconnected_from_its_peer() {
+    let client = "rping -c -a $SERVER -v >pings & eventually '[ -s pings ]'; kill -KILL $!; wait $! || rm pings";
+    let lab = Lab::new();
+    // The server sees either the disconnection or a failed transfer first, and ends in its own way.
+    lab.duet(Hosts::Two, ("rping -s 2>server.log || true", CM_LISTENS), client);
+    assert!(
+        fs::read_to_string(lab.path("server.log")).unwrap().contains("server DISCONNECT EVENT")
+    );
+}
+
+#[test]
+fn a_listener_in_another_run_is_named() {
+    let (lab, port) = (Lab::new(), free_port());
+    let mut server = lab.spawn_script(&format!(
+        "rping -s -p {port} & eventually '{CM_LISTENS}'; echo $RDMA_EMU_ADDR; wait"
+    ));
+    let address = server.wait_until("the server", |output| output.stdout.ends_with('\n')).stdout;
+    let said = lab.spawn(&format!("rping -c -a 127.0.0.1 -p {port}")).wait().stderr;
+    assert!(said.contains("RDMA_CM_EVENT_REJECTED, error 8"), "{said}");
+    assert!(said.contains(&format!("nothing listens on port {port}; to reach the listener of another run, connect to {address}")), "{said}");
+}
+
+#[test]
+fn an_ordinary_user_leaves_nothing_behind() {
+    let lab = Lab::new();
+    let script = format!(
+        "grep CapEff /proc/self/status; rping -s -C 1 & eventually '{CM_LISTENS}'; rping -c -a 127.0.0.1 -C 1; wait $!; echo $RDMA_EMU_ROOT $RDMA_EMU_ADDR $PPID"
+    );
+    let output = lab.script(&script).prints("CapEff: 0000000000000000");
+    let [root, address, run] =
+        output.stdout.lines().last().unwrap().split(' ').collect::<Vec<_>>()[..]
+    else {
+        panic!("{output}")
+    };
+    assert!(!fs::exists(root).unwrap() && !fs::exists(format!("/proc/{run}")).unwrap());
+    assert!(!fs::read_to_string("/proc/net/unix").unwrap().contains(&format!("/{address}")));
+    assert_eq!(
+        fs::read_dir(lab.path(""))
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name())
+            .collect::<Vec<_>>(),
+        ["rdma-emu"]
+    );
+}
+
+#[test]
+fn two_jobs_have_their_own_devices_and_ports() {
+    let lab = Lab::new();
+    let mut jobs = [("a", "b", 3), ("b", "a", 4)].map(|(own, other, count)| {
+        lab.spawn_script(&format!(
+            "ibv_devices | tail -n +3; rping -s -p 7174 -C {count} -v & eventually '{CM_LISTENS}'
+             touch {own}; eventually '[ -e {other} ]'; rping -c -a 127.0.0.1 -p 7174 -V -C {count}; wait $!"
+        ))
+    });
+    let outputs = jobs.each_mut().map(|job| job.wait().clean().stdout);
+    assert_eq!(
+        outputs
+            .each_ref()
+            .map(|text| (text.matches("emu").count(), text.matches("server ping data").count())),
+        [(1, 3), (1, 4)]
+    );
+    assert_ne!(outputs[0].lines().next(), outputs[1].lines().next());
+}

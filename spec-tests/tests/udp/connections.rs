@@ -1,0 +1,34 @@
+//! The connection manager's Rust form, on real sockets.
+
+use emu_verbs::{CmEvent, CmParams, Host, QpInit, Service};
+
+#[tokio::test]
+async fn two_hosts_connect_and_a_dropped_end_disconnects() {
+    let hosts = [Host::start().unwrap(), Host::start().unwrap()];
+    let qps = hosts.each_ref().map(|host| {
+        let context = host.open(0).unwrap();
+        context
+            .alloc_pd()
+            .unwrap()
+            .create_qp(&QpInit::new(Service::Rc, &context.create_cq(1).unwrap()))
+            .unwrap()
+    });
+    let [listener, active] = hosts.each_ref().map(|host| host.cm_id(Service::Rc).unwrap());
+    listener.listen(1).unwrap();
+    let local = listener.local_address().unwrap();
+    assert_eq!(hosts[0].listeners().unwrap(), [(Service::Rc, local)]);
+
+    let serve = async {
+        let CmEvent::Request(passive, _) = listener.next().await.unwrap() else { panic!() };
+        passive.accept(&qps[0], &CmParams::default()).unwrap();
+        [passive.next().await.unwrap(), passive.next().await.unwrap()]
+    };
+    let call = async {
+        active.resolve((hosts[0].address(), local.port()).into()).unwrap();
+        active.connect(&qps[1], &CmParams::default()).unwrap();
+        assert!(matches!(active.next().await.unwrap(), CmEvent::Accepted(_)));
+        active.establish(&qps[1]).unwrap();
+        drop(active);
+    };
+    assert!(matches!(tokio::join!(serve, call).0, [CmEvent::Established, CmEvent::Disconnected]));
+}
