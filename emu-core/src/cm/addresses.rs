@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 
 use super::{
-    CmError, DATAGRAM_QKEY, EventKind, Id, Manager, Offer, Place, PortSpace, Route, State,
+    CmError, DATAGRAM_QKEY, Entry, EventKind, Id, Manager, Offer, Place, PortSpace, Route, State,
 };
 use crate::port::{LinkLayer, MULTICAST_LIDS};
 use crate::qp::AddressVector;
@@ -86,6 +86,9 @@ impl Manager {
         let place = (!ip.is_unspecified())
             .then(|| self.locate(ip, is_alias).ok_or(CmError::NotLocal(ip)))
             .transpose()?;
+        // As in Linux, `localhost` binds no device that is on a real interface.
+        let place =
+            place.filter(|&place| !ip.is_loopback() || self.port(place).address.ip().is_loopback());
         if address.port() == 0 {
             address.set_port(self.free_port(space)?);
         }
@@ -117,6 +120,9 @@ impl Manager {
         entry.options.reuse = false;
         entry.state =
             State::Listening(if backlog == 0 { MAX_BACKLOG } else { backlog.min(MAX_BACKLOG) });
+        for (until, arrival, message) in std::mem::take(&mut self.parked) {
+            self.dispatch(arrival, message, until);
+        }
         Ok(())
     }
 
@@ -134,7 +140,8 @@ impl Manager {
             let local = entry.about.local?.ip();
             let same_family = local.is_ipv4() == address.is_ipv4();
             match entry.about.place {
-                Some(_) if local.to_canonical() == address.ip() => Some(0),
+                _ if local.to_canonical() == address.ip() => Some(0),
+                None if !local.is_unspecified() => None,
                 None if same_family || local.is_ipv6() && !entry.options.family_only => Some(1),
                 // Another name for the same port: one of the two is the machine's.
                 Some(own) if own == place => Some(2),
@@ -157,7 +164,12 @@ impl Manager {
     /// The address at which another host reaches a listener on this port number.
     pub fn listening_address(&self, space: PortSpace, port: u16) -> Option<IpAddr> {
         let mut entries = self.holders(space, port).map(|id| &self.entries[&id]);
-        let listener = entries.find(|entry| matches!(entry.state, State::Listening(_)))?;
+        let is_open = |entry: &&Entry| {
+            entry.about.place.is_some()
+                || entry.about.local.is_some_and(|local| local.ip().is_unspecified())
+        };
+        let listener =
+            entries.find(|entry| matches!(entry.state, State::Listening(_)) && is_open(entry))?;
         Some(self.port(listener.about.place.or(self.places().next())?).address.ip())
     }
 

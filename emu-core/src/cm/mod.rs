@@ -117,6 +117,8 @@ pub struct Manager {
     /// The identifiers that requests made, by the sender's address and its number for them.
     requests: HashMap<(Gid, u32), Id>,
     timers: BTreeSet<(Time, Id)>,
+    /// Requests that wait for a listener, each until its time.
+    parked: VecDeque<(Time, receive::Arrival, Message)>,
 }
 
 impl Manager {
@@ -134,7 +136,7 @@ impl Manager {
         command: Command,
         is_alias: &dyn Fn(IpAddr) -> bool,
     ) -> Result<Outcome, CmError> {
-        self.now = now;
+        self.expire(now);
         let (id, action) = match command {
             _ if !self.channels.contains_key(&channel) => return Err(CmError::Unknown),
             Command::Create { space, datagram, tag } => {

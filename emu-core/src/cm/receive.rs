@@ -2,16 +2,17 @@
 
 use super::description::Terms;
 use super::messages::{
-    Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses, subject,
+    Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses,
+    service_id, subject,
 };
-use super::timers::SERVICE_TIMEOUT;
+use super::timers::{GRACE, SERVICE_TIMEOUT};
 use super::{CmParams, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection};
 use crate::mad::Mad;
 use crate::types::{Mtu, Psn, QKey, Qpn, Time};
 
 /// A message's addressing, and its transaction.
-#[derive(Clone, Copy)]
-struct Arrival(Envelope, u64);
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Arrival(Envelope, u64);
 
 /// What REQ and SIDR_REQ share.
 struct Call {
@@ -52,11 +53,16 @@ impl Manager {
     /// Takes a MAD that came to QP 1. Returns whether it is one of the CM's.
     pub fn receive(&mut self, now: Time, envelope: Envelope, mad: &Mad) -> bool {
         let Some((message, transaction)) = Message::parse(mad) else { return false };
-        let arrival = Arrival(envelope, transaction);
         self.now = now;
+        self.dispatch(Arrival(envelope, transaction), message, now + GRACE);
+        true
+    }
+
+    /// `until` ends a request's wait for a server that is between two listeners.
+    pub(super) fn dispatch(&mut self, arrival: Arrival, message: Message, until: Time) {
         match message {
-            Message::Request(request) => self.requested(arrival, &request),
-            Message::Lookup(lookup) => self.looked_up(arrival, &lookup),
+            Message::Request(request) => self.requested(arrival, &request, until),
+            Message::Lookup(lookup) => self.looked_up(arrival, &lookup, until),
             Message::Reply(reply) => self.replied(arrival, &reply),
             Message::Found(found) => self.found(arrival, &found),
             Message::Reject(reject) => self.rejected(arrival, &reject),
@@ -82,7 +88,6 @@ impl Manager {
                 }
             }
         }
-        true
     }
 
     /// The identifier that a message is for, given our number for it and the sender's.
@@ -176,7 +181,19 @@ impl Manager {
         true
     }
 
-    fn requested(&mut self, arrival: Arrival, request: &Request) {
+    /// Whether a connection that was accepted on this service still stands.
+    fn is_served(&self, service: u64) -> bool {
+        self.requests.values().map(|id| &self.entries[id]).any(|entry| {
+            (entry.state == State::Established
+                || entry.about.datagram && entry.channel.and(entry.tag).is_some())
+                && entry
+                    .about
+                    .local
+                    .is_some_and(|local| service_id(entry.about.space, local.port()) == service)
+        })
+    }
+
+    fn requested(&mut self, arrival: Arrival, request: &Request, until: Time) {
         let terms = Terms {
             peer_qpn: Qpn::new(request.qpn),
             sq_psn: Psn::new(request.psn),
@@ -203,6 +220,9 @@ impl Manager {
             _ if request.transport != 0 => rejection::TRANSPORT,
             None => rejection::MTU,
             Some(mtu) if self.announce(arrival, call, |route| shape(route, mtu)) => return,
+            Some(_) if self.now < until && self.is_served(request.service) => {
+                return self.parked.push_back((until, arrival, Message::Request(*request)));
+            }
             Some(_) => rejection::NO_LISTENER,
         };
         self.respond(
@@ -216,11 +236,8 @@ impl Manager {
         );
     }
 
-    fn looked_up(
-        &mut self,
-        arrival: Arrival,
-        &Lookup { request, service, addresses, private_data, .. }: &Lookup,
-    ) {
+    fn looked_up(&mut self, arrival: Arrival, asked: &Lookup, until: Time) {
+        let Lookup { request, service, addresses, private_data, .. } = *asked;
         let call = Call {
             remote: request,
             service,
@@ -228,7 +245,12 @@ impl Manager {
             terms: None,
             offer: data_only(&private_data),
         };
-        if !self.announce(arrival, call, |_| {}) {
+        if self.announce(arrival, call, |_| {}) {
+            return;
+        }
+        if self.now < until && self.is_served(service) {
+            self.parked.push_back((until, arrival, Message::Lookup(*asked)));
+        } else {
             self.respond(
                 arrival,
                 Message::Found(Found {

@@ -12,6 +12,9 @@ pub(super) const LOOKUP_TIMEOUT: u8 = 20;
 /// 69 s: how long an MRA asks for.
 pub(super) const SERVICE_TIMEOUT: u8 = 24;
 pub(super) const MAX_RETRIES: u8 = 15;
+/// How long a request waits for a server that has closed its listener, and kept a connection. perftest
+/// opens another, and counts on being quicker at that than its client is at resolving a route.
+pub(super) const GRACE: Duration = Duration::from_millis(400);
 /// How long a destroyed identifier still answers duplicates.
 const MEMORY: Duration = Duration::from_secs(10);
 /// The wait between DREQs once the host is ending.
@@ -86,12 +89,22 @@ impl Manager {
 
     /// When [`Manager::expire`] next has something to do.
     pub fn deadline(&self) -> Option<Time> {
-        self.timers.first().map(|&(deadline, _)| deadline)
+        self.timers
+            .first()
+            .map(|timer| timer.0)
+            .into_iter()
+            .chain(self.parked.front().map(|parked| parked.0))
+            .min()
     }
 
     /// Acts on the timers whose time has come.
     pub fn expire(&mut self, now: Time) {
         self.now = now;
+        while let Some((until, arrival, message)) =
+            self.parked.pop_front_if(|parked| parked.0 <= now)
+        {
+            self.dispatch(arrival, message, until);
+        }
         while let Some(&(_, id)) = self.timers.first().filter(|(deadline, _)| *deadline <= now) {
             let entry = self.entry(id);
             match (entry.timer, entry.sent, entry.state) {

@@ -249,3 +249,20 @@ fn a_group_reaches_its_members_with_its_own_address_in_the_header() {
         assert_eq!(send(), [Some(4136), None, Some(4136)]);
     }
 }
+
+#[test]
+fn a_request_waits_briefly_for_a_server_that_is_between_listeners() {
+    let mut scene = plain();
+    let _ends = scene.connect();
+    scene.client = Side::on(scene.hosts[1].open(0).unwrap(), Service::Rc);
+    scene.listener = scene.hosts[0].cm_id(Service::Rc).unwrap();
+    assert!(matches!(next(&scene.call(7000)), CmEvent::Rejected { reason: 8, .. }));
+    assert_eq!(scene.simulation.now(), Duration::from_millis(400));
+
+    let _call = scene.call(7000);
+    scene.simulation.run_for(Duration::from_millis(100));
+    scene.listener.bind("0.0.0.0:7000".parse().unwrap()).unwrap();
+    scene.listener.listen(1).unwrap();
+    let _request = scene.request();
+    assert_eq!(scene.simulation.now(), Duration::from_millis(500));
+}

@@ -135,18 +135,9 @@ fn a_stall_stops_one_pipeline_and_leaves_the_other() {
 #[test]
 fn hosts_number_their_lids_apart() {
     let simulation = Simulation::new(0);
-    let lid = |_| {
-        Host::builder()
-            .profile(Profile::InfiniBand)
-            .start_in(&simulation)
-            .unwrap()
-            .open(0)
-            .unwrap()
-            .port(1)
-            .unwrap()
-            .lid
-    };
-    assert_eq!([0, 1, 2].map(lid), [1, 258, 515]);
+    let hosts = [(); 3]
+        .map(|()| Host::builder().profile(Profile::InfiniBand).start_in(&simulation).unwrap());
+    assert_eq!(hosts.each_ref().map(|host| host.devices()[0].ports()[0].attr().lid), [1, 258, 515]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! UCX, fio and Open MPI. libfabric wants a network interface, so it is among the namespace tests.
+//! UCX, fio and Open MPI. libfabric needs real addresses between runs, so it is among the namespace tests.
 
 use spec_tests::harness::{CM_LISTENS, Hosts, Lab, free_port};
 
@@ -35,10 +35,11 @@ fn ucx_perftest_over_rc_and_ud() {
 #[test]
 fn fio() {
     let lab = Lab::new();
-    let job = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m --iodepth=4";
+    let job = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m";
+    // fio allows no RNR retry, so its server must have every receive posted.
     for (hosts, verb) in [(Hosts::One, "send"), (Hosts::Two, "write"), (Hosts::Two, "read")] {
         let client = format!("{job} --rw=write --hostname=$SERVER --verb={verb}");
-        lab.duet(hosts, (&format!("{job} --rw=read"), CM_LISTENS), &client)
+        lab.duet(hosts, (&format!("{job} --rw=read --iodepth=64"), CM_LISTENS), &client)
             .prints("err= 0")
             .prints("io=4096KiB");
         assert!(lab.counter("tx_bytes") + lab.counter("rx_bytes") > 4 << 20);
