@@ -76,3 +76,25 @@ fn refused_verbs_are_found_by_version_and_fail_as_their_manuals_say() {
     clean_output(Command::new("cc").args([source, "-ldl", "-o"]).arg(&program));
     assert_eq!(clean_output(run_script(r#"exec "$0""#).arg(&program)), "refused\n");
 }
+
+#[test]
+fn the_manual_says_of_each_public_verb_whether_it_is_refused() {
+    let words = |text: &'static str| {
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.contains("ibv_"))
+    };
+    let listed = |heading: &str| {
+        let section = include_str!("../../docs/verbs.md")
+            .split("## ")
+            .find(|section| section.lines().next() == Some(heading));
+        words(section.unwrap()).collect::<BTreeSet<_>>()
+    };
+    let refusals = [
+        include_str!("../../emu-preload/src/refused/public.rs"),
+        include_str!("../../emu-preload/src/refused/provider.rs"),
+    ];
+    let (exports, refusals) =
+        (exports(), refusals.into_iter().flat_map(words).collect::<BTreeSet<_>>());
+    let public = exports.iter().filter_map(|name| Some(name.split_once("@@IBVERBS_1.")?.0));
+    let (refused, supported): (BTreeSet<_>, _) = public.partition(|name| refusals.contains(name));
+    assert_eq!((listed("Supported"), listed("Refused")), (supported, refused));
+}

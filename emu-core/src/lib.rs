@@ -22,5 +22,6 @@ pub mod reason;
 mod requester;
 mod responder;
 pub mod types;
+pub mod window;
 pub mod wire;
 pub mod work;

@@ -1,10 +1,12 @@
 //! Memory keys: which addresses a key opens, for whom and for what.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bitflags::bitflags;
 
-use crate::types::{Lkey, Rkey};
+use crate::types::{Lkey, Qpn, Rkey};
+use crate::window::Window;
 
 bitflags! {
     /// Rights to a memory region or through a QP, with the values of `ibv_access_flags`.
@@ -19,12 +21,24 @@ bitflags! {
         const REMOTE_READ = 1 << 2;
         /// Peers may use atomics.
         const REMOTE_ATOMIC = 1 << 3;
+        /// Windows may be bound to the region.
+        const MW_BIND = 1 << 4;
+        /// Its first byte has address 0.
+        const ZERO_BASED = 1 << 5;
+        /// Its pages need not be mapped until they are used.
+        const ON_DEMAND = 1 << 6;
+        /// Peers may FLUSH, to make their WRITEs visible.
+        const FLUSH_GLOBAL = 1 << 8;
+        /// Peers may FLUSH, to make their WRITEs last.
+        const FLUSH_PERSISTENT = 1 << 9;
     }
 }
 
 impl Access {
     /// Local writing, and WRITE, READ and atomics by peers.
     pub const FULL: Self = Self::from_bits_truncate(0xf);
+    /// Both kinds of FLUSH.
+    pub const FLUSH: Self = Self::FLUSH_GLOBAL.union(Self::FLUSH_PERSISTENT);
 }
 
 /// Names a protection domain within its context.
@@ -36,8 +50,16 @@ pub struct PdId(pub u64);
 pub enum Key {
     /// From a work request.
     Local(Lkey),
-    /// From a packet.
-    Remote(Rkey),
+    /// From a packet to this QP.
+    Remote(Rkey, Qpn),
+}
+
+impl Key {
+    const fn bits(self) -> u32 {
+        match self {
+            Self::Local(Lkey(bits)) | Self::Remote(Rkey(bits), _) => bits,
+        }
+    }
 }
 
 /// Why a key does not open an address.
@@ -73,9 +95,26 @@ pub enum KeyError {
         /// The right that is missing.
         missing: Access,
     },
+    /// The key is that of a window which is not bound.
+    #[error("the window of key {0:#x} is not bound")]
+    Unbound(u32),
+    /// The key is that of a type 2 window which another QP bound.
+    #[error("the window of key {0:#x} was bound through another QP")]
+    OtherQp(u32),
     /// The memory behind the key could not be reached.
     #[error("the memory at {0:#x} could not be reached")]
     Fault(u64),
+}
+
+/// What lies behind a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// Memory that the program keeps mapped.
+    Mapped,
+    /// Memory that may or may not be mapped when it is used.
+    OnDemand,
+    /// Nothing: it reads as zeros, and what is stored is lost.
+    Null,
 }
 
 /// A span of the program's memory that a key has opened. Only [`RegionTable::open`] makes one.
@@ -83,9 +122,15 @@ pub enum KeyError {
 pub struct Span {
     address: usize,
     length: usize,
+    backing: Backing,
 }
 
 impl Span {
+    /// What lies behind it.
+    pub const fn backing(&self) -> Backing {
+        self.backing
+    }
+
     /// Where it starts in the program's address space.
     pub const fn address(&self) -> usize {
         self.address
@@ -164,28 +209,87 @@ pub struct Region {
     pub base: usize,
     /// Its length in bytes.
     pub length: usize,
+    /// What lies there.
+    pub backing: Backing,
 }
 
-/// The regions of a context, by key.
+impl Region {
+    /// How far into it an access starts, if all of that is inside.
+    #[inline]
+    pub fn offset(&self, address: u64, length: u64) -> Option<usize> {
+        let offset = address.checked_sub(self.iova)?;
+        ((self.length as u64).checked_sub(offset)? >= length).then_some(offset as usize)
+    }
+}
+
+/// What a key stands for.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A region.
+    Region(Region),
+    /// A window.
+    Window(Arc<Window>),
+}
+
+/// The regions and windows of a context, by key.
 #[derive(Clone, Debug, Default)]
 pub struct RegionTable {
-    slots: Vec<Option<Region>>,
+    slots: Vec<Option<Target>>,
 }
 
 impl RegionTable {
-    /// Makes the region's keys valid.
-    pub fn insert(&mut self, region: Region) {
-        let index = region.keys.index();
+    /// Makes its keys valid.
+    pub fn insert(&mut self, target: Target) {
+        let index = match &target {
+            Target::Region(region) => region.keys.index(),
+            Target::Window(window) => window.keys.index(),
+        };
         if self.slots.len() <= index {
             self.slots.resize(index + 1, None);
         }
-        self.slots[index] = Some(region);
+        self.slots[index] = Some(target);
     }
 
     /// Makes these keys invalid.
     pub fn remove(&mut self, keys: Keys) {
         if let Some(slot) = self.slots.get_mut(keys.index()) {
             *slot = None;
+        }
+    }
+
+    #[inline]
+    fn target(&self, key: u32) -> Option<&Target> {
+        self.slots.get(Keys(key & !REMOTE_BIT, 0).index())?.as_ref()
+    }
+
+    /// The window that a key would belong to, whatever its low 8 bits.
+    #[inline]
+    pub(crate) fn window(&self, key: Rkey) -> Option<&Window> {
+        match self.target(key.0)? {
+            Target::Window(window) => Some(window),
+            Target::Region(_) => None,
+        }
+    }
+
+    /// The region of a key, if a queue of domain `pd` may use it so.
+    #[inline]
+    pub fn region(&self, pd: PdId, key: Key, needed: Access) -> Result<&Region, KeyError> {
+        let (key, remote) = (key.bits(), matches!(key, Key::Remote(..)));
+        match self.target(key) {
+            Some(Target::Region(region))
+                if [region.keys.0, region.keys.rkey().0].contains(&key) =>
+            {
+                if key != if remote { region.keys.rkey().0 } else { region.keys.0 } {
+                    Err(KeyError::Swapped(key))
+                } else if region.pd != pd {
+                    Err(KeyError::Domain(key))
+                } else if !region.access.contains(needed) {
+                    Err(KeyError::Rights { key, missing: needed - region.access })
+                } else {
+                    Ok(region)
+                }
+            }
+            _ => Err(KeyError::Unknown(key)),
         }
     }
 
@@ -199,29 +303,21 @@ impl RegionTable {
         length: u32,
         needed: Access,
     ) -> Result<Span, KeyError> {
-        let (key, remote) = match key {
-            Key::Local(lkey) => (lkey.0, false),
-            Key::Remote(rkey) => (rkey.0, true),
-        };
-        let keys = Keys(key & !REMOTE_BIT, 0);
-        let region = self.slots.get(keys.index()).and_then(Option::as_ref);
-        let region = region
-            .filter(|region| [region.keys.0, region.keys.rkey().0].contains(&key))
-            .ok_or(KeyError::Unknown(key))?;
-        if key != if remote { region.keys.rkey().0 } else { region.keys.0 } {
-            return Err(KeyError::Swapped(key));
+        if let Some(window) = self.window(Rkey(key.bits())) {
+            return window.open(self, pd, key, (address, length), needed);
         }
-        if region.pd != pd {
-            return Err(KeyError::Domain(key));
-        }
-        if !region.access.contains(needed) {
-            return Err(KeyError::Rights { key, missing: needed - region.access });
-        }
-        let room = |offset: &u64| (region.length as u64).checked_sub(*offset);
-        let offset = address
-            .checked_sub(region.iova)
-            .filter(|offset| room(offset) >= Some(u64::from(length)))
-            .ok_or(KeyError::Bounds { key, address, length })?;
-        Ok(Span { address: region.base + offset as usize, length: length as usize })
+        let region = self.region(pd, key, needed)?;
+        let offset = region.offset(address, length.into()).ok_or(KeyError::Bounds {
+            key: key.bits(),
+            address,
+            length,
+        })?;
+        Ok(Span { address: region.base + offset, length: length as usize, backing: region.backing })
+    }
+
+    /// The same, for all of a region.
+    pub(crate) fn open_whole(&self, pd: PdId, key: Key, needed: Access) -> Result<Span, KeyError> {
+        let Region { base, length, backing, .. } = *self.region(pd, key, needed)?;
+        Ok(Span { address: base, length, backing })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::memory::{Access, Key, KeyError, PdId, RegionTable, Span};
-use crate::qp::{AddressVector, QpEvent};
+use crate::qp::{AddressVector, QpEvent, XrcDomainId};
 use crate::reason::Note;
 use crate::types::Time;
 use crate::wire::Header;
@@ -13,6 +13,8 @@ use crate::work::{Completion, ReceiveWqe, SendWqe, Sge};
 pub enum Atomic {
     /// Adds, wrapping around.
     Add(u64),
+    /// Stores.
+    Store(u64),
     /// Stores `swap` if the word equals `compare`.
     Swap {
         /// The value to look for.
@@ -30,6 +32,8 @@ pub trait Memory {
     fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError>;
     /// Copies into the program, the last byte last.
     fn write(&mut self, to: Span, from: &[u8]) -> Result<(), KeyError>;
+    /// Writes memory back to the file behind it, if there is one.
+    fn persist(&mut self, span: Span) -> Result<(), KeyError>;
     /// Changes a word atomically, and returns what it held.
     fn atomic(&mut self, at: Span, atomic: Atomic) -> Result<u64, KeyError>;
 }
@@ -48,6 +52,9 @@ pub trait Nic {
     fn memory(&mut self) -> &mut Self::Memory;
     /// Moves the oldest posted send into `wqe`, if there is one.
     fn take_send(&mut self, wqe: &mut SendWqe) -> bool;
+    /// Has an XRC QP take its receives from an SRQ, if its domain has that one. Returns the SRQ's
+    /// protection domain.
+    fn select_srq(&mut self, domain: XrcDomainId, number: u32) -> Option<PdId>;
     /// Moves the oldest posted receive into `wqe`, if there is one.
     fn take_receive(&mut self, wqe: &mut ReceiveWqe) -> bool;
     /// How many receives are posted and not yet taken.

@@ -6,6 +6,7 @@ use crate::memory::{Access, KeyError};
 use crate::port::PortState;
 use crate::qp::QpState;
 use crate::types::{Gid, PKey, Psn, QKey, Qpn};
+use crate::window::WindowError;
 use crate::wire::{Malformed, Nak, Operation};
 use crate::work::Status;
 
@@ -34,6 +35,9 @@ pub enum Failure {
     /// A local buffer is not open to the QP.
     #[error("local buffer refused: {0}")]
     LocalKey(KeyError),
+    /// A window could not be bound or invalidated.
+    #[error("{0}")]
+    Window(WindowError),
     /// A response has the wrong operation or length for its request.
     #[error("the response, {operation:?} with {length} bytes, does not fit the request")]
     #[non_exhaustive]
@@ -68,6 +72,7 @@ impl Failure {
             Self::TooLong { .. } | Self::AtomicLength(_) => Status::LocalLength,
             Self::ReceiveOverflow(_) => Status::LocalQpOperation,
             Self::LocalKey(_) => Status::LocalProtection,
+            Self::Window(_) => Status::Window,
             Self::BadResponse { .. } => Status::BadResponse,
             Self::RemoteInvalidRequest => Status::RemoteInvalidRequest,
             Self::RemoteAccess => Status::RemoteAccess,
@@ -111,6 +116,11 @@ pub enum Refusal {
     /// More READs and atomics came at once than `max_dest_rd_atomic`.
     #[error("more than {0} READs and atomics are outstanding")]
     TooManyFetches(u8),
+    /// The QP's XRC domain has no such SRQ, or the message began with another.
+    #[error(
+        "SRQ {0:#x} is not in the QP's XRC domain, or is not the one that the message began with"
+    )]
+    XrcSrq(u32),
     /// The rkey does not allow the access.
     #[error("{0}")]
     Key(KeyError),
@@ -123,7 +133,7 @@ impl Refusal {
     /// The NAK that RC answers with.
     pub const fn nak(&self) -> Nak {
         match self {
-            Self::Key(_) => Nak::RemoteAccess,
+            Self::Key(_) | Self::Receive(Failure::Window(_)) => Nak::RemoteAccess,
             Self::Receive(Failure::LocalKey(_) | Failure::ReceiveOverflow(_)) => {
                 Nak::RemoteOperation
             }

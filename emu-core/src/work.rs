@@ -1,12 +1,15 @@
 //! Work requests and their completions.
 
 use std::fmt;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::memory::Access;
 use crate::qp::AddressVector;
 use crate::reason::Failure;
 use crate::types::{Lkey, QKey, Qpn, Rkey};
+use crate::window::WindowBind;
 
 /// A scatter/gather entry: a range of registered memory. Laid out like `ibv_sge`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,12 +63,32 @@ pub enum SendOp {
         /// Its new value.
         swap: u64,
     },
+    /// Stores a 64-bit word, all at once.
+    AtomicWrite(RemoteAddress, u64),
+    /// Has earlier WRITEs placed.
+    Flush {
+        /// Where the range starts.
+        target: RemoteAddress,
+        /// Its length, or none for all of the region.
+        length: Option<u32>,
+        /// Some of [`Access::FLUSH`].
+        placement: Access,
+    },
+    /// Binds a window.
+    Bind(WindowBind),
+    /// Invalidates a window.
+    Invalidate(Rkey),
 }
 
 impl SendOp {
-    /// Whether data comes back, so that a plain ACK cannot complete it.
+    /// Whether it is carried out here, with no packet.
+    pub const fn is_local(&self) -> bool {
+        matches!(self, Self::Bind(_) | Self::Invalidate(_))
+    }
+
+    /// Whether it has a response of its own, so that a plain ACK cannot complete it.
     pub const fn fetches(&self) -> bool {
-        !matches!(self, Self::Send | Self::Write(_))
+        !matches!(self, Self::Send | Self::Write(_)) && !self.is_local()
     }
 
     /// How its completion names it.
@@ -76,6 +99,10 @@ impl SendOp {
             Self::Read(_) => CompletionKind::Read,
             Self::FetchAdd { .. } => CompletionKind::FetchAdd,
             Self::CompareSwap { .. } => CompletionKind::CompareSwap,
+            Self::AtomicWrite(..) => CompletionKind::AtomicWrite,
+            Self::Flush { .. } => CompletionKind::Flush,
+            Self::Bind(_) => CompletionKind::Bind,
+            Self::Invalidate(_) => CompletionKind::Invalidate,
         }
     }
 }
@@ -100,6 +127,10 @@ pub struct SendHeader {
     pub op: SendOp,
     /// Immediate data for a SEND or WRITE.
     pub immediate: Option<u32>,
+    /// The peer's window that a SEND invalidates.
+    pub invalidate: Option<Rkey>,
+    /// The number of the peer's SRQ, for XRC.
+    pub srq: u32,
     /// Completes even when it succeeds.
     pub signaled: bool,
     /// Waits for earlier READs and atomics.
@@ -151,6 +182,8 @@ pub enum Status {
     LocalProtection = 4,
     /// The QP was in an error state, so the request did not run to its end.
     Flushed = 5,
+    /// A window could not be bound or invalidated.
+    Window = 6,
     /// The responder's answer did not fit the request.
     BadResponse = 7,
     /// The responder found the request invalid.
@@ -173,6 +206,7 @@ impl fmt::Display for Status {
             Self::LocalQpOperation => "local QP operation error",
             Self::LocalProtection => "local protection error",
             Self::Flushed => "flushed",
+            Self::Window => "memory window error",
             Self::BadResponse => "bad response",
             Self::RemoteInvalidRequest => "remote invalid request",
             Self::RemoteAccess => "remote access error",
@@ -197,6 +231,14 @@ pub enum CompletionKind {
     CompareSwap = 3,
     /// A fetch-and-add.
     FetchAdd = 4,
+    /// The binding of a window.
+    Bind = 5,
+    /// The invalidation of one.
+    Invalidate = 6,
+    /// A FLUSH.
+    Flush = 8,
+    /// An ATOMIC WRITE.
+    AtomicWrite = 9,
     /// A receive that a SEND filled.
     Receive = 128,
     /// A receive that a WRITE with immediate used up.
@@ -237,11 +279,25 @@ pub struct Completion {
     pub immediate: Option<u32>,
     /// Who sent a datagram.
     pub sender: Option<Sender>,
+    /// The window that a receive's message invalidated.
+    pub invalidated: Option<Rkey>,
+    /// When it ended, on the device's clock.
+    pub timestamp: Duration,
 }
 
 impl Completion {
     pub(crate) const fn new(wr_id: u64, qpn: Qpn, kind: CompletionKind) -> Self {
-        Self { wr_id, qpn, kind, failure: None, byte_len: 0, immediate: None, sender: None }
+        Self {
+            wr_id,
+            qpn,
+            kind,
+            failure: None,
+            byte_len: 0,
+            immediate: None,
+            sender: None,
+            invalidated: None,
+            timestamp: Duration::ZERO,
+        }
     }
 
     /// The status that verbs report.

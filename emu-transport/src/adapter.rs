@@ -1,20 +1,27 @@
 //! An open device: the pipelines and memory regions of one context.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 use emu_core::device::Device;
-use emu_core::memory::{KeyAllocator, Keys, PdId, Region, RegionTable};
-use emu_core::types::Qpn;
-use emu_core::wire::Service;
+use emu_core::memory::{
+    Access, Key, KeyAllocator, KeyError, Keys, PdId, Region, RegionTable, Span, Target,
+};
+use emu_core::qp::QpSetup;
+use emu_core::types::{Lkey, Qpn, Time};
+use emu_core::window::{Window, WindowType};
+use emu_core::work::Sge;
 
 use crate::PIPELINES;
 use crate::fabric::{Attachment, Fabric, Notice, QpStatus, Tenant};
 use crate::fork::{Generation, Guard, Lock};
-use crate::pipeline::{Pipeline, Surroundings};
-use crate::queues::{AsyncEvent, AsyncEvents, Channel, CompletionQueue, WorkQueues};
+use crate::pipeline::{Pipeline, Surroundings, XrcSrqs};
+use crate::queues::{
+    AsyncEvent, AsyncEvents, Channel, CompletionQueue, Supplier, WorkQueues, XrcSrq,
+};
 use crate::sim::Network;
 use crate::view::DeviceInfo;
 
@@ -77,12 +84,20 @@ struct Control {
     running: Option<Running>,
     regions: RegionTable,
     keys: KeyAllocator,
+    windows: HashMap<Lkey, Arc<Window>>,
+    srqs: XrcSrqs,
+    last_srq: u32,
     /// How many QPs have been asked for.
     qps: u64,
     closed: bool,
 }
 
 impl Control {
+    fn insert(&mut self, target: Target) {
+        self.pipelines().for_each(|pipeline| pipeline.add_keys(target.clone()));
+        self.regions.insert(target);
+    }
+
     fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
         self.running.iter().flat_map(|running| running.household.pipelines())
     }
@@ -161,16 +176,73 @@ impl Adapter {
     pub unsafe fn register(&self, describe: impl FnOnce(Keys) -> Region) -> Region {
         let mut control = self.control();
         let region = describe(control.keys.allocate(self.info().traits.quirks.equal_keys));
-        control.regions.insert(region);
-        control.pipelines().for_each(|pipeline| pipeline.add_region(region));
+        control.insert(Target::Region(region));
         region
+    }
+
+    /// Gives a region's keys a new meaning.
+    ///
+    /// # Safety
+    /// As for [`Adapter::register`].
+    #[allow(unsafe_code, reason = "pipelines trust their regions")]
+    pub unsafe fn reregister(&self, region: Region) {
+        self.control().insert(Target::Region(region));
+    }
+
+    /// Makes a window. [`Adapter::deregister`] removes it.
+    pub fn add_window(&self, pd: PdId, kind: WindowType) -> Arc<Window> {
+        let mut control = self.control();
+        let window = Arc::new(Window::new(
+            control.keys.allocate(self.info().traits.quirks.equal_keys),
+            pd,
+            kind,
+        ));
+        control.windows.insert(window.keys.lkey(), window.clone());
+        control.insert(Target::Window(window.clone()));
+        window
+    }
+
+    /// Whether a window is bound to a region.
+    pub fn has_window_on(&self, region: Lkey) -> bool {
+        self.control().windows.values().any(|window| window.region() == Some(region))
+    }
+
+    /// Where the bytes of a scatter/gather entry are.
+    pub fn locate(&self, pd: PdId, sge: &Sge, needed: Access) -> Result<Span, KeyError> {
+        self.control().regions.open(pd, Key::Local(sge.lkey), sge.address, sge.length, needed)
+    }
+
+    /// Lets XRC requests reach an SRQ, and returns its number.
+    pub fn add_srq(&self, srq: XrcSrq) -> u32 {
+        let (mut control, srq) = (self.control(), Arc::new(srq));
+        let mut numbers = (control.last_srq + 1..).map(|number| number & 0xff_ffff);
+        let number = numbers
+            .find(|number| *number != 0 && !control.srqs.contains_key(number))
+            .unwrap_or_default();
+        control.pipelines().for_each(|pipeline| pipeline.set_srq(number, Some(srq.clone())));
+        control.srqs.insert(number, srq);
+        control.last_srq = number;
+        number
+    }
+
+    /// Returns once no request can reach that SRQ.
+    pub fn remove_srq(&self, number: u32) {
+        let mut control = self.control();
+        control.pipelines().for_each(|pipeline| pipeline.set_srq(number, None));
+        control.srqs.remove(&number);
+    }
+
+    /// The time on the clock that stamps completions.
+    pub fn now(&self) -> Time {
+        self.network().map_or_else(crate::udp::now, Network::now)
     }
 
     /// Returns once no pipeline can touch the region's memory.
     pub fn deregister(&self, keys: Keys) {
         let mut control = self.control();
         control.regions.remove(keys);
-        control.pipelines().for_each(|pipeline| pipeline.remove_region(keys));
+        control.pipelines().for_each(|pipeline| pipeline.remove_keys(keys));
+        control.windows.remove(&keys.lkey());
         control.keys.free(keys);
     }
 
@@ -179,17 +251,17 @@ impl Adapter {
         &self,
         capacity: u32,
         channel: Option<&Arc<Channel>>,
+        supplier: Supplier<'_>,
     ) -> io::Result<CompletionQueue> {
         let sleepers = self.running(&mut self.control())?.household.health.sleepers.clone();
-        Ok(CompletionQueue::new(capacity, channel, sleepers))
+        CompletionQueue::new(capacity, channel, sleepers, supplier)
     }
 
     /// Places a QP on one of the pipelines in `mask`. The device prefers them in turn, over all
-    /// processes. `domains` are the QP's own and its SRQ's.
+    /// processes. The number in `setup` is ignored.
     pub fn create_qp(
         &self,
-        service: Service,
-        domains: (PdId, Option<PdId>),
+        setup: QpSetup,
         queues: &Arc<WorkQueues>,
         mask: u8,
     ) -> io::Result<(Arc<Pipeline>, Qpn)> {
@@ -206,8 +278,7 @@ impl Adapter {
         {
             match self.pipeline(&mut control, lane) {
                 Ok(pipeline) => {
-                    if let Some(qpn) = pipeline.create_qp(service, domains, queues.clone(), ordinal)
-                    {
+                    if let Some(qpn) = pipeline.create_qp(setup, queues.clone(), ordinal) {
                         return Ok((pipeline, qpn));
                     }
                 }
@@ -221,10 +292,10 @@ impl Adapter {
         if let Some(pipeline) = self.running(control)?.household.pipelines[lane].get() {
             return Ok(pipeline.clone());
         }
-        let regions = control.regions.clone();
+        let (regions, srqs) = (control.regions.clone(), control.srqs.clone());
         let running = self.running(control)?;
         let (view, health) = (self.fabric.view().clone(), running.household.health.clone());
-        let surroundings = Surroundings { view, index: self.index, regions, health };
+        let surroundings = Surroundings { view, index: self.index, regions, srqs, health };
         let pipeline = Pipeline::start(lane, running.attachment.plug(lane)?, surroundings)?;
         Ok(running.household.pipelines[lane].get_or_init(|| pipeline).clone())
     }

@@ -6,6 +6,7 @@ pub mod adapter;
 mod board;
 mod capture;
 pub mod fabric;
+pub mod file_claim;
 pub mod fork;
 pub mod host;
 mod ledger;

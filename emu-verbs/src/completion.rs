@@ -55,12 +55,11 @@ pub(crate) struct Shared {
     /// Those that have served one of its QPs.
     pub pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
     pub ticket: Ticket,
-    capacity: u32,
     generation: Generation,
     /// The pipelines that may serve its QPs.
     pub udma_mask: u8,
     _channel: Option<Arc<SharedChannel>>,
-    _domain: Option<Arc<pd::Shared>>,
+    domain: Option<Arc<pd::Shared>>,
 }
 
 impl Shared {
@@ -106,6 +105,11 @@ impl CqInit<'_> {
 /// Where work requests end. One more completion than it holds fails it, and the QP too.
 pub struct CompletionQueue(pub(crate) Arc<Shared>);
 
+fn check_capacity(context: &context::Shared, capacity: u32) -> Result<()> {
+    require(capacity > 0, "a CQ holds at least one completion")?;
+    context.within("cqe", capacity, limit!(context, max_cqe))
+}
+
 impl Context {
     /// Makes a completion channel.
     pub fn create_channel(&self) -> Result<CompletionChannel> {
@@ -129,10 +133,13 @@ impl Context {
 
     /// Makes any completion queue.
     pub fn create_cq_with(&self, init: &CqInit<'_>) -> Result<CompletionQueue> {
+        self.new_cq(init, Object::Cq)
+    }
+
+    pub(crate) fn new_cq(&self, init: &CqInit<'_>, counted_as: Object) -> Result<CompletionQueue> {
         let (capacity, channel) = (init.capacity, init.channel.map(|channel| channel.0.clone()));
         channel.iter().try_for_each(|channel| self.0.check_same(&channel.context))?;
-        require(capacity > 0, "a CQ holds at least one completion")?;
-        self.0.within("cqe", capacity, limit!(self.0, max_cqe))?;
+        check_capacity(&self.0, capacity)?;
         let mut udma_mask = ALL_PIPELINES;
         if let Some(domain) = init.parent_domain {
             self.0.check_same(domain.context())?;
@@ -143,20 +150,22 @@ impl Context {
                 "the parent domain's UDMA mask is 0, which leaves a CQ no pipeline",
             )?;
         }
-        let ticket = self.0.admit(Object::Cq)?;
-        let queue = Arc::new(
-            self.0.adapter.create_cq(capacity, channel.as_ref().map(|shared| &shared.channel))?,
-        );
+        let ticket = self.0.admit(counted_as)?;
+        let allocator = init.parent_domain.and_then(|domain| domain.0.allocator.as_ref());
+        let queue = Arc::new(self.0.adapter.create_cq(
+            capacity,
+            channel.as_ref().map(|shared| &shared.channel),
+            allocator,
+        )?);
         let (pipelines, generation) = (Default::default(), Generation::current());
         Ok(CompletionQueue(Arc::new(Shared {
             queue,
             pipelines,
             ticket,
-            capacity,
             generation,
             udma_mask,
             _channel: channel,
-            _domain: init.parent_domain.map(|domain| domain.0.clone()),
+            domain: init.parent_domain.map(|domain| domain.0.clone()),
         })))
     }
 }
@@ -169,10 +178,21 @@ impl CompletionQueue {
 
     /// How many completions it holds.
     pub fn capacity(&self) -> u32 {
-        self.0.capacity
+        self.0.queue.capacity()
     }
 
-    /// Whether a QP completes work on it.
+    /// Changes that, and keeps the completions that wait. They must fit.
+    pub fn resize(&self, capacity: u32) -> Result<()> {
+        self.0.check_owner()?;
+        check_capacity(&self.0.ticket.context, capacity)?;
+        let allocator = self.0.domain.as_ref().and_then(|domain| domain.allocator.as_ref());
+        require(
+            self.0.queue.resize(capacity, allocator)?,
+            "more completions are waiting than would fit",
+        )
+    }
+
+    /// Whether a QP or an XRC SRQ completes work on it.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

@@ -73,7 +73,7 @@ impl QueuePair {
         )
     }
 
-    /// Takes an RC or UC QP from RESET or INIT to RTS, on port 1, with the default [`Connection`].
+    /// Takes a connected QP from RESET or INIT to RTS, on port 1, with the default [`Connection`].
     pub fn connect(&self, peer: &Endpoint) -> Result<()> {
         self.connect_with(peer, &Connection::default())
     }
@@ -88,8 +88,11 @@ impl QueuePair {
             .dest_qpn(peer.qpn)
             .rq_psn(peer.psn);
         let mut rts = QpChange::to(QpState::Rts).sq_psn(with.sq_psn.unwrap_or(self.endpoint().psn));
-        if self.service == Service::Rc {
+        if self.service == Service::Rc || self.xrc.is_some() {
             rtr = rtr.max_dest_rd_atomic(with.max_dest_rd_atomic).min_rnr_timer(with.min_rnr_timer);
+            rts = rts.timeout(with.timeout);
+        }
+        if self.service.is_reliable() && self.xrc.is_none() {
             rts = rts
                 .timeout(with.timeout)
                 .retry_cnt(with.retry_cnt)

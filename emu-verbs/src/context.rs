@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use emu_core::profile::Traits;
 use emu_transport::adapter::Adapter;
+use emu_transport::fork::Lock;
 use emu_transport::sim::Network;
 use event_listener::EventListener;
 
@@ -34,14 +35,18 @@ pub(crate) enum Object {
     Qp,
     Srq,
     Ah,
-    ParentDomain,
+    Mw,
+    DeviceByte,
+    /// Parent domains, and what the device makes for itself.
+    Unlimited,
 }
 
 pub(crate) struct Shared {
     pub adapter: Adapter,
     /// After the adapter, so that the host outlives it.
     device: Device,
-    counts: [AtomicU32; 7],
+    counts: [AtomicU32; 9],
+    pub xrc_files: Lock<crate::xrc::Files>,
 }
 
 impl Shared {
@@ -70,6 +75,10 @@ impl Shared {
 
     /// Counts one more object, if the limit allows.
     pub fn admit(self: &Arc<Self>, object: Object) -> Result<Ticket> {
+        self.admit_many(object, 1)
+    }
+
+    pub fn admit_many(self: &Arc<Self>, object: Object, amount: u32) -> Result<Ticket> {
         let limits = self.limits();
         let (objects, max) = match object {
             Object::Pd => ("protection domains", limits.max_pd),
@@ -77,13 +86,16 @@ impl Shared {
             Object::Cq => ("completion queues", limits.max_cq),
             Object::Qp => ("queue pairs", limits.max_qp),
             Object::Srq => ("shared receive queues", limits.max_srq),
-            Object::ParentDomain => ("parent domains", u32::MAX),
+            Object::Mw => ("memory windows", limits.max_mw),
+            Object::DeviceByte => ("bytes of device memory", limits.max_dm_size),
+            Object::Unlimited => ("domains", u32::MAX),
             Object::Ah => ("address handles", limits.max_ah),
         };
-        let counted = self.counts[object as usize]
-            .fetch_update(Relaxed, Relaxed, |count| (count < max).then_some(count + 1));
+        let counted = self.counts[object as usize].fetch_update(Relaxed, Relaxed, |count| {
+            count.checked_add(amount).filter(|&count| count <= max)
+        });
         counted.map_err(|_| Error::TooMany { objects, max })?;
-        Ok(Ticket { context: self.clone(), object })
+        Ok(Ticket { context: self.clone(), object, amount })
     }
 
     pub fn check_same(self: &Arc<Self>, other: &Arc<Self>) -> Result<()> {
@@ -95,11 +107,12 @@ impl Shared {
 pub(crate) struct Ticket {
     pub context: Arc<Shared>,
     object: Object,
+    amount: u32,
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.context.counts[self.object as usize].fetch_sub(1, Relaxed);
+        self.context.counts[self.object as usize].fetch_sub(self.amount, Relaxed);
     }
 }
 
@@ -111,7 +124,12 @@ pub struct Context(pub(crate) Arc<Shared>);
 impl Context {
     pub(crate) fn open(device: &Device) -> Result<Self> {
         let adapter = Adapter::open(device.host.fabric.clone(), device.index)?;
-        Ok(Self(Arc::new(Shared { adapter, device: device.clone(), counts: Default::default() })))
+        Ok(Self(Arc::new(Shared {
+            adapter,
+            device: device.clone(),
+            counts: Default::default(),
+            xrc_files: Lock::default(),
+        })))
     }
 
     /// Opens `emu0` of the surrounding `rdma-emu run`, or else of a new host.
@@ -133,6 +151,11 @@ impl Context {
     /// The most that the device allows of each thing.
     pub fn limits(&self) -> Limits {
         *self.0.limits()
+    }
+
+    /// The time on the clock that stamps its completions: the machine's monotonic one, or a simulation's.
+    pub fn clock(&self) -> Duration {
+        self.0.adapter.now() - emu_core::types::Time(0)
     }
 
     /// Takes the oldest asynchronous event, without waiting.

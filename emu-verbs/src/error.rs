@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use emu_transport::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
 
-use crate::{CmError, Failure, HostError, ModifyError, Profile, QpState};
+use crate::{CmError, Failure, HostError, KeyError, ModifyError, Profile, QpState};
 
 /// The result of a verb.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -98,6 +98,12 @@ pub enum Error {
         "a host has room for {MAX_GROUPS} groups, {MAX_GROUP_MEMBERS} QPs in each, and {MAX_MEMBERS} in all"
     )]
     MulticastFull,
+    /// No process has the XRC domain of the file open.
+    #[error("no process has the file's XRC domain open")]
+    NoXrcDomain,
+    /// A key does not open the memory that it is given with.
+    #[error(transparent)]
+    Key(#[from] KeyError),
     /// The connection manager refused.
     #[error(transparent)]
     Cm(#[from] CmError),
@@ -177,6 +183,15 @@ impl Error {
             Self::Cm(CmError::NotLocal(_) | CmError::PortTaken(_)) => libc::EADDRNOTAVAIL,
             Self::Cm(CmError::NoRoute(_)) => libc::ENETUNREACH,
             Self::Cm(_) => libc::EINVAL,
+            Self::NoXrcDomain => libc::EAGAIN,
+            Self::Key(KeyError::Unknown(_) | KeyError::Swapped(_)) => libc::ENOENT,
+            Self::Key(KeyError::Rights { missing, .. })
+                if missing.contains(crate::Access::ON_DEMAND) =>
+            {
+                libc::EINVAL
+            }
+            Self::Key(KeyError::Rights { .. } | KeyError::Domain(_)) => libc::EPERM,
+            Self::Key(_) => libc::EFAULT,
             Self::Overrun => libc::EOVERFLOW,
             Self::TimedOut | Self::WrongMKey => libc::ETIMEDOUT,
             Self::Stalled => libc::EDEADLK,

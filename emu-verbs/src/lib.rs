@@ -53,6 +53,8 @@ mod simulation;
 mod srq;
 mod udma;
 mod wait;
+mod window;
+mod xrc;
 
 pub use address::AddressHandle;
 pub use cm::{CmEvent, CmId, DatagramPeer};
@@ -62,7 +64,7 @@ pub use context::Context;
 pub use error::{Error, Result};
 pub use host::{ADDRESS_VARIABLE, Device, Host};
 pub use host_builder::HostBuilder;
-pub use memory::MemoryRegion;
+pub use memory::{Advice, DeviceMemory, MemoryRegion};
 pub use pd::{ProtectionDomain, ThreadDomain};
 pub use port::{GidEntry, Port, PortAttr};
 pub use post::SendBatch;
@@ -71,6 +73,8 @@ pub use request::SendRequest;
 pub use simulation::{Simulation, SimulationBuilder};
 pub use srq::SharedReceiveQueue;
 pub use udma::Cmb;
+pub use window::MemoryWindow;
+pub use xrc::{XrcDomain, XrcOpen};
 
 pub use emu_core::cm::{CmError, CmOption, CmParams};
 pub use emu_core::counter::{Counter, Counters};
@@ -86,8 +90,9 @@ pub use emu_core::qp::{
 };
 pub use emu_core::reason::{Failure, Refusal};
 pub use emu_core::types::{ChoiceError, Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
+pub use emu_core::window::{WindowBind, WindowError, WindowType};
 pub use emu_core::wire::{GRH_LEN, Operation, Service};
 pub use emu_core::work::{Completion, CompletionKind, RemoteAddress, Sender, Sge, Status};
 pub use emu_transport::fabric::{QpStatus, Survey};
 pub use emu_transport::host::HostError;
-pub use emu_transport::queues::{Arm, AsyncEvent, CqId};
+pub use emu_transport::queues::{Arm, AsyncEvent, CqId, QueueAllocator, QueueKind, SrqId};

@@ -10,12 +10,13 @@ use emu_core::memory::PdId;
 use crate::context::{self, Object, Ticket};
 use crate::error::require;
 use crate::udma::Placement;
-use crate::{Context, Result};
+use crate::{Context, QueueAllocator, Result};
 
 pub(crate) struct Shared {
     pub id: PdId,
     pub ticket: Ticket,
     pub placement: Placement,
+    pub allocator: Option<Arc<dyn QueueAllocator>>,
     /// What a parent domain is made of.
     parts: Option<(Arc<Shared>, Option<Arc<ThreadOwner>>)>,
 }
@@ -31,12 +32,17 @@ pub struct ThreadDomain(Arc<ThreadOwner>);
 impl Context {
     /// Makes a protection domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
+        self.new_pd(Object::Pd)
+    }
+
+    pub(crate) fn new_pd(&self, counted_as: Object) -> Result<ProtectionDomain> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Ok(ProtectionDomain(Arc::new(Shared {
-            ticket: self.0.admit(Object::Pd)?,
+            ticket: self.0.admit(counted_as)?,
             id: PdId(NEXT_ID.fetch_add(1, Relaxed)),
             placement: Placement::new(&self.device().features()),
             parts: None,
+            allocator: None,
         })))
     }
 
@@ -54,6 +60,15 @@ impl ProtectionDomain {
     /// Makes a parent domain. It shares this one's keys, and starts with a copy of its UDMA mask
     /// and CMB settings.
     pub fn alloc_parent_domain(&self, thread: Option<&ThreadDomain>) -> Result<Self> {
+        self.alloc_parent_domain_with(thread, None)
+    }
+
+    /// The same, with an allocator for the queues that are made in it.
+    pub fn alloc_parent_domain_with(
+        &self,
+        thread: Option<&ThreadDomain>,
+        allocator: Option<Arc<dyn QueueAllocator>>,
+    ) -> Result<Self> {
         require(
             !self.is_parent_domain(),
             "a parent domain is made from a plain protection domain",
@@ -61,8 +76,9 @@ impl ProtectionDomain {
         thread.map(|thread| self.context().check_same(&thread.0.0)).transpose()?;
         Ok(Self(Arc::new(Shared {
             id: self.0.id,
-            ticket: self.context().admit(Object::ParentDomain)?,
+            ticket: self.context().admit(Object::Unlimited)?,
             placement: self.0.placement.clone(),
+            allocator,
             parts: Some((self.0.clone(), thread.map(|thread| thread.0.clone()))),
         })))
     }

@@ -8,7 +8,7 @@ use emu_core::work::{SendHeader, SendOp};
 use emu_transport::queues;
 
 use crate::error::{in_range, require};
-use crate::{Error, QpState, QueuePair, Result, SendRequest, Service, Sge};
+use crate::{Access, Error, QpState, QueuePair, Result, SendRequest, Service, Sge};
 
 /// Sends that are posted together. Dropping it posts none of them.
 #[must_use]
@@ -65,6 +65,21 @@ impl QueuePair {
         self.ticket.context.traits().quirks.accepts_early_posts
     }
 
+    fn check_offered(&self, op: SendOp) -> Result<()> {
+        match op {
+            SendOp::AtomicWrite(..) | SendOp::Flush { .. }
+                if !self.ticket.context.traits().features.flush =>
+            {
+                Err(Error::Unsupported("FLUSH or ATOMIC WRITE"))
+            }
+            SendOp::Flush { placement, .. } => require(
+                !placement.is_empty() && Access::FLUSH.contains(placement),
+                "a FLUSH asks for FLUSH_GLOBAL, FLUSH_PERSISTENT or both",
+            ),
+            _ => Ok(()),
+        }
+    }
+
     fn check(&self, request: &SendRequest<'_>) -> Result<()> {
         self.pipeline()?;
         let (state, op) = (self.state(), request.header.op);
@@ -78,11 +93,24 @@ impl QueuePair {
             0,
             self.capacity.max_inline_data,
         )?;
-        if op.fetches() {
-            require(self.service == Service::Rc, "READs and atomics need an RC QP")?;
-            require(request.inline.is_none(), "a READ or atomic cannot be inline")?;
-            require(request.header.immediate.is_none(), "a READ or atomic has no immediate data")?;
+        if !matches!(op, SendOp::Send | SendOp::Write(_)) {
+            require(
+                op.is_local() || self.service.is_reliable(),
+                "READs, atomics and FLUSH need an RC or XRC QP",
+            )?;
+            require(request.inline.is_none(), "only a SEND or WRITE can be inline")?;
+            require(request.header.immediate.is_none(), "only a SEND or WRITE has immediate data")?;
+            self.check_offered(op)?;
         }
+        if request.header.invalidate.is_some() {
+            require(
+                op == SendOp::Send
+                    && self.service.is_reliable()
+                    && request.header.immediate.is_none(),
+                "only an RC or XRC SEND with no immediate data can invalidate",
+            )?;
+        }
+        require(self.xrc.is_none(), "an XRC QP that receives has no send queue")?;
         if self.service != Service::Ud {
             return require(request.address.is_none(), "only a UD send takes an address handle");
         }
@@ -94,7 +122,10 @@ impl QueuePair {
     /// Posts a receive. On a UD QP its first [`GRH_LEN`](crate::GRH_LEN) bytes take the IP header.
     pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         let pipeline = self.pipeline()?;
-        require(self.srq.is_none(), "the QP takes its receives from an SRQ: post them there")?;
+        require(
+            self.srq.is_none() && self.service != Service::Xrc,
+            "the QP takes its receives from an SRQ: post them there",
+        )?;
         if self.state() == QpState::Reset {
             return self.accepts_early_posts().then_some(()).ok_or(Error::NotReady(QpState::Reset));
         }

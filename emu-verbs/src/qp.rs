@@ -3,15 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
+use emu_core::qp::QpSetup;
 use emu_transport::fork::Lock;
 use emu_transport::multicast::Member;
 use emu_transport::pipeline::Pipeline;
 use emu_transport::queues::{ReceiveQueue, SendQueue, WorkQueues};
 
 use crate::context::{self, Object, Ticket, limit};
+use crate::error::require;
 use crate::{
     AsyncEvent, CompletionQueue, Error, ProtectionDomain, QpAttr, QpChange, QpState, Qpn, Result,
-    Service, SharedReceiveQueue, completion, pd, srq,
+    Service, SharedReceiveQueue, completion, pd, srq, xrc,
 };
 
 /// The sizes of a QP's queues. The device enforces them exactly.
@@ -94,7 +96,8 @@ impl<'a> QpInit<'a> {
     }
 }
 
-/// A send queue and a receive queue. Dropping it abandons its work, without completions.
+/// A send queue and a receive queue. Dropping it abandons its work, and takes its completions out of their
+/// queues.
 pub struct QueuePair {
     pub(crate) qpn: Qpn,
     pub(crate) service: Service,
@@ -104,14 +107,24 @@ pub struct QueuePair {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) srq: Option<Arc<srq::Shared>>,
     pub(crate) groups: Lock<Vec<Member>>,
+    /// The domain of an XRC QP that receives.
+    pub(crate) xrc: Option<Arc<xrc::Shared>>,
     _cqs: [Arc<completion::Shared>; 2],
     _pd: Arc<pd::Shared>,
     pub(crate) ticket: Ticket,
 }
 
 impl ProtectionDomain {
-    /// Makes a QP, in RESET.
+    /// Makes a QP, in RESET. One for XRC only sends: [`XrcDomain`](crate::XrcDomain) makes its peer.
     pub fn create_qp(&self, init: &QpInit<'_>) -> Result<QueuePair> {
+        self.new_qp(init, None)
+    }
+
+    pub(crate) fn new_qp(
+        &self,
+        init: &QpInit<'_>,
+        xrc: Option<Arc<xrc::Shared>>,
+    ) -> Result<QueuePair> {
         let (context, srq) = (self.context(), init.srq.map(|srq| srq.0.clone()));
         let cqs = [init.send_cq.0.clone(), init.recv_cq.0.clone()];
         cqs.iter()
@@ -121,26 +134,38 @@ impl ProtectionDomain {
         if init.service == Service::Uc && !context.traits().features.uc {
             return Err(Error::Unsupported("UC service"));
         }
+        let is_xrc = init.service == Service::Xrc;
+        if is_xrc && !context.traits().features.xrc {
+            return Err(Error::Unsupported("XRC service"));
+        }
+        require(
+            srq.as_ref().is_none_or(|srq| !is_xrc && srq.xrc.is_none()),
+            "an XRC request names its SRQ: no QP is made with one",
+        )?;
         let mask = self.0.placement.candidates(cqs.each_ref().map(|cq| cq.udma_mask))?;
-        let capacity = init.capacity.granted(context, srq.is_some())?;
+        let capacity = init.capacity.granted(context, srq.is_some() || is_xrc)?;
         let ticket = context.admit(Object::Qp)?;
 
-        let receives = srq.as_ref().map_or_else(
-            || Arc::new(ReceiveQueue::new(capacity.max_recv_wr)),
-            |srq| srq.queue.clone(),
-        );
+        let allocator = self.0.allocator.as_ref();
+        let receives = match &srq {
+            Some(srq) => srq.queue.clone(),
+            None => Arc::new(ReceiveQueue::new(capacity.max_recv_wr, allocator)?),
+        };
         let queues = Arc::new(WorkQueues::new(
-            SendQueue::new(capacity.max_send_wr),
+            SendQueue::new(capacity.max_send_wr, allocator)?,
             receives,
             cqs[0].queue.clone(),
             cqs[1].queue.clone(),
         ));
-        let (pipeline, qpn) = context.adapter.create_qp(
-            init.service,
-            (self.0.id, srq.as_ref().map(|srq| srq.pd.id)),
-            &queues,
-            mask,
-        )?;
+        let setup = QpSetup {
+            qpn: Qpn::default(),
+            service: init.service,
+            pd: self.0.id,
+            srq_pd: srq.as_ref().map(|srq| srq.pd.id).or(xrc.as_ref().map(|_| self.0.id)),
+            xrc_domain: xrc.as_ref().map(|xrc| xrc.domain.id),
+            quirks: context.traits().quirks,
+        };
+        let (pipeline, qpn) = context.adapter.create_qp(setup, &queues, mask)?;
         for cq in &cqs {
             cq.pipelines[pipeline.lane()].get_or_init(|| pipeline.clone());
         }
@@ -154,6 +179,7 @@ impl ProtectionDomain {
             pipeline,
             srq,
             groups: Lock::default(),
+            xrc,
             _cqs: cqs,
             _pd: self.0.clone(),
             ticket,

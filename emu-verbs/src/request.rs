@@ -2,7 +2,7 @@
 
 use emu_core::work::{Destination, SendHeader, SendOp};
 
-use crate::{AddressHandle, QKey, Qpn, RemoteAddress, Sge};
+use crate::{Access, AddressHandle, QKey, Qpn, RemoteAddress, Rkey, Sge, WindowBind};
 
 /// A request for a send queue. It is signaled and has no data until told otherwise.
 ///
@@ -51,6 +51,45 @@ impl<'a> SendRequest<'a> {
     /// into 8 local bytes.
     pub fn compare_swap(wr_id: u64, target: RemoteAddress, compare: u64, swap: u64) -> Self {
         Self::new(wr_id, SendOp::CompareSwap { target, compare, swap })
+    }
+
+    /// Stores the peer's aligned 64-bit word, all at once.
+    pub fn atomic_write(wr_id: u64, target: RemoteAddress, value: u64) -> Self {
+        Self::new(wr_id, SendOp::AtomicWrite(target, value))
+    }
+
+    /// Completes once earlier WRITEs to `length` bytes, or with none to all of the region, are
+    /// placed as `placement` says: some of [`Access::FLUSH`].
+    pub fn flush(
+        wr_id: u64,
+        target: RemoteAddress,
+        length: Option<u32>,
+        placement: Access,
+    ) -> Self {
+        Self::new(wr_id, SendOp::Flush { target, length, placement })
+    }
+
+    /// Binds a window, once all earlier requests have completed. See
+    /// [`MemoryWindow::over`](crate::MemoryWindow::over).
+    pub fn bind(wr_id: u64, bind: WindowBind) -> Self {
+        Self::new(wr_id, SendOp::Bind(bind))
+    }
+
+    /// Unbinds a type 2 window, once all earlier requests have completed.
+    pub fn invalidate(wr_id: u64, key: Rkey) -> Self {
+        Self::new(wr_id, SendOp::Invalidate(key))
+    }
+
+    /// Has a SEND unbind one of the peer's type 2 windows.
+    pub fn invalidating(mut self, key: Rkey) -> Self {
+        self.header.invalidate = Some(key);
+        self
+    }
+
+    /// Names the peer's SRQ, as every request on XRC must.
+    pub fn to_srq(mut self, number: u32) -> Self {
+        self.header.srq = number;
+        self
     }
 
     /// Names the local buffers, in place of any inline data. The list is copied at the post.

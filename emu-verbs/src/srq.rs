@@ -4,17 +4,21 @@ use std::fmt;
 use std::sync::Arc;
 
 use emu_transport::fork::Generation;
-use emu_transport::queues::ReceiveQueue;
+use emu_transport::queues::{ReceiveQueue, XrcSrq};
 
 use crate::context::{Object, Ticket, limit};
 use crate::error::{in_range, require};
-use crate::{Error, ProtectionDomain, Result, Sge, pd};
+use crate::{
+    AsyncEvent, CompletionQueue, Error, ProtectionDomain, Result, Sge, SrqId, XrcDomain,
+    completion, pd, xrc,
+};
 
 pub(crate) struct Shared {
     pub queue: Arc<ReceiveQueue>,
     pub pd: Arc<pd::Shared>,
     pub ticket: Ticket,
-    max_wr: u32,
+    /// For XRC: its number, and what it keeps alive.
+    pub xrc: Option<(u32, Arc<xrc::Shared>, Arc<completion::Shared>)>,
     max_sge: u32,
     generation: Generation,
 }
@@ -25,34 +29,107 @@ impl Shared {
     }
 }
 
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let adapter = &self.ticket.context.adapter;
+        if let Some((number, ..)) = self.xrc {
+            adapter.remove_srq(number);
+        }
+        adapter.events().withdraw(|event| *event == AsyncEvent::SrqLimit(self.queue.id()));
+    }
+}
+
+fn check_depth(context: &crate::context::Shared, max_wr: u32) -> Result<()> {
+    require(max_wr > 0, "an SRQ holds at least one receive")?;
+    context.within("max_wr", max_wr, limit!(context, max_srq_wr))
+}
+
 /// Receives that several QPs draw on. Their keys are checked against its own protection domain.
 pub struct SharedReceiveQueue(pub(crate) Arc<Shared>);
 
 impl ProtectionDomain {
     /// Makes a queue of `max_wr` receives, each of up to `max_sge` entries.
     pub fn create_srq(&self, max_wr: u32, max_sge: u32) -> Result<SharedReceiveQueue> {
+        Ok(SharedReceiveQueue(Arc::new(self.new_srq(max_wr, max_sge)?)))
+    }
+
+    /// Makes such a queue for the QPs of an XRC domain. Its receives complete on `cq`.
+    pub fn create_xrc_srq(
+        &self,
+        domain: &XrcDomain,
+        cq: &CompletionQueue,
+        max_wr: u32,
+        max_sge: u32,
+    ) -> Result<SharedReceiveQueue> {
+        let context = self.context();
+        context
+            .check_same(domain.context())
+            .and(context.check_same(&cq.0.ticket.context))
+            .and(cq.0.check_owner())?;
+        let mut srq = self.new_srq(max_wr, max_sge)?;
+        let target = XrcSrq {
+            domain: domain.0.domain.id,
+            pd: self.0.id,
+            queue: srq.queue.clone(),
+            cq: cq.0.queue.clone(),
+        };
+        srq.xrc = Some((context.adapter.add_srq(target), domain.0.clone(), cq.0.clone()));
+        Ok(SharedReceiveQueue(Arc::new(srq)))
+    }
+
+    fn new_srq(&self, max_wr: u32, max_sge: u32) -> Result<Shared> {
         let context = self.context();
         if context.limits().max_srq == 0 {
             return Err(Error::Unsupported("shared receive queues"));
         }
-        require(max_wr > 0, "an SRQ holds at least one receive")?;
-        context.within("max_wr", max_wr, limit!(context, max_srq_wr))?;
+        check_depth(context, max_wr)?;
         context.within("max_sge", max_sge, limit!(context, max_srq_sge))?;
-        Ok(SharedReceiveQueue(Arc::new(Shared {
-            ticket: self.context().admit(Object::Srq)?,
-            queue: Arc::new(ReceiveQueue::new(max_wr)),
+        Ok(Shared {
+            ticket: context.admit(Object::Srq)?,
+            queue: Arc::new(ReceiveQueue::new(max_wr, self.0.allocator.as_ref())?),
             pd: self.0.clone(),
-            max_wr,
+            xrc: None,
             max_sge: max_sge.max(1),
             generation: Generation::current(),
-        })))
+        })
     }
 }
 
 impl SharedReceiveQueue {
+    /// Its name in events.
+    pub fn id(&self) -> SrqId {
+        self.0.queue.id()
+    }
+
+    /// The number by which XRC requests name it, if it is for XRC.
+    pub fn number(&self) -> Option<u32> {
+        self.0.xrc.as_ref().map(|xrc| xrc.0)
+    }
+
     /// How many receives it holds.
     pub fn max_wr(&self) -> u32 {
-        self.0.max_wr
+        self.0.queue.depth()
+    }
+
+    /// The limit that is armed, or 0.
+    pub fn limit(&self) -> u32 {
+        self.0.queue.limit()
+    }
+
+    /// Changes its size, its limit or both. The posted receives stay, and must fit. Taking a receive
+    /// that leaves fewer than the limit raises [`AsyncEvent::SrqLimit`], once.
+    pub fn modify(&self, max_wr: Option<u32>, limit: Option<u32>) -> Result<()> {
+        self.0.check_owner()?;
+        in_range("srq_limit", limit.unwrap_or(self.limit()), 0, max_wr.unwrap_or(self.max_wr()))?;
+        if let Some(max_wr) = max_wr {
+            check_depth(&self.0.ticket.context, max_wr)?;
+            require(
+                self.0.queue.resize(max_wr, self.0.pd.allocator.as_ref())?,
+                "more receives are posted than would fit",
+            )?;
+        }
+        limit.inspect(|&limit| self.0.queue.set_limit(limit));
+        Ok(())
     }
 
     /// How many entries each may have.

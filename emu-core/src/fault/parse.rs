@@ -18,13 +18,14 @@ const ACTIONS: [(&str, Action); 7] = [
     ("stall", Action::Stall),
 ];
 
-const CLASSES: [(&str, Class); 11] = [
+const CLASSES: [(&str, Class); 12] = [
     ("send", Class::Kind(Kind::Send)),
     ("write", Class::Kind(Kind::Write)),
     ("read", Class::Kind(Kind::Read)),
     ("read-response", Class::Kind(Kind::ReadResponse)),
     ("atomic", Class::Kind(Kind::Atomic)),
     ("atomic-ack", Class::Kind(Kind::AtomicAck)),
+    ("flush", Class::Kind(Kind::Placement)),
     ("ack", Class::Ack),
     ("nak", Class::Nak),
     ("rnr", Class::Rnr),

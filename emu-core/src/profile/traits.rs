@@ -120,6 +120,10 @@ traits! {
         max_srq_wr: u32 [as Bounded<0, 1_048_576>] = 32_768,
         /// Scatter/gather entries in one of those.
         max_srq_sge: u32 [as Bounded<0, 256>] = 32,
+        /// Memory windows. With none, the device does not offer them.
+        max_mw: u32 [as Bounded<0, 2_097_152>] = 1 << 20,
+        /// Bytes of device memory. With none, the device does not offer it.
+        max_dm_size: u32 [as Bounded<0, 1_073_741_824>] = 1 << 18,
         /// READs and atomics outstanding on one QP, in each direction.
         max_rd_atomic: u8 [as Bounded<1, 255>] = 128,
         /// The sum of `max_dest_rd_atomic` over the QPs of all processes.
@@ -131,6 +135,14 @@ traits! {
     features: Features {
         /// The UC service.
         uc: bool = true,
+        /// The XRC service.
+        xrc: bool = true,
+        /// On-demand paging.
+        on_demand_paging: bool = true,
+        /// FLUSH and ATOMIC WRITE.
+        flush: bool = true,
+        /// Timestamps in C's extended completions.
+        timestamps: bool = true,
         /// The SQD state.
         sqd: bool = true,
         /// Alternate paths.
@@ -172,8 +184,8 @@ traits! {
 
     /// What a device says that it is.
     identity: Identity {
-        /// Its maker.
-        vendor_id: u32 [as Bounded<0, 0xff_ffff>] = 0,
+        /// Its maker. The default is a locally administered OUI, and so no one's.
+        vendor_id: u32 [as Bounded<0, 0xff_ffff>] = 0x02_454d,
         /// Its model.
         vendor_part_id: u16 [as Bounded<0, 0xffff>] = 0,
         /// What its ports are attached to.

@@ -1,8 +1,11 @@
 //! Judges a change before any of it is applied.
 
 use super::transition::rule;
-use super::{AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpState};
+use super::{
+    AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpSetup, QpState,
+};
 use crate::device::Device;
+use crate::memory::Access;
 use crate::port::{LinkLayer, Port};
 use crate::types::QKey;
 use crate::wire::Service;
@@ -135,15 +138,17 @@ pub fn check_path(device: &Device, path: &AddressVector) -> Result<(), ModifyErr
 /// The attributes that `change` would leave.
 pub(super) fn changed(
     device: &Device,
-    service: Service,
+    setup: &QpSetup,
     before: &QpAttr,
     change: &QpChange,
 ) -> Result<QpAttr, ModifyError> {
     let mut after = *before;
     change.apply(&mut after);
+    // Programs pass their regions' flags here too, and drivers ignore the extra ones.
+    after.access &= Access::FULL | Access::FLUSH;
     let (mask, from, to) = (change.mask, before.state, after.state);
 
-    let rule = rule(service, from, to).ok_or(ModifyError::Transition { from, to })?;
+    let rule = rule(setup, from, to).ok_or(ModifyError::Transition { from, to })?;
     let missing = rule.required - mask;
     if !missing.is_empty() {
         return Err(ModifyError::Missing { from, to, missing });
@@ -184,7 +189,7 @@ pub(super) fn changed(
     if mask.contains(AttrMask::PATH_MTU) {
         range("path_mtu", after.path_mtu.bytes(), 256, port.active_mtu.bytes())?;
     }
-    if service != Service::Ud && to.takes_packets() && after.path.port != after.port {
+    if setup.service != Service::Ud && to.takes_packets() && after.path.port != after.port {
         return Err(ModifyError::PortMismatch { path: after.path.port, qp: after.port });
     }
     Ok(after)

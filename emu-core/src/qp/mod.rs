@@ -48,6 +48,10 @@ pub enum QpEvent {
     PathMigrationFailed,
 }
 
+/// Names an XRC domain within its context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct XrcDomainId(pub u64);
+
 /// What is fixed when a queue pair is created.
 #[derive(Clone, Copy, Debug)]
 pub struct QpSetup {
@@ -59,6 +63,8 @@ pub struct QpSetup {
     pub pd: PdId,
     /// The protection domain of its SRQ, if it has one.
     pub srq_pd: Option<PdId>,
+    /// The domain of an XRC QP that receives. One that has none only sends.
+    pub xrc_domain: Option<XrcDomainId>,
     /// How its device behaves.
     pub quirks: Quirks,
 }
@@ -82,7 +88,7 @@ impl Context {
     }
 
     pub fn is_reliable(&self) -> bool {
-        self.setup.service == Service::Rc
+        self.setup.service.is_reliable()
     }
 }
 
@@ -143,8 +149,9 @@ impl QueuePair {
     /// Applies all of a change, or none of it. After a move to RESET the driver discards the
     /// work that is still posted.
     pub fn modify(&mut self, change: &QpChange, nic: &mut impl Nic) -> Result<(), ModifyError> {
-        let (from, service) = (self.state(), self.context.setup.service);
-        let mut attr = check::changed(nic.device(), service, &self.context.attr, change)?;
+        let from = self.state();
+        let mut attr =
+            check::changed(nic.device(), &self.context.setup, &self.context.attr, change)?;
         match (from, attr.state) {
             (_, QpState::Reset) => {
                 *self = Self::new(self.context.setup);

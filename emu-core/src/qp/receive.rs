@@ -9,7 +9,10 @@ impl QueuePair {
     fn admit(&mut self, ip: &IpHeader, header: &Header, nic: &mut impl Nic) -> Result<(), Dropped> {
         let (service, state) = (self.context.setup.service, self.state());
         let is_cnp = header.operation().kind() == Kind::Cnp;
-        if header.bth.opcode.service != service && !(is_cnp && service == Service::Uc) {
+        let is_request = !is_cnp && !header.operation().kind().is_response();
+        if header.bth.opcode.service != service && !(is_cnp && service != Service::Ud)
+            || is_request && service == Service::Xrc && self.context.setup.xrc_domain.is_none()
+        {
             return Err(Dropped::Service);
         }
         if !state.takes_packets() {

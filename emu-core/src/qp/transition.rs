@@ -1,8 +1,9 @@
 //! The state machine: which moves exist, and which attributes each needs and allows.
 
 use super::AttrMask as M;
+use super::QpSetup;
 use super::QpState::{self, Error, Init, Reset, Rtr, Rts, Sqd, Sqe};
-use crate::wire::Service::{self, Rc, Uc, Ud};
+use crate::wire::Service::{self, Rc, Uc, Ud, Xrc};
 
 macro_rules! mask {
     ($($name:ident)*) => { M::empty()$(.union(M::$name))* };
@@ -29,27 +30,38 @@ const SQD_UC: M = mask!(AV ALT_PATH ACCESS_FLAGS PKEY_INDEX PATH_MIG_STATE);
 const SQD_RC: M = SQD_UC.union(RELIABILITY).union(mask!(PORT MAX_DEST_RD_ATOMIC MIN_RNR_TIMER));
 
 /// The rule for a move, if the move exists. The source is Linux's `ib_modify_qp_is_ok`.
-pub(super) const fn rule(service: Service, from: QpState, to: QpState) -> Option<Rule> {
+pub(super) fn rule(setup: &QpSetup, from: QpState, to: QpState) -> Option<Rule> {
+    // Each end of XRC is RC, less the attributes of the half that it lacks.
+    let lacking = match (setup.service, setup.xrc_domain) {
+        (Xrc, None) => mask!(MAX_DEST_RD_ATOMIC MIN_RNR_TIMER),
+        (Xrc, Some(_)) => RELIABILITY - M::TIMEOUT,
+        _ => NONE,
+    };
+    let Rule { required, optional } = plain_rule(setup.service, from, to)?;
+    Some(Rule { required: required - lacking, optional: optional - lacking })
+}
+
+const fn plain_rule(service: Service, from: QpState, to: QpState) -> Option<Rule> {
     let (required, optional) = match (from, to, service) {
         (_, Reset, _) => (NONE, NONE),
         (Reset, Error, _) => return None,
         (_, Error, _) => (NONE, NONE),
-        (Reset, Init, Rc | Uc) => (INIT_CONNECTED, NONE),
+        (Reset, Init, Rc | Xrc | Uc) => (INIT_CONNECTED, NONE),
         (Reset, Init, Ud) => (INIT_UD, NONE),
-        (Init, Init, Rc | Uc) => (NONE, INIT_CONNECTED),
+        (Init, Init, Rc | Xrc | Uc) => (NONE, INIT_CONNECTED),
         (Init, Init, Ud) => (NONE, INIT_UD),
-        (Init, Rtr, Rc) => (RTR_RC, RTR_OPTIONAL),
+        (Init, Rtr, Rc | Xrc) => (RTR_RC, RTR_OPTIONAL),
         (Init, Rtr, Uc) => (RTR_UC, RTR_OPTIONAL),
         (Init, Rtr, Ud) | (Sqd, Sqd, Ud) => (NONE, mask!(PKEY_INDEX QKEY)),
-        (Rtr, Rts, Rc) => (RELIABILITY.union(M::SQ_PSN), RTS_RC),
+        (Rtr, Rts, Rc | Xrc) => (RELIABILITY.union(M::SQ_PSN), RTS_RC),
         (Rtr, Rts, Uc) => (M::SQ_PSN, RTS_UC),
         (Rtr, Rts, Ud) => (M::SQ_PSN, RTS_UD),
-        (Rts | Sqd, Rts, Rc) => (NONE, RTS_RC),
+        (Rts | Sqd, Rts, Rc | Xrc) => (NONE, RTS_RC),
         (Rts | Sqd, Rts, Uc) => (NONE, RTS_UC),
         (Rts | Sqd | Sqe, Rts, Ud) => (NONE, RTS_UD),
         (Sqe, Rts, Uc) => (NONE, mask!(CUR_STATE ACCESS_FLAGS)),
         (Rts, Sqd, _) => (NONE, M::EN_SQD_ASYNC_NOTIFY),
-        (Sqd, Sqd, Rc) => (NONE, SQD_RC),
+        (Sqd, Sqd, Rc | Xrc) => (NONE, SQD_RC),
         (Sqd, Sqd, Uc) => (NONE, SQD_UC),
         _ => return None,
     };

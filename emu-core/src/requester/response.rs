@@ -4,7 +4,7 @@ use super::{Requester, SendFailed};
 use crate::nic::{Nic, scatter};
 use crate::qp::Context;
 use crate::reason::{Dropped, Failure, Note, Retry};
-use crate::wire::{Headers, Kind, Nak, Packet, Syndrome};
+use crate::wire::{Headers, Kind, Nak, Operation, Packet, Syndrome};
 use crate::work::SendOp;
 
 impl Requester {
@@ -76,6 +76,11 @@ impl Requester {
             (SendOp::Read(_), Kind::ReadResponse)
                 if packet.payload.len() == (send.length - offset).min(mtu) as usize
                     && (next < send.end || operation.position().ends()) =>
+            {
+                Some(packet.payload)
+            }
+            (SendOp::AtomicWrite(..) | SendOp::Flush { .. }, _)
+                if operation == Operation::ReadResponseOnly && packet.payload.is_empty() =>
             {
                 Some(packet.payload)
             }

@@ -2,10 +2,10 @@
 
 use super::{Requester, SendFailed, Started};
 use crate::device::MAX_MESSAGE;
-use crate::nic::{Nic, Wire, gather};
+use crate::nic::{Memory, Nic, Wire, gather};
 use crate::qp::{Context, QpState, Stop, Timer};
 use crate::reason::Failure;
-use crate::wire::{AtomicEth, Deth, Operation, Position, Reth, Service};
+use crate::wire::{AtomicEth, Deth, Feth, Operation, Position, Reth, Service};
 use crate::work::{RemoteAddress, SendOp, SendWqe};
 
 /// A long message asks for an ACK after this many packets, so that the window keeps moving.
@@ -21,12 +21,14 @@ fn checked_length(qp: &Context, wqe: &SendWqe) -> Result<u32, Failure> {
     let length = wqe.length();
     let limit = match qp.setup.service {
         Service::Ud => qp.attr.path_mtu.bytes(),
-        Service::Rc | Service::Uc => MAX_MESSAGE,
+        _ => MAX_MESSAGE,
     };
     match wqe.header.op {
         SendOp::FetchAdd { .. } | SendOp::CompareSwap { .. } if length != 8 => {
             Err(Failure::AtomicLength(length))
         }
+        SendOp::AtomicWrite(..) => Ok(8),
+        SendOp::Flush { .. } | SendOp::Bind(_) | SendOp::Invalidate(_) => Ok(0),
         _ if length > limit.into() => Err(Failure::TooLong { length, limit }),
         _ => Ok(length as u32),
     }
@@ -46,6 +48,9 @@ impl Requester {
         let send = &self.started[self.current];
         if send.failure.is_some() {
             return self.report_failure(qp, nic);
+        }
+        if send.wqe.header.op.is_local() {
+            return self.act_locally(qp, nic);
         }
         if send.wqe.header.fence && self.fetches.front().is_some_and(|&end| end <= send.first) {
             return Err(Stop::Idle);
@@ -75,11 +80,25 @@ impl Requester {
         let wqe = self.spare.pop().unwrap_or(fresh);
         let checked = checked_length(qp, &wqe);
         let (first, length) = (self.assigned, checked.unwrap_or(0));
-        self.assigned += u64::from(qp.attr.path_mtu.packets(length));
+        self.assigned +=
+            if wqe.header.op.is_local() { 0 } else { qp.attr.path_mtu.packets(length).into() };
         let (end, failure) = (self.assigned, checked.err());
         let claim = self.credits.claim(&wqe.header, first, end);
         self.started.push_back(Started { wqe, length, first, end, failure, claim });
         true
+    }
+
+    /// Binds or invalidates a window, once all before have completed. So no resend can undo it.
+    fn act_locally(&mut self, qp: &Context, nic: &mut impl Nic) -> Step {
+        let regions = nic.memory().regions();
+        let done = match self.started[0].wqe.header.op {
+            SendOp::Bind(bind) => regions.bind((qp.setup.pd, qp.setup.qpn), bind),
+            SendOp::Invalidate(key) => regions.invalidate(qp.setup.pd, key, None),
+            _ => return Err(Stop::Idle),
+        };
+        done.map_err(|error| Stop::Failed(self.fail_oldest(qp, Failure::Window(error), nic)))?;
+        self.finish_oldest(qp, None, nic);
+        Ok(())
     }
 
     /// Completes the current send with its failure, once it is the oldest.
@@ -117,7 +136,15 @@ impl Requester {
             header.bth.opcode.operation = Operation::write(position, immediate);
             header.reth = Reth { address, rkey, length: *length };
         }
-        header.immediate = request.immediate.unwrap_or(0);
+        if let Some(key) = request.invalidate.filter(|_| position.ends()) {
+            header.bth.opcode.operation = if offset == 0 {
+                Operation::SendOnlyInvalidate
+            } else {
+                Operation::SendLastInvalidate
+            };
+            header.invalidate = key;
+        }
+        (header.immediate, header.srq) = (request.immediate.unwrap_or(0), request.srq);
         header.bth.solicited =
             request.solicited && position.ends() && (immediate || request.op == SendOp::Send);
         header.bth.ack_request = qp.is_reliable()
@@ -143,7 +170,8 @@ impl Requester {
         }
         wire.commit();
         self.advance(qp, header.bth.ack_request, next, nic);
-        if position == Position::Middle {
+        // A run has no room for the XRCETH.
+        if position == Position::Middle && qp.setup.service != Service::Xrc {
             self.send_run(qp, window, nic, wire);
         }
         if !qp.is_reliable() {
@@ -176,15 +204,15 @@ impl Requester {
         self.advance(qp, false, next, nic);
     }
 
-    /// Sends a READ or atomic request.
+    /// Sends a request that has a response of its own.
     fn send_fetch(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
         if self.fetches.len() >= usize::from(qp.attr.max_rd_atomic.max(1)) {
             return Err(Stop::Idle);
         }
         let send = &self.started[self.current];
         let mut header = qp.header(Operation::ReadRequest, self.psn(self.cursor));
-        header.bth.ack_request = true;
-        let mut next = send.end;
+        (header.bth.ack_request, header.srq) = (true, send.wqe.header.srq);
+        let (mut next, mut word) = (send.end, None);
         let mut atomic = |operation, RemoteAddress { address, rkey }, swap_or_add, compare| {
             header.bth.opcode.operation = operation;
             header.atomic = AtomicEth { address, rkey, swap_or_add, compare };
@@ -205,9 +233,23 @@ impl Requester {
                 let length = (end - done * mtu) as u32;
                 header.reth = Reth { address: address.wrapping_add(done * mtu), rkey, length };
             }
-            SendOp::Send | SendOp::Write(_) => unreachable!("these do not fetch"),
+            SendOp::AtomicWrite(RemoteAddress { address, rkey }, value) => {
+                header.bth.opcode.operation = Operation::AtomicWrite;
+                (header.reth, word) =
+                    (Reth { address, rkey, length: 8 }, Some(value.to_ne_bytes()));
+            }
+            SendOp::Flush { target: RemoteAddress { address, rkey }, length, placement } => {
+                header.bth.opcode.operation = Operation::Flush;
+                header.feth = Feth {
+                    selectivity: length.map_or(Feth::REGION, |_| 0),
+                    placement: (placement.bits() >> 8) as u8,
+                };
+                header.reth = Reth { address, rkey, length: length.unwrap_or(0) };
+            }
+            _ => unreachable!("these do not fetch"),
         }
-        wire.start(&qp.attr.path, &header, 0)?;
+        let payload = word.as_ref().map_or(&[][..], |word| word);
+        wire.start(&qp.attr.path, &header, payload.len())?.copy_from_slice(payload);
         wire.commit();
         self.fetches.push_back(next);
         self.advance(qp, true, next, nic);

@@ -5,15 +5,16 @@
 use super::reply::{Record, Reply};
 use super::{Halt, Message, Responder};
 use crate::device::MAX_MESSAGE;
-use crate::memory::{Access, Key, Span};
+use crate::memory::{Access, Key, PdId, Span};
 use crate::nic::{Atomic, Memory, Nic};
-use crate::qp::Context;
-use crate::reason::Refusal;
+use crate::qp::{Context, XrcDomainId};
+use crate::reason::{Failure, Refusal};
 use crate::wire::{Header, Headers, Kind, Operation, Packet, Position, Reth};
 
 /// Opens remote memory. An access of no bytes checks no key, and so has no span.
 pub(super) fn open(
     qp: &Context,
+    pd: PdId,
     reth: Reth,
     needed: Access,
     nic: &mut impl Nic,
@@ -22,11 +23,12 @@ pub(super) fn open(
         return Ok(None);
     }
     let regions = nic.memory().regions();
-    let span = regions.open(qp.setup.pd, Key::Remote(reth.rkey), reth.address, reth.length, needed);
+    let span =
+        regions.open(pd, Key::Remote(reth.rkey, qp.setup.qpn), reth.address, reth.length, needed);
     span.map(Some).map_err(Refusal::Key)
 }
 
-fn check_rights(qp: &Context, needed: Access) -> Result<(), Refusal> {
+pub(super) fn check_rights(qp: &Context, needed: Access) -> Result<(), Refusal> {
     match qp.attr.access.contains(needed) {
         true => Ok(()),
         false => Err(Refusal::QpAccess(needed)),
@@ -65,8 +67,8 @@ impl Responder {
         let header = &packet.header;
         let operation = header.operation();
         let received = self.check_order(operation)?;
-        if header.has(Headers::IETH) {
-            return Err(Refusal::Unsupported(operation).into());
+        if let Some(domain) = qp.setup.xrc_domain {
+            self.choose_srq(domain, header, nic)?;
         }
         check_payload(qp, packet)?;
         let mut psns = 1;
@@ -75,6 +77,8 @@ impl Responder {
             Kind::Write => self.write(qp, packet, received, nic)?,
             Kind::Read => psns = self.read(qp, header, nic)?,
             Kind::Atomic => self.atomic(qp, header, nic)?,
+            Kind::Placement if header.has(Headers::FETH) => self.flush_memory(qp, header, nic)?,
+            Kind::Placement => self.atomic_write(qp, packet, nic)?,
             _ => return Err(Refusal::Unsupported(operation).into()),
         }
         self.expected = header.bth.psn.plus(psns);
@@ -82,6 +86,19 @@ impl Responder {
             self.message = Message::None;
             self.msn = self.msn.next();
         }
+        Ok(())
+    }
+
+    fn choose_srq(
+        &mut self,
+        domain: XrcDomainId,
+        header: &Header,
+        nic: &mut impl Nic,
+    ) -> Result<(), Refusal> {
+        let allowed = header.operation().position().starts()
+            || self.receive.srq.is_some_and(|(number, _)| number == header.srq);
+        let pd = allowed.then(|| nic.select_srq(domain, header.srq)).flatten();
+        self.receive.srq = Some((header.srq, pd.ok_or(Refusal::XrcSrq(header.srq))?));
         Ok(())
     }
 
@@ -105,6 +122,16 @@ impl Responder {
         self.receive.store(qp, offset, packet.payload, nic)?;
         let received = offset + packet.payload.len() as u32;
         self.message = Message::Send { received };
+        if packet.header.has(Headers::IETH)
+            && let Err(error) = nic.memory().regions().invalidate(
+                self.domain(qp),
+                packet.header.invalidate,
+                Some(qp.setup.qpn),
+            )
+        {
+            self.receive.fail(qp, Failure::Window(error), nic);
+            return Err(Refusal::Receive(Failure::Window(error)).into());
+        }
         if packet.header.operation().position().ends() {
             self.receive.complete(qp, &packet.header, received, None, nic);
         }
@@ -134,11 +161,11 @@ impl Responder {
             self.receive.hold(nic)?;
         }
         if position == Position::First {
-            open(qp, reth, Access::REMOTE_WRITE, nic)?;
+            open(qp, self.domain(qp), reth, Access::REMOTE_WRITE, nic)?;
         }
         // Each packet shows the key anew, so that deregistration stops a WRITE in flight.
         let piece = Reth { address: reth.address.wrapping_add(offset.into()), length, ..reth };
-        if let Some(span) = open(qp, piece, Access::REMOTE_WRITE, nic)? {
+        if let Some(span) = open(qp, self.domain(qp), piece, Access::REMOTE_WRITE, nic)? {
             nic.memory().write(span, packet.payload).map_err(Refusal::Key)?;
         }
         self.message = Message::Write { reth, received };
@@ -153,10 +180,16 @@ impl Responder {
         check_dma_length(header.reth)?;
         check_rights(qp, Access::REMOTE_READ)?;
         self.make_room(qp)?;
-        open(qp, header.reth, Access::REMOTE_READ, nic)?;
+        open(qp, self.domain(qp), header.reth, Access::REMOTE_READ, nic)?;
         let psns = qp.attr.path_mtu.packets(header.reth.length);
         let reply = Reply::read(header.bth.psn, header.reth);
-        self.records.push_back(Record::new(header.bth.psn, psns, self.msn.next(), reply));
+        self.records.push_back(Record::new(
+            header.bth.psn,
+            psns,
+            self.msn.next(),
+            self.domain(qp),
+            reply,
+        ));
         Ok(psns)
     }
 
@@ -167,21 +200,27 @@ impl Responder {
         }
         check_rights(qp, Access::REMOTE_ATOMIC)?;
         self.make_room(qp)?;
-        let (key, memory) = (Key::Remote(request.rkey), nic.memory());
+        let (key, memory) = (Key::Remote(request.rkey, qp.setup.qpn), nic.memory());
         let atomic = match header.operation() {
             Operation::FetchAdd => Atomic::Add(request.swap_or_add),
             _ => Atomic::Swap { compare: request.compare, swap: request.swap_or_add },
         };
         let span =
-            memory.regions().open(qp.setup.pd, key, request.address, 8, Access::REMOTE_ATOMIC);
+            memory.regions().open(self.domain(qp), key, request.address, 8, Access::REMOTE_ATOMIC);
         let original = span.and_then(|span| memory.atomic(span, atomic)).map_err(Refusal::Key)?;
         let reply = Reply::Atomic { original };
-        self.records.push_back(Record::new(header.bth.psn, 1, self.msn.next(), reply));
+        self.records.push_back(Record::new(
+            header.bth.psn,
+            1,
+            self.msn.next(),
+            self.domain(qp),
+            reply,
+        ));
         Ok(())
     }
 
     /// Frees a record for a new READ or atomic. Only one that has been answered can go.
-    fn make_room(&mut self, qp: &Context) -> Result<(), Refusal> {
+    pub(super) fn make_room(&mut self, qp: &Context) -> Result<(), Refusal> {
         let limit = qp.attr.max_dest_rd_atomic;
         while self.records.len() >= usize::from(limit) {
             self.records

@@ -1,6 +1,7 @@
 //! The responder: checks requests, executes them in order, and owes their answers.
 
 mod execute;
+mod placement;
 mod receive_queue;
 mod reliable;
 mod reply;
@@ -8,6 +9,7 @@ mod unreliable;
 
 use std::collections::VecDeque;
 
+use crate::memory::PdId;
 use crate::nic::Nic;
 use crate::qp::{Context, QpEvent, QpState};
 use crate::reason::Refusal;
@@ -64,6 +66,11 @@ impl Responder {
         self.expected = psn;
     }
 
+    /// Whose keys the current request may use: on XRC, its SRQ's.
+    fn domain(&self, qp: &Context) -> PdId {
+        self.receive.srq.map_or(qp.setup.pd, |(_, pd)| pd)
+    }
+
     pub fn expected_psn(&self) -> Psn {
         self.expected
     }
@@ -82,7 +89,7 @@ impl Responder {
             nic.raise(QpEvent::Established);
         }
         match qp.setup.service {
-            Service::Rc => self.receive_reliable(qp, packet, nic),
+            Service::Rc | Service::Xrc => self.receive_reliable(qp, packet, nic),
             Service::Uc => self.receive_connected(qp, packet, nic),
             Service::Ud => self.receive_datagram(qp, ip, packet, nic),
         }

@@ -2,6 +2,7 @@
 
 use super::Halt;
 use crate::device::MAX_MESSAGE;
+use crate::memory::PdId;
 use crate::nic::{Nic, scatter};
 use crate::qp::Context;
 use crate::reason::{Failure, Note, Refusal};
@@ -14,6 +15,8 @@ pub(super) struct HeldReceive {
     wqe: ReceiveWqe,
     /// The bytes that it can take, while one is held.
     room: Option<u32>,
+    /// On XRC: the number of the SRQ that the last request named, and its protection domain.
+    pub srq: Option<(u32, PdId)>,
 }
 
 impl HeldReceive {
@@ -38,7 +41,7 @@ impl HeldReceive {
         nic: &mut impl Nic,
     ) -> Result<(), Halt> {
         let (limit, length) = (self.hold(nic)?, u64::from(offset) + data.len() as u64);
-        let pd = qp.setup.srq_pd.unwrap_or(qp.setup.pd);
+        let pd = self.srq.map(|(_, pd)| pd).or(qp.setup.srq_pd).unwrap_or(qp.setup.pd);
         let stored = match length > limit.into() {
             true if qp.is_reliable() && qp.setup.quirks.short_receive_is_operation_error => {
                 Err(Failure::ReceiveOverflow(length))
@@ -68,15 +71,16 @@ impl HeldReceive {
             _ => CompletionKind::Receive,
         };
         let immediate = last.has(Headers::IMMEDIATE).then_some(last.immediate);
+        let invalidated = last.has(Headers::IETH).then_some(last.invalidate);
         let completion = Completion::new(self.wqe.wr_id, qp.setup.qpn, kind);
         self.room = None;
         nic.complete_receive(
-            Completion { byte_len, immediate, sender, ..completion },
+            Completion { byte_len, immediate, sender, invalidated, ..completion },
             last.bth.solicited,
         );
     }
 
-    fn fail(&mut self, qp: &Context, failure: Failure, nic: &mut impl Nic) {
+    pub fn fail(&mut self, qp: &Context, failure: Failure, nic: &mut impl Nic) {
         let completion = Completion::new(self.wqe.wr_id, qp.setup.qpn, CompletionKind::Receive);
         self.room = None;
         nic.note(Note::ReceiveFailed(failure));

@@ -50,7 +50,7 @@ impl Responder {
                 self.nak_sent = false;
                 self.owed = match operation.kind() {
                     // Its response acknowledges everything before it.
-                    Kind::Read | Kind::Atomic => None,
+                    Kind::Read | Kind::Atomic | Kind::Placement => None,
                     _ => (asks || self.owed.is_some()).then_some((header.bth.psn, Syndrome::ACK)),
                 };
             }
@@ -76,14 +76,16 @@ impl Responder {
             self.owed.get_or_insert((self.expected.previous(), Syndrome::ACK));
             return;
         }
-        let psns = qp.attr.path_mtu.packets(header.reth.length);
+        let psns =
+            if kind == Kind::Read { qp.attr.path_mtu.packets(header.reth.length) } else { 1 };
         let record = self.records.iter_mut().rfind(|record| record.covers(psn, psns));
         match (record.map(|record| (&mut record.reply, &mut record.due)), kind) {
             (Some((reply @ Reply::Read { .. }, due)), Kind::Read) => {
                 *reply = Reply::read(psn, header.reth);
                 *due = true;
             }
-            (Some((Reply::Atomic { .. }, due)), Kind::Atomic) => *due = true,
+            (Some((Reply::Atomic { .. }, due)), Kind::Atomic)
+            | (Some((Reply::Placed, due)), Kind::Placement) => *due = true,
             _ => nic.note(Note::Dropped(Dropped::Stale(psn))),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::Responder;
 use super::execute::open;
-use crate::memory::Access;
+use crate::memory::{Access, PdId};
 use crate::nic::{Memory, Nic, Wire};
 use crate::qp::{Context, Stop};
 use crate::reason::{Note, Refusal};
@@ -31,6 +31,8 @@ pub(super) enum Reply {
     Atomic {
         original: u64,
     },
+    /// To a FLUSH or an ATOMIC WRITE.
+    Placed,
 }
 
 impl Reply {
@@ -45,6 +47,7 @@ pub(super) struct Record {
     first: Psn,
     psns: u32,
     msn: Msn,
+    pd: PdId,
     pub reply: Reply,
     /// The reply is waiting to be sent, for the first time or again.
     pub due: bool,
@@ -53,8 +56,8 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub const fn new(first: Psn, psns: u32, msn: Msn, reply: Reply) -> Self {
-        Self { first, psns, msn, reply, due: true, answered: false }
+    pub const fn new(first: Psn, psns: u32, msn: Msn, pd: PdId, reply: Reply) -> Self {
+        Self { first, psns, msn, pd, reply, due: true, answered: false }
     }
 
     /// Whether `psns` PSNs from `psn` on all belong to this request.
@@ -72,12 +75,18 @@ impl Record {
                 wire.start(&qp.attr.path, &header, 0)?;
                 true
             }
+            Reply::Placed => {
+                let mut header = qp.header(Operation::ReadResponseOnly, self.first);
+                header.aeth = aeth;
+                wire.start(&qp.attr.path, &header, 0)?;
+                true
+            }
             Reply::Read { psn, rest, begun } => {
                 let length = rest.length.min(qp.attr.path_mtu.bytes());
                 let position = Position::new(!*begun, length == rest.length);
                 let mut header = qp.header(Operation::read_response(position), *psn);
                 header.aeth = aeth;
-                let span = open(qp, Reth { length, ..*rest }, Access::REMOTE_READ, nic);
+                let span = open(qp, self.pd, Reth { length, ..*rest }, Access::REMOTE_READ, nic);
                 let span = span.map_err(Stop::Failed)?;
                 let out = wire.start(&qp.attr.path, &header, length as usize)?;
                 if let Some(span) = span {
@@ -105,7 +114,8 @@ impl Record {
         let length = qp.attr.path_mtu.bytes();
         wire.repeat(qp.attr.path_mtu.packets(rest.length) - 1, |payload| {
             // The response that fails is tried again on its own, which reports it.
-            let span = open(qp, Reth { length, ..*rest }, Access::REMOTE_READ, nic).ok()??;
+            let span =
+                open(qp, self.pd, Reth { length, ..*rest }, Access::REMOTE_READ, nic).ok()??;
             nic.memory().read(span, payload).ok()?;
             *psn = psn.plus(1);
             (rest.address, rest.length) =

@@ -59,6 +59,20 @@ pub struct AtomicEth {
     pub compare: u64,
 }
 
+/// The FLUSH extended transport header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Feth {
+    /// 0 for the RETH's range, or [`Feth::REGION`].
+    pub selectivity: u8,
+    /// Bit 0 for visibility, and bit 1 for persistence.
+    pub placement: u8,
+}
+
+impl Feth {
+    /// All of the region.
+    pub const REGION: u8 = 1;
+}
+
 /// All headers of a packet. The opcode decides which of them are on the wire;
 /// the others are ignored when sending and zero after parsing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +93,10 @@ pub struct Header {
     pub immediate: u32,
     /// The rkey that a SEND with invalidate names.
     pub invalidate: Rkey,
+    /// The SRQ that an XRC request names.
+    pub srq: u32,
+    /// On a FLUSH.
+    pub feth: Feth,
 }
 
 impl Header {
@@ -104,6 +122,8 @@ impl Header {
             original: 0,
             immediate: 0,
             invalidate: Rkey(0),
+            srq: 0,
+            feth: Feth::default(),
         }
     }
 

@@ -9,7 +9,7 @@ mod packet;
 
 pub use aeth::{Aeth, Nak, Syndrome, credit_code, credit_count, rnr_wait};
 pub use grh::{GRH_LEN, IpHeader};
-pub use header::{AtomicEth, Bth, Deth, Header, Reth};
+pub use header::{AtomicEth, Bth, Deth, Feth, Header, Reth};
 pub use opcode::{Headers, Kind, Opcode, Operation, Position, Service};
 pub use packet::{Malformed, Packet};
 

@@ -12,6 +12,15 @@ pub enum Service {
     Uc = 0x20,
     /// Unreliable datagram.
     Ud = 0x60,
+    /// Extended reliable connection.
+    Xrc = 0xa0,
+}
+
+impl Service {
+    /// Whether it acknowledges and resends.
+    pub const fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
 }
 
 /// The sort of message that a packet belongs to.
@@ -26,6 +35,8 @@ pub enum Kind {
     Read,
     /// A compare-and-swap or fetch-and-add request.
     Atomic,
+    /// A FLUSH or an ATOMIC WRITE.
+    Placement,
     /// Data answering a READ.
     ReadResponse,
     /// An ACK or NAK.
@@ -44,7 +55,7 @@ impl Kind {
 
     /// Whether its packets may have a payload.
     pub const fn carries_data(self) -> bool {
-        matches!(self, Self::Send | Self::Write | Self::ReadResponse)
+        matches!(self, Self::Send | Self::Write | Self::ReadResponse | Self::Placement)
     }
 }
 
@@ -84,9 +95,9 @@ impl Position {
 }
 
 bitflags! {
-    /// The headers that follow the BTH, in this order.
+    /// The headers that follow the BTH, in this order but for the last two, which come first.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Headers: u8 {
+    pub struct Headers: u16 {
         /// Datagram extended transport header.
         const DETH = 1;
         /// RDMA extended transport header.
@@ -103,13 +114,17 @@ bitflags! {
         const IETH = 1 << 6;
         /// The 16 zeros of a CNP.
         const RESERVED = 1 << 7;
+        /// XRC extended transport header.
+        const XRCETH = 1 << 8;
+        /// FLUSH extended transport header.
+        const FETH = 1 << 9;
     }
 }
 
 impl Headers {
     /// The bytes that these headers take.
     pub const fn size(self) -> usize {
-        const SIZES: [usize; 8] = [8, 16, 28, 4, 8, 4, 4, 16];
+        const SIZES: [usize; 10] = [8, 16, 28, 4, 8, 4, 4, 16, 4, 4];
         let (mut bits, mut total) = (self.bits(), 0);
         while bits != 0 {
             total += SIZES[bits.trailing_zeros() as usize];
@@ -179,6 +194,8 @@ operations! {
     0x14 FetchAdd            Atomic       Only   [ATOMIC]
     0x16 SendLastInvalidate  Send         Last   [IETH]
     0x17 SendOnlyInvalidate  Send         Only   [IETH]
+    0x1c Flush               Placement    Only   [FETH RETH]
+    0x1d AtomicWrite         Placement    Only   [RETH]
     0x81 Cnp                 Cnp          Only   [RESERVED]
 }
 
@@ -241,6 +258,7 @@ impl Opcode {
             0x00..=0x1f => Service::Rc,
             0x20..=0x2b => Service::Uc,
             0x64 | 0x65 => Service::Ud,
+            0xa0..=0xbf => Service::Xrc,
             _ => return None,
         };
         Some(Self { service, operation })
@@ -255,7 +273,10 @@ impl Opcode {
     pub const fn headers(self) -> Headers {
         match self.service {
             Service::Ud => self.operation.headers().union(Headers::DETH),
-            Service::Rc | Service::Uc => self.operation.headers(),
+            Service::Xrc if !self.operation.kind().is_response() => {
+                self.operation.headers().union(Headers::XRCETH)
+            }
+            Service::Rc | Service::Uc | Service::Xrc => self.operation.headers(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 
 use super::{
-    Aeth, AtomicEth, BTH_LEN, Bth, Deth, Header, Headers, ICRC_LEN, Opcode, Reth, Syndrome,
+    Aeth, AtomicEth, BTH_LEN, Bth, Deth, Feth, Header, Headers, ICRC_LEN, Opcode, Reth, Syndrome,
 };
 use crate::types::{Msn, PKey, Psn, QKey, Qpn, Rkey};
 
@@ -83,7 +83,9 @@ impl<'a> Packet<'a> {
         header.bth.becn = qp_word >> 30 & 1 != 0;
         header.bth.ack_request = psn_word >> 31 != 0;
         header.parse_extended(&mut rest)?;
-        if !rest.is_empty() && !opcode.operation.kind().carries_data() {
+        if !rest.is_empty()
+            && (!opcode.operation.kind().carries_data() || header.has(Headers::FETH))
+        {
             return Err(Malformed::UnexpectedPayload(code));
         }
         Ok(Self { header, payload: &rest[..rest.len() - pad] })
@@ -121,6 +123,13 @@ impl Bth {
 impl Header {
     fn parse_extended(&mut self, rest: &mut &[u8]) -> Result<(), Malformed> {
         let headers = self.bth.opcode.headers();
+        if headers.contains(Headers::XRCETH) {
+            self.srq = rest.get_u32() & 0xff_ffff;
+        }
+        if headers.contains(Headers::FETH) {
+            let bits = rest.get_u32() as u8;
+            self.feth = Feth { selectivity: bits >> 4 & 3, placement: bits & 0xf };
+        }
         if headers.contains(Headers::DETH) {
             self.deth = Deth { qkey: QKey(rest.get_u32()), source_qp: Qpn::new(rest.get_u32()) };
         }
@@ -162,6 +171,12 @@ impl Header {
         let pad = payload.next_multiple_of(4) - payload;
         let mut out = packet;
         out.put_slice(&bth.to_bytes(pad as u8));
+        if headers.contains(Headers::XRCETH) {
+            out.put_u32(self.srq & 0xff_ffff);
+        }
+        if headers.contains(Headers::FETH) {
+            out.put_u32((self.feth.selectivity << 4 | self.feth.placement).into());
+        }
         if headers.contains(Headers::DETH) {
             out.put_u32(self.deth.qkey.0);
             out.put_u32(self.deth.source_qp.get());

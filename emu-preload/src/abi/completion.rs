@@ -52,6 +52,10 @@ c_constants! {
         IBV_WC_RDMA_READ = 2,
         IBV_WC_COMP_SWAP = 3,
         IBV_WC_FETCH_ADD = 4,
+        IBV_WC_BIND_MW = 5,
+        IBV_WC_LOCAL_INV = 6,
+        IBV_WC_FLUSH = 8,
+        IBV_WC_ATOMIC_WRITE = 9,
         IBV_WC_RECV = 128,
         IBV_WC_RECV_RDMA_WITH_IMM = 129,
     }
@@ -60,5 +64,6 @@ c_constants! {
     u32 {
         IBV_WC_GRH = 1 << 0,
         IBV_WC_WITH_IMM = 1 << 1,
+        IBV_WC_WITH_INV = 1 << 3,
     }
 }

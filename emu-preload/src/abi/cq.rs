@@ -97,9 +97,13 @@ c_constants! {
         IBV_WC_EX_WITH_SLID = 1 << 4,
         IBV_WC_EX_WITH_SL = 1 << 5,
         IBV_WC_EX_WITH_DLID_PATH_BITS = 1 << 6,
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP = 1 << 7,
+        IBV_WC_EX_WITH_CVLAN = 1 << 8,
+        IBV_WC_EX_WITH_FLOW_TAG = 1 << 9,
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK = 1 << 11,
     }
 
-    // All of the above: what an `ibv_wc` holds.
+    // What an `ibv_wc` holds.
     u64 {
         IBV_WC_STANDARD_FLAGS = 0x7f,
     }

@@ -3,6 +3,12 @@
 use super::*;
 
 c_types! {
+    /// The question and answer of `ibv_query_rt_values_ex`.
+    struct ibv_values_ex {
+        comp_mask: u32,
+        raw_clock: libc::timespec,
+    }
+
     /// Two unused slots.
     struct _ibv_device_ops {
         _dummy1: Unsupported,
@@ -153,6 +159,29 @@ c_types! {
 }
 
 c_constants! {
+    // What each transport can do on demand.
+    u32 {
+        IBV_ODP_SUPPORT_SEND = 1 << 0,
+        IBV_ODP_SUPPORT_RECV = 1 << 1,
+        IBV_ODP_SUPPORT_WRITE = 1 << 2,
+        IBV_ODP_SUPPORT_READ = 1 << 3,
+        IBV_ODP_SUPPORT_ATOMIC = 1 << 4,
+        IBV_ODP_SUPPORT_SRQ_RECV = 1 << 5,
+        IBV_ODP_SUPPORT_FLUSH = 1 << 6,
+        IBV_ODP_SUPPORT_ATOMIC_WRITE = 1 << 7,
+    }
+
+    // `ibv_odp_caps::general_caps`
+    u64 {
+        IBV_ODP_SUPPORT = 1 << 0,
+        IBV_ODP_SUPPORT_IMPLICIT = 1 << 1,
+    }
+
+    // `ibv_values_ex::comp_mask`
+    u32 {
+        IBV_VALUES_MASK_RAW_CLOCK = 1,
+    }
+
     // The lengths of names and paths.
     usize {
         IBV_SYSFS_NAME_MAX = 64,
@@ -178,6 +207,11 @@ c_constants! {
         IBV_DEVICE_PORT_ACTIVE_EVENT = 1 << 10,
         IBV_DEVICE_SYS_IMAGE_GUID = 1 << 11,
         IBV_DEVICE_RC_RNR_NAK_GEN = 1 << 12,
+        IBV_DEVICE_SRQ_RESIZE = 1 << 13,
+        IBV_DEVICE_MEM_WINDOW = 1 << 17,
+        IBV_DEVICE_XRC = 1 << 20,
+        IBV_DEVICE_MEM_MGT_EXTENSIONS = 1 << 21,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
     }
 
     // `atomic_cap`

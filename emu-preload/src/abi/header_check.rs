@@ -32,6 +32,10 @@ const NEWER: &[&str] = &[
     "IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS",
     "IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG",
     "IBV_WR_FLUSH",
+    "IBV_WC_FLUSH",
+    "IBV_QP_EX_WITH_FLUSH",
+    "IBV_ODP_SUPPORT_FLUSH",
+    "IBV_ODP_SUPPORT_ATOMIC_WRITE",
 ];
 
 /// A struct or union as Rust lays it out.

@@ -3,6 +3,38 @@
 use super::*;
 
 c_types! {
+    /// A memory window.
+    struct ibv_mw {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        rkey: u32,
+        handle: u32,
+        r#type: u32,
+    }
+
+    /// The arguments of `ibv_bind_mw`.
+    struct ibv_mw_bind {
+        wr_id: u64,
+        send_flags: u32,
+        bind_info: ibv_mw_bind_info,
+    }
+
+    /// Device memory.
+    struct ibv_dm {
+        context: *mut ibv_context,
+        memcpy_to_dm: Option<unsafe extern "C" fn(*mut ibv_dm, u64, *const c_void, usize) -> c_int>,
+        memcpy_from_dm: Option<unsafe extern "C" fn(*mut c_void, *mut ibv_dm, u64, usize) -> c_int>,
+        comp_mask: u32,
+        handle: u32,
+    }
+
+    /// The arguments of `ibv_alloc_dm`.
+    struct ibv_alloc_dm_attr {
+        length: usize,
+        log_align_req: u32,
+        comp_mask: u32,
+    }
+
     /// A protection domain.
     struct ibv_pd {
         context: *mut ibv_context,
@@ -50,6 +82,27 @@ c_types! {
 }
 
 c_constants! {
+    // The advice of `ibv_advise_mr`, and its one flag.
+    u32 {
+        IBV_ADVISE_MR_ADVICE_PREFETCH = 0,
+        IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE = 1,
+        IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT = 2,
+        IBV_ADVISE_MR_FLAG_FLUSH = 1,
+    }
+
+    // The flags of `ibv_rereg_mr`.
+    u32 {
+        IBV_REREG_MR_CHANGE_TRANSLATION = 1 << 0,
+        IBV_REREG_MR_CHANGE_PD = 1 << 1,
+        IBV_REREG_MR_CHANGE_ACCESS = 1 << 2,
+        IBV_REREG_MR_FLAGS_SUPPORTED = 7,
+    }
+
+    // `ibv_dm::comp_mask`
+    u32 {
+        IBV_DM_MASK_HANDLE = 1,
+    }
+
     // `ibv_parent_domain_init_attr::comp_mask`
     u32 {
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS = 1 << 0,

@@ -3,6 +3,15 @@
 use super::*;
 
 c_types! {
+    /// The arguments of `ibv_open_qp`.
+    struct ibv_qp_open_attr {
+        comp_mask: u32,
+        qp_num: u32,
+        xrcd: *mut ibv_xrcd,
+        qp_context: *mut c_void,
+        qp_type: u32,
+    }
+
     /// A queue pair.
     struct ibv_qp {
         context: *mut ibv_context,
@@ -29,7 +38,7 @@ c_types! {
         wr_atomic_cmp_swp: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u64, u64)>,
         wr_atomic_fetch_add: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u64)>,
         wr_bind_mw: Option<
-            unsafe extern "C" fn(*mut ibv_qp_ex, *mut c_void, u32, *const ibv_mw_bind_info),
+            unsafe extern "C" fn(*mut ibv_qp_ex, *mut ibv_mw, u32, *const ibv_mw_bind_info),
         >,
         wr_local_inv: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
         wr_rdma_read: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64)>,
@@ -87,7 +96,7 @@ c_types! {
         sq_sig_all: c_int,
         comp_mask: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
+        xrcd: *mut ibv_xrcd,
         create_flags: u32,
         max_tso_header: u16,
         rwq_ind_tbl: *mut c_void,
@@ -106,6 +115,14 @@ c_types! {
 }
 
 c_constants! {
+    // `ibv_qp_open_attr::comp_mask`
+    u32 {
+        IBV_QP_OPEN_ATTR_NUM = 1 << 0,
+        IBV_QP_OPEN_ATTR_XRCD = 1 << 1,
+        IBV_QP_OPEN_ATTR_CONTEXT = 1 << 2,
+        IBV_QP_OPEN_ATTR_TYPE = 1 << 3,
+    }
+
     // `qp_type`
     u32 {
         IBV_QPT_RC = 2,
@@ -136,6 +153,11 @@ c_constants! {
         IBV_QP_EX_WITH_RDMA_READ = 1 << 4,
         IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP = 1 << 5,
         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD = 1 << 6,
+        IBV_QP_EX_WITH_LOCAL_INV = 1 << 7,
+        IBV_QP_EX_WITH_BIND_MW = 1 << 8,
+        IBV_QP_EX_WITH_SEND_WITH_INV = 1 << 9,
+        IBV_QP_EX_WITH_FLUSH = 1 << 11,
+        IBV_QP_EX_WITH_ATOMIC_WRITE = 1 << 12,
     }
 
     // The flags of `ibv_query_qp_data_in_order`.

@@ -3,6 +3,18 @@
 use super::*;
 
 c_types! {
+    /// An XRC domain.
+    struct ibv_xrcd {
+        context: *mut ibv_context,
+    }
+
+    /// The arguments of `ibv_open_xrcd`.
+    struct ibv_xrcd_init_attr {
+        comp_mask: u32,
+        fd: c_int,
+        oflags: c_int,
+    }
+
     /// A shared receive queue.
     struct ibv_srq {
         context: *mut ibv_context,
@@ -34,7 +46,7 @@ c_types! {
         comp_mask: u32,
         srq_type: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
+        xrcd: *mut ibv_xrcd,
         cq: *mut ibv_cq,
         tm_cap: ibv_tm_cap,
     }
@@ -47,14 +59,29 @@ c_types! {
 }
 
 c_constants! {
+    // The mask of `ibv_modify_srq`.
+    u32 {
+        IBV_SRQ_MAX_WR = 1 << 0,
+        IBV_SRQ_LIMIT = 1 << 1,
+    }
+
+    // `ibv_xrcd_init_attr::comp_mask`
+    u32 {
+        IBV_XRCD_INIT_ATTR_FD = 1 << 0,
+        IBV_XRCD_INIT_ATTR_OFLAGS = 1 << 1,
+    }
+
     // `srq_type`
     u32 {
         IBV_SRQT_BASIC = 0,
+        IBV_SRQT_XRC = 1,
     }
 
     // `ibv_srq_init_attr_ex::comp_mask`
     u32 {
         IBV_SRQ_INIT_ATTR_TYPE = 1 << 0,
         IBV_SRQ_INIT_ATTR_PD = 1 << 1,
+        IBV_SRQ_INIT_ATTR_XRCD = 1 << 2,
+        IBV_SRQ_INIT_ATTR_CQ = 1 << 3,
     }
 }

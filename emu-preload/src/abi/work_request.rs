@@ -81,7 +81,7 @@ c_types! {
 
     /// The operands of a window bind.
     struct send_wr_bind_mw in struct ibv_send_wr.bind_mw {
-        mw: *mut c_void,
+        mw: *mut ibv_mw,
         rkey: u32,
         bind_info: ibv_mw_bind_info,
     }

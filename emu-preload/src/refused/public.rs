@@ -1,8 +1,6 @@
 //! Public verbs that the device does not offer, grouped by how their manual pages report failure.
 
 use super::refuse;
-use crate::abi::IBV_REREG_MR_ERR_INPUT;
-use std::ffi::c_int;
 
 refuse! { null:
     ibv_alloc_buf, ibv_alloc_dmah, ibv_create_comp_cntr, ibv_import_device, ibv_import_dm,
@@ -11,9 +9,9 @@ refuse! { null:
 
 refuse! { errno:
     _ibv_query_comp_cntr_caps, ibv_dealloc_dmah, ibv_destroy_comp_cntr,
-    ibv_inc_comp_cntr, ibv_inc_err_comp_cntr, ibv_modify_srq,
+    ibv_inc_comp_cntr, ibv_inc_err_comp_cntr,
     ibv_qp_attach_comp_cntr, ibv_query_ece,  ibv_read_comp_cntr,
-    ibv_read_err_comp_cntr, ibv_resize_cq, ibv_set_comp_cntr, ibv_set_ece, ibv_set_err_comp_cntr,
+    ibv_read_err_comp_cntr, ibv_set_comp_cntr, ibv_set_ece, ibv_set_err_comp_cntr,
 }
 
 refuse! { minus_one:
@@ -23,11 +21,4 @@ refuse! { minus_one:
 // These release objects that only a refused verb could have made.
 refuse! { nothing:
     ibv_free_buf, ibv_unimport_dm, ibv_unimport_mr, ibv_unimport_pd,
-}
-
-/// Fails with the code which tells the program that its region is still good.
-#[unsafe(no_mangle)]
-extern "C" fn ibv_rereg_mr() -> c_int {
-    crate::errno::set(libc::EOPNOTSUPP);
-    IBV_REREG_MR_ERR_INPUT
 }

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue, CqInit};
 
@@ -24,8 +25,8 @@ pub struct Queue {
     /// First, so that dropping waits for its events to be acknowledged.
     pub target: Target,
     pub queue: CompletionQueue,
-    /// The completion that an extended poll is at.
-    pub current: Section<ibv_wc>,
+    /// The completion that an extended poll is at, and its timestamp.
+    pub current: Section<(ibv_wc, Duration)>,
 }
 
 /// Every CQ has room for the extended struct.
@@ -61,14 +62,14 @@ pub unsafe fn create(
     let mut init = CqInit::new(c.cqe as u32);
     // SAFETY: the caller vouches for all three.
     let opened = unsafe {
-        init.channel = Channel::get(c.channel).ok().map(|watched| &watched.channel);
+        init.channel = Channel::optional(c.channel)?.map(|watched| &watched.channel);
         init.parent_domain =
             parent.map(|parent| Pd::get(parent)).transpose()?.map(|parent| &**parent);
         opened(c.context)?
     };
     let queue = opened.context.create_cq_with(&init)?;
     let target = Target::new(&opened.targets, Key::Cq(queue.id()));
-    let current = Section::new(ibv_wc::default());
+    let current = Section::new(Default::default());
     let cq = Cq::create(ibv_cq_ex { handle: new_handle(), ..c }, Queue { target, queue, current });
     // SAFETY: it was made just now.
     unsafe { Cq::get(cq) }?.target.announce(cq.cast());
@@ -94,6 +95,16 @@ unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
     status(control(|| unsafe { Cq::destroy(cq, |cq| cq.queue.is_in_use()) }))
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe {
+        Cq::get(cq)?.queue.resize(cqe as u32)?;
+        (*cq).cqe = cqe;
+        Ok(())
+    }))
+}
+
 pub fn completion_to_c(completion: &Completion) -> ibv_wc {
     let flag = |present: bool, flag| if present { flag } else { 0 };
     ibv_wc {
@@ -101,11 +112,14 @@ pub fn completion_to_c(completion: &Completion) -> ibv_wc {
         status: completion.status() as u32,
         opcode: completion.kind as u32,
         byte_len: completion.byte_len,
-        imm_data: completion.immediate.unwrap_or(0).to_be(),
+        imm_data: completion
+            .invalidated
+            .map_or(completion.immediate.unwrap_or(0).to_be(), |key| key.0),
         qp_num: completion.qpn.get(),
         src_qp: completion.sender.map_or(0, |sender| sender.qpn.get()),
         wc_flags: flag(completion.sender.is_some_and(|sender| sender.grh), IBV_WC_GRH)
-            | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM),
+            | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM)
+            | flag(completion.invalidated.is_some(), IBV_WC_WITH_INV),
         slid: completion.sender.map_or(0, |sender| sender.lid),
         sl: completion.sender.map_or(0, |sender| match sender.lid {
             // On RoCE, mlx5 gives the packet's type here, and UCX depends on that.
@@ -121,7 +135,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_
     // SAFETY: the contract gives room for `most` completions, and no more are written.
     let outcome = fast(|| unsafe {
         ensure(most == 0 || most > 0 && !wc.is_null(), INVALID)?;
-        Ok(Cq::get(cq)?.queue.poll_many(most as usize, |completion| {
+        Ok(Cq::trusted(cq)?.queue.poll_many(most as usize, |completion| {
             wc.write(completion_to_c(&completion));
             wc = wc.add(1);
         })?)
@@ -132,5 +146,5 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let arm = if solicited_only != 0 { Arm::Solicited } else { Arm::Any };
     // SAFETY: the contract.
-    status(fast(|| Ok(unsafe { Cq::get(cq) }?.queue.arm(arm)?)))
+    status(fast(|| Ok(unsafe { Cq::trusted(cq) }?.queue.arm(arm)?)))
 }

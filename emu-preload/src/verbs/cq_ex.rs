@@ -1,20 +1,34 @@
 //! Extended completion queues: `ibv_start_poll` and the calls that follow it.
 
 use std::ffi::c_int;
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
+
+use super::context::opened;
 use super::cq::{self, Cq, completion_to_c};
 use crate::abi::*;
 use crate::boundary::*;
 
 macro_rules! reader {
-    ($field:ident as $type:ty) => {{
+    ($field:ident as $type:ty) => {
+        reader!($type, |(wc, _)| wc.$field.into())
+    };
+    ($type:ty, $read:expr) => {{
         unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> $type {
             // SAFETY: the contract, under which the caller is between a start and an end.
-            unsafe { Cq::get(cq).ok().and_then(|cq| cq.current.with(|wc| wc.$field.into())) }
-                .unwrap_or(0)
+            let current = unsafe { Cq::trusted(cq).ok().and_then(|cq| cq.current.with(|at| *at)) };
+            current.map_or(0, $read)
         }
         Some(read as unsafe extern "C" fn(_) -> _)
     }};
+}
+
+/// The time of day at a moment of the device's clock, in nanoseconds.
+fn time_of_day(timestamp: Duration) -> u64 {
+    let [day, device] = [ClockId::Realtime, ClockId::Monotonic]
+        .map(|clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default());
+    (day + timestamp).saturating_sub(device).as_nanos() as u64
 }
 
 pub unsafe extern "C" fn create_cq_ex(
@@ -33,7 +47,12 @@ pub unsafe extern "C" fn create_cq_ex(
         let parent =
             ((*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_PD != 0).then(|| (*attr).parent_domain);
         ensure(flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0, UNSUPPORTED)?;
-        ensure((*attr).wc_flags & !IBV_WC_STANDARD_FLAGS == 0, UNSUPPORTED)?;
+        let mut fields = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG;
+        if opened(context)?.context.device().features().timestamps {
+            fields |=
+                IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+        }
+        ensure((*attr).wc_flags & !fields == 0, UNSUPPORTED)?;
         let c = ibv_cq_ex {
             context,
             channel: (*attr).channel,
@@ -52,6 +71,11 @@ pub unsafe extern "C" fn create_cq_ex(
             read_slid: reader!(slid as u32),
             read_sl: reader!(sl as u8),
             read_dlid_path_bits: reader!(dlid_path_bits as u8),
+            read_completion_ts: reader!(u64, |(_, timestamp)| timestamp.as_nanos() as u64),
+            read_completion_wallclock_ns: reader!(u64, |(_, timestamp)| time_of_day(timestamp)),
+            // No packet has a VLAN, or passes a flow rule.
+            read_cvlan: reader!(u16, |_| 0),
+            read_flow_tag: reader!(u32, |_| 0),
             ..Default::default()
         };
         cq::create(c, (*attr).comp_vector as c_int, parent)
@@ -62,7 +86,7 @@ pub unsafe extern "C" fn create_cq_ex(
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c_int {
     // SAFETY: the contract.
     unsafe {
-        let Ok(object) = Cq::get(cq) else { return libc::EINVAL };
+        let Ok(object) = Cq::trusted(cq) else { return libc::EINVAL };
         if attr.as_ref().is_some_and(|attr| attr.comp_mask != 0) {
             return libc::EINVAL;
         }
@@ -78,17 +102,18 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr)
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the contract, under which the caller is between a start and an end.
     status(fast(|| unsafe {
-        let object = Cq::get(cq)?;
-        let wc = completion_to_c(&object.queue.poll()?.ok_or(Errno(libc::ENOENT))?);
+        let object = Cq::trusted(cq)?;
+        let completion = object.queue.poll()?.ok_or(Errno(libc::ENOENT))?;
+        let wc = completion_to_c(&completion);
         ((*cq).status, (*cq).wr_id) = (wc.status, wc.wr_id);
-        object.current.with(|current| *current = wc);
+        object.current.with(|current| *current = (wc, completion.timestamp));
         Ok(())
     }))
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
     // SAFETY: the contract.
-    if let Ok(object) = unsafe { Cq::get(cq) } {
+    if let Ok(object) = unsafe { Cq::trusted(cq) } {
         object.current.leave();
     }
 }

@@ -1,8 +1,14 @@
 //! Protection, parent and thread domains.
 
-use std::ffi::c_int;
+use std::alloc::Layout;
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
-use emu_verbs::{ProtectionDomain, ThreadDomain};
+use emu_verbs::{ProtectionDomain, QueueAllocator, QueueKind, ThreadDomain};
 
 use super::context::opened;
 use super::object::{Object, new_handle};
@@ -43,6 +49,48 @@ pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
     status(control(|| unsafe { Td::destroy(td, |td| td.is_in_use()) }))
 }
 
+/// A parent domain's allocator. Its `resource_type` is a [`QueueKind`], under driver ID 0.
+struct Callbacks {
+    alloc: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void,
+    free: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, *mut c_void, u64),
+    pd: AtomicPtr<ibv_pd>,
+    pd_context: AtomicPtr<c_void>,
+}
+
+// SAFETY: the manual asks as much of the callbacks.
+unsafe impl QueueAllocator for Callbacks {
+    fn allocate(&self, layout: Layout, kind: QueueKind) -> io::Result<Option<NonNull<u8>>> {
+        // SAFETY: the contract.
+        let memory = unsafe {
+            (self.alloc)(
+                self.pd.load(Relaxed),
+                self.pd_context.load(Relaxed),
+                layout.size(),
+                layout.align(),
+                kind as u64,
+            )
+        };
+        match memory.addr() {
+            0 => Err(io::Error::from_raw_os_error(libc::ENOMEM)),
+            // `IBV_ALLOCATOR_USE_DEFAULT`
+            usize::MAX => Ok(None),
+            _ => Ok(NonNull::new(memory.cast())),
+        }
+    }
+
+    unsafe fn free(&self, memory: NonNull<u8>, _: Layout, kind: QueueKind) {
+        // SAFETY: the contract.
+        unsafe {
+            (self.free)(
+                self.pd.load(Relaxed),
+                self.pd_context.load(Relaxed),
+                memory.as_ptr().cast(),
+                kind as u64,
+            )
+        }
+    }
+}
+
 pub unsafe extern "C" fn alloc_parent_domain(
     context: *mut ibv_context,
     attr: *mut ibv_parent_domain_init_attr,
@@ -50,10 +98,32 @@ pub unsafe extern "C" fn alloc_parent_domain(
     // SAFETY: the contract. An optional field is read only if the mask names it.
     pointer(control(|| unsafe {
         ensure(!attr.is_null(), INVALID)?;
-        ensure((*attr).comp_mask & !IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT == 0, UNSUPPORTED)?;
-        let (pd, thread) = (Pd::get((*attr).pd)?, Td::get((*attr).td).ok());
+        let has = |bits| (*attr).comp_mask & bits != 0;
+        ensure(
+            !has(!(IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS)),
+            INVALID,
+        )?;
+        let (pd, thread) = (Pd::get((*attr).pd)?, Td::optional((*attr).td)?);
         ensure((*pd.c()).context == context, INVALID)?;
-        let parent = pd.alloc_parent_domain(thread.map(|thread| &**thread))?;
-        Ok(Pd::create(ibv_pd { context, handle: new_handle() }, parent))
+        let callbacks = match has(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
+            false => None,
+            true => Some(Arc::new(Callbacks {
+                alloc: (*attr).alloc.ok_or(INVALID)?,
+                free: (*attr).free.ok_or(INVALID)?,
+                pd: AtomicPtr::default(),
+                pd_context: if has(IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) {
+                    (*attr).pd_context.into()
+                } else {
+                    AtomicPtr::default()
+                },
+            })),
+        };
+        let parent = pd.alloc_parent_domain_with(
+            thread.map(|thread| &**thread),
+            callbacks.clone().map(|callbacks| callbacks as _),
+        )?;
+        let parent = Pd::create(ibv_pd { context, handle: new_handle() }, parent);
+        callbacks.inspect(|callbacks| callbacks.pd.store(parent, Relaxed));
+        Ok(parent)
     }))
 }

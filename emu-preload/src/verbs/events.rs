@@ -9,11 +9,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
 use emu_transport::fork::{Generation, Lock};
-use emu_verbs::{AsyncEvent, CqId, PortEvent, QpEvent, Qpn};
+use emu_verbs::{AsyncEvent, CqId, PortEvent, QpEvent, Qpn, SrqId};
 
 use super::context::opened;
 use super::cq::{Channel, Cq};
 use super::qp::Qp;
+use super::srq::Srq;
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -22,6 +23,7 @@ use crate::boundary::*;
 pub enum Key {
     Cq(CqId),
     Qp(Qpn),
+    Srq(SrqId),
 }
 
 /// A context's objects that can have events: each one's address, and its unacknowledged events.
@@ -122,7 +124,7 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
     unsafe {
         wait_for_event(channel.as_ref().map_or(-1, |channel| channel.fd), || {
             ensure(!cq.is_null() && !cq_context.is_null(), INVALID)?;
-            let watched = Channel::get(channel)?;
+            let watched = Channel::trusted(channel)?;
             let mut events = std::iter::from_fn(|| watched.channel.poll_event());
             let found = events.find_map(|id| watched.targets.claim::<ibv_cq>(Key::Cq(id)));
             Ok(found.map(|found| (*cq, *cq_context) = (found, (*found).cq_context)).is_some())
@@ -133,7 +135,7 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, count: c_uint) {
     // SAFETY: the contract.
-    if let Ok(cq) = unsafe { Cq::get(cq) } {
+    if let Ok(cq) = unsafe { Cq::trusted(cq) } {
         cq.target.acknowledge(count);
     }
 }
@@ -153,6 +155,9 @@ fn event_to_c(event: AsyncEvent, targets: &Targets) -> Option<ibv_async_event> {
                 _ => IBV_EVENT_QP_FATAL,
             };
             (event_type, event_element { qp: targets.claim(Key::Qp(qpn))? })
+        }
+        AsyncEvent::SrqLimit(id) => {
+            (IBV_EVENT_SRQ_LIMIT_REACHED, event_element { srq: targets.claim(Key::Srq(id))? })
         }
         AsyncEvent::CqOverrun(id) => {
             (IBV_EVENT_CQ_ERR, event_element { cq: targets.claim(Key::Cq(id))? })
@@ -200,9 +205,10 @@ unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
     let _ = fast(|| unsafe {
         let ibv_async_event { element, event_type } = *argument(event)?;
         match event_type {
-            IBV_EVENT_CQ_ERR => Cq::get(element.cq)?.target.acknowledge(1),
+            IBV_EVENT_SRQ_LIMIT_REACHED => Srq::trusted(element.srq)?.target.acknowledge(1),
+            IBV_EVENT_CQ_ERR => Cq::trusted(element.cq)?.target.acknowledge(1),
             IBV_EVENT_QP_FATAL..=IBV_EVENT_PATH_MIG_ERR | IBV_EVENT_QP_LAST_WQE_REACHED => {
-                Qp::get(element.qp)?.target.acknowledge(1)
+                Qp::trusted(element.qp)?.target.acknowledge(1)
             }
             _ => {}
         }

@@ -2,26 +2,30 @@
 
 use std::ffi::{c_int, c_void};
 
-use emu_verbs::{Access, MemoryRegion};
+use emu_verbs::{Access, Advice, MemoryRegion};
 
 use super::domain::Pd;
 use super::object::{Object, new_handle};
+use super::post::sges;
 use crate::abi::*;
 use crate::boundary::*;
 
 type Mr = Object<ibv_mr, MemoryRegion>;
 
-fn region_access(flags: u32) -> Outcome<Access> {
-    let unsupported = IBV_ACCESS_ZERO_BASED
-        | IBV_ACCESS_ON_DEMAND
-        | IBV_ACCESS_FLUSH_GLOBAL
-        | IBV_ACCESS_FLUSH_PERSISTENT;
-    ensure(flags & unsupported == 0, UNSUPPORTED)?;
+pub fn region_access(flags: u32) -> Outcome<Access> {
     // These only allow or hint at something, so a device that lacks it loses nothing.
-    Access::from_bits(
-        flags & !(IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE),
+    Access::from_bits(flags & !(IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)).ok_or(INVALID)
+}
+
+/// # Safety
+/// `pd` must be the region's.
+pub unsafe fn region_to_c(pd: *mut ibv_pd, addr: *mut c_void, region: MemoryRegion) -> *mut ibv_mr {
+    // SAFETY: the caller vouches for it.
+    let (context, lkey, rkey) = (unsafe { (*pd).context }, region.lkey().0, region.rkey().0);
+    Mr::create(
+        ibv_mr { context, pd, addr, length: region.len(), handle: new_handle(), lkey, rkey },
+        region,
     )
-    .ok_or(INVALID)
 }
 
 #[unsafe(no_mangle)]
@@ -36,11 +40,7 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
     pointer(control(|| unsafe {
         let region =
             Pd::get(pd)?.register_raw(addr.cast(), length, iova, region_access(access)?)?;
-        let (context, lkey, rkey) = ((*pd).context, region.lkey().0, region.rkey().0);
-        Ok(Mr::create(
-            ibv_mr { context, pd, addr, length, handle: new_handle(), lkey, rkey },
-            region,
-        ))
+        Ok(region_to_c(pd, addr, region))
     }))
 }
 
@@ -70,5 +70,68 @@ unsafe extern "C" fn ibv_reg_mr(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Mr::destroy(mr, |_| false) }))
+    status(control(|| unsafe { Mr::destroy(mr, |region| region.is_in_use()) }))
+}
+
+/// A failure leaves the region as it was.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_rereg_mr(
+    mr: *mut ibv_mr,
+    flags: u32,
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> c_int {
+    let has = |bit| flags & bit != 0;
+    // SAFETY: the contract, under which the program also keeps the memory while it is registered.
+    let outcome = control(|| unsafe {
+        ensure(
+            flags != 0
+                && !has(!IBV_REREG_MR_FLAGS_SUPPORTED)
+                && (access == 0 || has(IBV_REREG_MR_CHANGE_ACCESS)),
+            INVALID,
+        )?;
+        let (region, memory) = (
+            Mr::get_mut(mr)?,
+            has(IBV_REREG_MR_CHANGE_TRANSLATION)
+                .then(|| std::ptr::slice_from_raw_parts_mut(addr.cast(), length)),
+        );
+        ensure(memory.is_none() || !addr.is_null() && length > 0, INVALID)?;
+        let pd = if has(IBV_REREG_MR_CHANGE_PD) { pd } else { (*mr).pd };
+        let access =
+            if has(IBV_REREG_MR_CHANGE_ACCESS) { region_access(access)? } else { region.access() };
+        region.reregister_raw(Pd::get(pd)?, memory, access)?;
+        ((*mr).pd, (*mr).addr, (*mr).length) =
+            (pd, memory.map_or((*mr).addr, |_| addr), region.len());
+        Ok(())
+    });
+    outcome.map_or(IBV_REREG_MR_ERR_INPUT, |()| 0)
+}
+
+pub unsafe extern "C" fn alloc_null_mr(pd: *mut ibv_pd) -> *mut ibv_mr {
+    // SAFETY: the contract.
+    pointer(control(|| unsafe {
+        Ok(region_to_c(pd, std::ptr::null_mut(), Pd::get(pd)?.register_null()?))
+    }))
+}
+
+pub unsafe extern "C" fn advise_mr(
+    pd: *mut ibv_pd,
+    advice: u32,
+    flags: u32,
+    list: *mut ibv_sge,
+    count: u32,
+) -> c_int {
+    status(control(|| {
+        let advice = match advice {
+            IBV_ADVISE_MR_ADVICE_PREFETCH => Advice::Prefetch,
+            IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => Advice::PrefetchWrite,
+            IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Advice::PrefetchNoFault,
+            _ => return Err(UNSUPPORTED),
+        };
+        ensure(flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0, INVALID)?;
+        // SAFETY: the contract.
+        unsafe { Ok(Pd::get(pd)?.advise(advice, sges(list, count)?)?) }
+    }))
 }

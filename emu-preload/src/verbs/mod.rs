@@ -2,13 +2,16 @@
 //!
 //! They share one safety contract, which is that of their manual pages: an object pointer is
 //! null or came from this library and is not yet destroyed, and any other pointer is null or
-//! valid for what the manual says. "The contract" in a `SAFETY` comment means this.
+//! valid for what the manual says. Off the data path, an object pointer is checked all the same.
+//! "The contract" in a `SAFETY` comment means this.
 
 mod address;
+mod capabilities;
 mod context;
 mod cq;
 mod cq_ex;
 mod device;
+mod device_memory;
 mod domain;
 mod events;
 mod ionic;
@@ -22,5 +25,7 @@ mod qp_attr;
 mod qp_ex;
 mod srq;
 mod values;
+mod window;
+mod xrc;
 
 pub use device::host;

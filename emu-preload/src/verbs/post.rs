@@ -3,13 +3,16 @@
 use std::ffi::c_int;
 use std::ptr::with_exposed_provenance;
 
-use emu_verbs::{QKey, Qpn, QueuePair, RemoteAddress, Rkey, SendBatch, SendRequest, Service, Sge};
+use emu_verbs::{
+    QKey, Qpn, QueuePair, RemoteAddress, Rkey, SendBatch, SendRequest, Service, Sge, WindowType,
+};
 
 use smallvec::SmallVec;
 
 use super::address::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
+use super::window::bind_from_c;
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -40,8 +43,12 @@ pub fn with_flags(mut request: SendRequest<'_>, flags: u32) -> Outcome<SendReque
 }
 
 /// # Safety
-/// `wr` must obey the contract. Only the fields that its opcode uses are read.
-unsafe fn push_send(qp: &QueuePair, batch: &mut SendBatch<'_>, wr: *const ibv_send_wr) -> Outcome {
+/// `c` and `wr` must obey the contract. Only the fields that its opcode uses are read.
+unsafe fn push_send(
+    (c, qp): (*mut ibv_qp, &QueuePair),
+    batch: &mut SendBatch<'_>,
+    wr: *const ibv_send_wr,
+) -> Outcome {
     // SAFETY: the caller vouches for it. Inline data is readable, whatever its lkey.
     unsafe {
         let (id, opcode, flags) = ((*wr).wr_id, (*wr).opcode, (*wr).send_flags);
@@ -60,14 +67,26 @@ unsafe fn push_send(qp: &QueuePair, batch: &mut SendBatch<'_>, wr: *const ibv_se
                 (*wr).wr.atomic.compare_add,
                 (*wr).wr.atomic.swap,
             ),
+            IBV_WR_SEND_WITH_INV => SendRequest::send(id).invalidating(Rkey((*wr).imm_data)),
+            IBV_WR_LOCAL_INV => SendRequest::invalidate(id, Rkey((*wr).imm_data)),
+            IBV_WR_BIND_MW => {
+                let send_wr_bind_mw { mw, rkey, bind_info } = (*wr).bind_mw;
+                SendRequest::bind(id, bind_from_c(c, (mw, WindowType::Two), rkey, &bind_info)?)
+            }
             _ => return Err(INVALID),
         };
+        if matches!(opcode, IBV_WR_LOCAL_INV | IBV_WR_BIND_MW) {
+            return Ok(batch.push(&with_flags(request, flags)?)?);
+        }
+        if qp.service() == Service::Xrc {
+            request = request.to_srq((*wr).qp_type.xrc.remote_srqn);
+        }
         if matches!(opcode, IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM) {
             request = request.immediate(u32::from_be((*wr).imm_data));
         }
         if qp.service() == Service::Ud && matches!(opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM) {
             let send_wr_ud { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
-            request = request.to(Ah::get(ah)?, Qpn::new(remote_qpn), QKey(remote_qkey));
+            request = request.to(Ah::trusted(ah)?, Qpn::new(remote_qpn), QKey(remote_qkey));
         }
         let (request, sges) = (with_flags(request, flags)?, sges((*wr).sg_list, (*wr).num_sge)?);
         if flags & IBV_SEND_INLINE == 0 {
@@ -110,8 +129,8 @@ pub unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: the contract.
     status(fast(|| unsafe {
-        let qp = &Qp::get(qp)?.pair;
-        let mut batch = qp.batch();
+        let qp = (qp, &*Qp::trusted(qp)?.pair);
+        let mut batch = qp.1.batch();
         let outcome = walk(wr, bad, |wr| push_send(qp, &mut batch, wr).map(|()| (*wr).next));
         batch.post();
         outcome
@@ -141,7 +160,7 @@ pub unsafe extern "C" fn post_recv(
 ) -> c_int {
     // SAFETY: the contract.
     status(fast(|| unsafe {
-        let qp = &Qp::get(qp)?.pair;
+        let qp = &Qp::trusted(qp)?.pair;
         post_receives(wr, bad, |id, sges| qp.post_receive(id, sges))
     }))
 }
@@ -153,7 +172,7 @@ pub unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     // SAFETY: the contract.
     status(fast(|| unsafe {
-        let srq = Srq::get(srq)?;
+        let srq = &Srq::trusted(srq)?.queue;
         post_receives(wr, bad, |id, sges| srq.post_receive(id, sges))
     }))
 }

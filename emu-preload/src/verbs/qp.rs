@@ -1,6 +1,7 @@
 //! Creating and destroying queue pairs.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use emu_verbs::{Capacity, QpInit, QueuePair, Service};
 
@@ -11,13 +12,15 @@ use super::events::{Key, Target};
 use super::object::{Object, Section, new_handle};
 use super::qp_ex::{self, Builder};
 use super::srq::Srq;
+use super::xrc::Xrcd;
 use crate::abi::*;
 use crate::boundary::*;
 
 pub struct Pair {
     /// First, so that dropping waits for its events to be acknowledged.
     pub target: Target,
-    pub pair: QueuePair,
+    /// An XRC QP that receives has a share for each time that it is opened.
+    pub pair: Arc<QueuePair>,
     /// As it was created, with the capacities that it got.
     pub init: ibv_qp_init_attr,
     /// Present if it was created for the `ibv_wr_*` calls.
@@ -47,43 +50,109 @@ unsafe fn create(
         IBV_QPT_RC => Service::Rc,
         IBV_QPT_UC => Service::Uc,
         IBV_QPT_UD => Service::Ud,
-        IBV_QPT_RAW_PACKET | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => return Err(UNSUPPORTED),
+        IBV_QPT_XRC_SEND => Service::Xrc,
+        IBV_QPT_RAW_PACKET => return Err(UNSUPPORTED),
         _ => return Err(INVALID),
     };
-    ensure(send_ops.is_none_or(|ops| ops & !qp_ex::operations_of(service) == 0), UNSUPPORTED)?;
-    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *attr;
-    // SAFETY: the caller vouches for all of these, and the QP is read only after it is made.
+    // SAFETY: the caller vouches for all of these.
     unsafe {
         let (domain, context) = (Pd::get(pd)?, (*pd).context);
-        let targets = &opened(context)?.targets;
-        let mut init = QpInit::new(service, &Cq::get(send_cq)?.queue);
-        init.recv_cq = &Cq::get(recv_cq)?.queue;
-        init.srq = Srq::get(srq).ok().map(|srq| &**srq);
+        let offered = qp_ex::operations_of(service, &opened(context)?.context);
+        ensure(send_ops.is_none_or(|ops| ops & !offered == 0), UNSUPPORTED)?;
+        let mut init = QpInit::new(service, &Cq::get(attr.send_cq)?.queue);
+        if service != Service::Xrc {
+            init.recv_cq = &Cq::get(attr.recv_cq)?.queue;
+            init.srq = Srq::optional(attr.srq)?.map(|srq| &srq.queue);
+        }
         init.signal_all = attr.sq_sig_all != 0;
         copy_capacity!(attr.cap => init.capacity);
-        let pair = domain.create_qp(&init)?;
-        let granted: Capacity = pair.capacity();
-        copy_capacity!(granted => attr.cap);
+        wrap(context, pd, Arc::new(domain.create_qp(&init)?), attr, send_ops.is_some())
+    }
+}
 
-        let (handle, qp_num) = (new_handle(), pair.qpn().get());
-        let qp_base = ibv_qp {
-            context,
-            qp_context,
-            pd,
-            send_cq,
-            recv_cq,
-            srq,
-            handle,
-            qp_num,
-            qp_type,
-            ..Default::default()
-        };
-        let target = Target::new(targets, Key::Qp(pair.qpn()));
-        let builder = send_ops.map(|_| Section::new(Builder::default()));
+/// Gives a QP its C struct, and tells `attr` its capacities.
+///
+/// # Safety
+/// `context` must obey the contract.
+unsafe fn wrap(
+    context: *mut ibv_context,
+    pd: *mut ibv_pd,
+    pair: Arc<QueuePair>,
+    attr: &mut ibv_qp_init_attr,
+    builds: bool,
+) -> Outcome<*mut ibv_qp> {
+    let granted: Capacity = pair.capacity();
+    copy_capacity!(granted => attr.cap);
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *attr;
+    let (handle, qp_num, state) = (new_handle(), pair.qpn().get(), pair.state() as u32);
+    let qp_base = ibv_qp {
+        context,
+        qp_context,
+        pd,
+        send_cq,
+        recv_cq,
+        srq,
+        handle,
+        qp_num,
+        qp_type,
+        state,
+        ..Default::default()
+    };
+    // SAFETY: the caller vouches for the context, and the QP is read only after it is made.
+    unsafe {
+        let target = Target::new(&opened(context)?.targets, Key::Qp(pair.qpn()));
+        let builder = builds.then(|| Section::new(Builder::default()));
         let qp = Qp::create(qp_ex::extend(qp_base), Pair { target, pair, init: *attr, builder });
         Qp::get(qp)?.target.announce(qp.cast());
         Ok(qp.cast())
     }
+}
+
+/// # Safety
+/// `xrcd` must obey the contract.
+unsafe fn create_receiver(
+    xrcd: *mut ibv_xrcd,
+    attr: &mut ibv_qp_init_attr,
+) -> Outcome<*mut ibv_qp> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let (pair, context) = (Arc::new(Xrcd::get(xrcd)?.create_qp()?), (*xrcd).context);
+        let mut receivers = opened(context)?.xrc_qps.lock();
+        receivers.retain(|_, pair| pair.strong_count() > 0);
+        receivers.insert(pair.qpn().get(), Arc::downgrade(&pair));
+        wrap(context, std::ptr::null_mut(), pair, attr, false)
+    }
+}
+
+pub unsafe extern "C" fn open_qp(
+    context: *mut ibv_context,
+    attr: *mut ibv_qp_open_attr,
+) -> *mut ibv_qp {
+    // SAFETY: the contract. An optional field is read only if the mask names it.
+    pointer(control(|| unsafe {
+        let needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+        ensure(
+            !attr.is_null()
+                && (*attr).comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == needed
+                && (*attr).qp_type == IBV_QPT_XRC_RECV,
+            INVALID,
+        )?;
+        let (domain, pair) = (
+            Xrcd::get((*attr).xrcd)?,
+            opened(context)?.xrc_qps.lock().get(&(*attr).qp_num).and_then(std::sync::Weak::upgrade),
+        );
+        let mut init = ibv_qp_init_attr { qp_type: IBV_QPT_XRC_RECV, ..Default::default() };
+        if (*attr).comp_mask & IBV_QP_OPEN_ATTR_CONTEXT != 0 {
+            init.qp_context = (*attr).qp_context;
+        }
+        wrap(
+            context,
+            std::ptr::null_mut(),
+            pair.filter(|pair| domain.contains(pair)).ok_or(INVALID)?,
+            &mut init,
+            false,
+        )
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -103,11 +172,16 @@ pub unsafe extern "C" fn create_qp_ex(
         let has = |bit| (*attr).comp_mask & bit != 0;
         ensure(
             !has(!(IBV_QP_INIT_ATTR_PD
+                | IBV_QP_INIT_ATTR_XRCD
                 | IBV_QP_INIT_ATTR_CREATE_FLAGS
                 | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)),
             UNSUPPORTED,
         )?;
         ensure(!has(IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0, UNSUPPORTED)?;
+        if (*attr).qp_type == IBV_QPT_XRC_RECV {
+            ensure(has(IBV_QP_INIT_ATTR_XRCD), INVALID)?;
+            return create_receiver((*attr).xrcd, &mut *attr.cast());
+        }
         ensure(has(IBV_QP_INIT_ATTR_PD), INVALID)?;
         let (pd, send_ops) =
             ((*attr).pd, has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then(|| (*attr).send_ops_flags));

@@ -37,7 +37,6 @@ fn change_from_c(attr: &ibv_qp_attr, mask: u32) -> Outcome<QpChange> {
             M::STATE => change.state(pick(&QpState::ALL, attr.qp_state)?),
             M::CUR_STATE => change.current_state(pick(&QpState::ALL, attr.cur_qp_state)?),
             M::EN_SQD_ASYNC_NOTIFY => change.en_sqd_async_notify(attr.en_sqd_async_notify != 0),
-            // Programs pass their regions' flags here too, and drivers ignore the extra ones.
             M::ACCESS_FLAGS => change.access(Access::from_bits_truncate(attr.qp_access_flags)),
             M::PKEY_INDEX => change.pkey_index(attr.pkey_index),
             M::PORT => change.port(attr.port_num),

@@ -3,11 +3,12 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use emu_verbs::{QKey, Qpn, SendRequest, Service, Sge};
+use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, WindowType};
 
 use super::address::Ah;
 use super::post::{remote, sges, with_flags};
 use super::qp::{Pair, Qp};
+use super::window::bind_from_c;
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -53,15 +54,24 @@ impl Builder {
     }
 }
 
-pub fn operations_of(service: Service) -> u64 {
+pub fn operations_of(service: Service, context: &Context) -> u64 {
+    let only_if = |offered: bool, operations| if offered { operations } else { 0 };
+    let windows =
+        only_if(context.limits().max_mw > 0, IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV);
+    let placements = only_if(
+        context.device().features().flush,
+        IBV_QP_EX_WITH_FLUSH | IBV_QP_EX_WITH_ATOMIC_WRITE,
+    );
     let sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
     let writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
     let fetches = IBV_QP_EX_WITH_RDMA_READ
         | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
         | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
     match service {
-        Service::Rc => sends | writes | fetches,
-        Service::Uc => sends | writes,
+        Service::Rc | Service::Xrc => {
+            sends | writes | fetches | windows | placements | IBV_QP_EX_WITH_SEND_WITH_INV
+        }
+        Service::Uc => sends | writes | windows,
         _ => sends,
     }
 }
@@ -73,7 +83,7 @@ pub fn operations_of(service: Service) -> u64 {
 unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Outcome) -> Outcome {
     // SAFETY: the caller vouches for both.
     fast(|| unsafe {
-        let pair: &Pair = Qp::get(qp)?;
+        let pair: &Pair = Qp::trusted(qp)?;
         let outcome = pair.builder.as_ref().ok_or(INVALID)?.with(|builder| {
             work(builder, pair).inspect_err(|&error| _ = builder.failure.get_or_insert(error))
         });
@@ -110,6 +120,12 @@ macro_rules! operations {
 }
 
 operations! {
+    send_inv(key: u32) |id| SendRequest::send(id).invalidating(Rkey(key));
+    local_inv(key: u32) |id| SendRequest::invalidate(id, Rkey(key));
+    atomic_write(rkey: u32, at: u64, word: *const c_void) |id|
+        SendRequest::atomic_write(id, remote(at, rkey), u64::from_ne_bytes(*argument(word.cast())?));
+    flush(rkey: u32, at: u64, length: usize, placement: u8, level: u8) |id|
+        flush_from_c(id, remote(at, rkey), length, placement, level)?;
     send() |id| SendRequest::send(id);
     send_imm(value: u32) |id| SendRequest::send(id).immediate(u32::from_be(value));
     write(rkey: u32, at: u64) |id| SendRequest::write(id, remote(at, rkey));
@@ -121,7 +137,51 @@ operations! {
         |id| SendRequest::compare_swap(id, remote(at, rkey), compare, swap);
 }
 
+fn flush_from_c(
+    id: u64,
+    target: emu_verbs::RemoteAddress,
+    length: usize,
+    placement: u8,
+    level: u8,
+) -> Outcome<SendRequest<'static>> {
+    let length = match level {
+        0 => Some(length.try_into().map_err(|_| INVALID)?),
+        1 => None,
+        _ => return Err(INVALID),
+    };
+    Ok(SendRequest::flush(
+        id,
+        target,
+        length,
+        Access::from_bits(u32::from(placement) << 8).ok_or(INVALID)?,
+    ))
+}
+
+unsafe extern "C" fn bind_mw(
+    qp: *mut ibv_qp_ex,
+    mw: *mut ibv_mw,
+    rkey: u32,
+    info: *const ibv_mw_bind_info,
+) {
+    // SAFETY: the contract, under which the caller is between a start and an end.
+    let _ = unsafe {
+        step(qp, |builder, _| {
+            let bind = bind_from_c(qp.cast(), (mw, WindowType::Two), rkey, argument(info)?)?;
+            builder.requests.push((
+                with_flags(SendRequest::bind((*qp).wr_id, bind), (*qp).wr_flags)?,
+                Data::Sges(0..0),
+            ));
+            Ok(())
+        })
+    };
+}
+
 steps! {
+    set_xrc_srqn(number: u32) |builder, _| {
+        let (request, _) = builder.last()?;
+        *request = request.to_srq(number);
+        Ok(())
+    };
     set_sge(lkey: u32, address: u64, length: u32) |builder, _| {
         builder.set_sges(&[Sge { address, length, lkey: emu_verbs::Lkey(lkey) }])
     };
@@ -141,7 +201,7 @@ steps! {
     };
     set_ud_addr(ah: *mut ibv_ah, qpn: u32, qkey: u32) |builder, _| {
         let (request, _) = builder.last()?;
-        *request = request.to(Ah::get(ah)?, Qpn::new(qpn), QKey(qkey));
+        *request = request.to(Ah::trusted(ah)?, Qpn::new(qpn), QKey(qkey));
         Ok(())
     };
 }
@@ -153,7 +213,7 @@ unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, addr: *mut c_void, leng
 
 unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
     // SAFETY: the contract.
-    if let Some(builder) = unsafe { Qp::get(qp) }.ok().and_then(|qp| qp.builder.as_ref()) {
+    if let Some(builder) = unsafe { Qp::trusted(qp) }.ok().and_then(|qp| qp.builder.as_ref()) {
         builder.enter();
     }
 }
@@ -161,7 +221,7 @@ unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
 unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
     // SAFETY: the contract, under which the caller is between a start and this end.
     unsafe {
-        let Some(section) = Qp::get(qp).ok().and_then(|qp| qp.builder.as_ref()) else { return };
+        let Some(section) = Qp::trusted(qp).ok().and_then(|qp| qp.builder.as_ref()) else { return };
         section.with(|builder| {
             builder.requests.clear();
             builder.sges.clear();
@@ -196,6 +256,12 @@ pub fn extend(qp_base: ibv_qp) -> ibv_qp_ex {
         wr_set_inline_data_list: Some(set_inline_data_list),
         wr_set_sge: Some(set_sge),
         wr_set_sge_list: Some(set_sge_list),
+        wr_bind_mw: Some(bind_mw),
+        wr_local_inv: Some(local_inv),
+        wr_send_inv: Some(send_inv),
+        wr_set_xrc_srqn: Some(set_xrc_srqn),
+        wr_atomic_write: Some(atomic_write),
+        wr_flush: Some(flush),
         wr_start: Some(start),
         wr_complete: Some(complete),
         wr_abort: Some(abort),

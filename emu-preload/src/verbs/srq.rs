@@ -4,32 +4,59 @@ use std::ffi::{c_int, c_void};
 
 use emu_verbs::SharedReceiveQueue;
 
+use super::context::opened;
+use super::cq::Cq;
 use super::domain::Pd;
+use super::events::{Key, Target};
 use super::object::{Object, new_handle};
+use super::xrc::Xrcd;
 use crate::abi::*;
 use crate::boundary::*;
 
-pub type Srq = Object<ibv_srq, SharedReceiveQueue>;
+pub struct Shared {
+    /// First, so that dropping waits for its events to be acknowledged.
+    pub target: Target,
+    pub queue: SharedReceiveQueue,
+}
+
+pub type Srq = Object<ibv_srq, Shared>;
 
 fn describe(srq: &SharedReceiveQueue) -> ibv_srq_attr {
-    ibv_srq_attr { max_wr: srq.max_wr(), max_sge: srq.max_sge(), srq_limit: 0 }
+    ibv_srq_attr { max_wr: srq.max_wr(), max_sge: srq.max_sge(), srq_limit: srq.limit() }
 }
 
 /// # Safety
-/// `pd` must obey the contract.
+/// `pd`, and the XRC domain and CQ if there are any, must obey the contract.
 unsafe fn create(
     pd: *mut ibv_pd,
+    xrc: Option<(*mut ibv_xrcd, *mut ibv_cq)>,
     srq_context: *mut c_void,
     attr: &mut ibv_srq_attr,
 ) -> Outcome<*mut ibv_srq> {
-    // SAFETY: the caller vouches for it.
-    let (srq, context) =
-        unsafe { (Pd::get(pd)?.create_srq(attr.max_wr, attr.max_sge)?, (*pd).context) };
-    *attr = ibv_srq_attr { srq_limit: attr.srq_limit, ..describe(&srq) };
-    Ok(Srq::create(
-        ibv_srq { context, srq_context, pd, handle: new_handle(), ..Default::default() },
-        srq,
-    ))
+    // SAFETY: the caller vouches for them, and the SRQ is read only after it is made.
+    unsafe {
+        let queue = match xrc {
+            None => Pd::get(pd)?.create_srq(attr.max_wr, attr.max_sge)?,
+            Some((xrcd, cq)) => Pd::get(pd)?.create_xrc_srq(
+                Xrcd::get(xrcd)?,
+                &Cq::get(cq)?.queue,
+                attr.max_wr,
+                attr.max_sge,
+            )?,
+        };
+        *attr = ibv_srq_attr { srq_limit: attr.srq_limit, ..describe(&queue) };
+        let c = ibv_srq {
+            context: (*pd).context,
+            srq_context,
+            pd,
+            handle: new_handle(),
+            ..Default::default()
+        };
+        let target = Target::new(&opened(c.context)?.targets, Key::Srq(queue.id()));
+        let srq = Srq::create(c, Shared { target, queue });
+        Srq::get(srq)?.target.announce(srq.cast());
+        Ok(srq)
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -37,7 +64,7 @@ unsafe extern "C" fn ibv_create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_att
     // SAFETY: the contract.
     pointer(control(|| unsafe {
         let init = init.as_mut().ok_or(INVALID)?;
-        create(pd, init.srq_context, &mut init.attr)
+        create(pd, None, init.srq_context, &mut init.attr)
     }))
 }
 
@@ -49,23 +76,52 @@ pub unsafe extern "C" fn create_srq_ex(
     pointer(control(|| unsafe {
         ensure(!init.is_null(), INVALID)?;
         let mask = (*init).comp_mask;
-        ensure(
-            mask & IBV_SRQ_INIT_ATTR_TYPE == 0 || (*init).srq_type == IBV_SRQT_BASIC,
-            UNSUPPORTED,
-        )?;
+        let xrc = match if mask & IBV_SRQ_INIT_ATTR_TYPE == 0 {
+            IBV_SRQT_BASIC
+        } else {
+            (*init).srq_type
+        } {
+            IBV_SRQT_BASIC => None,
+            IBV_SRQT_XRC if !mask & (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ) != 0 => {
+                return Err(INVALID);
+            }
+            IBV_SRQT_XRC => Some(((*init).xrcd, (*init).cq)),
+            _ => return Err(UNSUPPORTED),
+        };
         ensure(mask & IBV_SRQ_INIT_ATTR_PD != 0, INVALID)?;
-        create((*init).pd, (*init).srq_context, &mut (*init).attr)
+        create((*init).pd, xrc, (*init).srq_context, &mut (*init).attr)
     }))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, attr: *mut ibv_srq_attr) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { answer(attr, describe(Srq::get(srq)?)) }))
+    status(control(|| unsafe { answer(attr, describe(&Srq::get(srq)?.queue)) }))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Srq::destroy(srq, |srq| srq.is_in_use()) }))
+    status(control(|| unsafe { Srq::destroy(srq, |srq| srq.queue.is_in_use()) }))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_modify_srq(
+    srq: *mut ibv_srq,
+    attr: *mut ibv_srq_attr,
+    mask: u32,
+) -> c_int {
+    // SAFETY: the contract. A field is read only if the mask names it.
+    status(control(|| unsafe {
+        ensure(!attr.is_null() && mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, INVALID)?;
+        Ok(Srq::get(srq)?.queue.modify(
+            (mask & IBV_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
+            (mask & IBV_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
+        )?)
+    }))
+}
+
+pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { answer(number, Srq::get(srq)?.queue.number().ok_or(UNSUPPORTED)?) }))
 }

@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
 use std::time::Duration;
 
-use emu_core::memory::{Keys, PdId, Region, RegionTable};
+use emu_core::memory::{Keys, RegionTable, Target};
 use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
 use emu_core::types::Qpn;
 use emu_core::wire::Service;
 
-use super::Pipeline;
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::{Half, Schedule};
+use super::{Pipeline, XrcSrqs};
 use crate::RANGE_BITS;
 use crate::adapter::Health;
 use crate::fabric::QpStatus;
 use crate::link::Unplugged;
-use crate::queues::WorkQueues;
+use crate::queues::{WorkQueues, XrcSrq};
 use crate::view::HostView;
 
 /// How often, and how far apart, to try to send an owed ACK to a peer that has no room for it.
@@ -28,6 +28,7 @@ pub(crate) struct Surroundings {
     /// The device's place among its host's.
     pub index: usize,
     pub regions: RegionTable,
+    pub srqs: XrcSrqs,
     pub health: Arc<Health>,
 }
 
@@ -35,15 +36,11 @@ impl Pipeline {
     /// Adds a QP in RESET, unless every number of the pipeline's range is taken.
     pub(crate) fn create_qp(
         &self,
-        service: Service,
-        (pd, srq_pd): (PdId, Option<PdId>),
+        setup: QpSetup,
         queues: Arc<WorkQueues>,
         ordinal: u64,
     ) -> Option<Qpn> {
-        self.call(move |engine| {
-            let quirks = engine.shell.device.traits.quirks;
-            engine.add(|qpn| QpSetup { qpn, service, pd, srq_pd, quirks }, queues, ordinal)
-        })?
+        self.call(move |engine| engine.add(|qpn| QpSetup { qpn, ..setup }, queues, ordinal))?
     }
 
     /// Changes a QP. There is no result if the device has broken down.
@@ -87,11 +84,18 @@ impl Pipeline {
         self.when_settled(qpn, move |engine| engine.remove(index_of(qpn)));
     }
 
-    pub(crate) fn add_region(&self, region: Region) {
-        self.call(move |engine| engine.shell.dma.regions.insert(region));
+    pub(crate) fn add_keys(&self, target: Target) {
+        self.call(move |engine| engine.shell.dma.regions.insert(target));
     }
 
-    pub(crate) fn remove_region(&self, keys: Keys) {
+    pub(crate) fn set_srq(&self, number: u32, srq: Option<Arc<XrcSrq>>) {
+        self.call(move |engine| match srq {
+            Some(srq) => drop(engine.shell.srqs.insert(number, srq)),
+            None => drop(engine.shell.srqs.remove(&number)),
+        });
+    }
+
+    pub(crate) fn remove_keys(&self, keys: Keys) {
         self.call(move |engine| engine.shell.dma.regions.remove(keys));
     }
 
@@ -145,6 +149,7 @@ impl Engine {
             qp,
             queues,
             sends,
+            srq: None,
             standing,
             timer,
             receipt: None,
@@ -158,6 +163,7 @@ impl Engine {
     fn remove(&mut self, index: usize) {
         if let Some(slot) = self.slots.0.get_mut(index).and_then(Option::take) {
             self.egress.senders -= u32::from(slot.sending);
+            slot.purge_completions(self.lane);
             self.schedule.forget(index);
             self.budget.change(slot.qp.attr().max_dest_rd_atomic, 0);
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
@@ -201,6 +207,7 @@ impl Engine {
         self.budget.change(wanted, qp.attr().max_dest_rd_atomic);
         if result.is_ok() && qp.state() == QpState::Reset {
             slot.discard_work();
+            slot.purge_completions(self.lane);
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
         }
         self.schedule.wake(slot, Half::Request);
@@ -235,6 +242,13 @@ impl Engine {
 }
 
 impl Slot {
+    /// As the libraries of real devices do, when a QP is reset or destroyed.
+    fn purge_completions(&self, lane: usize) {
+        for cq in [&self.queues.send_cq, &self.queues.receive_cq] {
+            cq.purge(lane, self.qp.setup().qpn);
+        }
+    }
+
     /// Empties the queues without completions, as a move to RESET does.
     fn discard_work(&mut self) {
         let (mut send, mut receive) = Default::default();

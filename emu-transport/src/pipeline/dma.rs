@@ -7,7 +7,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
-use emu_core::memory::{KeyError, RegionTable, Span};
+use emu_core::memory::{Backing, KeyError, RegionTable, Span};
 use emu_core::nic::{Atomic, Memory};
 
 /// Copies bytes that another thread or a peer may be changing. That makes the bytes arbitrary, as
@@ -26,12 +26,28 @@ pub(super) struct Dma {
     pub regions: RegionTable,
 }
 
+/// Whether there is memory to touch. On demand, this faults it in.
+#[inline]
+fn reach(span: &Span, writable: bool) -> Result<bool, KeyError> {
+    match span.backing() {
+        Backing::Mapped => Ok(true),
+        Backing::Null => Ok(false),
+        Backing::OnDemand => check_mapped(span.address(), span.length(), writable)
+            .map(|()| true)
+            .map_err(|_| KeyError::Fault(span.address() as u64)),
+    }
+}
+
 impl Memory for Dma {
     fn regions(&self) -> &RegionTable {
         &self.regions
     }
 
     fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError> {
+        if !reach(&from, false)? {
+            into.fill(0);
+            return Ok(());
+        }
         let length = from.length().min(into.len());
         // SAFETY: the span lies in a registered region, and `into` is a buffer of our own.
         unsafe { copy(with_exposed_provenance_mut(from.address()), into.as_mut_ptr(), length) };
@@ -40,6 +56,9 @@ impl Memory for Dma {
 
     fn write(&mut self, to: Span, from: &[u8]) -> Result<(), KeyError> {
         let Some((&last, rest)) = from[..to.length()].split_last() else { return Ok(()) };
+        if !reach(&to, true)? {
+            return Ok(());
+        }
         let start = with_exposed_provenance_mut::<u8>(to.address());
         // Programs spin on the last byte, or on the last word, and then read the rest.
         // SAFETY: the span lies in a region that is registered for writing, and `from` is ours.
@@ -61,15 +80,27 @@ impl Memory for Dma {
         Ok(())
     }
 
+    fn persist(&mut self, span: Span) -> Result<(), KeyError> {
+        let before = span.address() % rustix::param::page_size();
+        let (start, length) = (
+            with_exposed_provenance_mut(span.address() - before),
+            span.length().saturating_add(before),
+        );
+        // SAFETY: it does not change what the memory holds, and the kernel checks the range.
+        unsafe { rustix::mm::msync(start, length, rustix::mm::MsyncFlags::SYNC) }
+            .map_err(|_| KeyError::Fault(span.address() as u64))
+    }
+
     fn atomic(&mut self, at: Span, atomic: Atomic) -> Result<u64, KeyError> {
         // An iova can be aligned where the address behind it is not.
-        if !at.address().is_multiple_of(8) || at.length() != 8 {
+        if !at.address().is_multiple_of(8) || at.length() != 8 || !reach(&at, true)? {
             return Err(KeyError::Fault(at.address() as u64));
         }
         // SAFETY: the span is an aligned word in a region that is registered for writing.
         let word = unsafe { AtomicU64::from_ptr(with_exposed_provenance_mut(at.address())) };
         Ok(match atomic {
             Atomic::Add(amount) => word.fetch_add(amount, SeqCst),
+            Atomic::Store(value) => word.swap(value, SeqCst),
             Atomic::Swap { compare, swap } => {
                 word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|found| found)
             }

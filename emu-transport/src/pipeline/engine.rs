@@ -34,6 +34,8 @@ pub(super) struct Slot {
     pub queues: Arc<WorkQueues>,
     /// How many sends have ever been taken from the queue, and how many of them have ended.
     pub sends: (u64, u64),
+    /// On XRC: the SRQ that its last request named.
+    pub srq: Option<u32>,
     /// By [`Half`].
     pub standing: [Standing; 2],
     pub timer: QpTimer,
@@ -51,7 +53,17 @@ impl Slot {
     /// The QP, and the device as that QP sees it.
     pub fn open<'a>(&'a mut self, shell: &'a mut Shell) -> (&'a mut QueuePair, QpShell<'a>) {
         let (qpn, port) = (self.qp.setup().qpn, self.qp.port());
-        (&mut self.qp, QpShell { shell, queues: &self.queues, sends: &mut self.sends, qpn, port })
+        (
+            &mut self.qp,
+            QpShell {
+                shell,
+                queues: &self.queues,
+                sends: &mut self.sends,
+                srq: &mut self.srq,
+                qpn,
+                port,
+            },
+        )
     }
 }
 
@@ -99,7 +111,13 @@ impl Engine {
             signals,
             slots: Slots::default(),
             next_index: 1,
-            shell: Shell::new(link.now(), device.clone(), surroundings.regions, accounts.clone()),
+            shell: Shell::new(
+                link.now(),
+                device.clone(),
+                surroundings.regions,
+                surroundings.srqs,
+                accounts.clone(),
+            ),
             egress: Egress::new(link, (surroundings.index, device), instruments, accounts),
             ingress: Ingress::default(),
             schedule: Schedule::default(),
@@ -203,7 +221,12 @@ impl Engine {
         {
             let Some(slot) = self.slots.get(index_of(qpn)) else { continue };
             let queues = &slot.queues;
+            let xrc;
             let (cq, completion, releases, solicited) = match staged {
+                Staged::SrqLimit(id) => {
+                    self.health.events.raise(AsyncEvent::SrqLimit(id));
+                    continue;
+                }
                 Staged::Event(event) => {
                     self.health.events.raise(AsyncEvent::Qp(qpn, event));
                     continue;
@@ -214,8 +237,14 @@ impl Engine {
                     Some((queues.send.released.clone(), ended)),
                     false,
                 ),
-                Staged::Receive { completion, solicited } => {
-                    (&queues.receive_cq, completion, None, solicited)
+                Staged::Receive { completion, solicited, srq } => {
+                    xrc = srq;
+                    (
+                        xrc.as_ref().map_or(&queues.receive_cq, |srq| &srq.cq),
+                        completion,
+                        None,
+                        solicited,
+                    )
                 }
             };
             let Err(overrun) = cq.push(self.lane, Entry { completion, releases }, solicited) else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use emu_core::port::Port;
 use emu_core::reason::{Dropped, Note};
 use emu_core::types::Time;
-use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet, Service};
+use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet};
 
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::Half;
@@ -64,7 +64,7 @@ impl Slot {
         let header = &packet.header;
         let takes_receive =
             header.operation().kind() == Kind::Send || header.has(Headers::IMMEDIATE);
-        if header.bth.opcode.service == Service::Rc || !takes_receive || self.qp.holds_receive() {
+        if header.bth.opcode.service.is_reliable() || !takes_receive || self.qp.holds_receive() {
             return false;
         }
         if self.queues.receive.len() > 0 {

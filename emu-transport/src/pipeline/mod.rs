@@ -33,6 +33,7 @@ pub(crate) use control::Surroundings;
 pub use dma::{check_mapped, copy};
 use engine::Engine;
 pub(crate) use ingress::admit;
+pub(crate) use shell::XrcSrqs;
 pub(crate) use tap::{Instruments, Source, Tap};
 
 const CLAIMED: u32 = 1;

@@ -1,15 +1,19 @@
 //! Completion queues: one ring for each pipeline, under one capacity and one arming.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
 
+use emu_core::types::Qpn;
 use emu_core::work::Completion;
 use event_listener::{Event, EventListener};
 
 use super::channel::{Channel, Subscription};
 use crate::PIPELINES;
-use crate::ring::Queue;
+use crate::ring::{Elastic, QueueKind, Supplier};
+
+/// A pipeline is taking out a QP's completions, and has the others in hand.
+const PURGING: u32 = 1 << 31;
 
 /// Names a completion queue in events. No two in a process ever share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,9 +43,11 @@ pub(crate) struct Overrun {
 /// A completion queue, as its pipelines and pollers share it.
 pub struct CompletionQueue {
     id: CqId,
-    entries: Queue<Option<Entry>, PIPELINES>,
+    entries: Elastic<Option<Entry>, PIPELINES>,
     /// The ring to read first, so that neither starves the other.
     next_ring: AtomicUsize,
+    /// Counts the threads that are taking a completion, beside [`PURGING`].
+    gate: AtomicU32,
     overrun: AtomicBool,
     /// An [`Arm`], or 0.
     armed: AtomicU8,
@@ -57,20 +63,22 @@ impl CompletionQueue {
         capacity: u32,
         channel: Option<&Arc<Channel>>,
         sleepers: Arc<AtomicU32>,
-    ) -> Self {
+        supplier: Supplier<'_>,
+    ) -> std::io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = CqId(NEXT_ID.fetch_add(1, Relaxed));
-        Self {
+        Ok(Self {
             id,
-            entries: Queue::new(capacity),
+            entries: Elastic::new(capacity, supplier, QueueKind::Completion)?,
             next_ring: AtomicUsize::new(0),
+            gate: AtomicU32::new(0),
             overrun: AtomicBool::new(false),
             armed: AtomicU8::new(0),
             subscription: channel.map(|channel| channel.subscribe(id)),
             sleepers,
             listeners: AtomicU32::new(0),
             arrival: Event::new(),
-        }
+        })
     }
 
     /// Its name in events.
@@ -78,8 +86,44 @@ impl CompletionQueue {
         self.id
     }
 
+    /// How many completions it holds.
+    pub fn capacity(&self) -> u32 {
+        self.entries.capacity()
+    }
+
+    /// Changes that. Returns false if more are waiting.
+    pub fn resize(&self, capacity: u32, supplier: Supplier<'_>) -> std::io::Result<bool> {
+        self.entries.resize(capacity, supplier)
+    }
+
     /// Takes the oldest completion of one of the rings.
     pub fn pop(&self) -> Option<Completion> {
+        while self.gate.fetch_add(1, Acquire) & PURGING != 0 {
+            self.gate.fetch_sub(1, Relaxed);
+            std::thread::yield_now();
+        }
+        let completion = self.pop_in_turn();
+        self.gate.fetch_sub(1, Release);
+        completion
+    }
+
+    /// Removes a QP's completions from its pipeline's ring. This alone makes a poller wait.
+    pub(crate) fn purge(&self, ring: usize, qpn: Qpn) {
+        if self.entries.len() == 0 {
+            return;
+        }
+        while self.gate.fetch_or(PURGING, Acquire) & PURGING != 0 {
+            std::thread::yield_now();
+        }
+        while self.gate.load(Acquire) != PURGING {
+            std::thread::yield_now();
+        }
+        self.entries
+            .retain(ring, |entry| entry.as_ref().is_some_and(|entry| entry.completion.qpn != qpn));
+        self.gate.fetch_and(!PURGING, Release);
+    }
+
+    fn pop_in_turn(&self) -> Option<Completion> {
         let first = self.next_ring.load(Relaxed);
         let (ring, entry) = (first..first + PIPELINES)
             .find_map(|ring| Some((ring, self.entries.pop(ring % PIPELINES, Option::take)??)))?;

@@ -9,8 +9,8 @@ use emu_core::qp::QpEvent;
 use emu_core::types::Qpn;
 use event_listener::{Event, EventListener};
 
-use super::CqId;
 use super::tokens::Tokens;
+use super::{CqId, SrqId};
 use crate::fork::{Generation, Lock};
 
 /// Something that happened outside any work request.
@@ -21,6 +21,8 @@ pub enum AsyncEvent {
     Qp(Qpn, QpEvent),
     /// A completion queue was full, and lost a completion.
     CqOverrun(CqId),
+    /// A shared receive queue has fallen below its limit, which is no longer armed.
+    SrqLimit(SrqId),
     /// An event on the port with this number.
     Port(u8, PortEvent),
     /// The host has ended. Every QP is in ERR, and no new one can be made.

@@ -3,6 +3,7 @@
 mod channel;
 mod completion;
 mod events;
+mod receive;
 mod tokens;
 mod work;
 
@@ -10,6 +11,9 @@ pub use crate::ring::Full;
 pub use channel::Channel;
 pub use completion::{Arm, CompletionQueue, CqId};
 pub use events::{AsyncEvent, AsyncEvents};
-pub use work::{ReceiveQueue, SendBatch, SendQueue, WorkQueues};
+pub use work::{SendBatch, SendQueue, WorkQueues};
 
 pub(crate) use completion::Entry;
+pub use receive::{ReceiveQueue, SrqId, XrcSrq};
+
+pub use crate::ring::{QueueAllocator, QueueKind, Supplier};

@@ -1,4 +1,4 @@
-//! Posted sends and receives.
+//! Posted sends, and the queues of one QP.
 
 use std::mem;
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use emu_core::qp::QpState;
-use emu_core::work::{ReceiveWqe, SendHeader, SendWqe, Sge, total_length};
+use emu_core::work::{SendHeader, SendWqe, Sge, total_length};
 
-use super::CompletionQueue;
-use crate::ring::{Full, Queue, Staged};
+use super::{CompletionQueue, ReceiveQueue};
+use crate::ring::{Full, Queue, QueueKind, Staged, Supplier};
 
 /// The most bytes in a post of a stream, and the fewest sends ahead of it.
 const SHORT: u64 = 8192;
@@ -28,9 +28,14 @@ pub struct SendQueue {
 
 impl SendQueue {
     /// An empty queue of `depth` slots.
-    pub fn new(depth: u32) -> Self {
+    pub fn new(depth: u32, supplier: Supplier<'_>) -> std::io::Result<Self> {
         let (reserved, released) = Default::default();
-        Self { wqes: Queue::new(depth), depth: depth.into(), reserved, released }
+        Ok(Self {
+            wqes: Queue::new_in(depth, supplier, QueueKind::Send)?,
+            depth: depth.into(),
+            reserved,
+            released,
+        })
     }
 
     /// Starts a group of sends that enter the queue together or not at all.
@@ -91,33 +96,6 @@ impl Drop for SendBatch<'_> {
             drop(abandoned);
             self.queue.reserved.fetch_sub(count.into(), AcqRel);
         }
-    }
-}
-
-/// The receive queue of one QP, or a shared one.
-pub struct ReceiveQueue(Queue<ReceiveWqe>);
-
-impl ReceiveQueue {
-    /// An empty queue of `depth` slots.
-    pub fn new(depth: u32) -> Self {
-        Self(Queue::new(depth))
-    }
-
-    /// Copies a request into a free slot.
-    pub fn push(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Full> {
-        self.0.push(0, |wqe| {
-            wqe.wr_id = wr_id;
-            wqe.sges.clear();
-            wqe.sges.extend_from_slice(sges);
-        })
-    }
-
-    pub(crate) fn take(&self, wqe: &mut ReceiveWqe) -> bool {
-        self.0.pop(0, |cell| mem::swap(cell, wqe)).is_some()
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
     }
 }
 

@@ -7,12 +7,17 @@
 #![allow(unsafe_code, reason = "cells change owner through atomics")]
 
 mod doorbells;
+mod elastic;
 mod order;
 mod pool;
+mod storage;
 
 pub(crate) use doorbells::Doorbells;
+pub(crate) use elastic::Elastic;
 use order::Order;
 use pool::Pool;
+use storage::Storage;
+pub use storage::{QueueAllocator, QueueKind, Supplier};
 
 /// Every cell is in use.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,8 +31,14 @@ pub(crate) struct Queue<T, const LANES: usize = 1> {
 }
 
 impl<T: Default, const LANES: usize> Queue<T, LANES> {
+    #[cfg(test)]
     pub fn new(capacity: u32) -> Self {
-        Self { pool: Pool::new(capacity), lanes: std::array::from_fn(|_| Order::new(capacity)) }
+        Self::new_in(capacity, None, QueueKind::Send).unwrap()
+    }
+
+    pub fn new_in(capacity: u32, supplier: Supplier<'_>, kind: QueueKind) -> std::io::Result<Self> {
+        let pool = Pool::new(Storage::new(capacity as usize, supplier, kind)?);
+        Ok(Self { pool, lanes: std::array::from_fn(|_| Order::new(capacity)) })
     }
 
     pub fn push(&self, lane: usize, fill: impl FnOnce(&mut T)) -> Result<(), Full> {
@@ -44,6 +55,22 @@ impl<T: Default, const LANES: usize> Queue<T, LANES> {
         let result = read(unsafe { &mut *self.pool.cell(index) });
         self.pool.give_back(index);
         Some(result)
+    }
+
+    /// Drops the values that are not to be kept. The others keep their cells and their order, if no one
+    /// else uses the lane meanwhile.
+    fn retain(&self, lane: usize, keep: impl Fn(&T) -> bool) {
+        let lane = &self.lanes[lane];
+        for index in std::iter::from_fn(|| lane.pop()).take(lane.len()) {
+            // SAFETY: each index is popped once, which makes us the owner of its cell.
+            let value = unsafe { &mut *self.pool.cell(index) };
+            if keep(value) {
+                lane.push(index);
+            } else {
+                *value = T::default();
+                self.pool.give_back(index);
+            }
+        }
     }
 
     /// How many values wait, as of some recent moment.

@@ -1,12 +1,12 @@
 //! Cells that threads take and give back. Memory is touched only when a cell is first needed.
 
-use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::Storage;
+
 pub(super) struct Pool<T> {
-    cells: Box<[MaybeUninit<UnsafeCell<T>>]>,
+    cells: Storage<T>,
     /// For a free cell, the next free one plus 1. A cell's owner may use its link as it likes.
     links: Box<[AtomicU32]>,
     /// The cells below this have been initialised.
@@ -23,11 +23,11 @@ const fn restack(old: u64, top: u32) -> u64 {
 }
 
 impl<T> Pool<T> {
-    pub fn new(capacity: u32) -> Self {
+    pub fn new(cells: Storage<T>) -> Self {
         Self {
-            cells: Box::new_uninit_slice(capacity as usize),
             // SAFETY: zero is a valid atomic integer.
-            links: unsafe { Box::new_zeroed_slice(capacity as usize).assume_init() },
+            links: unsafe { Box::new_zeroed_slice(cells.len()).assume_init() },
+            cells,
             used: AtomicU32::new(0),
             free: AtomicU64::new(0),
         }
@@ -63,7 +63,7 @@ impl<T> Pool<T> {
     }
 
     pub fn cell(&self, index: u32) -> *mut T {
-        UnsafeCell::raw_get(self.cells[index as usize].as_ptr())
+        self.cells.cell(index as usize)
     }
 
     pub fn link(&self, index: u32) -> u32 {

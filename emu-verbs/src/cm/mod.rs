@@ -64,7 +64,10 @@ pub struct CmId {
 impl Host {
     /// Makes an identifier in the host's TCP port space for RC, or in its UDP one for UD.
     pub fn cm_id(&self, service: Service) -> Result<CmId> {
-        require(service != Service::Uc, "the connection manager takes RC and UD")?;
+        require(
+            matches!(service, Service::Rc | Service::Ud),
+            "the connection manager takes RC and UD",
+        )?;
         let datagram = service == Service::Ud;
         let space = if datagram { PortSpace::Udp } else { PortSpace::Tcp };
         let mut new = CmId {

@@ -1,9 +1,9 @@
 //! A packet to send or to expect.
 
 use emu_core::types::Msn;
-use emu_core::wire::{self, AtomicEth, BTH_LEN, Deth, Header, Headers, Reth};
+use emu_core::wire::{self, AtomicEth, BTH_LEN, Deth, Feth, Header, Headers, Reth};
 
-use crate::{Operation, PKey, Psn, QKey, Qpn, RemoteAddress, Service};
+use crate::{Operation, PKey, Psn, QKey, Qpn, RemoteAddress, Rkey, Service};
 
 macro_rules! packet {
     ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {
@@ -96,6 +96,12 @@ packet! {
     original: u64,
     /// Immediate data.
     immediate: u32,
+    /// The IETH: the key to invalidate.
+    invalidate: Rkey,
+    /// The XRCETH: the number of the SRQ.
+    srq: u32,
+    /// The FETH: the selectivity level and the placement type.
+    feth: (u8, u8),
     /// The IP header's traffic class. Its low two bits are ECN's.
     traffic_class: u8,
     /// The IP header's hop limit. It is always 64 on a packet that the peer sends.
@@ -140,6 +146,9 @@ impl Packet {
         let (RemoteAddress { address, rkey }, swap_or_add, compare) =
             self.atomic.unwrap_or_default();
         header.atomic = AtomicEth { address, rkey, swap_or_add, compare };
+        let (selectivity, placement) = self.feth.unwrap_or_default();
+        (header.feth, header.srq) = (Feth { selectivity, placement }, self.srq.unwrap_or(0));
+        header.invalidate = self.invalidate.unwrap_or_default();
         header.aeth.msn = Msn::new(self.msn.unwrap_or(0));
         (header.original, header.immediate) =
             (self.original.unwrap_or(0), self.immediate.unwrap_or(0));
@@ -153,7 +162,8 @@ impl Packet {
     }
 
     pub(super) fn decode(packet: &wire::Packet<'_>) -> Self {
-        let Header { bth, deth, reth, atomic, aeth, original, immediate, .. } = packet.header;
+        let Header { bth, deth, reth, atomic, aeth, original, immediate, invalidate, srq, feth } =
+            packet.header;
         let has = |headers| packet.header.has(headers);
         let (remote, word) = (
             RemoteAddress { address: reth.address, rkey: reth.rkey },
@@ -167,6 +177,9 @@ impl Packet {
             msn: has(Headers::AETH).then_some(aeth.msn.get()),
             original: has(Headers::ORIGINAL).then_some(original),
             immediate: has(Headers::IMMEDIATE).then_some(immediate),
+            invalidate: has(Headers::IETH).then_some(invalidate),
+            srq: has(Headers::XRCETH).then_some(srq),
+            feth: has(Headers::FETH).then_some((feth.selectivity, feth.placement)),
             ..Self::new(bth.opcode.operation, bth.psn.get())
                 .payload(packet.payload)
                 .service(bth.opcode.service)

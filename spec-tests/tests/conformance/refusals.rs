@@ -74,10 +74,9 @@ fn a_writes_packets_must_add_up_to_its_length_of_at_most_2_gib() {
 }
 
 #[test]
-fn a_misaligned_atomic_or_a_send_with_invalidate_is_invalid() {
+fn a_misaligned_atomic_is_invalid() {
     let bench = Bench::rc();
     is_invalid(&bench, &[sized(FetchAdd, 0).atomic((bench.memory.remote(4), 1, 0))]);
-    is_invalid(&Bench::rc(), &[sized(SendOnlyInvalidate, 0)]);
 }
 
 #[test]

@@ -75,3 +75,25 @@ perftests! {
 
     atomic_bw_compare_swap: "ib_atomic_bw -A CMP_AND_SWAP" => [8],
 }
+
+#[test]
+fn with_xrc_srqs_and_on_demand_paging() {
+    let lab = Lab::new();
+    for command in [
+        "send_bw -c XRC",
+        "send_lat -c XRC",
+        "write_bw -c XRC",
+        "read_bw -c XRC",
+        "atomic_lat -c XRC",
+        "send_bw --use-srq",
+        "send_lat --use-srq",
+        "send_bw --odp",
+        "write_bw --odp",
+        "read_lat --odp",
+    ] {
+        for hosts in [Hosts::One, Hosts::Two] {
+            let output = lab.pair(hosts, &format!("ib_{command} -n 200"));
+            assert_eq!(rows(&output).len(), 1, "{output}");
+        }
+    }
+}

@@ -37,3 +37,28 @@ fn the_other_gid_indexes_reach_the_peer_too() {
         passes(Hosts::Two, &format!("ibv_rc_pingpong -g {index}"));
     }
 }
+
+#[test]
+fn with_on_demand_paging_timestamps_and_device_memory() {
+    let lab = Lab::new();
+    for flags in ["-o", "-O", "-o -P", "-j"] {
+        for hosts in [Hosts::One, Hosts::Two] {
+            let output = lab
+                .pair(hosts, &format!("ibv_rc_pingpong -g 0 -c {flags}"))
+                .prints("1000 iters in");
+            assert!(
+                !output.stdout.contains("invalid data") && !output.stderr.contains("Couldn't"),
+                "{output}"
+            );
+        }
+    }
+    lab.pair(Hosts::One, "ibv_rc_pingpong -g 0 -t")
+        .prints("Average receive completion clock cycles");
+}
+
+#[test]
+fn xrc() {
+    let lab = Lab::new().with_run_flags("--stats run.json");
+    lab.pair(Hosts::One, "ibv_xsrq_pingpong -g 0 -n 200").prints("success");
+    assert!(lab.counter("port_rcv_packets") >= 800);
+}

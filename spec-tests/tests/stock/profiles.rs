@@ -31,7 +31,7 @@ fn mlx5_offers_no_vendor_id_to_act_on() {
     lab("mlx5")
         .run("ibv_devinfo -v")
         .prints("hca_id: emu0")
-        .prints("vendor_id: 0x0000")
+        .prints("vendor_id: 0x2454d")
         .prints("max_sge: 30 ");
 }
 

@@ -1,0 +1,80 @@
+//! FLUSH and ATOMIC WRITE. Each takes a responder resource, and is answered by an empty READ response.
+
+use super::Responder;
+use super::execute::{check_rights, open};
+use super::reply::{Record, Reply};
+use crate::memory::{Access, Key};
+use crate::nic::{Atomic, Memory, Nic};
+use crate::qp::Context;
+use crate::reason::Refusal;
+use crate::wire::{Feth, Header, Packet, Reth};
+
+impl Responder {
+    fn record_placement(&mut self, qp: &Context, header: &Header) {
+        self.records.push_back(Record::new(
+            header.bth.psn,
+            1,
+            self.msn.next(),
+            self.domain(qp),
+            Reply::Placed,
+        ));
+    }
+
+    pub(super) fn atomic_write(
+        &mut self,
+        qp: &Context,
+        packet: &Packet<'_>,
+        nic: &mut impl Nic,
+    ) -> Result<(), Refusal> {
+        let reth = packet.header.reth;
+        let word = packet
+            .payload
+            .try_into()
+            .ok()
+            .filter(|_| reth.length == 8)
+            .ok_or(Refusal::DmaLength(reth.length))?;
+        if !reth.address.is_multiple_of(8) {
+            return Err(Refusal::Misaligned(reth.address));
+        }
+        check_rights(qp, Access::REMOTE_WRITE)?;
+        self.make_room(qp)?;
+        if let Some(span) = open(qp, self.domain(qp), reth, Access::REMOTE_WRITE, nic)? {
+            nic.memory()
+                .atomic(span, Atomic::Store(u64::from_ne_bytes(word)))
+                .map_err(Refusal::Key)?;
+        }
+        self.record_placement(qp, &packet.header);
+        Ok(())
+    }
+
+    /// Earlier WRITEs are visible already, so only persistence takes any work.
+    pub(super) fn flush_memory(
+        &mut self,
+        qp: &Context,
+        header: &Header,
+        nic: &mut impl Nic,
+    ) -> Result<(), Refusal> {
+        let (Feth { selectivity, placement }, Reth { rkey, .. }) = (header.feth, header.reth);
+        let needed = Access::from_bits(u32::from(placement) << 8)
+            .filter(|needed| !needed.is_empty() && Access::FLUSH.contains(*needed));
+        let needed = needed
+            .filter(|_| selectivity <= Feth::REGION)
+            .ok_or(Refusal::Unsupported(header.operation()))?;
+        check_rights(qp, needed)?;
+        self.make_room(qp)?;
+        let span = match selectivity {
+            Feth::REGION => Some(
+                nic.memory()
+                    .regions()
+                    .open_whole(self.domain(qp), Key::Remote(rkey, qp.setup.qpn), needed)
+                    .map_err(Refusal::Key)?,
+            ),
+            _ => open(qp, self.domain(qp), header.reth, needed, nic)?,
+        };
+        if let Some(span) = span.filter(|_| needed.contains(Access::FLUSH_PERSISTENT)) {
+            nic.memory().persist(span).map_err(Refusal::Key)?;
+        }
+        self.record_placement(qp, header);
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Device memory.
+
+use std::ffi::{c_int, c_void};
+
+use emu_verbs::{DeviceMemory, Error};
+
+use super::context::opened;
+use super::domain::Pd;
+use super::memory::{region_access, region_to_c};
+use super::object::{Object, new_handle};
+use crate::abi::*;
+use crate::boundary::*;
+
+type Dm = Object<ibv_dm, DeviceMemory>;
+
+pub unsafe extern "C" fn alloc_dm(
+    context: *mut ibv_context,
+    attr: *mut ibv_alloc_dm_attr,
+) -> *mut ibv_dm {
+    // SAFETY: the contract.
+    pointer(control(|| unsafe {
+        // Every address in it counts from 0, so any alignment holds.
+        let ibv_alloc_dm_attr { length, comp_mask, .. } = *argument(attr)?;
+        ensure(comp_mask == 0, INVALID)?;
+        let memory = opened(context)?.context.alloc_device_memory(length)?;
+        let c = ibv_dm {
+            context,
+            memcpy_to_dm: Some(copy_in),
+            memcpy_from_dm: Some(copy_out),
+            comp_mask: IBV_DM_MASK_HANDLE,
+            handle: new_handle(),
+        };
+        Ok(Dm::create(c, memory))
+    }))
+}
+
+pub unsafe extern "C" fn free_dm(dm: *mut ibv_dm) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { Dm::destroy(dm, |dm| dm.is_in_use()) }))
+}
+
+fn copy_failed(error: Error) -> Errno {
+    if matches!(error, Error::Range { .. }) { Errno(libc::EFAULT) } else { error.into() }
+}
+
+unsafe extern "C" fn copy_in(
+    dm: *mut ibv_dm,
+    offset: u64,
+    from: *const c_void,
+    length: usize,
+) -> c_int {
+    // SAFETY: the contract.
+    status(fast(|| unsafe {
+        Dm::trusted(dm)?.write(offset as usize, list(from.cast(), length)?).map_err(copy_failed)
+    }))
+}
+
+unsafe extern "C" fn copy_out(
+    to: *mut c_void,
+    dm: *mut ibv_dm,
+    offset: u64,
+    length: usize,
+) -> c_int {
+    // SAFETY: the contract.
+    status(fast(|| unsafe {
+        ensure(!to.is_null(), INVALID)?;
+        Dm::trusted(dm)?
+            .read(offset as usize, std::slice::from_raw_parts_mut(to.cast(), length))
+            .map_err(copy_failed)
+    }))
+}
+
+pub unsafe extern "C" fn reg_dm_mr(
+    pd: *mut ibv_pd,
+    dm: *mut ibv_dm,
+    offset: u64,
+    length: usize,
+    access: u32,
+) -> *mut ibv_mr {
+    // SAFETY: the contract.
+    pointer(control(|| unsafe {
+        let region = Pd::get(pd)?.register_device_memory(
+            Dm::get(dm)?,
+            offset as usize,
+            length,
+            region_access(access)?,
+        )?;
+        Ok(region_to_c(pd, std::ptr::null_mut(), region))
+    }))
+}

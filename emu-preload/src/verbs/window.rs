@@ -1,0 +1,89 @@
+//! Memory windows.
+
+use std::ffi::c_int;
+
+use emu_verbs::{Access, Lkey, MemoryWindow, SendRequest, WindowBind, WindowType};
+
+use super::domain::Pd;
+use super::object::{Object, new_handle};
+use super::post::with_flags;
+use super::qp::Qp;
+use crate::abi::*;
+use crate::boundary::*;
+
+type Mw = Object<ibv_mw, MemoryWindow>;
+
+pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
+    // SAFETY: the contract.
+    pointer(control(|| unsafe {
+        let kind =
+            [WindowType::One, WindowType::Two].into_iter().find(|&kind| kind as u32 == r#type);
+        let window = Pd::get(pd)?.alloc_window(kind.ok_or(INVALID)?)?;
+        Ok(Mw::create(
+            ibv_mw {
+                context: (*pd).context,
+                pd,
+                rkey: window.rkey().0,
+                handle: new_handle(),
+                r#type,
+            },
+            window,
+        ))
+    }))
+}
+
+pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { Mw::destroy(mw, |_| false) }))
+}
+
+/// Describes the bind of a window of this kind, which gives its key the low bits of `rkey`.
+///
+/// # Safety
+/// `qp`, `mw` and the region in `info` must obey the contract.
+pub unsafe fn bind_from_c(
+    qp: *mut ibv_qp,
+    (mw, kind): (*mut ibv_mw, WindowType),
+    rkey: u32,
+    info: &ibv_mw_bind_info,
+) -> Outcome<WindowBind> {
+    // SAFETY: the caller vouches for them.
+    unsafe {
+        let (window, region) = (Mw::trusted(mw)?, info.mr.as_ref());
+        // Another context's keys could name objects of this one.
+        ensure(
+            window.kind() == kind
+                && (*mw).context == (*qp).context
+                && region.is_none_or(|region| region.context == (*qp).context),
+            INVALID,
+        )?;
+        let (lkey, access) = (
+            Lkey(region.map_or(0, |region| region.lkey)),
+            Access::from_bits_truncate(info.mw_access_flags),
+        );
+        Ok(WindowBind {
+            rkey: window.rkey_with(rkey as u8),
+            lkey,
+            address: info.addr,
+            length: info.length,
+            access,
+        })
+    }
+}
+
+pub unsafe extern "C" fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, how: *mut ibv_mw_bind) -> c_int {
+    // SAFETY: the contract.
+    status(fast(|| unsafe {
+        let (pair, how) = (&Qp::trusted(qp)?.pair, argument(how)?);
+        ensure(how.bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED == 0, INVALID)?;
+        let bind = bind_from_c(
+            qp,
+            (mw, WindowType::One),
+            argument(mw)?.rkey.wrapping_add(1),
+            &how.bind_info,
+        )?;
+        pair.post_send(&with_flags(SendRequest::bind(how.wr_id, bind), how.send_flags)?)?;
+        (*mw).rkey = bind.rkey.0;
+        Ok(())
+    }))
+}

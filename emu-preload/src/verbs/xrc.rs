@@ -1,0 +1,43 @@
+//! XRC domains.
+
+use std::ffi::c_int;
+use std::os::fd::BorrowedFd;
+
+use emu_verbs::{XrcDomain, XrcOpen};
+
+use super::context::opened;
+use super::object::Object;
+use crate::abi::*;
+use crate::boundary::*;
+
+pub type Xrcd = Object<ibv_xrcd, XrcDomain>;
+
+pub unsafe extern "C" fn open_xrcd(
+    context: *mut ibv_context,
+    attr: *mut ibv_xrcd_init_attr,
+) -> *mut ibv_xrcd {
+    // SAFETY: the contract. At worst the descriptor is not open, and the call fails.
+    pointer(control(|| unsafe {
+        let (ibv_xrcd_init_attr { comp_mask, fd, oflags }, device) =
+            (*argument(attr)?, &opened(context)?.context);
+        ensure(comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, INVALID)?;
+        let how = match (oflags & libc::O_CREAT != 0, oflags & libc::O_EXCL != 0) {
+            (false, _) => XrcOpen::Existing,
+            (true, true) => XrcOpen::New,
+            (true, false) => XrcOpen::Any,
+        };
+        let domain = match fd {
+            -1 => device.create_xrc_domain()?,
+            _ => {
+                ensure(fd >= 0 && libc::fcntl(fd, libc::F_GETFD) >= 0, Errno(libc::EBADF))?;
+                device.open_xrc_domain(BorrowedFd::borrow_raw(fd), how)?
+            }
+        };
+        Ok(Xrcd::create(ibv_xrcd { context }, domain))
+    }))
+}
+
+pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
+    // SAFETY: the contract.
+    status(control(|| unsafe { Xrcd::destroy(xrcd, |domain| domain.is_in_use()) }))
+}

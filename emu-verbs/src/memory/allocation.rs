@@ -1,0 +1,68 @@
+//! Memory that only the device's objects reach.
+
+use std::alloc::{self, Layout};
+use std::io;
+use std::ptr::with_exposed_provenance_mut;
+
+use emu_transport::pipeline::copy;
+
+use crate::Result;
+use crate::error::in_range;
+
+/// Bytes that a peer may be changing, and so are only ever copied.
+#[derive(Clone, Copy)]
+pub(super) struct Bytes {
+    pub address: usize,
+    pub length: usize,
+}
+
+impl Bytes {
+    pub fn locate(self, offset: usize, length: usize) -> Result<*mut u8> {
+        in_range("the end of the copy", offset.saturating_add(length), 0, self.length as u64)?;
+        Ok(with_exposed_provenance_mut(self.address + offset))
+    }
+
+    /// # Safety
+    /// The bytes must be writable, and not borrowed.
+    pub unsafe fn write(self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the range is inside, and the caller vouches for that.
+        unsafe { copy(bytes.as_ptr(), self.locate(offset, bytes.len())?, bytes.len()) };
+        Ok(())
+    }
+
+    /// # Safety
+    /// The bytes must be readable, and not mutably borrowed.
+    pub unsafe fn read(self, offset: usize, into: &mut [u8]) -> Result<()> {
+        // A loop that waits for a peer's WRITE must load anew each time.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        // SAFETY: the range is inside, and the caller vouches for that.
+        unsafe { copy(self.locate(offset, into.len())?, into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+}
+
+/// Zeroed memory, aligned for atomics.
+pub(super) struct Allocation {
+    pub bytes: Bytes,
+    layout: Layout,
+}
+
+impl Allocation {
+    pub fn new(length: usize) -> Result<Self> {
+        let no_memory = || io::Error::from_raw_os_error(libc::ENOMEM);
+        let layout =
+            Layout::from_size_align(length.max(1), align_of::<u64>()).map_err(|_| no_memory())?;
+        // SAFETY: the size is not zero.
+        let address = unsafe { alloc::alloc_zeroed(layout) }.expose_provenance();
+        Ok((address != 0)
+            .then(|| Self { bytes: Bytes { address, length }, layout })
+            .ok_or_else(no_memory)?)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: this is what was allocated, and its regions have been deregistered.
+        unsafe { alloc::dealloc(with_exposed_provenance_mut(self.bytes.address), self.layout) }
+    }
+}

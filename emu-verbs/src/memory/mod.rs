@@ -1,0 +1,145 @@
+//! Memory regions.
+
+#![allow(unsafe_code, reason = "the device reaches registered memory by its address")]
+
+mod allocation;
+mod device;
+mod register;
+
+use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use emu_core::memory::{Backing, Region};
+
+use allocation::Bytes;
+pub use device::DeviceMemory;
+pub use register::Advice;
+
+use crate::context::Ticket;
+use crate::error::require;
+use crate::{Access, Lkey, RemoteAddress, Result, Rkey, Sge, pd};
+
+/// Memory that the device may use. Dropping it returns once the device has let go.
+///
+/// A peer can change the bytes at any moment, so they are copied in and out, never borrowed.
+pub struct MemoryRegion {
+    region: Region,
+    ticket: Ticket,
+    pd: Arc<pd::Shared>,
+    /// What keeps the memory, unless it is the program's own.
+    owner: Option<Arc<dyn Send + Sync>>,
+}
+
+impl MemoryRegion {
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.region.length
+    }
+
+    /// Whether its length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The key for local work requests.
+    pub fn lkey(&self) -> Lkey {
+        self.region.keys.lkey()
+    }
+
+    /// The key for peers. It differs from the lkey.
+    pub fn rkey(&self) -> Rkey {
+        self.region.keys.rkey()
+    }
+
+    pub(crate) fn bounds(&self, range: impl RangeBounds<usize>) -> Range<usize> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        start..match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len(),
+        }
+    }
+
+    /// Names some of its bytes for a work request. The device checks the range when it uses it.
+    pub fn sge(&self, range: impl RangeBounds<usize>) -> Sge {
+        let range = self.bounds(range);
+        let length = range.len().try_into().unwrap_or(u32::MAX);
+        Sge { address: self.remote(range.start).address, length, lkey: self.lkey() }
+    }
+
+    /// Names the byte at `offset` for a peer.
+    pub fn remote(&self, offset: usize) -> RemoteAddress {
+        RemoteAddress { address: self.region.iova.wrapping_add(offset as u64), rkey: self.rkey() }
+    }
+
+    /// Its rights.
+    pub fn access(&self) -> Access {
+        self.region.access
+    }
+
+    /// Whether a window is bound to it.
+    pub fn is_in_use(&self) -> bool {
+        self.access().contains(Access::MW_BIND)
+            && self.ticket.context.adapter.has_window_on(self.lkey())
+    }
+
+    fn bytes(&self) -> Bytes {
+        Bytes { address: self.region.base, length: self.len() }
+    }
+
+    fn mapped_bytes(&self) -> Result<Bytes> {
+        require(
+            self.owner.is_some() || self.region.backing == Backing::Mapped,
+            "the region's memory may not be mapped",
+        )
+        .map(|()| self.bytes())
+    }
+
+    /// Copies bytes into the region.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        require(
+            self.owner.is_some() || self.access().contains(Access::LOCAL_WRITE),
+            "the region was registered without LOCAL_WRITE",
+        )?;
+        // SAFETY: the region is writable and is not borrowed.
+        unsafe { self.mapped_bytes()?.write(offset, bytes) }
+    }
+
+    /// Copies bytes out of the region.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the region is not borrowed.
+        unsafe { self.mapped_bytes()?.read(offset, into) }
+    }
+
+    /// A copy of some of its bytes.
+    pub fn to_vec(&self, range: impl RangeBounds<usize>) -> Result<Vec<u8>> {
+        let range = self.bounds(range);
+        self.mapped_bytes()?.locate(range.start, range.len())?;
+        let mut bytes = vec![0; range.len()];
+        self.read(range.start, &mut bytes).map(|()| bytes)
+    }
+}
+
+impl Drop for MemoryRegion {
+    fn drop(&mut self) {
+        self.ticket.context.adapter.deregister(self.region.keys);
+    }
+}
+
+impl fmt::Debug for MemoryRegion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "MemoryRegion({:#x}+{}, {:?}, {:?})",
+            self.region.iova,
+            self.len(),
+            self.lkey(),
+            self.rkey()
+        )
+    }
+}

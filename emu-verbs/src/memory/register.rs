@@ -1,0 +1,202 @@
+//! Making regions, changing them, and advising on their pages.
+
+use std::sync::Arc;
+
+use emu_core::memory::{Backing, Keys, Region};
+use emu_transport::pipeline::check_mapped;
+
+use super::allocation::{Allocation, Bytes};
+use crate::context::Object;
+use crate::error::require;
+use crate::{Access, Error, MemoryRegion, ProtectionDomain, Result, Sge};
+
+/// An iova keeps its address's offset within a page of this size, as Linux demands.
+const PAGE: usize = 4096;
+
+/// What to do for pages that work is about to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Advice {
+    /// Fault them in for reading.
+    Prefetch,
+    /// Fault them in for writing.
+    PrefetchWrite,
+    /// Take those that are present. Ours keeps no page table, so it only checks the keys.
+    PrefetchNoFault,
+}
+
+impl ProtectionDomain {
+    /// Makes a region of `length` zeros, aligned for atomics, that owns its memory.
+    pub fn register(&self, length: usize, access: Access) -> Result<MemoryRegion> {
+        let memory = Allocation::new(length)?;
+        // SAFETY: the region keeps the memory until it is deregistered, and lends it to no one.
+        let mut region = unsafe { self.add_region(memory.bytes, None, access, backing(access)) }?;
+        region.owner = Some(Arc::new(memory));
+        Ok(region)
+    }
+
+    /// Registers the program's own memory. Work requests and peers call its first byte `iova`,
+    /// which is usually its address.
+    ///
+    /// With [`Access::ON_DEMAND`] it need not be mapped, and work that reaches a hole fails. A null
+    /// `start` and a `length` of `usize::MAX` then cover all of the program's memory.
+    ///
+    /// # Safety
+    /// While the region lives, the memory must stay mapped, and writable if `access` allows
+    /// writing; on demand, only while work uses it. No reference to bytes that the device may be
+    /// using can be live.
+    pub unsafe fn register_raw(
+        &self,
+        start: *mut u8,
+        length: usize,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryRegion> {
+        let bytes = Bytes { address: start.expose_provenance(), length };
+        self.check_raw(bytes, iova, access)?;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.add_region(bytes, Some(iova), access, backing(access)) }
+    }
+
+    /// Makes a region with nothing behind it, for local work only. At any address it reads as zeros,
+    /// and loses what is stored.
+    pub fn register_null(&self) -> Result<MemoryRegion> {
+        // SAFETY: no access to such a region touches memory.
+        unsafe {
+            self.add_region(
+                Bytes { address: 0, length: usize::MAX },
+                Some(0),
+                Access::LOCAL_WRITE,
+                Backing::Null,
+            )
+        }
+    }
+
+    fn check_access(&self, access: Access) -> Result<()> {
+        let features = self.context().traits().features;
+        if access.contains(Access::ON_DEMAND) && !features.on_demand_paging {
+            return Err(Error::Unsupported("on-demand paging"));
+        } else if access.intersects(Access::FLUSH) && !features.flush {
+            return Err(Error::Unsupported("FLUSH or ATOMIC WRITE"));
+        }
+        let stores = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        require(
+            !stores || access.contains(Access::LOCAL_WRITE),
+            "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE too",
+        )
+    }
+
+    fn check_raw(&self, Bytes { address, length }: Bytes, iova: u64, access: Access) -> Result<()> {
+        require(
+            address.checked_add(length).is_some() && iova.checked_add(length as u64).is_some(),
+            "the region runs past the last address",
+        )?;
+        require(
+            access.contains(Access::ZERO_BASED) || iova as usize % PAGE == address % PAGE,
+            "an iova must have the same offset in its page as the address",
+        )?;
+        self.check_access(access)?;
+        if !access.contains(Access::ON_DEMAND) {
+            check_mapped(address, length, access.contains(Access::LOCAL_WRITE))?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`ProtectionDomain::register_raw`].
+    pub(super) unsafe fn add_region(
+        &self,
+        bytes: Bytes,
+        iova: Option<u64>,
+        access: Access,
+        backing: Backing,
+    ) -> Result<MemoryRegion> {
+        self.check_access(access)?;
+        // An address from the allocator would make each run's packets differ.
+        let iova =
+            |keys: Keys| first_address(iova.unwrap_or(u64::from(keys.lkey().0) << 24), access);
+        let (ticket, pd) = (self.context().admit(Object::Mr)?, self.0.id);
+        let describe = |keys| Region {
+            keys,
+            pd,
+            access,
+            iova: iova(keys),
+            base: bytes.address,
+            length: bytes.length,
+            backing,
+        };
+        // SAFETY: the caller vouches for the memory, and dropping the region deregisters it.
+        let region = unsafe { ticket.context.adapter.register(describe) };
+        Ok(MemoryRegion { region, ticket, pd: self.0.clone(), owner: None })
+    }
+
+    /// Prepares pages of the domain's on-demand regions, and returns when that is done.
+    pub fn advise(&self, advice: Advice, sges: &[Sge]) -> Result<()> {
+        if !self.context().traits().features.on_demand_paging {
+            return Err(Error::Unsupported("on-demand paging"));
+        }
+        let writes = advice == Advice::PrefetchWrite;
+        let needed = Access::ON_DEMAND | if writes { Access::LOCAL_WRITE } else { Access::empty() };
+        for sge in sges {
+            let span = self.context().adapter.locate(self.0.id, sge, needed)?;
+            if advice != Advice::PrefetchNoFault {
+                check_mapped(span.address(), span.length(), writes)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn backing(access: Access) -> Backing {
+    if access.contains(Access::ON_DEMAND) { Backing::OnDemand } else { Backing::Mapped }
+}
+
+fn first_address(iova: u64, access: Access) -> u64 {
+    if access.contains(Access::ZERO_BASED) { 0 } else { iova }
+}
+
+impl MemoryRegion {
+    /// Moves it to a domain and gives it rights. Its keys stay.
+    pub fn reregister(&mut self, pd: &ProtectionDomain, access: Access) -> Result<()> {
+        require(
+            self.owner.is_some(),
+            "a region of the program's own memory needs `reregister_raw`",
+        )?;
+        // SAFETY: the memory is the region's own, and is writable.
+        unsafe { self.reregister_raw(pd, None, access) }
+    }
+
+    /// The same, for any region. `memory` moves it to other bytes, which are named by their address.
+    ///
+    /// # Safety
+    /// As for [`ProtectionDomain::register_raw`], with the new rights.
+    pub unsafe fn reregister_raw(
+        &mut self,
+        pd: &ProtectionDomain,
+        memory: Option<*mut [u8]>,
+        access: Access,
+    ) -> Result<()> {
+        self.ticket.context.check_same(pd.context())?;
+        require(self.region.backing != Backing::Null, "a null region cannot be changed")?;
+        require(!self.is_in_use(), "a window is bound to the region")?;
+        let bytes = memory.map_or(self.bytes(), |memory| Bytes {
+            address: memory.expose_provenance(),
+            length: memory.len(),
+        });
+        pd.check_raw(bytes, bytes.address as u64, access)?;
+        let iova = first_address(memory.map_or(self.region.iova, |_| bytes.address as u64), access);
+        self.region = Region {
+            pd: pd.0.id,
+            access,
+            iova,
+            base: bytes.address,
+            length: bytes.length,
+            backing: backing(access),
+            ..self.region
+        };
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.ticket.context.adapter.reregister(self.region) };
+        (self.pd, self.owner) = (pd.0.clone(), self.owner.take().filter(|_| memory.is_none()));
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Memory windows.
+
+use std::fmt;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use emu_core::window::Window;
+
+use crate::context::{Object, Ticket};
+use crate::{
+    Access, Error, MemoryRegion, ProtectionDomain, Result, Rkey, WindowBind, WindowType, pd,
+};
+
+/// A key to part of a region, which work requests grant and revoke: see
+/// [`SendRequest::bind`](crate::SendRequest::bind). Dropping it revokes the key.
+pub struct MemoryWindow {
+    window: Arc<Window>,
+    ticket: Ticket,
+    _pd: Arc<pd::Shared>,
+}
+
+impl ProtectionDomain {
+    /// Makes a window that is not bound.
+    pub fn alloc_window(&self, kind: WindowType) -> Result<MemoryWindow> {
+        if self.context().limits().max_mw == 0 {
+            return Err(Error::Unsupported("memory windows"));
+        }
+        let ticket = self.context().admit(Object::Mw)?;
+        Ok(MemoryWindow {
+            window: ticket.context.adapter.add_window(self.0.id, kind),
+            ticket,
+            _pd: self.0.clone(),
+        })
+    }
+}
+
+impl MemoryWindow {
+    /// Its kind.
+    pub fn kind(&self) -> WindowType {
+        self.window.kind
+    }
+
+    /// The key that its last completed bind gave it.
+    pub fn rkey(&self) -> Rkey {
+        std::iter::repeat_with(|| self.window.rkey()).flatten().next().unwrap_or_default()
+    }
+
+    /// Its key that has these low 8 bits.
+    pub fn rkey_with(&self, tag: u8) -> Rkey {
+        Rkey(self.window.keys.rkey().0 & !0xff | u32::from(tag))
+    }
+
+    /// Describes its next bind, to some bytes of a region that has [`Access::MW_BIND`].
+    pub fn over(
+        &self,
+        region: &MemoryRegion,
+        range: impl RangeBounds<usize>,
+        access: Access,
+    ) -> WindowBind {
+        let (range, rkey) =
+            (region.bounds(range), self.rkey_with((self.rkey().0 as u8).wrapping_add(1)));
+        WindowBind {
+            rkey,
+            lkey: region.lkey(),
+            address: region.remote(range.start).address,
+            length: range.len() as u64,
+            access,
+        }
+    }
+}
+
+impl Drop for MemoryWindow {
+    fn drop(&mut self) {
+        self.ticket.context.adapter.deregister(self.window.keys);
+    }
+}
+
+impl fmt::Debug for MemoryWindow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MemoryWindow({:?}, {:?})", self.kind(), self.rkey())
+    }
+}

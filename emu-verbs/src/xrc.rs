@@ -1,0 +1,114 @@
+//! XRC: one connection that reaches any of a domain's SRQs.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use emu_core::qp::XrcDomainId;
+use emu_transport::file_claim::FileClaim;
+
+use crate::context::Object;
+use crate::{
+    Capacity, CompletionQueue, Context, CqInit, Error, ProtectionDomain, QpInit, QueuePair, Result,
+    Service,
+};
+
+/// What the openings of one domain in a context share.
+pub(crate) struct Domain {
+    pub id: XrcDomainId,
+    /// A receiving QP uses neither, but every QP has them.
+    pd: ProtectionDomain,
+    cq: CompletionQueue,
+}
+
+/// A context's domains that are on files, by device and inode.
+pub(crate) type Files = HashMap<(u64, u64), Weak<Domain>>;
+
+pub(crate) struct Shared {
+    pub domain: Arc<Domain>,
+    _claim: Option<FileClaim>,
+}
+
+/// How to open the XRC domain of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum XrcOpen {
+    /// Some process must have it open.
+    Existing,
+    /// None may.
+    New,
+    /// Either way.
+    Any,
+}
+
+/// A group of SRQs, and the QPs that receive into them. A QP reaches the SRQs that were made in its
+/// own context.
+pub struct XrcDomain(pub(crate) Arc<Shared>);
+
+impl Context {
+    fn new_xrc_domain(&self) -> Result<Arc<Domain>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        if !self.device().features().xrc {
+            return Err(Error::Unsupported("XRC service"));
+        }
+        let (pd, cq) =
+            (self.new_pd(Object::Unlimited)?, self.new_cq(&CqInit::new(1), Object::Unlimited)?);
+        Ok(Arc::new(Domain { id: XrcDomainId(NEXT_ID.fetch_add(1, Relaxed)), pd, cq }))
+    }
+
+    /// Makes an XRC domain that nothing else can open.
+    pub fn create_xrc_domain(&self) -> Result<XrcDomain> {
+        Ok(XrcDomain(Arc::new(Shared { domain: self.new_xrc_domain()?, _claim: None })))
+    }
+
+    /// Opens the XRC domain that a file stands for on this device. The file must be readable.
+    pub fn open_xrc_domain(&self, file: BorrowedFd<'_>, how: XrcOpen) -> Result<XrcDomain> {
+        let (fresh, claim) =
+            (self.new_xrc_domain()?, FileClaim::new(file, self.device().guid() as u32)?);
+        match (how, claim.shared) {
+            (XrcOpen::New, true) => {
+                return Err(Error::Invalid("the file has an XRC domain already"));
+            }
+            (XrcOpen::Existing, false) => return Err(Error::NoXrcDomain),
+            _ => {}
+        }
+        let mut files = self.0.xrc_files.lock();
+        files.retain(|_, domain| domain.strong_count() > 0);
+        let domain = files.get(&claim.identity).and_then(Weak::upgrade).unwrap_or(fresh);
+        files.insert(claim.identity, Arc::downgrade(&domain));
+        Ok(XrcDomain(Arc::new(Shared { domain, _claim: Some(claim) })))
+    }
+}
+
+impl XrcDomain {
+    /// Makes a QP that receives from one sending QP: that is one made with [`Service::Xrc`]. It has
+    /// no queues of its own.
+    pub fn create_qp(&self) -> Result<QueuePair> {
+        let Domain { pd, cq, .. } = &*self.0.domain;
+        let capacity =
+            Capacity { max_send_wr: 0, max_send_sge: 0, max_inline_data: 0, ..Capacity::default() };
+        pd.new_qp(&QpInit { capacity, ..QpInit::new(Service::Xrc, cq) }, Some(self.0.clone()))
+    }
+
+    /// Whether a QP is one of its own, through any opening of it.
+    pub fn contains(&self, qp: &QueuePair) -> bool {
+        qp.xrc.as_ref().is_some_and(|own| own.domain.id == self.0.domain.id)
+    }
+
+    /// Whether a QP or SRQ that was made through it still exists.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    pub(crate) fn context(&self) -> &Arc<crate::context::Shared> {
+        self.0.domain.pd.context()
+    }
+}
+
+impl fmt::Debug for XrcDomain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "XrcDomain({})", self.0.domain.id.0)
+    }
+}

@@ -1,0 +1,65 @@
+//! Regions that are changed, zero-based, null, or on the device.
+
+use crate::bench::*;
+
+#[test]
+fn a_re_registered_region_has_its_new_rights_and_domain_at_once() {
+    for other_domain in [false, true] {
+        let mut bench = Bench::rc();
+        bench.answers(bench.their_write(THEIRS, b"hi"), [Packet::ack(THEIRS)]);
+        let (pd, access) = if other_domain {
+            (&bench.context.alloc_pd().unwrap(), Access::FULL)
+        } else {
+            (&bench.pd, Access::LOCAL_WRITE)
+        };
+        bench.memory.reregister(pd, access).unwrap();
+        bench.answers(bench.their_write(THEIRS + 1, b"no"), [Packet::nak(THEIRS + 1, 0x62)]);
+    }
+}
+
+#[test]
+fn a_null_region_reads_as_zeros_and_loses_what_is_stored() {
+    let bench = Bench::rc();
+    let null = bench.pd.register_null().unwrap();
+    let sges = [bench.memory.sge(1..3), null.sge(5000..5002), bench.memory.sge(3..4)];
+    bench.qp.post_send(&SendRequest::send(1).sges(&sges)).unwrap();
+    bench.sends([only(OURS).payload(&[1, 2, 0, 0, 3])]);
+    bench.qp.post_receive(2, &sges).unwrap();
+    bench.answers(only(THEIRS).payload(b"ab..c"), [Packet::ack(THEIRS)]);
+    assert_eq!(bench.bytes(1..4), b"abc");
+    bench.answers(
+        Packet::new(ReadRequest, THEIRS + 1).reth((null.remote(0), 1)),
+        [Packet::nak(THEIRS + 1, 0x62)],
+    );
+}
+
+#[test]
+fn a_region_of_device_memory_is_zero_based_and_ends_where_it_says() {
+    let bench = Bench::rc();
+    let (memory, mut bytes) = (bench.context.alloc_device_memory(64).unwrap(), [0; 4]);
+    assert!(
+        bench.pd.register_device_memory(&memory, 16, 8, Access::FULL).is_err()
+            && bench.pd.register_device_memory(&memory, 60, 8, Access::ZERO_BASED).is_err()
+    );
+    let region =
+        bench.pd.register_device_memory(&memory, 16, 8, Access::FULL | Access::ZERO_BASED).unwrap();
+    let write = |psn, address| {
+        Packet::new(WriteOnly, psn)
+            .reth((RemoteAddress { address, rkey: region.rkey() }, 4))
+            .payload(b"word")
+    };
+    bench.answers(write(THEIRS, 4), [Packet::ack(THEIRS)]);
+    memory.read(20, &mut bytes).unwrap();
+    assert_eq!(&bytes, b"word");
+    bench.answers(write(THEIRS + 1, 5), [Packet::nak(THEIRS + 1, 0x62)]);
+}
+
+#[test]
+fn all_of_the_device_memory_can_be_had_and_no_more() {
+    let context = Bench::rc().context;
+    let most = context.limits().max_dm_size as usize;
+    let taken = [most - 4, 4].map(|length| context.alloc_device_memory(length).unwrap());
+    assert!(matches!(context.alloc_device_memory(1), Err(Error::TooMany { .. })));
+    drop(taken);
+    context.alloc_device_memory(most).unwrap();
+}

@@ -1,0 +1,115 @@
+//! XRC: the SRQ that each request names.
+
+use crate::bench::*;
+
+/// A bench whose QP receives, with two SRQs of its domain. The second has a PD, memory and a CQ of its own.
+struct Receiver {
+    bench: Bench,
+    srqs: [SharedReceiveQueue; 2],
+    memory: MemoryRegion,
+    cq: CompletionQueue,
+}
+
+fn receiver() -> Receiver {
+    let mut bench = Bench::reset(|setup| setup.service = Service::Xrc);
+    let (domain, pd, cq) = (
+        bench.context.create_xrc_domain().unwrap(),
+        bench.context.alloc_pd().unwrap(),
+        bench.context.create_cq(8).unwrap(),
+    );
+    bench.qp = domain.create_qp().unwrap();
+    bench.peer = Peer::facing(&bench.simulation, &bench.qp).unwrap();
+    bench.bring_up();
+    let srqs = [(&bench.pd, &bench.cq), (&pd, &cq)]
+        .map(|(pd, cq)| pd.create_xrc_srq(&domain, cq, 4, 1).unwrap());
+    Receiver { bench, srqs, memory: pd.register(1024, Access::FULL).unwrap(), cq }
+}
+
+fn to(srq: &SharedReceiveQueue, packet: Packet) -> Packet {
+    packet.srq(srq.number().unwrap())
+}
+
+#[test]
+fn every_packet_of_a_request_names_the_srq_and_no_response_does() {
+    let bench = Bench::of(Service::Xrc);
+    bench.post(SendRequest::send(1).to_srq(9), 4 * MTU);
+    bench.post(SendRequest::read(2, FAR).to_srq(8), 2);
+    let packets = [SendFirst, SendMiddle, SendMiddle, SendLast].into_iter().zip(0..).map(
+        |(operation, index)| {
+            Packet::new(operation, OURS + index as u32)
+                .service(Service::Xrc)
+                .srq(9)
+                .payload(&ours(index * MTU..(index + 1) * MTU))
+        },
+    );
+    bench.sends(packets.chain([Packet::new(ReadRequest, OURS + 4).srq(8)]));
+    bench.answers(Packet::new(ReadResponseOnly, OURS + 4).payload(b"hi"), []);
+    bench.completes([(1, Status::Success), (2, Status::Success)]);
+}
+
+#[test]
+fn a_message_takes_the_receive_and_the_cq_of_the_srq_that_it_names() {
+    let Receiver { bench, srqs, memory, cq } = receiver();
+    srqs[1].post_receive(2, &[memory.sge(..)]).unwrap();
+    bench.answers(to(&srqs[0], only(THEIRS)), [Packet::nak(THEIRS, 0x2c)]);
+    bench.answers(
+        to(&srqs[1], only(THEIRS).payload(b"hi")),
+        [Packet::ack(THEIRS).service(Service::Xrc).syndrome(0x1f)],
+    );
+    assert_eq!(
+        (cq.wait(AGES).unwrap().qpn, memory.to_vec(..2).unwrap()),
+        (bench.qp.qpn(), b"hi".into())
+    );
+    bench.completes([]);
+}
+
+#[test]
+fn an_rkey_is_checked_against_the_pd_of_the_srq_that_the_request_names() {
+    let Receiver { bench, srqs, .. } = &receiver();
+    bench.answers(
+        to(&srqs[0], bench.their_read(THEIRS, 0, 2)),
+        [Packet::new(ReadResponseOnly, THEIRS).payload(&ours(0..2))],
+    );
+    bench.answers(
+        to(&srqs[1], bench.their_write(THEIRS + 1, b"hi")),
+        [Packet::nak(THEIRS + 1, 0x62)],
+    );
+}
+
+#[test]
+fn an_srq_of_another_domain_or_a_change_of_srq_within_a_message_is_invalid() {
+    let Receiver { bench, .. } = &receiver();
+    let foreign = bench
+        .pd
+        .create_xrc_srq(&bench.context.create_xrc_domain().unwrap(), &bench.cq, 1, 1)
+        .unwrap();
+    bench.answers(to(&foreign, only(THEIRS)), [Packet::nak(THEIRS, 0x61)]);
+    let Receiver { bench, srqs, .. } = &receiver();
+    srqs[0].post_receive(1, &[bench.memory.sge(..)]).unwrap();
+    bench.answers(to(&srqs[0], full(SendFirst, THEIRS, 1)), []);
+    bench.answers(to(&srqs[1], full(SendLast, THEIRS + 1, 1)), [Packet::nak(THEIRS + 1, 0x61)]);
+    bench.completes([(1, Status::Flushed)]);
+}
+
+#[test]
+fn each_end_lacks_the_queue_and_the_attributes_of_the_other() {
+    let (sender, receiver) = (Bench::of(Service::Xrc), receiver().bench);
+    sender.answers(only(THEIRS), []);
+    assert!(
+        sender.qp.post_receive(1, &[]).is_err()
+            && receiver.qp.post_send(&SendRequest::send(1)).is_err()
+    );
+    let change = QpChange::default().min_rnr_timer(1);
+    assert!(sender.qp.modify(&change).is_err() && receiver.qp.modify(&change).is_ok());
+}
+
+#[test]
+fn a_domain_on_a_file_exists_while_anything_has_it_open() {
+    let (bench, file) = (Bench::rc(), tempfile::tempfile().unwrap());
+    let open = |how| bench.context.open_xrc_domain(std::os::fd::AsFd::as_fd(&file), how);
+    assert!(matches!(open(XrcOpen::Existing), Err(Error::NoXrcDomain)));
+    let qp = open(XrcOpen::New).unwrap().create_qp().unwrap();
+    assert!(open(XrcOpen::New).is_err() && open(XrcOpen::Existing).unwrap().contains(&qp));
+    drop(qp);
+    open(XrcOpen::New).unwrap();
+}
