@@ -191,7 +191,7 @@ pub enum Dropped {
     /// It answers, or repeats, a request that is no longer on record.
     #[error("PSN {0} is not outstanding")]
     Stale(Psn),
-    /// An unreliable responder refused it.
+    /// An unreliable responder refused it, or it repeats a READ that can no longer be answered.
     #[error("{0}")]
     Refused(Refusal),
     /// The port cannot send to that address.

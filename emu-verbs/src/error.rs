@@ -180,7 +180,9 @@ impl Error {
             Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
             Self::Cm(CmError::Unknown) => libc::ENOENT,
             Self::Cm(CmError::InUse(_)) => libc::EADDRINUSE,
-            Self::Cm(CmError::NotLocal(_) | CmError::PortTaken(_)) => libc::EADDRNOTAVAIL,
+            Self::Cm(CmError::NotLocal(_) | CmError::PortTaken(_) | CmError::NoFreePort) => {
+                libc::EADDRNOTAVAIL
+            }
             Self::Cm(CmError::NoRoute(_)) => libc::ENETUNREACH,
             Self::Cm(_) => libc::EINVAL,
             Self::NoXrcDomain => libc::EAGAIN,

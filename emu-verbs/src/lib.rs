@@ -57,7 +57,7 @@ mod window;
 mod xrc;
 
 pub use address::AddressHandle;
-pub use cm::{CmEvent, CmId, DatagramPeer};
+pub use cm::{CmEvent, CmId, DatagramPeer, RejectReason};
 pub use completion::{CompletionChannel, CompletionQueue, CqInit};
 pub use connect::{Connection, Endpoint};
 pub use context::Context;

@@ -55,6 +55,9 @@ impl Capacity {
             limit!(context, max_inline_data),
         )?;
         self.max_send_sge = self.max_send_sge.max(1);
+        // And on inline data in the room that the entries would take.
+        self.max_inline_data =
+            self.max_inline_data.max(context.limits().max_inline_data.min(16 * self.max_send_sge));
         if shares_receives {
             return Ok(Self { max_recv_wr: 0, max_recv_sge: 0, ..self });
         }

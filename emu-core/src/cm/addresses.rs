@@ -71,7 +71,7 @@ impl Manager {
         let mut steps = (1..=count).map(|step| ((last + step) % count) as u16);
         self.last_port = steps
             .find(|step| !self.bindings.contains_key(&(space, EPHEMERAL.start + step)))
-            .ok_or(CmError::PortTaken(0))?;
+            .ok_or(CmError::NoFreePort)?;
         Ok(EPHEMERAL.start + self.last_port)
     }
 
@@ -277,6 +277,7 @@ impl Manager {
         };
         let member = self.create(channel, Some(tag), about.space, true);
         self.entry(member).state = State::Member(id);
+        self.entry(id).members.push(member);
         let offer = Offer { qpn: Qpn::MULTICAST, qkey: DATAGRAM_QKEY, ..Offer::default() };
         self.raise(member, EventKind::Joined(path), Some(offer));
         Ok(member)

@@ -56,7 +56,7 @@ impl Manager {
     /// Removes an identifier's unread events, and returns them with the identifiers that cannot
     /// be without it: its memberships, and the requests among those events.
     fn detach(&mut self, id: Id) -> (Vec<Event>, Vec<Id>) {
-        let (channel, datagram) = (self.entry(id).channel, self.entry(id).about.datagram);
+        let channel = self.entry(id).channel;
         let Some(queue) = channel.and_then(|channel| self.channels.get_mut(&channel)) else {
             return Default::default();
         };
@@ -68,10 +68,10 @@ impl Manager {
             .filter(|event| event.kind == EventKind::Request && event.id != id)
             .map(|event| event.id)
             .collect();
-        if datagram {
-            let members = self.entries.iter().filter(|(_, entry)| entry.state == State::Member(id));
-            dependents.extend(members.map(|(&member, _)| member));
-        }
+        let is_member = |member: &&Id| {
+            self.entries.get(member).is_some_and(|entry| entry.state == State::Member(id))
+        };
+        dependents.extend(self.entries[&id].members.iter().filter(is_member));
         (events, dependents)
     }
 

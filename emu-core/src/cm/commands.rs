@@ -269,6 +269,12 @@ pub enum CmError {
     /// Another identifier has bound the port number, and one of the two with a wildcard.
     #[error("port {0} is in use on this host")]
     PortTaken(u16),
+    /// Every port number that could be picked is bound.
+    #[error("the host has no free port number")]
+    NoFreePort,
+    /// The ACK timeout is too large, or the identifier is for UD.
+    #[error("an ACK timeout is from 0 to 31, and only for RC")]
+    AckTimeout,
     /// No port of the host leads to the address.
     #[error(
         "no port of this host can reach {0}; give it an address on that network, as with --addr"

@@ -64,6 +64,10 @@ pub struct Description {
     pub route: Option<Route>,
     /// Whether the program has been told of the route.
     pub routed: bool,
+    /// Whether it is a request that awaits the program's answer.
+    pub pending: bool,
+    /// Whether its handshake is over.
+    pub settled: bool,
     pub(super) ack_timeout: Option<u8>,
     /// The CM's starting PSN is the first that its sender expects.
     pub(super) rq_psn: Psn,
@@ -80,6 +84,8 @@ impl Description {
             place: None,
             route: None,
             routed: false,
+            pending: false,
+            settled: false,
             ack_timeout: None,
             rq_psn,
             terms: None,

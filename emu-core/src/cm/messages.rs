@@ -79,7 +79,7 @@ layout! {
         [27, 0, 3] rnr_retry_count: u8,
         [27, 3, 1] srq: bool,
         [28, 0, 64] guid: u64,
-        [36, 0, 1568] private_data: [u8; 196],
+        [36, 0, 1568] private_data: [u8; ACCEPT_DATA],
     }
 }
 
@@ -125,6 +125,9 @@ layout! {
         [20, 0, 128] destination: [u8; 16],
     }
 }
+
+/// The most private data in an acceptance of an RC request.
+pub const ACCEPT_DATA: usize = 196;
 
 /// The message that an MRA or REJ is about.
 pub(super) mod subject {

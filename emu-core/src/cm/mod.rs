@@ -25,6 +25,7 @@ use crate::device::Device;
 use crate::mad::Mad;
 use crate::port::Port;
 use crate::types::{Gid, PKey, Psn, QKey, Qpn, Time};
+pub use messages::ACCEPT_DATA;
 use messages::Message;
 use timers::Timer;
 
@@ -83,6 +84,8 @@ struct Entry {
     /// A request has none, and so no events, until it is accepted.
     tag: Option<u64>,
     reported: u32,
+    /// The memberships that it has made, some of which may have ended.
+    members: Vec<Id>,
     state: State,
     about: Description,
     options: Options,
@@ -147,10 +150,24 @@ impl Manager {
             Command::On(id, action) => (id, action),
         };
         let entry = self.entries.get(&id).filter(|entry| entry.channel == Some(channel));
-        let about = entry.ok_or(CmError::Unknown)?.about;
+        let Entry { about, state, .. } = *entry.ok_or(CmError::Unknown)?;
         match action {
             Action::Destroy => return Ok(Outcome::Reported(self.destroy(id))),
-            Action::Query => return Ok(Outcome::Description(Box::new(about))),
+            Action::Query => {
+                let settled = matches!(
+                    state,
+                    State::Established
+                        | State::DisconnectSent
+                        | State::DisconnectReceived
+                        | State::Timewait
+                        | State::Closed
+                );
+                return Ok(Outcome::Description(Box::new(Description {
+                    pending: state == State::RequestReceived,
+                    settled,
+                    ..about
+                })));
+            }
             Action::Join(group, tag) => return self.join(id, group, tag).map(Outcome::Created),
             Action::Set(option) => self.set(id, option),
             Action::Bind(address) => self.bind(id, address, is_alias),
@@ -190,6 +207,7 @@ impl Manager {
                 channel: Some(channel),
                 tag,
                 reported,
+                members: Vec::new(),
                 state: State::Idle,
                 about,
                 options,
@@ -223,6 +241,7 @@ impl Manager {
             (CmOption::AckTimeout(timeout @ 0..32), _) if !about.datagram => {
                 about.ack_timeout = Some(timeout)
             }
+            (CmOption::AckTimeout(_), _) => return Err(CmError::AckTimeout),
             (CmOption::ReuseAddress(_), State::Listening(_)) => return Err(CmError::OutOfTurn),
             (CmOption::ReuseAddress(reuse @ true), _)
             | (CmOption::ReuseAddress(reuse), State::Idle) => options.reuse = reuse,

@@ -5,7 +5,7 @@ use super::messages::{
     Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses,
     service_id, subject,
 };
-use super::timers::{GRACE, SERVICE_TIMEOUT};
+use super::timers::{GRACE, LOOKUP_TIMEOUT, SERVICE_TIMEOUT};
 use super::{CmParams, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection};
 use crate::mad::Mad;
 use crate::types::{Mtu, Psn, QKey, Qpn, Time};
@@ -149,10 +149,19 @@ impl Manager {
         shape(&mut route);
 
         let entry = self.entry(listener);
-        // With the backlog full there is no answer, so that the request comes again.
+        // With the backlog full, the request is to come again, at the pace that Linux resends it.
         let (State::Listening(room @ 1..), Some(channel), Some(tag)) =
             (&mut entry.state, entry.channel, entry.tag)
         else {
+            let receipt = Receipt {
+                local: 0,
+                remote: call.remote,
+                subject: subject::REQUEST,
+                timeout: LOOKUP_TIMEOUT,
+            };
+            if !datagram {
+                self.respond(Arrival(envelope, transaction), Message::Receipt(receipt));
+            }
             return true;
         };
         *room -= 1;

@@ -33,11 +33,17 @@ fn duration(code: u8) -> Duration {
 
 impl Manager {
     fn set_timer(&mut self, id: Id, wait: Option<(Duration, u8)>) {
-        let timer = wait.map(|(interval, retries)| Timer {
-            deadline: self.now + interval,
-            interval,
-            retries,
-        });
+        self.replace_timer(
+            id,
+            wait.map(|(interval, retries)| Timer {
+                deadline: self.now + interval,
+                interval,
+                retries,
+            }),
+        );
+    }
+
+    fn replace_timer(&mut self, id: Id, timer: Option<Timer>) {
         if let Some(before) = std::mem::replace(&mut self.entry(id).timer, timer) {
             self.timers.remove(&(before.deadline, id));
         }
@@ -62,8 +68,8 @@ impl Manager {
 
     /// Waits longer before the next retry, as an MRA asks.
     pub(super) fn be_patient(&mut self, id: Id, timeout: u8) {
-        let timer = self.entry(id).timer;
-        self.set_timer(id, timer.map(|timer| (duration(timeout), timer.retries)));
+        let (deadline, timer) = (self.now + duration(timeout), self.entry(id).timer);
+        self.replace_timer(id, timer.map(|timer| Timer { deadline, ..timer }));
     }
 
     /// Forgets a destroyed identifier, or has its timer do so.

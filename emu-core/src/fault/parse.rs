@@ -216,7 +216,7 @@ mod tests {
             ("delay", "delay", "delay=2ms"),
             ("delay=-1s", "delay=-1s", "delay=2ms"),
             ("drop,", "", "op, qp, device, port, pipeline, psn, nth, time, chance"),
-            ("drop,op=akc", "op=akc", "atomic-ack, ack, nak"),
+            ("drop,op=akc", "op=akc", "flush, ack, nak"),
             ("drop,qp=0x1000000", "qp=0x1000000", "24 bits"),
             ("drop,device=mlx5_0", "device=mlx5_0", "emu0"),
             ("drop,nth=0", "nth=0", "from 1"),

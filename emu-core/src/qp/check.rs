@@ -1,6 +1,6 @@
 //! Judges a change before any of it is applied.
 
-use super::transition::rule;
+use super::transition::{ignored, rule};
 use super::{
     AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpSetup, QpState,
 };
@@ -142,14 +142,14 @@ pub(super) fn changed(
     before: &QpAttr,
     change: &QpChange,
 ) -> Result<QpAttr, ModifyError> {
-    let mut after = *before;
+    let (mut after, change) = (*before, QpChange { mask: change.mask - ignored(setup), ..*change });
     change.apply(&mut after);
     // Programs pass their regions' flags here too, and drivers ignore the extra ones.
     after.access &= Access::FULL | Access::FLUSH;
     let (mask, from, to) = (change.mask, before.state, after.state);
 
-    let rule = rule(setup, from, to).ok_or(ModifyError::Transition { from, to })?;
-    let missing = rule.required - mask;
+    let rule = rule(setup.service, from, to).ok_or(ModifyError::Transition { from, to })?;
+    let missing = rule.required - mask - ignored(setup);
     if !missing.is_empty() {
         return Err(ModifyError::Missing { from, to, missing });
     }

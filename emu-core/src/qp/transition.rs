@@ -29,19 +29,17 @@ const RTS_UD: M = mask!(CUR_STATE QKEY);
 const SQD_UC: M = mask!(AV ALT_PATH ACCESS_FLAGS PKEY_INDEX PATH_MIG_STATE);
 const SQD_RC: M = SQD_UC.union(RELIABILITY).union(mask!(PORT MAX_DEST_RD_ATOMIC MIN_RNR_TIMER));
 
-/// The rule for a move, if the move exists. The source is Linux's `ib_modify_qp_is_ok`.
-pub(super) fn rule(setup: &QpSetup, from: QpState, to: QpState) -> Option<Rule> {
-    // Each end of XRC is RC, less the attributes of the half that it lacks.
-    let lacking = match (setup.service, setup.xrc_domain) {
+/// The attributes that a QP ignores, as in Linux: each end of XRC lacks one half of RC.
+pub(super) fn ignored(setup: &QpSetup) -> M {
+    match (setup.service, setup.xrc_domain) {
         (Xrc, None) => mask!(MAX_DEST_RD_ATOMIC MIN_RNR_TIMER),
         (Xrc, Some(_)) => RELIABILITY - M::TIMEOUT,
         _ => NONE,
-    };
-    let Rule { required, optional } = plain_rule(setup.service, from, to)?;
-    Some(Rule { required: required - lacking, optional: optional - lacking })
+    }
 }
 
-const fn plain_rule(service: Service, from: QpState, to: QpState) -> Option<Rule> {
+/// The rule for a move, if the move exists. The source is Linux's `ib_modify_qp_is_ok`.
+pub(super) const fn rule(service: Service, from: QpState, to: QpState) -> Option<Rule> {
     let (required, optional) = match (from, to, service) {
         (_, Reset, _) => (NONE, NONE),
         (Reset, Error, _) => return None,

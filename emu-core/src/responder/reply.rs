@@ -5,7 +5,7 @@ use super::execute::open;
 use crate::memory::{Access, PdId};
 use crate::nic::{Memory, Nic, Wire};
 use crate::qp::{Context, Stop};
-use crate::reason::{Note, Refusal};
+use crate::reason::{Dropped, Note, Refusal};
 use crate::types::{Msn, Psn};
 use crate::wire::{Aeth, Operation, Position, Reth, Syndrome, credit_code};
 
@@ -130,6 +130,12 @@ impl Responder {
     pub fn transmit(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
         if let Some(record) = self.records.iter_mut().find(|record| record.due) {
             let step = record.send(qp, nic, wire);
+            // The READ was answered in full, so its region's owner was free to let it go.
+            if let (Err(Stop::Failed(refusal)), true) = (&step, record.answered) {
+                record.due = false;
+                nic.note(Note::Dropped(Dropped::Refused(*refusal)));
+                return Ok(());
+            }
             // The region went away under the READ: a NAK takes the place of the next response.
             if let (Err(Stop::Failed(refusal)), Reply::Read { psn, .. }) = (&step, record.reply) {
                 nic.note(Note::Refused(*refusal));

@@ -90,11 +90,16 @@ fn advise(file: File, event: &Event) -> Outcome {
                 .any(|port| port.address() == route.address.ip())
         });
         let Some(peer) = about.peer.filter(|_| is_here) else { return Ok(()) };
+        let describe =
+            |other: std::net::IpAddr| match host.address().is_loopback() && !other.is_loopback() {
+                true => format!("{other}, with --addr to give this run an address on that network"),
+                false => other.to_string(),
+            };
         let others: Vec<_> = host
             .fabric()
             .listeners_elsewhere(about.space, peer.port())
-            .iter()
-            .map(ToString::to_string)
+            .into_iter()
+            .map(describe)
             .collect();
         if !others.is_empty() {
             let (ip, port, others) = (peer.ip(), peer.port(), others.join(" or "));

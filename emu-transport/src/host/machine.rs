@@ -13,8 +13,8 @@ const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6
 /// How long to wait for a host that may be stopped.
 const PATIENCE: Duration = Duration::from_millis(200);
 
-/// Whether an address means "this host" to every host: `localhost`, or that of an interface,
-/// unless some host has made it a port's.
+/// Whether an address means "this host" to every host: `localhost`; or, unless some host has made
+/// it a port's, that of an interface or one in 127.0.0.0/16, where Debian puts the machine's name.
 pub(super) fn is_alias(address: IpAddr) -> bool {
     let on_interface = || {
         pnet_datalink::interfaces()
@@ -22,7 +22,12 @@ pub(super) fn is_alias(address: IpAddr) -> bool {
             .flat_map(|interface| &interface.ips)
             .any(|net| net.ip() == address)
     };
-    LOCALHOST.contains(&address) || on_interface() && control::claim(address).is_ok()
+    let is_near_localhost = matches!(address, IpAddr::V4(ip) if ip.octets().starts_with(&[127, 0]));
+    let is_unclaimed = || {
+        control::connect(address)
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
+    };
+    LOCALHOST.contains(&address) || (is_near_localhost || on_interface()) && is_unclaimed()
 }
 
 /// The addresses at which the user's hosts on this machine listen on a port number.

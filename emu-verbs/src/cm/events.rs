@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use emu_core::cm::{Command, Event, EventKind, Offer, Outcome, rejection};
+use emu_core::cm::{Action, Command, Event, EventKind, Offer, Outcome, rejection};
 use emu_transport::fork::Generation;
 use emu_transport::sim::Network;
 use event_listener::EventListener;
@@ -35,6 +35,19 @@ impl DatagramPeer {
     }
 }
 
+/// The reason of a rejection, as InfiniBand numbers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RejectReason(pub u16);
+
+impl RejectReason {
+    /// Nothing listens on the port.
+    pub const NO_LISTENER: Self = Self(rejection::NO_LISTENER);
+    /// The listener's port has a smaller MTU.
+    pub const MTU: Self = Self(rejection::MTU);
+    /// The program refused.
+    pub const PROGRAM: Self = Self(rejection::PROGRAM);
+}
+
 /// Something that has happened to a [`CmId`].
 #[derive(Debug)]
 #[non_exhaustive]
@@ -50,15 +63,19 @@ pub enum CmEvent {
     /// The peer, or its host, has refused.
     #[non_exhaustive]
     Rejected {
-        /// As InfiniBand numbers them: 8 for no listener, 28 for the program's own refusal.
-        reason: u16,
+        /// Why.
+        reason: RejectReason,
         /// What the program gave.
         private_data: Vec<u8>,
     },
     /// The peer's host never answered.
     Unreachable,
     /// The connection has ended. If the peer ended it, answer with [`CmId::disconnect`].
-    Disconnected,
+    #[non_exhaustive]
+    Disconnected {
+        /// Whether the peer knows. If not, it never answered our ending it.
+        answered: bool,
+    },
     /// No packet of the connection can still be on its way, so its QP may be used again.
     TimewaitExit,
 }
@@ -74,7 +91,8 @@ impl CmId {
         Source::wait(self, timeout)
     }
 
-    /// Awaits the oldest event, on any runtime. Cancelling loses none.
+    /// Awaits the oldest event, on any runtime. Cancelling loses none. A wait that has to sleep
+    /// takes a thread meanwhile.
     pub async fn next(&self) -> Result<CmEvent> {
         Source::next(self).await
     }
@@ -88,11 +106,17 @@ impl CmId {
 
     fn translate(&self, event: Event) -> Result<Option<CmEvent>> {
         let offer = event.offer.unwrap_or_default();
-        let rejected =
-            |reason| CmEvent::Rejected { reason, private_data: offer.params.private_data.clone() };
+        let rejected = |reason| CmEvent::Rejected {
+            reason: RejectReason(reason),
+            private_data: offer.params.private_data.clone(),
+        };
         Ok(Some(match event.kind {
             EventKind::Request => {
-                let (host, channel) = (self.host.clone(), self.host.fabric().open_channel()?);
+                // A request that cannot be handed over is refused, and not left waiting.
+                let refuse =
+                    |_: &io::Error| drop(self.command(Command::On(event.id, Action::Destroy)));
+                let (host, channel) =
+                    (self.host.clone(), self.host.fabric().open_channel().inspect_err(refuse)?);
                 host.fabric().manage(
                     &[channel.borrow(), self.channel.borrow()],
                     Command::Adopt(event.id),
@@ -111,7 +135,7 @@ impl CmId {
             }
             EventKind::NotFound(_) => rejected(rejection::PROGRAM),
             EventKind::Unreachable => CmEvent::Unreachable,
-            EventKind::Disconnected(_) => CmEvent::Disconnected,
+            EventKind::Disconnected(answered) => CmEvent::Disconnected { answered },
             EventKind::TimewaitExit => CmEvent::TimewaitExit,
             EventKind::AddressResolved
             | EventKind::AddressError(_)

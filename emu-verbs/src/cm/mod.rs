@@ -7,14 +7,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use emu_core::cm::{
-    Action, Command, DATAGRAM_QKEY, Description, EventKind, Id, Offer, Outcome, PortSpace,
-    rejection,
+    ACCEPT_DATA, Action, Command, DATAGRAM_QKEY, Description, EventKind, Id, Offer, Outcome,
+    PortSpace, rejection,
 };
 use emu_transport::fabric::{Channel, Fabric};
 use emu_transport::fork::Generation;
 use emu_transport::host::{Answer, Order};
 
-pub use events::{CmEvent, DatagramPeer};
+pub use events::{CmEvent, DatagramPeer, RejectReason};
 
 use crate::error::require;
 use crate::{
@@ -219,9 +219,13 @@ impl CmId {
 
     /// Takes the QP to RTS, and accepts the request that made this identifier.
     pub fn accept(&self, qp: &QueuePair, params: &CmParams) -> Result<()> {
-        if qp.state() != QpState::Rts {
-            self.ready(qp, Some(params))?;
+        if !self.describe()?.pending {
+            return Err(CmError::OutOfTurn.into());
         }
+        if qp.service() == Service::Rc && params.private_data.len() > ACCEPT_DATA {
+            return Err(CmError::PrivateData(ACCEPT_DATA).into());
+        }
+        self.ready(qp, Some(params))?;
         self.act(Action::Accept(0, Self::offer(qp, params)))
     }
 
@@ -239,7 +243,10 @@ impl CmId {
     /// Moves the QP to ERR, and ends the connection or answers the peer's ending it.
     pub fn disconnect(&self, qp: &QueuePair) -> Result<()> {
         require(qp.service() == Service::Rc, "only RC has connections to end")?;
-        self.describe()?.change(QpState::Rts)?;
+        require(
+            self.describe()?.settled,
+            "there is no connection yet: reject it, or drop the identifier",
+        )?;
         qp.modify(&QpChange::to(QpState::Error))?;
         self.act(Action::Disconnect)
     }

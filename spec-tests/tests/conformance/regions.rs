@@ -63,3 +63,13 @@ fn all_of_the_device_memory_can_be_had_and_no_more() {
     drop(taken);
     context.alloc_device_memory(most).unwrap();
 }
+
+#[test]
+fn a_late_duplicate_of_a_read_whose_region_has_gone_is_dropped() {
+    let mut bench = Bench::rc();
+    let read = bench.their_read(THEIRS, 0, 1);
+    bench.answers(read.clone(), [Packet::new(ReadResponseOnly, THEIRS)]);
+    bench.memory = bench.pd.register(8, Access::FULL).unwrap();
+    bench.answers(read, []);
+    bench.answers(bench.their_write(THEIRS + 1, b"hi"), [Packet::ack(THEIRS + 1)]);
+}

@@ -92,7 +92,7 @@ fn an_srq_of_another_domain_or_a_change_of_srq_within_a_message_is_invalid() {
 }
 
 #[test]
-fn each_end_lacks_the_queue_and_the_attributes_of_the_other() {
+fn each_end_lacks_the_queue_and_ignores_the_attributes_of_the_other() {
     let (sender, receiver) = (Bench::of(Service::Xrc), receiver().bench);
     sender.answers(only(THEIRS), []);
     assert!(
@@ -100,7 +100,10 @@ fn each_end_lacks_the_queue_and_the_attributes_of_the_other() {
             && receiver.qp.post_send(&SendRequest::send(1)).is_err()
     );
     let change = QpChange::default().min_rnr_timer(1);
-    assert!(sender.qp.modify(&change).is_err() && receiver.qp.modify(&change).is_ok());
+    let after = |bench: &Bench| {
+        bench.qp.modify(&change).and_then(|()| bench.qp.query()).unwrap().min_rnr_timer
+    };
+    assert_eq!([after(&sender), after(&receiver)], [0, 1]);
 }
 
 #[test]

@@ -78,11 +78,11 @@ fn a_connection_carries_data_and_ends_in_five_messages() {
     assert_eq!(server.memory.to_vec(..4).unwrap(), b"data");
 
     active.disconnect(&client.qp).unwrap();
-    assert!(matches!(next(&passive), CmEvent::Disconnected));
+    assert!(matches!(next(&passive), CmEvent::Disconnected { answered: true, .. }));
     passive.disconnect(&server.qp).unwrap();
     assert!(matches!(
         (next(&active), next(&active)),
-        (CmEvent::Disconnected, CmEvent::TimewaitExit)
+        (CmEvent::Disconnected { answered: true, .. }, CmEvent::TimewaitExit)
     ));
     assert_eq!((scene.sent(), simulation.now()), ([2, 3], RESPONSE_TIMEOUT));
 }
@@ -104,7 +104,10 @@ fn any_mix_of_faults_gives_one_connection_and_one_disconnection() {
             Scene::new(seed, Service::Rc, ["drop=20% duplicate=30% reorder=30% corrupt=10%"; 2]);
         let (passive, active) = scene.connect();
         drop(active);
-        assert!(matches!(next(&passive), CmEvent::Disconnected), "seed {seed}");
+        assert!(
+            matches!(next(&passive), CmEvent::Disconnected { answered: true, .. }),
+            "seed {seed}"
+        );
         assert!(
             matches!(
                 (passive.wait(Duration::MAX), scene.listener.wait(Duration::MAX)),
@@ -140,16 +143,19 @@ fn a_slow_program_is_covered_by_an_mra() {
 fn refusals_have_their_reasons() {
     for service in [Service::Rc, Service::Ud] {
         let scene = Scene::new(0, service, ["", ""]);
-        assert!(matches!(next(&scene.call(7001)), CmEvent::Rejected { reason: 8, .. }));
+        assert!(matches!(
+            next(&scene.call(7001)),
+            CmEvent::Rejected { reason: RejectReason::NO_LISTENER, .. }
+        ));
         let active = scene.call(7000);
         scene.request().reject(b"no").unwrap();
         assert!(
-            matches!(next(&active), CmEvent::Rejected { reason: 28, private_data, .. } if private_data.starts_with(b"no\0"))
+            matches!(next(&active), CmEvent::Rejected { reason: RejectReason::PROGRAM, private_data, .. } if private_data.starts_with(b"no\0"))
         );
         let unread = scene.call(7000);
         scene.simulation.run_for(Duration::ZERO);
         drop(scene.listener);
-        assert!(matches!(next(&unread), CmEvent::Rejected { reason: 28, .. }));
+        assert!(matches!(next(&unread), CmEvent::Rejected { reason: RejectReason::PROGRAM, .. }));
     }
 }
 
@@ -158,8 +164,9 @@ fn a_request_beyond_the_backlog_comes_again() {
     let scene = plain();
     let _calls = [scene.call(7000), scene.call(7000)];
     scene.simulation.run_for(Duration::ZERO);
+    scene.simulation.run_for(Duration::from_secs(60));
     let _requests = [scene.request(), scene.request()];
-    assert_eq!(scene.simulation.now(), RESPONSE_TIMEOUT);
+    assert_eq!(scene.simulation.now(), 14 * 8 * RESPONSE_TIMEOUT);
 }
 
 #[test]
@@ -179,13 +186,13 @@ fn a_host_that_ends_disconnects_and_one_that_is_silent_times_out() {
     let scene = plain();
     let (passive, _active) = scene.connect();
     scene.hosts[1].shut_down().unwrap();
-    assert!(matches!(next(&passive), CmEvent::Disconnected));
+    assert!(matches!(next(&passive), CmEvent::Disconnected { answered: true, .. }));
 
     let scene = plain();
     let (_passive, active) = scene.connect();
     scene.hosts[0].devices()[0].ports()[0].disable().unwrap();
     active.disconnect(&scene.client.qp).unwrap();
-    assert!(matches!(next(&active), CmEvent::Disconnected));
+    assert!(matches!(next(&active), CmEvent::Disconnected { answered: false, .. }));
     assert_eq!(scene.simulation.now(), 16 * RESPONSE_TIMEOUT);
 }
 
@@ -256,7 +263,10 @@ fn a_request_waits_briefly_for_a_server_that_is_between_listeners() {
     let _ends = scene.connect();
     scene.client = Side::on(scene.hosts[1].open(0).unwrap(), Service::Rc);
     scene.listener = scene.hosts[0].cm_id(Service::Rc).unwrap();
-    assert!(matches!(next(&scene.call(7000)), CmEvent::Rejected { reason: 8, .. }));
+    assert!(matches!(
+        next(&scene.call(7000)),
+        CmEvent::Rejected { reason: RejectReason::NO_LISTENER, .. }
+    ));
     assert_eq!(scene.simulation.now(), Duration::from_millis(400));
 
     let _call = scene.call(7000);

@@ -33,6 +33,7 @@ fn rping_by_every_name_of_this_host_and_under_every_profile() {
         ("::", "::1"),
         ("::", "127.0.0.1"),
         ("127.0.0.1", "$RDMA_EMU_ADDR"),
+        ("127.0.1.1", "127.0.1.1"),
         ("$RDMA_EMU_ADDR", "localhost"),
     ] {
         lab.duet(
@@ -106,6 +107,11 @@ fn rdma_server_and_client() {
     for output in both_ways(&Lab::new(), "rdma_server", "rdma_client -s $SERVER", 32) {
         output.prints("rdma_client: end 0");
     }
+}
+
+#[test]
+fn rdma_xserver_and_client() {
+    both_ways(&Lab::new(), "rdma_xserver", "rdma_xclient -s $SERVER", 16);
 }
 
 #[test]

@@ -187,7 +187,7 @@ fn a_capture_between_two_runs_has_both_directions_and_passes_the_judge() {
 #[test]
 fn sysfs_shows_the_same_counters_as_the_file() {
     let lab = lab("").with_c_program("bytes");
-    let output = lab.run("sh -c 'bytes fence >&2; cd /sys/class/infiniband/emu0/ports/1; ls -l /sys/class/infiniband >&2; grep -r . *'");
+    let output = lab.run("sh -c 'bytes fence >&2; cd /sys/class/infiniband/emu0/ports/1; ls -l /sys/class/infiniband >&2; grep -r . *counters'");
     let shown: Vec<_> = output
         .stdout
         .lines()

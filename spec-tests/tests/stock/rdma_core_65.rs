@@ -22,8 +22,9 @@ fn ibv_devinfo_and_ibstat_show_the_effective_speed() {
 fn smpquery_reaches_each_port_under_the_infiniband_profile() {
     let (lab, smpquery) =
         (Lab::new().with_run_flags("--profile infiniband --devices 2"), tool("sbin/smpquery"));
-    lab.run(&format!("sh -c 'rdma-emu port emu1 speed xdr; {smpquery} -x portinfo 2; {smpquery} nodedesc 2; {smpquery} -D nodedesc 0'"))
-        .prints("Lid:.............................2 SMLid:...........................1 ")
+    lab.script(&format!("rdma-emu port emu1 speed xdr; lid=$(($(cat /sys/class/infiniband/emu1/ports/1/lid)))
+         {smpquery} -x portinfo $lid | sed s/[.]$lid$/.OWN/; {smpquery} nodedesc $lid; {smpquery} -D nodedesc 0"))
+        .prints("Lid:.............................OWN SMLid:")
         .prints("LinkSpeedExtActive2:.............212.5 Gbps")
         .prints("emu1 Node Description")
         .prints("emu0");

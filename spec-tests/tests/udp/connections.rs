@@ -30,5 +30,8 @@ async fn two_hosts_connect_and_a_dropped_end_disconnects() {
         active.establish(&qps[1]).unwrap();
         drop(active);
     };
-    assert!(matches!(tokio::join!(serve, call).0, [CmEvent::Established, CmEvent::Disconnected]));
+    assert!(matches!(
+        tokio::join!(serve, call).0,
+        [CmEvent::Established, CmEvent::Disconnected { answered: true, .. }]
+    ));
 }
