@@ -160,6 +160,12 @@ impl Keys {
         Rkey(self.0 | self.1)
     }
 
+    /// The same place in the table, with the low 8 bits of `key`.
+    #[must_use]
+    pub const fn tagged_as(self, key: Rkey) -> Self {
+        Self(self.0 & !0xff | key.0 & 0xff, self.1)
+    }
+
     const fn index(self) -> usize {
         (self.0 >> 8) as usize
     }

@@ -8,6 +8,7 @@ use crate::types::{Lkey, Qpn, Rkey};
 
 /// The kinds of window, with the values of `ibv_mw_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WindowType {
     /// Open to every QP of its domain. It can be bound again at any time, and to no bytes.
     One = 1,
@@ -65,6 +66,15 @@ pub struct Window {
     words: [AtomicU64; 4],
 }
 
+/// What a region needs for a window on it to grant these rights. It is checked at each use too,
+/// since a re-registration can race a bind.
+fn region_rights(granted: Access) -> Access {
+    let stores = granted.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+    Access::MW_BIND
+        | granted & Access::FLUSH
+        | if stores { Access::LOCAL_WRITE } else { Access::empty() }
+}
+
 /// A window at one moment. It is unbound if its length is 0.
 #[derive(Clone, Copy)]
 struct State {
@@ -120,14 +130,24 @@ impl Window {
         Ok(())
     }
 
-    /// The key that its last bind gave it, unless one is under way.
-    pub fn rkey(&self) -> Option<Rkey> {
-        self.read().map(|state| state.bind.rkey)
+    /// Waits for any change that is under way, and so is not for pipelines.
+    fn settled(&self) -> WindowBind {
+        loop {
+            match self.read() {
+                Some(state) => return state.bind,
+                None => std::hint::spin_loop(),
+            }
+        }
+    }
+
+    /// The key that its last bind gave it.
+    pub fn rkey(&self) -> Rkey {
+        self.settled().rkey
     }
 
     /// The region that it is bound to.
     pub fn region(&self) -> Option<Lkey> {
-        self.read().filter(|state| state.bind.length > 0).map(|state| state.bind.lkey)
+        Some(self.settled()).filter(|bind| bind.length > 0).map(|bind| bind.lkey)
     }
 
     /// Its state, if `key` is its key and the domain is its own.
@@ -165,7 +185,7 @@ impl Window {
                 Key::Local(bind.lkey),
                 bind.address + offset,
                 length,
-                Access::empty(),
+                region_rights(needed),
             ),
             None => Err(KeyError::Bounds { key, address, length }),
         }
@@ -190,8 +210,7 @@ impl RegionTable {
                 window.write(State { bind, qpn, ..state })
             };
         }
-        let stores = bind.access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-        let needed = Access::MW_BIND | if stores { Access::LOCAL_WRITE } else { Access::empty() };
+        let needed = region_rights(bind.access);
         let region = self.region(pd, Key::Local(bind.lkey), needed).map_err(WindowError::Key)?;
         if region.access.contains(Access::ZERO_BASED)
             || !is_two && bind.access.contains(Access::ZERO_BASED)

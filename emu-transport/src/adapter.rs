@@ -242,8 +242,9 @@ impl Adapter {
         let mut control = self.control();
         control.regions.remove(keys);
         control.pipelines().for_each(|pipeline| pipeline.remove_keys(keys));
-        control.windows.remove(&keys.lkey());
-        control.keys.free(keys);
+        let window = control.windows.remove(&keys.lkey());
+        // The next key there must follow the last that a peer was given.
+        control.keys.free(window.map_or(keys, |window| keys.tagged_as(window.rkey())));
     }
 
     /// A completion queue for this context's QPs.

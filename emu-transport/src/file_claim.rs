@@ -7,20 +7,39 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use crate::fork::NoFork;
+
+/// Keeps other processes from looking while we look and lock. An exclusive lock on the file itself
+/// would need it to be writable.
+fn take_turn((device, inode): (u64, u64)) -> io::Result<UnixDatagram> {
+    let name = SocketAddr::from_abstract_name(format!("rdma-emu-xrc/{device}/{inode}"))?;
+    loop {
+        match UnixDatagram::bind_addr(&name) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => std::thread::yield_now(),
+            bound => return bound,
+        }
+    }
+}
 
 /// One holder's share of a file. Dropping it lets go.
 pub struct FileClaim {
     _file: File,
     /// The file's device and inode.
     pub identity: (u64, u64),
-    /// Another claim stood when this one was made.
-    pub shared: bool,
 }
 
 impl FileClaim {
-    /// Claims with different values of `owner` never see each other.
-    pub fn new(fd: BorrowedFd<'_>, owner: u32) -> io::Result<Self> {
+    /// Makes a claim if `allows` does, which is told whether another stands. Claims with different
+    /// values of `owner` never see each other.
+    pub fn new(
+        fd: BorrowedFd<'_>,
+        owner: u32,
+        allows: impl FnOnce(bool) -> bool,
+    ) -> io::Result<Option<Self>> {
         // A description of our own, since the lock belongs to that.
         let file = File::open(format!("/proc/self/fd/{}", fd.as_raw_fd()))?;
         let lock = |command, kind: libc::c_int| {
@@ -37,9 +56,12 @@ impl FileClaim {
                 _ => Err(io::Error::last_os_error()),
             }
         };
-        let shared = lock(libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK;
+        let identity = file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))?;
+        let _turn = (NoFork::new(), take_turn(identity)?);
+        if !allows(lock(libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK) {
+            return Ok(None);
+        }
         lock(libc::F_OFD_SETLK, libc::F_RDLCK)?;
-        let metadata = file.metadata()?;
-        Ok(Self { identity: (metadata.dev(), metadata.ino()), shared, _file: file })
+        Ok(Some(Self { identity, _file: file }))
     }
 }

@@ -42,15 +42,16 @@ impl MemoryWindow {
 
     /// The key that its last completed bind gave it.
     pub fn rkey(&self) -> Rkey {
-        std::iter::repeat_with(|| self.window.rkey()).flatten().next().unwrap_or_default()
+        self.window.rkey()
     }
 
     /// Its key that has these low 8 bits.
     pub fn rkey_with(&self, tag: u8) -> Rkey {
-        Rkey(self.window.keys.rkey().0 & !0xff | u32::from(tag))
+        self.window.keys.tagged_as(Rkey(tag.into())).rkey()
     }
 
-    /// Describes its next bind, to some bytes of a region that has [`Access::MW_BIND`].
+    /// Describes its next bind, to some bytes of a region that has [`Access::MW_BIND`]. The key is
+    /// the one after [`MemoryWindow::rkey`]: give binds that are posted together keys of their own.
     pub fn over(
         &self,
         region: &MemoryRegion,

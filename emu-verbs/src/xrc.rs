@@ -34,6 +34,7 @@ pub(crate) struct Shared {
 
 /// How to open the XRC domain of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum XrcOpen {
     /// Some process must have it open.
     Existing,
@@ -65,15 +66,14 @@ impl Context {
 
     /// Opens the XRC domain that a file stands for on this device. The file must be readable.
     pub fn open_xrc_domain(&self, file: BorrowedFd<'_>, how: XrcOpen) -> Result<XrcDomain> {
-        let (fresh, claim) =
-            (self.new_xrc_domain()?, FileClaim::new(file, self.device().guid() as u32)?);
-        match (how, claim.shared) {
-            (XrcOpen::New, true) => {
-                return Err(Error::Invalid("the file has an XRC domain already"));
-            }
-            (XrcOpen::Existing, false) => return Err(Error::NoXrcDomain),
-            _ => {}
-        }
+        let (fresh, allows) = (self.new_xrc_domain()?, |exists| {
+            how != if exists { XrcOpen::New } else { XrcOpen::Existing }
+        });
+        let claim =
+            FileClaim::new(file, self.device().guid() as u32, allows)?.ok_or(match how {
+                XrcOpen::New => Error::Invalid("the file has an XRC domain already"),
+                _ => Error::NoXrcDomain,
+            })?;
         let mut files = self.0.xrc_files.lock();
         files.retain(|_, domain| domain.strong_count() > 0);
         let domain = files.get(&claim.identity).and_then(Weak::upgrade).unwrap_or(fresh);

@@ -2,8 +2,7 @@
 
 use super::description::Terms;
 use super::messages::{
-    Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses,
-    service_id, subject,
+    Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses, subject,
 };
 use super::timers::{GRACE, LOOKUP_TIMEOUT, SERVICE_TIMEOUT};
 use super::{CmParams, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection};
@@ -190,15 +189,12 @@ impl Manager {
         true
     }
 
-    /// Whether a connection that was accepted on this service still stands.
+    /// Whether a connection that was accepted on this service's port number, in any space, still stands.
     fn is_served(&self, service: u64) -> bool {
         self.requests.values().map(|id| &self.entries[id]).any(|entry| {
             (entry.state == State::Established
                 || entry.about.datagram && entry.channel.and(entry.tag).is_some())
-                && entry
-                    .about
-                    .local
-                    .is_some_and(|local| service_id(entry.about.space, local.port()) == service)
+                && entry.about.local.is_some_and(|local| local.port() == service as u16)
         })
     }
 

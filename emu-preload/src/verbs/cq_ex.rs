@@ -1,6 +1,8 @@
 //! Extended completion queues: `ibv_start_poll` and the calls that follow it.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -24,11 +26,19 @@ macro_rules! reader {
     }};
 }
 
-/// The time of day at a moment of the device's clock, in nanoseconds.
+/// The time of day at a moment of the device's clock, in nanoseconds. The two clocks are compared
+/// once, so that every reading of a completion agrees.
 fn time_of_day(timestamp: Duration) -> u64 {
-    let [day, device] = [ClockId::Realtime, ClockId::Monotonic]
-        .map(|clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default());
-    (day + timestamp).saturating_sub(device).as_nanos() as u64
+    static OFFSET: AtomicU64 = AtomicU64::new(0);
+    let measure = |known| {
+        (known == 0).then(|| {
+            let [day, device] = [ClockId::Realtime, ClockId::Monotonic]
+                .map(|clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default());
+            day.saturating_sub(device).as_nanos() as u64
+        })
+    };
+    let _ = OFFSET.fetch_update(Relaxed, Relaxed, measure);
+    OFFSET.load(Relaxed) + timestamp.as_nanos() as u64
 }
 
 pub unsafe extern "C" fn create_cq_ex(

@@ -28,14 +28,17 @@ pub enum Key {
 
 /// A context's objects that can have events: each one's address, and its unacknowledged events.
 #[derive(Default)]
-pub struct Targets(Lock<HashMap<Key, (usize, Arc<AtomicI64>)>>);
+pub struct Targets(Lock<HashMap<Key, Vec<Listed>>>);
+
+/// A QP that is opened again is listed again, and its newest opening gets its events.
+type Listed = (usize, Arc<AtomicI64>);
 
 impl Targets {
     /// Finds an object for an event that is about to be returned. It then lives until the
     /// event is acknowledged.
     fn claim<T>(&self, key: Key) -> Option<*mut T> {
         let targets = self.0.lock();
-        let (address, unacknowledged) = targets.get(&key)?;
+        let (address, unacknowledged) = targets.get(&key)?.last()?;
         unacknowledged.fetch_add(1, AcqRel);
         Some(ptr::with_exposed_provenance_mut(*address))
     }
@@ -64,7 +67,9 @@ impl Target {
         self.targets
             .0
             .lock()
-            .insert(self.key, (object.expose_provenance(), self.unacknowledged.clone()));
+            .entry(self.key)
+            .or_default()
+            .push((object.expose_provenance(), self.unacknowledged.clone()));
     }
 
     fn acknowledge(&self, count: c_uint) {
@@ -76,9 +81,9 @@ impl Target {
 impl Drop for Target {
     fn drop(&mut self) {
         let mut targets = self.targets.0.lock();
-        // After a fork, a new QP may have the number of an inherited one.
-        if targets.get(&self.key).is_some_and(|(_, count)| Arc::ptr_eq(count, &self.unacknowledged))
-        {
+        let listed = targets.entry(self.key).or_default();
+        listed.retain(|(_, count)| !Arc::ptr_eq(count, &self.unacknowledged));
+        if listed.is_empty() {
             targets.remove(&self.key);
         }
         drop(targets);

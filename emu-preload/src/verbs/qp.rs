@@ -162,7 +162,7 @@ unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr)
 }
 
 pub unsafe extern "C" fn create_qp_ex(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp {
     // SAFETY: the contract. The struct starts as the plain one does, and an optional field is
@@ -179,10 +179,16 @@ pub unsafe extern "C" fn create_qp_ex(
         )?;
         ensure(!has(IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0, UNSUPPORTED)?;
         if (*attr).qp_type == IBV_QPT_XRC_RECV {
-            ensure(has(IBV_QP_INIT_ATTR_XRCD), INVALID)?;
+            ensure(
+                has(IBV_QP_INIT_ATTR_XRCD) && (*Xrcd::get((*attr).xrcd)?.c()).context == context,
+                INVALID,
+            )?;
             return create_receiver((*attr).xrcd, &mut *attr.cast());
         }
-        ensure(has(IBV_QP_INIT_ATTR_PD), INVALID)?;
+        ensure(
+            has(IBV_QP_INIT_ATTR_PD) && (*Pd::get((*attr).pd)?.c()).context == context,
+            INVALID,
+        )?;
         let (pd, send_ops) =
             ((*attr).pd, has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then(|| (*attr).send_ops_flags));
         create(pd, &mut *attr.cast(), send_ops)

@@ -69,7 +69,7 @@ unsafe extern "C" fn ibv_create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_att
 }
 
 pub unsafe extern "C" fn create_srq_ex(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     init: *mut ibv_srq_init_attr_ex,
 ) -> *mut ibv_srq {
     // SAFETY: the contract. An optional field is read only if the mask names it.
@@ -88,7 +88,10 @@ pub unsafe extern "C" fn create_srq_ex(
             IBV_SRQT_XRC => Some(((*init).xrcd, (*init).cq)),
             _ => return Err(UNSUPPORTED),
         };
-        ensure(mask & IBV_SRQ_INIT_ATTR_PD != 0, INVALID)?;
+        ensure(
+            mask & IBV_SRQ_INIT_ATTR_PD != 0 && (*Pd::get((*init).pd)?.c()).context == context,
+            INVALID,
+        )?;
         create((*init).pd, xrc, (*init).srq_context, &mut (*init).attr)
     }))
 }

@@ -59,7 +59,7 @@ pub unsafe fn bind_from_c(
         )?;
         let (lkey, access) = (
             Lkey(region.map_or(0, |region| region.lkey)),
-            Access::from_bits_truncate(info.mw_access_flags),
+            Access::from_bits(info.mw_access_flags).ok_or(INVALID)?,
         );
         Ok(WindowBind {
             rkey: window.rkey_with(rkey as u8),

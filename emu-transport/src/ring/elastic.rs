@@ -78,10 +78,21 @@ impl<T: Default, const LANES: usize> Elastic<T, LANES> {
         if self.first.next.get().is_none() {
             return self.first.queue.pop(lane, read);
         }
-        // Once a segment is seen to have a value, all that came before it are visible too.
-        let newest = self.first.chain().position(|segment| segment.queue.lanes[lane].len() > 0)?;
-        fence(Acquire);
-        self.first.chain().take(newest + 1).find_map(|segment| segment.queue.pop(lane, &mut read))
+        loop {
+            // Once a segment is seen to have a value, all that came before it are visible too.
+            let seen =
+                self.first.chain().position(|segment| segment.queue.lanes[lane].len() > 0)?;
+            fence(Acquire);
+            // If there is none, another consumer was first.
+            if let found @ Some(_) = self
+                .first
+                .chain()
+                .take(seen + 1)
+                .find_map(|segment| segment.queue.pop(lane, &mut read))
+            {
+                return found;
+            }
+        }
     }
 
     /// No one else may push to the lane, or pop from it, meanwhile.

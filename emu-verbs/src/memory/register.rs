@@ -184,7 +184,16 @@ impl MemoryRegion {
             length: memory.len(),
         });
         pd.check_raw(bytes, bytes.address as u64, access)?;
-        let iova = first_address(memory.map_or(self.region.iova, |_| bytes.address as u64), access);
+        let changed = self.access() ^ access;
+        require(
+            self.owner.is_none()
+                || memory.is_some()
+                || !changed.intersects(Access::ZERO_BASED | Access::ON_DEMAND),
+            "a region that owns its memory keeps ZERO_BASED and ON_DEMAND as they are",
+        )?;
+        let moves = memory.is_some() || changed.contains(Access::ZERO_BASED);
+        let iova =
+            first_address(if moves { bytes.address as u64 } else { self.region.iova }, access);
         self.region = Region {
             pd: pd.0.id,
             access,

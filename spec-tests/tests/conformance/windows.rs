@@ -180,3 +180,11 @@ fn a_window_dies_with_itself_or_with_its_region() {
         is_refused(&bench, write(THEIRS, bind.address, bind.rkey));
     }
 }
+
+#[test]
+fn the_last_key_of_a_freed_window_is_not_the_next_to_be_given_out() {
+    let bench = bench();
+    let (window, bind) = bound(&bench, WindowType::One);
+    drop(window);
+    assert!((0..1000).all(|_| bench.pd.register(1, Access::FULL).unwrap().rkey() != bind.rkey));
+}
