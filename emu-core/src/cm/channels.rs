@@ -44,7 +44,7 @@ impl Manager {
         let event = self.channels.get_mut(&channel)?.pop_front()?;
         // librdmacm acknowledges a request to its listener, and a join to both its parties.
         self.entry(event.id).reported += u32::from(event.kind != EventKind::Request);
-        if let Some(parent) = event.parent.map(|parent| self.entry(parent)) {
+        if let Some(parent) = event.parent.and_then(|parent| self.entries.get_mut(&parent)) {
             parent.reported += 1;
             if let State::Listening(room) = &mut parent.state {
                 *room += 1;
