@@ -57,6 +57,12 @@ pub(super) fn check_payload(qp: &Context, packet: &Packet<'_>) -> Result<(), Ref
 }
 
 impl Responder {
+    /// Keeps the answer to a request that takes `psns` PSNs, to be sent and perhaps sent again.
+    pub(super) fn record(&mut self, qp: &Context, header: &Header, psns: u32, reply: Reply) {
+        let record = Record::new(header.bth.psn, psns, self.msn.next(), self.domain(qp), reply);
+        self.records.push_back(record);
+    }
+
     /// Executes one packet, and moves the expected PSN past it.
     pub(super) fn execute(
         &mut self,
@@ -183,13 +189,7 @@ impl Responder {
         open(qp, self.domain(qp), header.reth, Access::REMOTE_READ, nic)?;
         let psns = qp.attr.path_mtu.packets(header.reth.length);
         let reply = Reply::read(header.bth.psn, header.reth);
-        self.records.push_back(Record::new(
-            header.bth.psn,
-            psns,
-            self.msn.next(),
-            self.domain(qp),
-            reply,
-        ));
+        self.record(qp, header, psns, reply);
         Ok(psns)
     }
 
@@ -209,13 +209,7 @@ impl Responder {
             memory.regions().open(self.domain(qp), key, request.address, 8, Access::REMOTE_ATOMIC);
         let original = span.and_then(|span| memory.atomic(span, atomic)).map_err(Refusal::Key)?;
         let reply = Reply::Atomic { original };
-        self.records.push_back(Record::new(
-            header.bth.psn,
-            1,
-            self.msn.next(),
-            self.domain(qp),
-            reply,
-        ));
+        self.record(qp, header, 1, reply);
         Ok(())
     }
 

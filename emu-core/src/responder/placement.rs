@@ -2,7 +2,7 @@
 
 use super::Responder;
 use super::execute::{check_rights, open};
-use super::reply::{Record, Reply};
+use super::reply::Reply;
 use crate::memory::{Access, Key};
 use crate::nic::{Atomic, Memory, Nic};
 use crate::qp::Context;
@@ -10,16 +10,6 @@ use crate::reason::Refusal;
 use crate::wire::{Feth, Header, Packet, Reth};
 
 impl Responder {
-    fn record_placement(&mut self, qp: &Context, header: &Header) {
-        self.records.push_back(Record::new(
-            header.bth.psn,
-            1,
-            self.msn.next(),
-            self.domain(qp),
-            Reply::Placed,
-        ));
-    }
-
     pub(super) fn atomic_write(
         &mut self,
         qp: &Context,
@@ -43,7 +33,7 @@ impl Responder {
                 .atomic(span, Atomic::Store(u64::from_ne_bytes(word)))
                 .map_err(Refusal::Key)?;
         }
-        self.record_placement(qp, &packet.header);
+        self.record(qp, &packet.header, 1, Reply::Placed);
         Ok(())
     }
 
@@ -74,7 +64,7 @@ impl Responder {
         if let Some(span) = span.filter(|_| needed.contains(Access::FLUSH_PERSISTENT)) {
             nic.memory().persist(span).map_err(Refusal::Key)?;
         }
-        self.record_placement(qp, header);
+        self.record(qp, header, 1, Reply::Placed);
         Ok(())
     }
 }

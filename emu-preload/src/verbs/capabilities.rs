@@ -9,7 +9,7 @@ use super::device::text;
 use crate::abi::*;
 use crate::boundary::*;
 
-fn only_if<T: Default>(offered: bool, value: T) -> T {
+pub(super) fn only_if<T: Default>(offered: bool, value: T) -> T {
     if offered { value } else { T::default() }
 }
 

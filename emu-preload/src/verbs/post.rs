@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::ptr::with_exposed_provenance;
 
+use emu_core::work::total_length;
 use emu_verbs::{
     QKey, Qpn, QueuePair, RemoteAddress, Rkey, SendBatch, SendRequest, Service, Sge, WindowType,
 };
@@ -93,8 +94,7 @@ unsafe fn push_send(
             return Ok(batch.push(&request.sges(sges))?);
         }
         ensure(sges.len() <= qp.capacity().max_send_sge as usize, INVALID)?;
-        let length: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
-        ensure(length <= qp.capacity().max_inline_data.into(), INVALID)?;
+        ensure(total_length(sges) <= qp.capacity().max_inline_data.into(), INVALID)?;
         let mut gathered = SmallVec::<[u8; 1024]>::new();
         for sge in sges {
             gathered.extend_from_slice(list(

@@ -6,6 +6,7 @@ use std::ops::Range;
 use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, WindowType};
 
 use super::address::Ah;
+use super::capabilities::only_if;
 use super::post::{remote, sges, with_flags};
 use super::qp::{Pair, Qp};
 use super::window::bind_from_c;
@@ -55,7 +56,6 @@ impl Builder {
 }
 
 pub fn operations_of(service: Service, context: &Context) -> u64 {
-    let only_if = |offered: bool, operations| if offered { operations } else { 0 };
     let windows =
         only_if(context.limits().max_mw > 0, IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV);
     let placements = only_if(

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 
 use crate::capture::{Record, Recorder, frame, write_pcapng};
 use crate::host::HostError;
-use crate::link::{Arrival, Origin};
+use crate::link::{Arrival, DEFAULT_HOP_LIMIT, Origin};
 use crate::pipeline::Pipeline;
 use crate::range_of;
 use host::SimHost;
@@ -241,7 +241,8 @@ impl Network {
         if seal && bytes.len() >= BTH_LEN + ICRC_LEN {
             Sealer::new(&flow).seal(0, &mut bytes);
         }
-        let delivery = Delivery { time: self.now(), flow, traffic_class, hop_limit: 64, bytes };
+        let delivery =
+            Delivery { time: self.now(), flow, traffic_class, hop_limit: DEFAULT_HOP_LIMIT, bytes };
         if self.capturing {
             let frame =
                 frame(&Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes });
