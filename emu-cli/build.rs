@@ -67,6 +67,8 @@ fn link(archive: &Path, version_script: &Path, library: &Path) {
         "-Wl,-z,nodelete",
         // A program that wraps a verb must not see the calls that we make to it ourselves.
         "-Wl,-Bsymbolic-functions",
+        // But what we take from a program's own `malloc` must go back to its own `free`.
+        "-Wl,--export-dynamic-symbol=free,--export-dynamic-symbol=realloc",
         "-Wl,-z,defs,-z,relro,-z,now,-z,noexecstack",
         "-Wl,--gc-sections,--strip-debug,--as-needed",
     ]);

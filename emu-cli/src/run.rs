@@ -6,15 +6,20 @@ use crate::message::{Failure, say};
 use crate::stats::StatsFile;
 use crate::supervise::Supervisor;
 use emu_transport::ROOT_VARIABLE;
-use emu_verbs::{ADDRESS_VARIABLE, Counter, FaultRule, Host, HostBuilder, PKey, Profile};
+use emu_verbs::{ADDRESS_VARIABLE, Check, Counter, FaultRule, Host, HostBuilder, PKey, Profile};
 use rustix::process::{self, Resource, Rlimit};
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
 /// Open MPI uses UCX only on the devices that this names, and the default is `mlx*` alone.
 const MPI_DEVICES: (&str, &str) = ("OMPI_MCA_opal_common_ucx_devices", "mlx*,emu*");
+
+/// The exit code of a run whose command succeeded though a check found a mistake. Clang's and gcc's
+/// thread sanitizer has the same.
+const FOUND_MISTAKES: i32 = 66;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -25,7 +30,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
-    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap"])]
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap", "quiet", "checks", "spared", "chaos"])]
     join: Option<IpAddr>,
     /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
@@ -47,15 +52,35 @@ pub struct Options {
     #[arg(long, value_name = "BYTES")]
     socket_buffer: Option<usize>,
 
-    /// Harm the packets that this host sends, as in drop=1% or drop,op=ack,nth=3; may be repeated
+    /// Harm packets or fail calls, as in drop=1% or fail=ibv_create_cq,nth=3; may be repeated
     ///
     /// Actions: drop, duplicate, reorder, corrupt and ecn, each with an optional percentage, and
-    /// delay=TIME and stall. Filters, after commas: op, qp, device, port, pipeline, psn, nth, time
+    /// delay=TIME, stall, fail=VERB (with errno=NAME), status=STATUS and fatal=qp|device.
+    /// Filters, after commas: op, qp, device, port, pipeline, psn, nth, time
     /// and chance.
     #[arg(long = "fault", value_name = "RULE")]
     faults: Vec<FaultRule>,
 
-    /// The seed of random faults [default: a new one, which is printed]
+    /// Do not explain failed verbs, error completions and drops
+    #[arg(long)]
+    quiet: bool,
+
+    /// Look for mistakes that hardware lets pass, and exit with 66 if there are any [default: all]
+    ///
+    /// The checks are buffer-reuse, early-dereg, stale-memory, unsignaled, cq-overrun, lost-wakeup,
+    /// unacked-events, and leaks, which only warns.
+    #[arg(long = "check", value_name = "NAME,...", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    checks: Option<Vec<Check>>,
+
+    /// Leave these checks out
+    #[arg(long = "no-check", value_name = "NAME,...", value_delimiter = ',')]
+    spared: Vec<Check>,
+
+    /// Make the device as awkward as the specification allows. This turns on --check=lost-wakeup
+    #[arg(long)]
+    chaos: bool,
+
+    /// The seed of random faults and of --chaos [default: a new one, which is printed]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 
@@ -81,6 +106,19 @@ fn parse_pkey(text: &str) -> Result<PKey, &'static str> {
 }
 
 impl Options {
+    fn checks(&self) -> Vec<Check> {
+        let wanted = |check: &Check| {
+            self.checks.as_ref().is_some_and(|named| named.is_empty() || named.contains(check))
+ // Chaos provokes a stall that would otherwise be a hang.
+ || self.chaos && *check == Check::LostWakeup
+        };
+        Check::ALL
+            .iter()
+            .copied()
+            .filter(|check| wanted(check) && !self.spared.contains(check))
+            .collect()
+    }
+
     fn host(&self) -> emu_verbs::Result<Host> {
         if let Some(address) = self.join {
             return Host::join(address);
@@ -94,6 +132,7 @@ impl Options {
         host = self.socket_buffer.into_iter().fold(host, HostBuilder::socket_buffer);
         host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
         host = self.seed.into_iter().fold(host, HostBuilder::seed);
+        host = host.explain(!self.quiet).checks(&self.checks()).chaos(self.chaos);
         self.pcap.iter().fold(host, HostBuilder::capture).start()
     }
 }
@@ -110,7 +149,9 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let host = options.host()?;
     let library = Library::install()?;
-    if options.join.is_none() {
+    if options.chaos {
+        say(format_args!("chaos; repeat it with --seed {}", host.seed()));
+    } else if options.join.is_none() {
         announce_seed(&host, &host.faults());
     }
 
@@ -123,7 +164,9 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     if std::env::var_os(MPI_DEVICES.0).is_none() {
         command.env(MPI_DEVICES.0, MPI_DEVICES.1);
     }
+    let earlier_findings = host.findings();
     let status = supervisor.run(command);
+    let status = status.map(|status| judge(status, host.findings() - earlier_findings));
     let captured = host.shut_down().map_err(Failure::from);
     if options.join.is_none() {
         report_overflows(&host);
@@ -137,6 +180,17 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         }
         (status, written) => written.map(|()| status),
     }
+}
+
+fn judge(status: ExitStatus, findings: u64) -> ExitStatus {
+    if findings == 0 {
+        return status;
+    }
+    say(format_args!(
+        "the checks found {findings} mistake{}",
+        if findings == 1 { "" } else { "s" }
+    ));
+    if status.success() { ExitStatus::from_raw(FOUND_MISTAKES << 8) } else { status }
 }
 
 fn report_overflows(host: &Host) {

@@ -7,10 +7,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod chance;
 pub mod cm;
 mod congestion;
 pub mod counter;
+pub mod debugging;
 pub mod device;
+pub mod diagnosis;
+pub mod errno;
 pub mod fault;
 pub mod mad;
 pub mod memory;

@@ -41,6 +41,13 @@ impl Access {
     pub const FLUSH: Self = Self::FLUSH_GLOBAL.union(Self::FLUSH_PERSISTENT);
 }
 
+impl std::fmt::Display for Access {
+    /// Lists the names: "LOCAL_WRITE | REMOTE_READ".
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        bitflags::parser::to_writer(self, f)
+    }
+}
+
 /// Names a protection domain within its context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PdId(pub u64);
@@ -63,7 +70,9 @@ impl Key {
 }
 
 /// Why a key does not open an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[non_exhaustive]
 pub enum KeyError {
     /// No region has the key.
@@ -87,7 +96,7 @@ pub enum KeyError {
         length: u32,
     },
     /// The region was registered without a right that the access needs.
-    #[error("the region of key {key:#x} lacks {missing:?}")]
+    #[error("the region of key {key:#x} lacks {missing}")]
     #[non_exhaustive]
     Rights {
         /// The key used.
@@ -104,13 +113,20 @@ pub enum KeyError {
     /// The memory behind the key could not be reached.
     #[error("the memory at {0:#x} could not be reached")]
     Fault(u64),
+    /// The program has unmapped the memory, or taken its rights away, since it registered it.
+    #[error(
+        "the memory of the region with lkey {0:#x} is no longer the memory that was registered"
+    )]
+    Stale(u32),
 }
 
 /// What lies behind a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
-    /// Memory that the program keeps mapped.
-    Mapped,
+    /// Memory that lives as long as the region.
+    Owned,
+    /// The program's own memory, with the number of the watch that is kept on its mapping.
+    Lent(u32),
     /// Memory that may or may not be mapped when it is used.
     OnDemand,
     /// Nothing: it reads as zeros, and what is stored is lost.
@@ -123,9 +139,22 @@ pub struct Span {
     address: usize,
     length: usize,
     backing: Backing,
+    lkey: Lkey,
 }
 
 impl Span {
+    /// Up to `most` of its bytes, from `offset` on.
+    #[must_use]
+    pub fn part(&self, offset: usize, most: usize) -> Self {
+        let offset = offset.min(self.length);
+        Self { address: self.address + offset, length: most.min(self.length - offset), ..*self }
+    }
+
+    /// The key of its region.
+    pub const fn lkey(&self) -> Lkey {
+        self.lkey
+    }
+
     /// What lies behind it.
     pub const fn backing(&self) -> Backing {
         self.backing
@@ -241,9 +270,14 @@ pub enum Target {
 #[derive(Clone, Debug, Default)]
 pub struct RegionTable {
     slots: Vec<Option<Target>>,
+    /// The regions that were removed last, oldest first.
+    removed: VecDeque<Region>,
 }
 
 impl RegionTable {
+    /// How many removed regions are remembered.
+    const REMEMBERED: usize = 256;
+
     /// Makes its keys valid.
     pub fn insert(&mut self, target: Target) {
         let index = match &target {
@@ -258,8 +292,22 @@ impl RegionTable {
 
     /// Makes these keys invalid.
     pub fn remove(&mut self, keys: Keys) {
-        if let Some(slot) = self.slots.get_mut(keys.index()) {
-            *slot = None;
+        if let Some(Target::Region(region)) =
+            self.slots.get_mut(keys.index()).and_then(Option::take)
+        {
+            if self.removed.len() == Self::REMEMBERED {
+                self.removed.pop_front();
+            }
+            self.removed.push_back(region);
+        }
+    }
+
+    /// The region that has or lately had a key of either kind, and whether it is still registered.
+    pub fn recall(&self, key: u32) -> Option<(&Region, bool)> {
+        let has_key = |region: &&Region| [region.keys.0, region.keys.rkey().0].contains(&key);
+        match self.target(key) {
+            Some(Target::Region(region)) if has_key(&region) => Some((region, true)),
+            _ => Some((self.removed.iter().rfind(has_key)?, false)),
         }
     }
 
@@ -318,12 +366,17 @@ impl RegionTable {
             address,
             length,
         })?;
-        Ok(Span { address: region.base + offset, length: length as usize, backing: region.backing })
+        Ok(Span {
+            address: region.base + offset,
+            length: length as usize,
+            backing: region.backing,
+            lkey: region.keys.lkey(),
+        })
     }
 
     /// The same, for all of a region.
     pub(crate) fn open_whole(&self, pd: PdId, key: Key, needed: Access) -> Result<Span, KeyError> {
-        let Region { base, length, backing, .. } = *self.region(pd, key, needed)?;
-        Ok(Span { address: base, length, backing })
+        let Region { base, length, backing, keys, .. } = *self.region(pd, key, needed)?;
+        Ok(Span { address: base, length, backing, lkey: keys.lkey() })
     }
 }

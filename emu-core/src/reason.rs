@@ -11,7 +11,9 @@ use crate::wire::{Malformed, Nak, Operation};
 use crate::work::Status;
 
 /// Why a work request failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[non_exhaustive]
 pub enum Failure {
     /// The QP was in an error state.
@@ -62,6 +64,9 @@ pub enum Failure {
     /// The retries for a receiver that is not ready ran out.
     #[error("the peer had no receive posted on any of {0} transmissions")]
     RnrRetryExceeded(u8),
+    /// A fault rule asked for this status.
+    #[error("a fault rule asked for this status")]
+    Injected(Status),
 }
 
 impl Failure {
@@ -69,6 +74,7 @@ impl Failure {
     pub const fn status(&self) -> Status {
         match self {
             Self::Flushed => Status::Flushed,
+            Self::Injected(status) => *status,
             Self::TooLong { .. } | Self::AtomicLength(_) => Status::LocalLength,
             Self::ReceiveOverflow(_) => Status::LocalQpOperation,
             Self::LocalKey(_) => Status::LocalProtection,
@@ -84,7 +90,9 @@ impl Failure {
 }
 
 /// Why a responder refused a request. RC answers with a NAK and fails; UC drops the message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[non_exhaustive]
 pub enum Refusal {
     /// The packet starts a message inside another, or continues none.
@@ -108,7 +116,7 @@ pub enum Refusal {
     #[error("the RETH's length, {0}, does not fit the message")]
     DmaLength(u32),
     /// The QP's access flags forbid the operation.
-    #[error("the QP's access flags lack {0:?}")]
+    #[error("the QP's access flags lack {0}")]
     QpAccess(Access),
     /// An atomic's address is not a multiple of 8.
     #[error("atomic address {0:#x} is not a multiple of 8")]
@@ -134,16 +142,18 @@ impl Refusal {
     pub const fn nak(&self) -> Nak {
         match self {
             Self::Key(_) | Self::Receive(Failure::Window(_)) => Nak::RemoteAccess,
-            Self::Receive(Failure::LocalKey(_) | Failure::ReceiveOverflow(_)) => {
-                Nak::RemoteOperation
-            }
+            Self::Receive(
+                Failure::LocalKey(_) | Failure::ReceiveOverflow(_) | Failure::Injected(_),
+            ) => Nak::RemoteOperation,
             _ => Nak::InvalidRequest,
         }
     }
 }
 
 /// Why a packet was dropped without an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[non_exhaustive]
 pub enum Dropped {
     /// It is not a packet.

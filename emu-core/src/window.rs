@@ -32,7 +32,9 @@ pub struct WindowBind {
 }
 
 /// Why a window was not bound, or not invalidated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[non_exhaustive]
 pub enum WindowError {
     /// The key, or the region, does not allow it.

@@ -1,10 +1,12 @@
 //! Work requests and their completions.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::diagnosis::Diagnosis;
 use crate::memory::Access;
 use crate::qp::AddressVector;
 use crate::reason::Failure;
@@ -118,6 +120,15 @@ pub struct Destination {
     pub qkey: QKey,
 }
 
+/// What a request carries for the sake of debugging.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// A fault rule has it fail with this status.
+    pub doom: Option<Status>,
+    /// The number of the record that a check keeps of it.
+    pub record: Option<NonZeroU32>,
+}
+
 /// A send work request, without its data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SendHeader {
@@ -139,6 +150,8 @@ pub struct SendHeader {
     pub solicited: bool,
     /// Used by UD alone.
     pub destination: Destination,
+    /// For debugging.
+    pub marks: Marks,
 }
 
 /// A posted send. Its lists keep their capacity from one request to the next.
@@ -166,10 +179,12 @@ pub struct ReceiveWqe {
     pub wr_id: u64,
     /// Where the message goes.
     pub sges: SmallVec<[Sge; 2]>,
+    /// For debugging.
+    pub marks: Marks,
 }
 
 /// How a work request ended, with the values of `ibv_wc_status`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Status {
     /// It succeeded.
@@ -186,6 +201,8 @@ pub enum Status {
     Window = 6,
     /// The responder's answer did not fit the request.
     BadResponse = 7,
+    /// A receive's memory could not be used. Only a fault rule gives this.
+    LocalAccess = 8,
     /// The responder found the request invalid.
     RemoteInvalidRequest = 9,
     /// The rkey did not allow the access.
@@ -196,6 +213,10 @@ pub enum Status {
     RetryExceeded = 12,
     /// The responder still had no receive after `rnr_retry` retries.
     RnrRetryExceeded = 13,
+    /// The device has failed. Only a fault rule gives this.
+    Fatal = 19,
+    /// None of the others. Only a fault rule gives this.
+    General = 21,
 }
 
 impl fmt::Display for Status {
@@ -208,6 +229,9 @@ impl fmt::Display for Status {
             Self::Flushed => "flushed",
             Self::Window => "memory window error",
             Self::BadResponse => "bad response",
+            Self::LocalAccess => "local access error",
+            Self::Fatal => "fatal error",
+            Self::General => "general error",
             Self::RemoteInvalidRequest => "remote invalid request",
             Self::RemoteAccess => "remote access error",
             Self::RemoteOperation => "remote operation error",
@@ -245,6 +269,23 @@ pub enum CompletionKind {
     ReceiveWriteImmediate = 129,
 }
 
+impl fmt::Display for CompletionKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Send => "SEND",
+            Self::Write => "WRITE",
+            Self::Read => "READ",
+            Self::CompareSwap => "compare-and-swap",
+            Self::FetchAdd => "fetch-and-add",
+            Self::Bind => "bind",
+            Self::Invalidate => "invalidate",
+            Self::Flush => "FLUSH",
+            Self::AtomicWrite => "ATOMIC WRITE",
+            Self::Receive | Self::ReceiveWriteImmediate => "receive",
+        })
+    }
+}
+
 /// The sender of a datagram.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -273,6 +314,8 @@ pub struct Completion {
     pub kind: CompletionKind,
     /// Why it failed, if it did.
     pub failure: Option<Failure>,
+    /// What lay behind that failure, unless it is a flush.
+    pub diagnosis: Option<Diagnosis>,
     /// The bytes moved. A UD receive counts the 40 bytes before its data.
     pub byte_len: u32,
     /// The immediate data that a receive brought.
@@ -292,6 +335,7 @@ impl Completion {
             qpn,
             kind,
             failure: None,
+            diagnosis: None,
             byte_len: 0,
             immediate: None,
             sender: None,
@@ -303,6 +347,18 @@ impl Completion {
     /// The status that verbs report.
     pub fn status(&self) -> Status {
         self.failure.as_ref().map_or(Status::Success, Failure::status)
+    }
+
+    /// Fills the fields that a failure leaves undefined with values that look right.
+    #[doc(hidden)]
+    pub fn scramble(&mut self, random: u64) {
+        use CompletionKind::{Read, Receive, ReceiveWriteImmediate, Send, Write};
+        let others = [Send, Write, Read, Receive, ReceiveWriteImmediate].into_iter();
+        let mut others = others.filter(|&kind| kind != self.kind);
+        self.kind = others.nth(random as usize % 4).unwrap_or(Send);
+        (self.byte_len, self.immediate) = ((random >> 32) as u32, Some(random as u32));
+        let (qpn, lid) = (Qpn::new((random >> 8) as u32), (random >> 40) as u16);
+        self.sender = Some(Sender { qpn, lid, grh: random & 4 != 0, ..Sender::default() });
     }
 
     /// The completion if it succeeded, else the reason.

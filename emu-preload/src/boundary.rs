@@ -4,51 +4,36 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::errno;
-
-/// A positive error number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errno(pub c_int);
-
-pub const INVALID: Errno = Errno(libc::EINVAL);
-pub const UNSUPPORTED: Errno = Errno(libc::EOPNOTSUPP);
-pub const BUSY: Errno = Errno(libc::EBUSY);
-
-impl From<emu_verbs::Error> for Errno {
-    fn from(error: emu_verbs::Error) -> Self {
-        crate::message::explain(&error);
-        Self(error.errno())
-    }
-}
-
-impl From<rustix::io::Errno> for Errno {
-    fn from(error: rustix::io::Errno) -> Self {
-        Self(error.raw_os_error())
-    }
-}
-
-pub type Outcome<T = ()> = Result<T, Errno>;
-
-pub fn ensure(holds: bool, otherwise: Errno) -> Outcome {
-    if holds { Ok(()) } else { Err(otherwise) }
-}
+pub use crate::errno::{Errno, NULL_ARGUMENT, Outcome, UNKNOWN_MASK, ensure, invalid, unsupported};
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
 }
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
-/// Runs a verb of the data path, which reaches no cancellation point. A failure sets `errno`.
-pub fn fast<T>(verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(verb)).unwrap_or(Err(Errno(libc::EIO)));
-    outcome.inspect_err(|error| errno::set(error.0))
+/// Runs work that reaches no cancellation point, and turns a panic into a failure.
+#[inline]
+pub fn contain<T>(work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    let broken = |_| Err(Errno::new(libc::EIO, "this is a bug in rdma-emu"));
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(broken)
+}
+
+/// Runs a verb of the data path, which reaches no cancellation point. A failure is explained, and
+/// sets `errno`.
+#[inline]
+pub fn fast<T>(name: &str, verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    contain(verb).inspect_err(|error| {
+        error.explain(name);
+        errno::set(error.code);
+    })
 }
 
 /// Runs any other verb. Cancellation waits, since unwinding through Rust would abort the process.
-pub fn control<T>(verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+pub fn control<T>(name: &str, verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     let mut state = 0;
     // SAFETY: the pointer is to a local integer.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
-    let outcome = fast(verb);
+    let outcome = fast(name, verb);
     // SAFETY: as above.
     unsafe { pthread_setcancelstate(state, &mut state) };
     outcome
@@ -57,14 +42,14 @@ pub fn control<T>(verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
 /// Does work of our own inside a call of the program's, and leaves `errno` as it was.
 pub fn quietly<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
     let before = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
-    let result = control(|| Ok(work()));
+    let result = control("a call of the C library", || Ok(work()));
     errno::set(before);
     result.ok()?
 }
 
 /// For verbs that return 0 or the error number.
 pub fn status(outcome: Outcome) -> c_int {
-    outcome.map_or_else(|error| error.0, |()| 0)
+    outcome.map_or_else(|error| error.code, |()| 0)
 }
 
 /// For verbs that return 0 or -1.
@@ -81,7 +66,7 @@ pub fn pointer<T>(outcome: Outcome<*mut T>) -> *mut T {
 /// `pointer` must be null or valid to read for `'a`.
 pub unsafe fn argument<'a, T>(pointer: *const T) -> Outcome<&'a T> {
     // SAFETY: the caller vouches for it.
-    unsafe { pointer.as_ref() }.ok_or(INVALID)
+    unsafe { pointer.as_ref() }.ok_or(NULL_ARGUMENT)
 }
 
 /// # Safety
@@ -96,7 +81,7 @@ pub unsafe fn answer<T>(pointer: *mut T, value: T) -> Outcome {
 /// # Safety
 /// `pointer` must be null or valid to write for `size` bytes.
 pub unsafe fn answer_sized<T>(pointer: *mut T, size: usize, value: T) -> Outcome {
-    ensure(!pointer.is_null(), INVALID)?;
+    ensure(!pointer.is_null(), NULL_ARGUMENT)?;
     let (out, known) = (pointer.cast::<u8>(), size.min(size_of::<T>()));
     // SAFETY: neither call goes past `size` bytes, and the copy stays within `value`.
     unsafe {
@@ -109,10 +94,13 @@ pub unsafe fn answer_sized<T>(pointer: *mut T, size: usize, value: T) -> Outcome
 /// # Safety
 /// Unless `count` is zero or negative, `pointer` must be null or valid for that many values.
 pub unsafe fn list<'a, T>(pointer: *const T, count: impl TryInto<usize>) -> Outcome<&'a [T]> {
-    match count.try_into().map_err(|_| INVALID)? {
+    match count.try_into().map_err(|_| invalid("the length of a list is negative"))? {
         0 => Ok(&[]),
         // SAFETY: the caller vouches for it.
-        count => ensure(!pointer.is_null(), INVALID)
-            .map(|()| unsafe { std::slice::from_raw_parts(pointer, count) }),
+        count => ensure(
+            !pointer.is_null(),
+            invalid("a list or a buffer is NULL, and its length is not 0"),
+        )
+        .map(|()| unsafe { std::slice::from_raw_parts(pointer, count) }),
     }
 }

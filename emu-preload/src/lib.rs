@@ -15,4 +15,5 @@ mod files;
 mod helpers;
 mod message;
 mod refused;
+mod unmapping;
 mod verbs;

@@ -2,11 +2,15 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use emu_core::debugging::Check;
 use emu_core::device::Device;
+use emu_core::fault::Victim;
 use emu_core::memory::{
     Access, Key, KeyAllocator, KeyError, Keys, PdId, Region, RegionTable, Span, Target,
 };
@@ -18,18 +22,20 @@ use emu_core::work::Sge;
 use crate::PIPELINES;
 use crate::fabric::{Attachment, Fabric, Notice, QpStatus, Tenant};
 use crate::fork::{Generation, Guard, Lock};
-use crate::pipeline::{Pipeline, Surroundings, XrcSrqs};
+use crate::pipeline::{Pipeline, Surroundings, XrcSrqs, arming_delay};
 use crate::queues::{
-    AsyncEvent, AsyncEvents, Channel, CompletionQueue, Supplier, WorkQueues, XrcSrq,
+    AsyncEvent, AsyncEvents, Channel, CompletionQueue, Scrutiny, Supplier, WorkQueues, XrcSrq,
 };
+use crate::sanitizer::{Auditor, Site, Work, wakeups};
 use crate::sim::Network;
-use crate::view::DeviceInfo;
+use crate::view::{DeviceInfo, HostView};
 
 /// What a context's pipelines share, within one process.
 pub(crate) struct Health {
     pub events: Arc<AsyncEvents>,
     /// Counts armed completion queues and waiting threads.
     pub sleepers: Arc<AtomicU32>,
+    pub auditor: Option<Arc<Auditor>>,
     failed: AtomicBool,
 }
 
@@ -43,6 +49,8 @@ impl Health {
 
 /// The part of a context that its host reaches.
 struct Household {
+    view: Arc<HostView>,
+    device: usize,
     health: Arc<Health>,
     /// Each starts with its first QP.
     pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
@@ -52,6 +60,17 @@ impl Household {
     fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
         self.pipelines.iter().filter_map(OnceLock::get)
     }
+
+    /// Fails every QP, and then the device.
+    fn fail(&self, cause: &str) {
+        self.pipelines().for_each(|pipeline| pipeline.unplug());
+        if !self.health.failed.load(Acquire) {
+            let name = &self.view.info.devices[self.device].name;
+            self.view
+                .explain(|| format!("{name}: the device failed, and its work is flushed\n{cause}"));
+        }
+        self.health.fail();
+    }
 }
 
 impl Tenant for Household {
@@ -59,6 +78,14 @@ impl Tenant for Household {
         match notice {
             Notice::Port(port, event) => self.health.events.raise(AsyncEvent::Port(port, event)),
             Notice::Faults => self.pipelines().for_each(|pipeline| pipeline.nudge()),
+            Notice::Fatal(Victim::Qp, qpn) => {
+                self.pipelines().for_each(|pipeline| pipeline.strike(qpn))
+            }
+            Notice::Fatal(_, Some(qpn)) if self.qps().iter().all(|qp| qp.qpn != qpn) => {}
+            Notice::Fatal(..) => {
+                self.pipelines().for_each(|pipeline| pipeline.go_deaf());
+                self.fail("a fault rule asked for this");
+            }
         }
     }
 
@@ -67,8 +94,7 @@ impl Tenant for Household {
     }
 
     fn evict(&self) {
-        self.pipelines().for_each(|pipeline| pipeline.unplug());
-        self.health.fail();
+        self.fail("its host has ended: a process must not outlive its `rdma-emu run`");
     }
 }
 
@@ -107,7 +133,11 @@ impl Control {
 pub struct Adapter {
     fabric: Arc<dyn Fabric>,
     index: usize,
+    view: Arc<HostView>,
     events: Arc<AsyncEvents>,
+    auditor: Option<Arc<Auditor>>,
+    /// How often its CQs have been armed, under chaos.
+    armings: AtomicU64,
     control: Lock<Control>,
 }
 
@@ -115,19 +145,79 @@ impl Adapter {
     /// Opens one of the fabric's devices.
     pub fn open(fabric: Arc<dyn Fabric>, index: usize) -> io::Result<Self> {
         let events = Arc::new(AsyncEvents::new()?);
-        let adapter = Self { fabric, index, events, control: Lock::default() };
+        let view = fabric.view().clone();
+        let auditor =
+            view.info.debugging.audits_work().then(|| Arc::new(Auditor::new(view.clone(), index)));
+        let adapter = Self {
+            fabric,
+            index,
+            view,
+            events,
+            auditor,
+            armings: AtomicU64::new(0),
+            control: Lock::default(),
+        };
         adapter.running(&mut adapter.control())?;
         Ok(adapter)
     }
 
+    /// What is known of its host.
+    #[inline]
+    pub fn view(&self) -> &HostView {
+        &self.view
+    }
+
+    /// The keeper of its requests' records, if a check needs them.
+    #[inline]
+    pub fn auditor(&self) -> Option<&Auditor> {
+        self.auditor.as_deref()
+    }
+
+    /// Starts the record of a request, if a check needs one. `sends` gives the domain of buffers
+    /// that must not change.
+    pub fn audit(&self, work: Work, sges: &[Sge], sends: Option<PdId>) -> Option<NonZeroU32> {
+        let auditor = self.auditor().filter(|_| !sges.is_empty())?;
+        // This holds off a deregistration until the record is there for it to find.
+        let control = self.control();
+        let open = |pd, sge: &Sge| {
+            control
+                .regions
+                .open(pd, Key::Local(sge.lkey), sge.address, sge.length, Access::empty())
+                .ok()
+        };
+        let sends = sends.filter(|_| self.view.checks(Check::BufferReuse));
+        Some(auditor.open(
+            work,
+            sges,
+            sends.and_then(|pd| sges.iter().map(|sge| open(pd, sge)).collect()),
+        ))
+    }
+
+    /// Whether chaos has this arming of a CQ wait for a completion to land before it, and how long.
+    pub fn delays_arming(&self) -> Option<Duration> {
+        self.view
+            .info
+            .debugging
+            .chaos
+            .then(|| arming_delay(self.view.info.seed, self.armings.fetch_add(1, Relaxed)))?
+    }
+
+    /// Fails a QP of this context, or the device as this context sees it.
+    pub fn strike(&self, victim: Victim, qpn: Qpn) {
+        self.control()
+            .running
+            .iter()
+            .for_each(|running| running.household.notice(Notice::Fatal(victim, Some(qpn))));
+    }
+
     /// The device, as its host set it up.
     pub fn info(&self) -> &DeviceInfo {
-        &self.fabric.view().info.devices[self.index]
+        &self.view.info.devices[self.index]
     }
 
     /// The device and its ports, as they are now.
     pub fn device(&self) -> Device {
-        self.fabric.view().device(self.index)
+        self.view.device(self.index)
     }
 
     /// The context's asynchronous events.
@@ -161,8 +251,18 @@ impl Adapter {
 
     fn attach(&self) -> io::Result<Running> {
         let (sleepers, failed) = Default::default();
-        let health = Arc::new(Health { events: self.events.clone(), sleepers, failed });
-        let household = Arc::new(Household { health, pipelines: Default::default() });
+        let health = Arc::new(Health {
+            events: self.events.clone(),
+            sleepers,
+            auditor: self.auditor.clone(),
+            failed,
+        });
+        let household = Arc::new(Household {
+            view: self.view.clone(),
+            device: self.index,
+            health,
+            pipelines: Default::default(),
+        });
         let attachment = self.fabric.attach(self.index, household.clone())?;
         Ok(Running { generation: Generation::current(), household, attachment })
     }
@@ -186,7 +286,9 @@ impl Adapter {
     /// As for [`Adapter::register`].
     #[allow(unsafe_code, reason = "pipelines trust their regions")]
     pub unsafe fn reregister(&self, region: Region) {
-        self.control().insert(Target::Region(region));
+        let mut control = self.control();
+        self.auditor().inspect(|auditor| auditor.moving(region.keys.lkey()));
+        control.insert(Target::Region(region));
     }
 
     /// Makes a window. [`Adapter::deregister`] removes it.
@@ -234,12 +336,17 @@ impl Adapter {
 
     /// The time on the clock that stamps completions.
     pub fn now(&self) -> Time {
-        self.network().map_or_else(crate::udp::now, Network::now)
+        self.fabric.now()
     }
 
     /// Returns once no pipeline can touch the region's memory.
     pub fn deregister(&self, keys: Keys) {
         let mut control = self.control();
+        if let Some((auditor, (region, true))) =
+            self.auditor().zip(control.regions.recall(keys.lkey().0))
+        {
+            auditor.deregistering(region);
+        }
         control.regions.remove(keys);
         control.pipelines().for_each(|pipeline| pipeline.remove_keys(keys));
         let window = control.windows.remove(&keys.lkey());
@@ -253,9 +360,21 @@ impl Adapter {
         capacity: u32,
         channel: Option<&Arc<Channel>>,
         supplier: Supplier<'_>,
-    ) -> io::Result<CompletionQueue> {
+    ) -> io::Result<Arc<CompletionQueue>> {
         let sleepers = self.running(&mut self.control())?.household.health.sleepers.clone();
-        CompletionQueue::new(capacity, channel, sleepers, supplier)
+        let scrutiny = || {
+            Box::new(Scrutiny {
+                auditor: self.auditor.clone(),
+                created: Site::here(),
+                armed: Lock::default(),
+            })
+        };
+        let scrutiny = (!self.view.info.debugging.checks.is_empty()).then(scrutiny);
+        let cq = Arc::new(CompletionQueue::new(capacity, channel, sleepers, supplier, scrutiny)?);
+        if channel.is_some() && self.view.checks(Check::LostWakeup) && self.network().is_none() {
+            wakeups::watch(&cq, &self.view, self.index)?;
+        }
+        Ok(cq)
     }
 
     /// Places a QP on one of the pipelines in `mask`. The device prefers them in turn, over all
@@ -269,8 +388,7 @@ impl Adapter {
         let mut control = self.control();
         let ordinal = control.qps;
         control.qps += 1;
-        let placements =
-            &self.fabric.view().ledger.board().ports[self.info().first_port].placements;
+        let placements = &self.view.ledger.board().ports[self.info().first_port].placements;
         let first = placements.fetch_add(1, Relaxed) as usize % PIPELINES;
         let mut failure = io::ErrorKind::QuotaExceeded.into();
         for lane in (first..first + PIPELINES)
@@ -295,7 +413,7 @@ impl Adapter {
         }
         let (regions, srqs) = (control.regions.clone(), control.srqs.clone());
         let running = self.running(control)?;
-        let (view, health) = (self.fabric.view().clone(), running.household.health.clone());
+        let (view, health) = (self.view.clone(), running.household.health.clone());
         let surroundings = Surroundings { view, index: self.index, regions, srqs, health };
         let pipeline = Pipeline::start(lane, running.attachment.plug(lane)?, surroundings)?;
         Ok(running.household.pipelines[lane].get_or_init(|| pipeline).clone())

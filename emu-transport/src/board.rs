@@ -1,10 +1,12 @@
 //! The head of the ledger: what the host tells all its processes, and what they share by port.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use crossbeam_utils::CachePadded;
 use emu_core::counter::Counter;
+
+use crate::testimony::Testimonies;
 
 /// The most ports that a host can have.
 pub const MAX_PORTS: usize = 128;
@@ -32,6 +34,13 @@ struct Sheet {
 #[repr(C)]
 pub(crate) struct Board {
     version: CachePadded<AtomicU64>,
+    /// Some fault rule acts on calls or on posts.
+    pub sabotaged: CachePadded<AtomicBool>,
+    /// When a fault rule last harmed a packet.
+    pub harmed: AtomicU64,
+    /// How many mistakes the checks have reported.
+    pub findings: AtomicU64,
+    pub testimonies: Testimonies,
     pub ports: [Shared; MAX_PORTS],
     sheets: [Sheet; 2],
 }

@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use emu_core::cm::{ChannelId, CmError, Command, Outcome, PortSpace};
+use emu_core::fault::Victim;
 use emu_core::port::PortEvent;
 use emu_core::qp::QpAttr;
-use emu_core::types::Qpn;
+use emu_core::types::{Qpn, Time};
 use emu_core::wire::Service;
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,8 @@ pub enum Notice {
     Port(u8, PortEvent),
     /// The fault rules have changed.
     Faults,
+    /// A fault rule fails the device, or the QP with this number, or every QP.
+    Fatal(Victim, Option<Qpn>),
 }
 
 /// A context, as its host reaches it.
@@ -119,6 +122,10 @@ pub trait Fabric: Send + Sync {
     /// The network that it is on, if that is simulated.
     fn network(&self) -> Option<&Network> {
         None
+    }
+    /// The time on its clock.
+    fn now(&self) -> Time {
+        self.network().map_or_else(crate::udp::now, Network::now)
     }
     /// Ends a simulated host. One on UDP ends with its [`Host`](crate::host::Host).
     fn shut_down(&self) {}

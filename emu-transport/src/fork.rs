@@ -126,6 +126,12 @@ impl<T> Lock<T> {
         self.lock()
     }
 
+    /// Takes the lock if it is free.
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        let _no_fork = NoFork::new();
+        Some(Guard { value: self.0.try_lock()?, _no_fork })
+    }
+
     /// Waits for the lock.
     pub fn lock(&self) -> Guard<'_, T> {
         let _no_fork = NoFork::new();

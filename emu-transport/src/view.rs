@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use emu_core::counter::Counters;
+use emu_core::debugging::Debugging;
 use emu_core::device::Device;
 use emu_core::fault::Installed;
 use emu_core::port::Port;
@@ -71,6 +72,8 @@ pub struct HostInfo {
     pub devices: Vec<DeviceInfo>,
     /// The seed of its faults.
     pub seed: u64,
+    /// What it does to show mistakes.
+    pub debugging: Debugging,
 }
 
 /// What does change.
@@ -90,11 +93,17 @@ pub struct HostView {
     pub info: HostInfo,
     pub(crate) ledger: Arc<Ledger>,
     latest: Lock<(u64, Arc<Bulletin>)>,
+    pub(crate) matches: crate::sabotage::Matches,
 }
 
 impl HostView {
     pub(crate) fn new(info: HostInfo, ledger: Ledger) -> Arc<Self> {
-        Arc::new(Self { info, ledger: Arc::new(ledger), latest: Lock::default() })
+        Arc::new(Self {
+            info,
+            ledger: Arc::new(ledger),
+            latest: Lock::default(),
+            matches: Lock::default(),
+        })
     }
 
     /// The state of the host now.

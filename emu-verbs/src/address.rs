@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use emu_core::fault::Verb;
 use emu_core::qp::check_path;
 use emu_core::wire::IpHeader;
 
@@ -19,6 +20,7 @@ pub struct AddressHandle {
 impl ProtectionDomain {
     /// Makes an address handle.
     pub fn create_ah(&self, path: &AddressVector) -> Result<AddressHandle> {
+        self.context().trip(Verb::CreateAh, None)?;
         check_path(&self.context().adapter.device(), path)?;
         Ok(AddressHandle {
             path: *path,

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use emu_core::fault::Verb;
 use emu_transport::fork::Generation;
 use emu_transport::pipeline::Pipeline;
 use emu_transport::sim::Network;
@@ -70,6 +71,21 @@ impl Shared {
     fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
         self.pipelines.iter().filter_map(OnceLock::get)
     }
+
+    /// Lets a completion land before an arming, as it may when the caller is preempted.
+    #[cold]
+    fn linger(&self, most: Duration) {
+        if let Some(network) = self.network() {
+            let deadline = network.now() + most;
+            while self.queue.is_empty() && network.step(Some(deadline)) {}
+            return;
+        }
+        let start = Instant::now();
+        while self.pipelines().next().is_some() && self.queue.is_empty() && start.elapsed() < most {
+            self.pipelines().for_each(|pipeline| _ = pipeline.poll());
+            std::thread::yield_now();
+        }
+    }
 }
 
 impl Drop for Shared {
@@ -113,6 +129,7 @@ fn check_capacity(context: &context::Shared, capacity: u32) -> Result<()> {
 impl Context {
     /// Makes a completion channel.
     pub fn create_channel(&self) -> Result<CompletionChannel> {
+        self.0.trip(Verb::CreateChannel, None)?;
         let channel = Arc::new(queues::Channel::new()?);
         Ok(CompletionChannel(Arc::new(SharedChannel { channel, context: self.0.clone() })))
     }
@@ -133,6 +150,7 @@ impl Context {
 
     /// Makes any completion queue.
     pub fn create_cq_with(&self, init: &CqInit<'_>) -> Result<CompletionQueue> {
+        self.0.trip(Verb::CreateCq, None)?;
         self.new_cq(init, Object::Cq)
     }
 
@@ -152,11 +170,11 @@ impl Context {
         }
         let ticket = self.0.admit(counted_as)?;
         let allocator = init.parent_domain.and_then(|domain| domain.0.allocator.as_ref());
-        let queue = Arc::new(self.0.adapter.create_cq(
+        let queue = self.0.adapter.create_cq(
             capacity,
             channel.as_ref().map(|shared| &shared.channel),
             allocator,
-        )?);
+        )?;
         let (pipelines, generation) = (Default::default(), Generation::current());
         Ok(CompletionQueue(Arc::new(Shared {
             queue,
@@ -184,6 +202,7 @@ impl CompletionQueue {
     /// Changes that, and keeps the completions that wait. They must fit.
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.0.check_owner()?;
+        self.0.ticket.context.trip(Verb::ResizeCq, None)?;
         check_capacity(&self.0.ticket.context, capacity)?;
         let allocator = self.0.domain.as_ref().and_then(|domain| domain.allocator.as_ref());
         require(
@@ -199,6 +218,7 @@ impl CompletionQueue {
 
     /// Takes a completion, without waiting.
     pub fn poll(&self) -> Result<Option<Completion>> {
+        self.0.ticket.context.trip(Verb::PollCq, None)?;
         self.0.poll()
     }
 
@@ -214,6 +234,8 @@ impl CompletionQueue {
     /// that are already there raise none.
     pub fn arm(&self, arm: Arm) -> Result<()> {
         self.0.check_owner()?;
+        self.0.ticket.context.trip(Verb::ReqNotifyCq, None)?;
+        self.0.ticket.context.adapter.delays_arming().inspect(|&most| self.0.linger(most));
         self.0.queue.arm(arm);
         self.0.pipelines().for_each(|pipeline| pipeline.rouse());
         Ok(())

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use emu_core::fault::Verb;
 use emu_core::profile::Traits;
 use emu_transport::adapter::Adapter;
 use emu_transport::fork::Lock;
@@ -123,6 +124,7 @@ pub struct Context(pub(crate) Arc<Shared>);
 
 impl Context {
     pub(crate) fn open(device: &Device) -> Result<Self> {
+        device.host.trip(Verb::OpenDevice, (Some(device.index), None))?;
         let adapter = Adapter::open(device.host.fabric.clone(), device.index)?;
         Ok(Self(Arc::new(Shared {
             adapter,

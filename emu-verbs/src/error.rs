@@ -139,6 +139,15 @@ pub enum Error {
         /// What the host has.
         reason: String,
     },
+    /// A fault rule failed the call.
+    #[error("the fault rule {rule} asked for this")]
+    #[non_exhaustive]
+    Injected {
+        /// The code that it gives.
+        errno: i32,
+        /// The rule.
+        rule: String,
+    },
     /// The queue was made before a fork, and this is the child.
     #[error("the queue belongs to the parent process: make new ones after a fork")]
     Inherited,
@@ -194,6 +203,7 @@ impl Error {
             }
             Self::Key(KeyError::Rights { .. } | KeyError::Domain(_)) => libc::EPERM,
             Self::Key(_) => libc::EFAULT,
+            Self::Injected { errno, .. } => *errno,
             Self::Overrun => libc::EOVERFLOW,
             Self::TimedOut | Self::WrongMKey => libc::ETIMEDOUT,
             Self::Stalled => libc::EDEADLK,

@@ -97,7 +97,12 @@ impl Host {
         Ok(service.map_or(Ok(()), |mut service| service.finish())?)
     }
 
-    /// The seed of its faults. Starting a host with it repeats their decisions.
+    /// How many mistakes its [checks](HostBuilder::checks) have found, in all its processes.
+    pub fn findings(&self) -> u64 {
+        self.0.fabric.view().findings()
+    }
+
+    /// The seed of its faults and its chaos. Starting a host with it repeats their decisions.
     pub fn seed(&self) -> u64 {
         self.0.info().seed
     }

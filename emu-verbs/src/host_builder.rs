@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use emu_core::debugging::Debugging;
 use emu_core::port::PortSetup;
 use emu_core::profile::Traits;
 use emu_transport::host::{
@@ -12,7 +13,7 @@ use emu_transport::host::{
 use crate::config::{Config, DeviceSection, PortSection, Switch};
 use crate::control::check_place;
 use crate::error::{in_range, require};
-use crate::{FaultRule, Host, Mtu, PKey, Profile, Result, Simulation, Speed, Width};
+use crate::{Check, FaultRule, Host, Mtu, PKey, Profile, Result, Simulation, Speed, Width};
 
 pub(crate) const MAX_DEVICES: u8 = 64;
 pub(crate) const MAX_PORTS: u8 = 2;
@@ -43,6 +44,7 @@ pub struct HostBuilder {
     faults: Vec<FaultRule>,
     seed: Option<u64>,
     capture: Option<PathBuf>,
+    debugging: Debugging,
 }
 
 impl HostBuilder {
@@ -100,7 +102,27 @@ impl HostBuilder {
         self
     }
 
-    /// Seeds its faults. The default follows from a simulation's seed, and is otherwise random.
+    /// Whether its processes say on standard error why something failed. By default they do not:
+    /// errors and completions carry the reasons anyway.
+    pub fn explain(mut self, explains: bool) -> Self {
+        self.debugging.explain = explains;
+        self
+    }
+
+    /// The mistakes to look for, such as [`Check::ALL`]. Each is reported on standard error, and counted
+    /// in [`Host::findings`].
+    pub fn checks(mut self, checks: &[Check]) -> Self {
+        self.debugging.checks = checks.into();
+        self
+    }
+
+    /// Whether its devices are as awkward as the specification allows. The seed decides how.
+    pub fn chaos(mut self, awkward: bool) -> Self {
+        self.debugging.chaos = awkward;
+        self
+    }
+
+    /// Seeds its faults and its chaos. The default follows from a simulation's seed, and is otherwise random.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
     }
@@ -188,9 +210,21 @@ impl HostBuilder {
         }
         self.faults.iter().try_for_each(|rule| check_place(rule, &ports))?;
         faults.extend(self.faults);
+        require(
+            faults.iter().filter_map(FaultRule::strike).all(|(delay, ..)| !delay.is_zero()),
+            "a fatal rule would strike before there is anything to fail: add nth=N for the Nth send, or time=2s..",
+        )?;
         in_range("the number of fault rules", faults.len(), 0, MAX_FAULTS as u64)?;
         let (manager, seed) =
             (self.manager.or(config.manager).unwrap_or(true), self.seed.or(config.seed));
-        Ok(HostConfig { devices, socket_buffer, manager, faults, seed, capture: self.capture })
+        Ok(HostConfig {
+            devices,
+            socket_buffer,
+            manager,
+            faults,
+            seed,
+            capture: self.capture,
+            debugging: self.debugging,
+        })
     }
 }

@@ -49,6 +49,8 @@ mod port;
 mod post;
 mod qp;
 mod request;
+mod sabotage;
+mod scrutiny;
 mod simulation;
 mod srq;
 mod udma;
@@ -78,6 +80,8 @@ pub use xrc::{XrcDomain, XrcOpen};
 
 pub use emu_core::cm::{CmError, CmOption, CmParams};
 pub use emu_core::counter::{Counter, Counters};
+pub use emu_core::debugging::Check;
+pub use emu_core::diagnosis::{Cause, Diagnosis, Extent};
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};
 pub use emu_core::port::{
@@ -88,10 +92,10 @@ pub use emu_core::qp::{
     AddressVector, AlternatePath, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent,
     QpState,
 };
-pub use emu_core::reason::{Failure, Refusal};
+pub use emu_core::reason::{Dropped, Failure, Refusal};
 pub use emu_core::types::{ChoiceError, Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
 pub use emu_core::window::{WindowBind, WindowError, WindowType};
-pub use emu_core::wire::{GRH_LEN, Operation, Service};
+pub use emu_core::wire::{GRH_LEN, Malformed, Operation, Service};
 pub use emu_core::work::{Completion, CompletionKind, RemoteAddress, Sender, Sge, Status};
 pub use emu_transport::fabric::{QpStatus, Survey};
 pub use emu_transport::host::HostError;

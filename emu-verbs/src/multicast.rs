@@ -1,5 +1,6 @@
 //! Attaching UD queue pairs to multicast groups.
 
+use emu_core::fault::Verb;
 use emu_transport::host::{Answer, Order};
 use emu_transport::multicast::Member;
 
@@ -10,9 +11,10 @@ impl QueuePair {
     /// Has a UD QP receive what any QP of its host sends to a group, with [`Qpn::MULTICAST`](crate::Qpn::MULTICAST).
     /// The group is an IPv6 or a mapped IPv4 multicast address. A QP in RESET joins on port 1.
     pub fn attach_multicast(&self, group: Gid) -> Result<()> {
+        self.ticket.context.trip(Verb::AttachMcast, Some(self.qpn))?;
         require(self.service == Service::Ud, "only a UD QP can join a multicast group")?;
         require(group.is_multicast(), "the GID is not a multicast address")?;
-        let (device, port) = (self.ticket.context.device(), self.query()?.port.max(1));
+        let (device, port) = (self.ticket.context.device(), self.attr()?.port.max(1));
         let member = Member {
             group,
             device: device.index,

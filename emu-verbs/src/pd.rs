@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use emu_core::fault::Verb;
 use emu_core::memory::PdId;
 
 use crate::context::{self, Object, Ticket};
@@ -32,6 +33,7 @@ pub struct ThreadDomain(Arc<ThreadOwner>);
 impl Context {
     /// Makes a protection domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
+        self.0.trip(Verb::AllocPd, None)?;
         self.new_pd(Object::Pd)
     }
 

@@ -1,13 +1,16 @@
-//! Posting work. No call here takes a lock or waits for another thread.
+//! Posting work. Checks and fault rules aside, no call here takes a lock or waits for another thread.
 
 use std::fmt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
+use emu_core::fault::Verb;
 use emu_core::work::{SendHeader, SendOp};
 use emu_transport::queues;
+use emu_transport::sanitizer::Owner;
 
 use crate::error::{in_range, require};
+use crate::scrutiny::Unposted;
 use crate::{Access, Error, QpState, QueuePair, Result, SendRequest, Service, Sge};
 
 /// Sends that are posted together. Dropping it posts none of them.
@@ -15,6 +18,7 @@ use crate::{Access, Error, QpState, QueuePair, Result, SendRequest, Service, Sge
 pub struct SendBatch<'a> {
     qp: &'a QueuePair,
     batch: queues::SendBatch<'a>,
+    unposted: Option<Unposted<'a>>,
 }
 
 impl SendBatch<'_> {
@@ -24,17 +28,24 @@ impl SendBatch<'_> {
             Err(Error::NotReady(_)) if self.qp.accepts_early_posts() => return Ok(()),
             checked => checked?,
         }
-        let header = SendHeader {
-            signaled: request.header.signaled || self.qp.signal_all,
-            ..request.header
+        let header = || {
+            let mut header = SendHeader {
+                signaled: request.header.signaled || self.qp.signal_all,
+                ..request.header
+            };
+            if let Some(unposted) = &mut self.unposted {
+                header.marks = unposted.mark(&header, request.sges);
+            }
+            header
         };
         self.batch
-            .push(&header, request.sges, request.inline.unwrap_or_default())
+            .push(header, request.sges, request.inline.unwrap_or_default())
             .map_err(|_| Error::SendQueueFull)
     }
 
     /// Hands the requests to the device.
     pub fn post(self) {
+        self.unposted.into_iter().for_each(Unposted::post);
         if let Some(streaming) = self.batch.publish() {
             self.qp.pipeline.ring(self.qp.qpn, streaming);
         }
@@ -58,7 +69,7 @@ impl QueuePair {
 
     /// Starts a group of sends, which costs less than posting them one at a time.
     pub fn batch(&self) -> SendBatch<'_> {
-        SendBatch { qp: self, batch: self.queues.send.batch() }
+        SendBatch { qp: self, batch: self.queues.send.batch(), unposted: Unposted::new(self) }
     }
 
     fn accepts_early_posts(&self) -> bool {
@@ -82,6 +93,7 @@ impl QueuePair {
 
     fn check(&self, request: &SendRequest<'_>) -> Result<()> {
         self.pipeline()?;
+        self.ticket.context.trip(Verb::PostSend, Some(self.qpn))?;
         let (state, op) = (self.state(), request.header.op);
         if !state.takes_sends() {
             return Err(Error::NotReady(state));
@@ -121,7 +133,8 @@ impl QueuePair {
 
     /// Posts a receive. On a UD QP its first [`GRH_LEN`](crate::GRH_LEN) bytes take the IP header.
     pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
-        let pipeline = self.pipeline()?;
+        let (pipeline, context) = (self.pipeline()?, &self.ticket.context);
+        context.trip(Verb::PostRecv, Some(self.qpn))?;
         require(
             self.srq.is_none() && self.service != Service::Xrc,
             "the QP takes its receives from an SRQ: post them there",
@@ -130,7 +143,8 @@ impl QueuePair {
             return self.accepts_early_posts().then_some(()).ok_or(Error::NotReady(QpState::Reset));
         }
         in_range("num_sge", sges.len(), 0, self.capacity.max_recv_sge)?;
-        self.queues.receive.push(wr_id, sges).map_err(|_| Error::ReceiveQueueFull)?;
+        let queue = (Owner::Qp(self.qpn), &*self.queues.receive);
+        context.push_receive(queue, self.state() == QpState::Error, wr_id, sges)?;
         // Either we see ERR, or the pipeline's flush sees this receive.
         fence(SeqCst);
         if self.state() == QpState::Error {

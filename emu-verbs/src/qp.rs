@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
+use emu_core::fault::Verb;
 use emu_core::qp::QpSetup;
 use emu_transport::fork::Lock;
 use emu_transport::multicast::Member;
@@ -113,7 +116,9 @@ pub struct QueuePair {
     /// The domain of an XRC QP that receives.
     pub(crate) xrc: Option<Arc<xrc::Shared>>,
     _cqs: [Arc<completion::Shared>; 2],
-    _pd: Arc<pd::Shared>,
+    pub(crate) pd: Arc<pd::Shared>,
+    /// How many sends since the last signaled one, if the host has checks.
+    pub(crate) unsignaled: AtomicU32,
     pub(crate) ticket: Ticket,
 }
 
@@ -129,6 +134,7 @@ impl ProtectionDomain {
         xrc: Option<Arc<xrc::Shared>>,
     ) -> Result<QueuePair> {
         let (context, srq) = (self.context(), init.srq.map(|srq| srq.0.clone()));
+        context.trip(Verb::CreateQp, None)?;
         let cqs = [init.send_cq.0.clone(), init.recv_cq.0.clone()];
         cqs.iter()
             .try_for_each(|cq| context.check_same(&cq.ticket.context).and(cq.check_owner()))?;
@@ -184,7 +190,8 @@ impl ProtectionDomain {
             groups: Lock::default(),
             xrc,
             _cqs: cqs,
-            _pd: self.0.clone(),
+            pd: self.0.clone(),
+            unsignaled: AtomicU32::new(0),
             ticket,
         })
     }
@@ -222,11 +229,21 @@ impl QueuePair {
 
     /// Applies all of a change, or none of it.
     pub fn modify(&self, change: &QpChange) -> Result<()> {
-        Ok(self.pipeline()?.modify_qp(self.qpn, *change).ok_or(Error::DeviceFatal)??)
+        self.ticket.context.trip(Verb::ModifyQp, Some(self.qpn))?;
+        self.pipeline()?.modify_qp(self.qpn, *change).ok_or(Error::DeviceFatal)??;
+        if self.state() == QpState::Reset {
+            self.unsignaled.store(0, Relaxed);
+        }
+        Ok(())
     }
 
     /// Its attributes, with the PSNs that it has reached.
     pub fn query(&self) -> Result<QpAttr> {
+        self.ticket.context.trip(Verb::QueryQp, Some(self.qpn))?;
+        self.attr()
+    }
+
+    pub(crate) fn attr(&self) -> Result<QpAttr> {
         self.pipeline()?.query_qp(self.qpn).ok_or(Error::DeviceFatal)
     }
 }

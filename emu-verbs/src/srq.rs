@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use emu_core::fault::Verb;
 use emu_transport::fork::Generation;
 use emu_transport::queues::{ReceiveQueue, XrcSrq};
+use emu_transport::sanitizer::Owner;
 
 use crate::context::{Object, Ticket, limit};
 use crate::error::{in_range, require};
@@ -35,6 +37,7 @@ impl Drop for Shared {
         if let Some((number, ..)) = self.xrc {
             adapter.remove_srq(number);
         }
+        adapter.auditor().inspect(|auditor| auditor.forget(Owner::Srq(self.queue.id())));
         adapter.events().withdraw(|event| *event == AsyncEvent::SrqLimit(self.queue.id()));
     }
 }
@@ -79,6 +82,7 @@ impl ProtectionDomain {
 
     fn new_srq(&self, max_wr: u32, max_sge: u32) -> Result<Shared> {
         let context = self.context();
+        context.trip(Verb::CreateSrq, None)?;
         if context.limits().max_srq == 0 {
             return Err(Error::Unsupported("shared receive queues"));
         }
@@ -120,6 +124,7 @@ impl SharedReceiveQueue {
     /// that leaves fewer than the limit raises [`AsyncEvent::SrqLimit`], once.
     pub fn modify(&self, max_wr: Option<u32>, limit: Option<u32>) -> Result<()> {
         self.0.check_owner()?;
+        self.0.ticket.context.trip(Verb::ModifySrq, None)?;
         in_range("srq_limit", limit.unwrap_or(self.limit()), 0, max_wr.unwrap_or(self.max_wr()))?;
         if let Some(max_wr) = max_wr {
             check_depth(&self.0.ticket.context, max_wr)?;
@@ -145,8 +150,14 @@ impl SharedReceiveQueue {
     /// Posts a receive.
     pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         self.0.check_owner()?;
+        self.0.ticket.context.trip(Verb::PostSrqRecv, None)?;
         in_range("num_sge", sges.len(), 0, self.0.max_sge)?;
-        self.0.queue.push(wr_id, sges).map_err(|_| Error::ReceiveQueueFull)
+        self.0.ticket.context.push_receive(
+            (Owner::Srq(self.id()), &self.0.queue),
+            false,
+            wr_id,
+            sges,
+        )
     }
 }
 

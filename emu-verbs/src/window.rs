@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use emu_core::fault::Verb;
 use emu_core::window::Window;
 
 use crate::context::{Object, Ticket};
@@ -22,6 +23,7 @@ pub struct MemoryWindow {
 impl ProtectionDomain {
     /// Makes a window that is not bound.
     pub fn alloc_window(&self, kind: WindowType) -> Result<MemoryWindow> {
+        self.context().trip(Verb::AllocMw, None)?;
         if self.context().limits().max_mw == 0 {
             return Err(Error::Unsupported("memory windows"));
         }

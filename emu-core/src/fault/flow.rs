@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Action, Class, Installed, Rule};
+use crate::chance::{happens, mix};
 use crate::types::{Psn, Qpn};
 use crate::wire::Header;
 
@@ -63,16 +64,6 @@ pub struct FlowFaults {
     packets: u64,
 }
 
-/// The finaliser of SplitMix64, folded over the words.
-fn mix(words: impl IntoIterator<Item = u64>) -> u64 {
-    words.into_iter().fold(0, |state, word| {
-        let x = (state ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        x ^ x >> 31
-    })
-}
-
 impl FlowFaults {
     /// `identity` tells the QP from others in a way that is the same in every run.
     pub fn new(seed: u64, identity: [u64; 2]) -> Self {
@@ -121,13 +112,11 @@ impl FlowFaults {
             let matches = self.matches.entry(*serial).or_default();
             *matches += 1;
             let random = mix([self.seed, *serial, place, kind, transmission]);
-            if !rule.nth.contains(matches)
-                || (random >> 11) as f64 >= rule.chance * (1u64 << 53) as f64
-            {
+            if !rule.nth.contains(matches) || !happens(random, rule.chance) {
                 continue;
             }
             match rule.action {
-                Action::Stall => continue,
+                Action::Stall | Action::Fail(_) | Action::Status(_) | Action::Fatal(_) => continue,
                 Action::Drop => verdict.drop = true,
                 Action::Duplicate => verdict.duplicate = true,
                 Action::Reorder => verdict.reorder = true,

@@ -1,10 +1,12 @@
-//! Faults: rules that drop, copy, hold back, damage or mark the packets that a host sends.
+//! Faults: rules that drop, copy, hold back, damage or mark the packets that a host sends,
+//! or that fail its verbs and its work.
 //!
 //! A decision is a hash of the seed and of the packet's place in its flow. So it does not depend
 //! on the clock, on addresses, or on what other threads have sent.
 
 mod flow;
 mod parse;
+mod sabotage;
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -14,9 +16,11 @@ use serde::{Deserialize, Serialize};
 
 pub use flow::{FlowFaults, Sighting, Verdict};
 pub use parse::RuleError;
+pub use sabotage::{Deed, Sabotage, Verb, Victim};
 
 use crate::types::Qpn;
 use crate::wire::{Header, Kind, Syndrome};
+use crate::work::Status;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Action {
@@ -28,6 +32,11 @@ enum Action {
     Delay(Duration),
     /// Stops a pipeline, and touches no packet.
     Stall,
+    /// Fails a call.
+    Fail(Verb),
+    /// Fails a work request.
+    Status(Status),
+    Fatal(Victim),
 }
 
 /// The values of `op=`.
@@ -39,6 +48,8 @@ enum Class {
     Rnr,
     /// The connection manager's.
     Cm,
+    /// A posted receive.
+    Receive,
 }
 
 impl Class {
@@ -61,6 +72,7 @@ pub struct Rule {
     action: Action,
     /// From 0 to 1.
     chance: f64,
+    errno: i32,
     class: Option<Class>,
     qp: Option<Qpn>,
     device: Option<usize>,
@@ -111,7 +123,10 @@ pub struct Installed {
 impl Installed {
     /// Whether it acts on packets.
     pub fn touches_packets(&self) -> bool {
-        self.rule.action != Action::Stall
+        !matches!(
+            self.rule.action,
+            Action::Stall | Action::Fail(_) | Action::Status(_) | Action::Fatal(_)
+        )
     }
 
     /// Whether it applies to a pipeline of a device, at this time since the host started.

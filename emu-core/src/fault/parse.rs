@@ -4,11 +4,13 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Action, Class, Rule};
-use crate::types::Qpn;
+use super::{Action, Class, Rule, Verb, Victim};
+use crate::errno::ERRNOS;
+use crate::types::{ChoiceError, Qpn};
 use crate::wire::Kind;
+use crate::work::Status;
 
-const ACTIONS: [(&str, Action); 7] = [
+const ACTIONS: [(&str, Action); 10] = [
     ("drop", Action::Drop),
     ("duplicate", Action::Duplicate),
     ("reorder", Action::Reorder),
@@ -16,6 +18,37 @@ const ACTIONS: [(&str, Action); 7] = [
     ("ecn", Action::Ecn),
     ("delay", Action::Delay(Duration::ZERO)),
     ("stall", Action::Stall),
+    ("fail", Action::Fail(Verb::OpenDevice)),
+    ("status", Action::Status(Status::General)),
+    ("fatal", Action::Fatal(Victim::Qp)),
+];
+
+/// As `ibv_wc_status` names them.
+const STATUSES: [(&str, Status); 14] = [
+    ("loc_len_err", Status::LocalLength),
+    ("loc_qp_op_err", Status::LocalQpOperation),
+    ("loc_prot_err", Status::LocalProtection),
+    ("wr_flush_err", Status::Flushed),
+    ("mw_bind_err", Status::Window),
+    ("bad_resp_err", Status::BadResponse),
+    ("loc_access_err", Status::LocalAccess),
+    ("rem_inv_req_err", Status::RemoteInvalidRequest),
+    ("rem_access_err", Status::RemoteAccess),
+    ("rem_op_err", Status::RemoteOperation),
+    ("retry_exc_err", Status::RetryExceeded),
+    ("rnr_retry_exc_err", Status::RnrRetryExceeded),
+    ("fatal_err", Status::Fatal),
+    ("general_err", Status::General),
+];
+
+/// The values of `op=` for work requests.
+const REQUESTS: [(&str, Class); 6] = [
+    ("send", Class::Kind(Kind::Send)),
+    ("write", Class::Kind(Kind::Write)),
+    ("read", Class::Kind(Kind::Read)),
+    ("atomic", Class::Kind(Kind::Atomic)),
+    ("flush", Class::Kind(Kind::Placement)),
+    ("recv", Class::Receive),
 ];
 
 const CLASSES: [(&str, Class); 12] = [
@@ -36,9 +69,11 @@ const CLASSES: [(&str, Class); 12] = [
 /// Sets one filter from its value, or says what the value should have been.
 type Filter = fn(&mut Rule, &str) -> Result<(), String>;
 
-const FILTERS: [(&str, Filter); 9] = [
+const FILTERS: [(&str, Filter); 10] = [
     ("op", |rule, value| {
-        choose(&CLASSES, value, "an operation").map(|class| rule.class = Some(class))
+        let posted = matches!(rule.action, Action::Status(_) | Action::Fatal(_));
+        choose(if posted { &REQUESTS } else { &CLASSES }, value, "an operation")
+            .map(|class| rule.class = Some(class))
     }),
     ("qp", |rule, value| {
         let qpn = number(value)
@@ -84,7 +119,19 @@ const FILTERS: [(&str, Filter); 9] = [
         Ok(())
     }),
     ("chance", |rule, value| percentage(value).map(|chance| rule.chance = chance)),
+    ("errno", |rule, value| errno(value).map(|errno| rule.errno = errno)),
 ];
+
+impl Action {
+    fn filters(self) -> &'static [&'static str] {
+        match self {
+            Self::Stall => &["device", "pipeline", "time"],
+            Self::Fail(_) => &["errno", "nth", "qp", "device", "time", "chance"],
+            Self::Status(_) | Self::Fatal(_) => &["op", "nth", "qp", "device", "time", "chance"],
+            _ => &["op", "qp", "device", "port", "pipeline", "psn", "nth", "time", "chance"],
+        }
+    }
+}
 
 /// Why a text is not a fault rule.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -105,6 +152,25 @@ fn number(text: &str) -> Option<u64> {
     text.strip_prefix("0x")
         .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
         .ok()
+}
+
+fn errno(text: &str) -> Result<i32, String> {
+    let named =
+        ERRNOS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, errno)| *errno);
+    named.or(text.parse().ok().filter(|errno| (1..4096).contains(errno))).ok_or_else(|| {
+        let names: Vec<_> = ERRNOS.iter().map(|(name, _)| *name).collect();
+        format!("give a number from 1 to 4095, or one of {}", names.join(", "))
+    })
+}
+
+fn status(text: &str) -> Result<Status, String> {
+    let is_it = |(name, status): &(&str, Status)| {
+        *name == text.trim_start_matches("ibv_wc_") || number(text) == Some(*status as u64)
+    };
+    STATUSES.into_iter().find(is_it).map(|(_, status)| status).ok_or_else(|| {
+        let choices = STATUSES.map(|(name, status)| format!("{name} ({})", status as u8));
+        format!("a status is the name or the number of one of {}", choices.join(", "))
+    })
 }
 
 fn duration(text: &str) -> Option<Duration> {
@@ -140,6 +206,10 @@ fn split(part: &str) -> (&str, Option<&str>) {
     part.split_once('=').map_or((part, None), |(name, value)| (name.trim(), Some(value.trim())))
 }
 
+fn choice<T: FromStr<Err = ChoiceError>>(value: Option<&str>) -> Result<T, String> {
+    value.unwrap_or_default().parse().map_err(|error: ChoiceError| error.to_string())
+}
+
 fn start(part: &str, text: String) -> Result<Rule, String> {
     let (name, value) = split(part);
     let (action, chance) = match choose(&ACTIONS, name, "a rule starts with an action, which")? {
@@ -149,6 +219,9 @@ fn start(part: &str, text: String) -> Result<Rule, String> {
                 .ok_or("give a time in ns, us, ms or s, such as delay=2ms")?;
             (Action::Delay(delay), 1.0)
         }
+        Action::Fail(_) => (Action::Fail(choice(value)?), 1.0),
+        Action::Fatal(_) => (Action::Fatal(choice(value)?), 1.0),
+        Action::Status(_) => (Action::Status(status(value.unwrap_or_default())?), 1.0),
         Action::Stall if value.is_some() => {
             return Err("a stall has no value: bound it as in stall,time=..2s".into());
         }
@@ -156,7 +229,20 @@ fn start(part: &str, text: String) -> Result<Rule, String> {
     };
     let (class, qp, device, port, pipeline) = Default::default();
     let (psn, nth, time) = (0..=u64::MAX, 1..=u64::MAX, Duration::ZERO..=Duration::MAX);
-    Ok(Rule { text, action, chance, class, qp, device, port, pipeline, psn, nth, time })
+    Ok(Rule {
+        text,
+        action,
+        chance,
+        errno: libc::ENOMEM,
+        class,
+        qp,
+        device,
+        port,
+        pipeline,
+        psn,
+        nth,
+        time,
+    })
 }
 
 impl FromStr for Rule {
@@ -173,15 +259,17 @@ impl FromStr for Rule {
         let mut given = vec![if rule.chance < 1.0 { "chance" } else { "" }];
         for &part in &parts[1..] {
             let (name, value) = split(part);
-            let filter = choose(&FILTERS, name, "a filter").map_err(blame(part))?;
+            let fitting: Vec<_> = FILTERS
+                .into_iter()
+                .filter(|(name, _)| rule.action.filters().contains(name))
+                .collect();
+            let filter = choose(&fitting, name, "a filter").map_err(blame(part))?;
             if given.contains(&name) {
                 return Err(blame(part)(format!(
                     "the rule already has its {name}; use a second rule"
                 )));
             }
-            if rule.action == Action::Stall && !["device", "pipeline", "time"].contains(&name) {
-                return Err(blame(part)("a stall's filters are device, pipeline and time".into()));
-            }
+
             given.push(name);
             filter(&mut rule, value.unwrap_or_default()).map_err(blame(part))?;
         }

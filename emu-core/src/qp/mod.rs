@@ -17,6 +17,7 @@ pub use send::{Progress, Timer};
 
 use crate::congestion::{Notifier, Pacer};
 use crate::device::Device;
+use crate::diagnosis::Card;
 use crate::memory::PdId;
 use crate::nic::Nic;
 use crate::profile::Quirks;
@@ -144,6 +145,21 @@ impl QueuePair {
     pub fn attr(&self) -> QpAttr {
         let (sq_psn, rq_psn) = (self.requester.next_psn(), self.responder.expected_psn());
         QpAttr { sq_psn, rq_psn, ..self.context.attr }
+    }
+
+    /// How it is connected.
+    pub fn card(&self) -> Card {
+        let Context { setup, attr, route, .. } = &self.context;
+        Card {
+            qpn: setup.qpn,
+            address: route.local,
+            dest_qpn: attr.dest_qpn,
+            peer: route.peer,
+            first_sent: attr.sq_psn,
+            first_expected: self.responder.is_untouched(attr.rq_psn).then_some(attr.rq_psn),
+            mtu: attr.path_mtu,
+            pkey: route.pkey,
+        }
     }
 
     /// Applies all of a change, or none of it. After a move to RESET the driver discards the

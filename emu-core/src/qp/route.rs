@@ -8,8 +8,8 @@ use crate::wire::{Header, IpHeader, Service};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Route {
-    local: Gid,
-    peer: Gid,
+    pub local: Gid,
+    pub peer: Gid,
     pub pkey: PKey,
 }
 

@@ -18,6 +18,9 @@ type Step = Result<(), Stop<SendFailed>>;
 
 /// The message's length, if the QP can send that much.
 fn checked_length(qp: &Context, wqe: &SendWqe) -> Result<u32, Failure> {
+    if let Some(status) = wqe.header.marks.doom {
+        return Err(Failure::Injected(status));
+    }
     let length = wqe.length();
     let limit = match qp.setup.service {
         Service::Ud => qp.attr.path_mtu.bytes(),

@@ -164,7 +164,7 @@ impl Responder {
         }
         check_rights(qp, Access::REMOTE_WRITE)?;
         if header.has(Headers::IMMEDIATE) {
-            self.receive.hold(nic)?;
+            self.receive.take(qp, nic)?;
         }
         if position == Position::First {
             open(qp, self.domain(qp), reth, Access::REMOTE_WRITE, nic)?;

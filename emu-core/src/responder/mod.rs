@@ -71,6 +71,11 @@ impl Responder {
         self.receive.srq.map_or(qp.setup.pd, |(_, pd)| pd)
     }
 
+    /// Whether it has executed nothing since it began at `first`.
+    pub fn is_untouched(&self, first: Psn) -> bool {
+        self.expected == first && self.msn == Msn::default()
+    }
+
     pub fn expected_psn(&self) -> Psn {
         self.expected
     }

@@ -25,11 +25,19 @@ impl HeldReceive {
     }
 
     /// Makes sure that a receive is held, and returns its size.
-    pub fn hold(&mut self, nic: &mut impl Nic) -> Result<u32, Halt> {
+    fn hold(&mut self, nic: &mut impl Nic) -> Result<u32, Halt> {
         if self.room.is_none() && nic.take_receive(&mut self.wqe) {
             self.room = Some(total_length(&self.wqe.sges).min(MAX_MESSAGE.into()) as u32);
         }
         self.room.ok_or(Halt::NoReceive)
+    }
+
+    /// The same, for a message that is to use it. One that is doomed fails here.
+    pub fn take(&mut self, qp: &Context, nic: &mut impl Nic) -> Result<u32, Halt> {
+        let room = self.hold(nic)?;
+        let Some(failure) = self.wqe.marks.doom.map(Failure::Injected) else { return Ok(room) };
+        self.fail(qp, failure, nic);
+        Err(Refusal::Receive(failure).into())
     }
 
     /// Stores `data` at `offset` of the receive. If that fails, so does the receive.
@@ -40,7 +48,7 @@ impl HeldReceive {
         data: &[u8],
         nic: &mut impl Nic,
     ) -> Result<(), Halt> {
-        let (limit, length) = (self.hold(nic)?, u64::from(offset) + data.len() as u64);
+        let (limit, length) = (self.take(qp, nic)?, u64::from(offset) + data.len() as u64);
         let pd = self.srq.map(|(_, pd)| pd).or(qp.setup.srq_pd).unwrap_or(qp.setup.pd);
         let stored = match length > limit.into() {
             true if qp.is_reliable() && qp.setup.quirks.short_receive_is_operation_error => {

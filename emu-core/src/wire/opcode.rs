@@ -137,7 +137,7 @@ impl Headers {
 macro_rules! operations {
     ($($code:literal $name:ident $kind:ident $position:ident [$($header:ident)*])*) => {
         /// The operation, in an opcode's low five bits. A CNP has a whole opcode, and counts as RC.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum Operation {
             $(#[doc = concat!("Operation ", stringify!($code), ".")] $name = $code,)*

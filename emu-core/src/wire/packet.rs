@@ -8,7 +8,9 @@ use super::{
 use crate::types::{Msn, PKey, Psn, QKey, Qpn, Rkey};
 
 /// Why bytes are not a packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 #[non_exhaustive]
 pub enum Malformed {
     /// It ends inside its headers, padding or ICRC.

@@ -22,7 +22,7 @@ unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, size: usize)
         {
             let done = match written.header.cmd {
                 RDMA_USER_CM_CMD_GET_EVENT => events::next(file, written),
-                _ => control(|| written.carry_out(file)).is_ok(),
+                _ => control(written.name(), || written.carry_out(file)).is_ok(),
             };
             return if done { size as isize } else { -1 };
         }

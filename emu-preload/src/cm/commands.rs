@@ -11,7 +11,7 @@ use super::{File, host};
 use crate::abi::*;
 use crate::boundary::*;
 
-const NO_FAMILY: Errno = Errno(libc::EAFNOSUPPORT);
+const NO_FAMILY: Errno = Errno::bare(libc::EAFNOSUPPORT);
 /// The other reason that a program may give.
 const VENDOR_OPTION: u16 = 35;
 
@@ -39,6 +39,23 @@ impl Written {
             )
         };
         (header.cmd < 64 && usize::from(header.r#in) == length).then_some(Self { header, body })
+    }
+
+    /// The call of librdmacm's that sends it.
+    pub fn name(self) -> &'static str {
+        match self.header.cmd {
+            RDMA_USER_CM_CMD_CREATE_ID => "rdma_create_id",
+            RDMA_USER_CM_CMD_BIND_IP => "rdma_bind_addr",
+            RDMA_USER_CM_CMD_RESOLVE_IP => "rdma_resolve_addr",
+            RDMA_USER_CM_CMD_RESOLVE_ROUTE => "rdma_resolve_route",
+            RDMA_USER_CM_CMD_LISTEN => "rdma_listen",
+            RDMA_USER_CM_CMD_CONNECT => "rdma_connect",
+            RDMA_USER_CM_CMD_ACCEPT => "rdma_accept",
+            RDMA_USER_CM_CMD_REJECT => "rdma_reject",
+            RDMA_USER_CM_CMD_SET_OPTION => "rdma_set_option",
+            RDMA_USER_CM_CMD_JOIN_IP_MCAST => "rdma_join_multicast",
+            _ => "an rdma_cm call",
+        }
     }
 
     /// The body, with zeros for the fields that an older librdmacm lacks. `T` is plain integers.
@@ -73,11 +90,11 @@ impl Written {
         let (response, answer) = match self.header.cmd {
             RDMA_USER_CM_CMD_CREATE_ID => {
                 let rdma_ucm_create_id { uid, response, ps, qp_type, .. } = self.body();
-                let space = PortSpace::from_code(ps).ok_or(INVALID)?;
+                let space = PortSpace::from_code(ps).ok_or(invalid("the port space is unknown"))?;
                 let datagram = match (space, u32::from(qp_type)) {
                     (PortSpace::Tcp, _) | (PortSpace::Ib, IBV_QPT_RC) => false,
                     (PortSpace::Udp | PortSpace::Ipoib, _) | (PortSpace::Ib, IBV_QPT_UD) => true,
-                    _ => return Err(UNSUPPORTED),
+                    _ => return Err(unsupported("the port space does not take this type of QP")),
                 };
                 (response, file.command(Command::Create { space, datagram, tag: uid }, None)?)
             }
@@ -94,7 +111,8 @@ impl Written {
             }
             RDMA_USER_CM_CMD_MIGRATE_ID => {
                 let rdma_ucm_migrate_id { response, id, fd } = self.body();
-                let old = File::find(fd as c_int).ok_or(INVALID)?;
+                let old = File::find(fd as c_int)
+                    .ok_or(invalid("the channel is not an rdma_cm channel"))?;
                 (response, file.command(Command::Adopt(Id(id)), Some(old))?)
             }
             RDMA_USER_CM_CMD_QUERY_ROUTE => {
@@ -106,7 +124,9 @@ impl Written {
             }
             RDMA_USER_CM_CMD_INIT_QP_ATTR => {
                 let rdma_ucm_init_qp_attr { response, id, qp_state } = self.body();
-                let state = *QpState::ALL.get(qp_state as usize).ok_or(INVALID)?;
+                let state = *QpState::ALL
+                    .get(qp_state as usize)
+                    .ok_or(invalid("the QP state is unknown"))?;
                 let change = file.describe(id)?.change(state).map_err(Error::from)?;
                 // SAFETY: the caller vouches for it.
                 return unsafe { self.respond(response, change_to_c(&change)) };
@@ -114,7 +134,12 @@ impl Written {
             _ => {
                 // SAFETY: the caller vouches for it.
                 let (id, action) = unsafe { self.action() }?;
-                return file.act(id, action).map(drop);
+                // Programs call these whether or not the connection is still there.
+                let is_routine = matches!(action, Action::Disconnect | Action::Notify);
+                return file
+                    .act(id, action)
+                    .map(drop)
+                    .map_err(|error| if is_routine { Errno::bare(error.code) } else { error });
             }
         };
         match answer {
@@ -122,7 +147,7 @@ impl Written {
             Answer::Created(Id(number)) | Answer::Reported(number) => unsafe {
                 self.respond(response, number)
             },
-            _ => Err(INVALID),
+            _ => Err(Errno::bare(libc::EINVAL)),
         }
     }
 
@@ -154,7 +179,13 @@ impl Written {
             }
             RDMA_USER_CM_CMD_CONNECT => {
                 let rdma_ucm_connect { conn_param, id, .. } = self.body();
-                (id, Action::Connect(offer_from_c(&conn_param).ok_or(INVALID)?))
+                (
+                    id,
+                    Action::Connect(
+                        offer_from_c(&conn_param)
+                            .ok_or(invalid("the connection has no parameters"))?,
+                    ),
+                )
             }
             RDMA_USER_CM_CMD_ACCEPT => {
                 let rdma_ucm_accept { uid, conn_param, id, .. } = self.body();
@@ -168,23 +199,30 @@ impl Written {
                 let rdma_ucm_reject { id, private_data_len, reason, private_data, .. } =
                     self.body();
                 let reason = if reason == 0 { rejection::PROGRAM } else { reason.into() };
-                ensure(matches!(reason, rejection::PROGRAM | VENDOR_OPTION), INVALID)?;
+                ensure(
+                    matches!(reason, rejection::PROGRAM | VENDOR_OPTION),
+                    invalid("the reason is not one that a program may give"),
+                )?;
                 (id, Action::Reject(reason, private_data[..private_data_len.into()].into()))
             }
             RDMA_USER_CM_CMD_NOTIFY => {
                 let rdma_ucm_notify { id, event } = self.body();
-                ensure(event == IBV_EVENT_COMM_EST, INVALID).map(|()| (id, Action::Notify))?
+                ensure(
+                    event == IBV_EVENT_COMM_EST,
+                    invalid("the only event to notify of is IBV_EVENT_COMM_EST"),
+                )
+                .map(|()| (id, Action::Notify))?
             }
             RDMA_USER_CM_CMD_SET_OPTION => {
                 let rdma_ucm_set_option { optval, id, level, optname, optlen } = self.body();
                 // SAFETY: the caller vouches for it.
                 let value =
                     unsafe { list(with_exposed_provenance::<u8>(optval as usize), optlen) }?;
-                ensure(level == RDMA_OPTION_ID, Errno(libc::ENOSYS))?;
+                ensure(level == RDMA_OPTION_ID, Errno::bare(libc::ENOSYS))?;
                 (id, Action::Set(option(optname, value)?))
             }
             RDMA_USER_CM_CMD_BIND => return Err(NO_FAMILY),
-            _ => return Err(Errno(libc::ENOSYS)),
+            _ => return Err(Errno::bare(libc::ENOSYS)),
         })
     }
 }
@@ -195,7 +233,9 @@ fn option(name: u32, value: &[u8]) -> Outcome<CmOption> {
         (RDMA_OPTION_ID_ACK_TIMEOUT, &[timeout]) => Ok(CmOption::AckTimeout(timeout)),
         (RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) => Ok(CmOption::ReuseAddress(value != [0; 4])),
         (RDMA_OPTION_ID_AFONLY, [_, _, _, _]) => Ok(CmOption::FamilyOnly(value != [0; 4])),
-        (0..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => Err(INVALID),
-        _ => Err(Errno(libc::ENOSYS)),
+        (0..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => {
+            Err(invalid("the value has the wrong size for the option"))
+        }
+        _ => Err(Errno::bare(libc::ENOSYS)),
     }
 }

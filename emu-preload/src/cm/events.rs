@@ -11,7 +11,7 @@ use super::convert::offer_to_c;
 use super::{File, host};
 use crate::abi::*;
 use crate::boundary::{Outcome, control};
-use crate::message::say_once;
+use crate::message::explain;
 
 unsafe extern "C-unwind" {
     fn recv(fd: c_int, buffer: *mut c_void, size: usize, flags: c_int) -> isize;
@@ -40,7 +40,7 @@ pub unsafe fn next(file: File, command: Written) -> bool {
             }
             _ => Ok(false),
         };
-        match control(take) {
+        match control("rdma_get_cm_event", take) {
             Ok(false) => {}
             outcome => return outcome.is_ok(),
         }
@@ -80,7 +80,7 @@ fn event_to_c(event: &Event) -> rdma_ucm_event_resp {
 
 fn advise(file: File, event: &Event) -> Outcome {
     if let EventKind::AddressError(error) = event.kind {
-        say_once(error);
+        explain(|| error.to_string());
     } else if event.kind.lacks_listener() {
         let (about, host) = (file.describe(event.id.0)?, host()?);
         let is_here = about.route.is_some_and(|route| {
@@ -103,9 +103,11 @@ fn advise(file: File, event: &Event) -> Outcome {
             .collect();
         if !others.is_empty() {
             let (ip, port, others) = (peer.ip(), peer.port(), others.join(" or "));
-            say_once(format_args!(
-                "{ip} means this run, where nothing listens on port {port}; to reach the listener of another run, connect to {others}"
-            ));
+            explain(|| {
+                format!(
+                    "{ip} means this run, where nothing listens on port {port}; to reach the listener of another run, connect to {others}"
+                )
+            });
         }
     }
     Ok(())

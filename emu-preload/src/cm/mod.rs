@@ -17,18 +17,18 @@ use emu_core::cm::{Action, Command, Description, Id, Outcome as Answer};
 use emu_transport::fabric::Channel;
 use emu_verbs::{Error, Host};
 
-use crate::boundary::{Errno, INVALID, Outcome};
+use crate::boundary::{Errno, Outcome};
 
 /// Until a channel has been opened, no descriptor needs a second look.
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
 fn host() -> Outcome<Host> {
-    crate::verbs::host().map_err(|_| Errno(libc::ENODEV))
+    crate::verbs::host().map_err(|reason| Errno::new(libc::ENODEV, reason))
 }
 
 pub fn open(flags: c_int) -> Outcome<c_int> {
     let Channel::Descriptor(fd) = host()?.fabric().open_channel().map_err(Error::from)? else {
-        return Err(Errno(libc::ENODEV));
+        return Err(Errno::bare(libc::ENODEV));
     };
     rustix::io::ioctl_fionbio(&fd, flags & libc::O_NONBLOCK != 0)?;
     IN_USE.store(true, Relaxed);
@@ -65,7 +65,7 @@ impl File {
     fn describe(self, id: u32) -> Outcome<Description> {
         match self.act(id, Action::Query)? {
             Answer::Description(description) => Ok(*description),
-            _ => Err(INVALID),
+            _ => Err(Errno::bare(libc::EINVAL)),
         }
     }
 }

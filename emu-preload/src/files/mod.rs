@@ -81,5 +81,5 @@ pub fn open_device(path: &CStr, flags: c_int) -> Option<c_int> {
             _ => Some(umad::open(name.strip_prefix("umad")?.parse().ok()?, flags)),
         }
     };
-    control(|| open().transpose()).unwrap_or(Some(-1))
+    control("opening a device file", || open().transpose()).unwrap_or(Some(-1))
 }

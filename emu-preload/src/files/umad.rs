@@ -45,9 +45,12 @@ struct Agents {
 static FILES: Lock<Vec<(u64, Arc<Agents>)>> = Lock::new(Vec::new());
 
 pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
-    let devices = host().map_err(|_| Errno(libc::ENOENT))?.devices();
-    let port =
-        devices.iter().flat_map(|device| device.ports()).nth(index).ok_or(Errno(libc::ENOENT))?;
+    let devices = host().map_err(|_| Errno::bare(libc::ENOENT))?.devices();
+    let port = devices
+        .iter()
+        .flat_map(|device| device.ports())
+        .nth(index)
+        .ok_or(Errno::bare(libc::ENOENT))?;
     let (theirs, ours) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     rustix::io::ioctl_fionbio(&theirs, flags & libc::O_NONBLOCK != 0)?;
@@ -57,7 +60,7 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
         Server { socket: ours, port, agents, unanswered: Vec::new() }.run();
         FILES.lock().retain(|file| file.0 != inode);
     };
-    emu_transport::thread::spawn("rdma-emu-umad", serve).map_err(|_| Errno(libc::ENOMEM))?;
+    emu_transport::thread::spawn("rdma-emu-umad", serve).map_err(|_| Errno::bare(libc::ENOMEM))?;
     Ok(theirs.into_raw_fd())
 }
 
@@ -140,19 +143,19 @@ unsafe fn command(fd: c_int, request: u32, id: *mut u32) -> Option<Outcome> {
     // SAFETY: the caller vouches for it. Each argument starts with an agent's ID.
     Some(unsafe {
         match request {
-            ENABLE_PKEY => ensure(agents.registered.load(Relaxed) == 0, INVALID)
+            ENABLE_PKEY => ensure(agents.registered.load(Relaxed) == 0, Errno::bare(libc::EINVAL))
                 .map(|()| agents.long_header.store(true, Relaxed)),
             UNREGISTER_AGENT => argument(id).and_then(|&id| {
                 let bit = 1u32.checked_shl(id).unwrap_or(0);
                 change(&|bits| (bits & bit != 0).then_some(bits & !bit))
                     .map(drop)
-                    .map_err(|_| INVALID)
+                    .map_err(|_| Errno::bare(libc::EINVAL))
             }),
             _ => {
                 agents.long_header.fetch_or(request == REGISTER_AGENT2, Relaxed);
                 let before = change(&|bits| Some(bits | bits.checked_add(1)?));
                 before
-                    .map_err(|_| Errno(libc::ENOMEM))
+                    .map_err(|_| Errno::bare(libc::ENOMEM))
                     .and_then(|bits| answer(id, bits.trailing_ones()))
             }
         }
@@ -167,8 +170,10 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_
         if fd >= 0
             && let code @ (REGISTER_AGENT | UNREGISTER_AGENT | ENABLE_PKEY | REGISTER_AGENT2) =
                 request as u32
-            && let Some(outcome) =
-                control(|| command(fd, code, argument.cast()).transpose()).transpose()
+            && let Some(outcome) = control("an ioctl of a umad file", || {
+                command(fd, code, argument.cast()).transpose()
+            })
+            .transpose()
         {
             return minus_one(outcome);
         }

@@ -2,9 +2,10 @@
 
 use std::ffi::c_int;
 
+use emu_core::fault::Verb;
 use emu_verbs::{AddressHandle, AddressVector, GRH_LEN, Gid, LinkLayer};
 
-use super::context::opened;
+use super::context::{opened, trip};
 use super::domain::Pd;
 use super::object::{Object, new_handle};
 use crate::abi::*;
@@ -51,7 +52,7 @@ pub fn path_to_c(path: &AddressVector) -> ibv_ah_attr {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
     // SAFETY: the contract.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_create_ah", || unsafe {
         let handle = Pd::get(pd)?.create_ah(&path_from_c(argument(attr)?))?;
         Ok(Ah::create(ibv_ah { context: (*pd).context, pd, handle: new_handle() }, handle))
     }))
@@ -60,7 +61,9 @@ unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Ah::destroy(ah, |_| false) }))
+    status(control("ibv_destroy_ah", || unsafe {
+        Ah::destroy(ah, |ah| trip((*ah.c()).context, Verb::DestroyAh, None))
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -72,13 +75,16 @@ unsafe extern "C" fn ibv_init_ah_from_wc(
     attr: *mut ibv_ah_attr,
 ) -> c_int {
     // SAFETY: the contract. The header is read as bytes, since a receive buffer need not be aligned.
-    minus_one(control(|| unsafe {
+    minus_one(control("ibv_init_ah_from_wc", || unsafe {
         let (wc, context) = (argument(wc)?, &opened(context)?.context);
         let mut path = match wc.wc_flags & IBV_WC_GRH {
             0 => AddressVector::to_lid(wc.slid),
             _ => context.reply_path(port, argument(grh.cast::<[u8; GRH_LEN]>())?)?,
         };
-        ensure(path.global || context.port(port)?.link_layer == LinkLayer::InfiniBand, INVALID)?;
+        ensure(
+            path.global || context.port(port)?.link_layer == LinkLayer::InfiniBand,
+            invalid("the completion has no IBV_WC_GRH, which a reply on RoCE needs"),
+        )?;
         (path.port, path.service_level) = (port, if wc.slid == 0 { 0 } else { wc.sl });
         answer(attr, path_to_c(&path))
     }))

@@ -4,7 +4,9 @@ use std::ffi::c_int;
 
 use emu_transport::multicast;
 
-use super::context::opened;
+use emu_core::fault::Verb;
+
+use super::context::{opened, trip};
 use super::device::text;
 use crate::abi::*;
 use crate::boundary::*;
@@ -97,7 +99,10 @@ pub unsafe extern "C" fn ibv_query_device(
     attr: *mut ibv_device_attr,
 ) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { answer(attr, describe(&opened(context)?.context)?) }))
+    status(control("ibv_query_device", || unsafe {
+        trip(context, Verb::QueryDevice, None)?;
+        answer(attr, describe(&opened(context)?.context)?)
+    }))
 }
 
 pub unsafe extern "C" fn query_device_ex(
@@ -107,12 +112,13 @@ pub unsafe extern "C" fn query_device_ex(
     size: usize,
 ) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe {
+    status(control("ibv_query_device_ex", || unsafe {
         ensure(
             input.as_ref().is_none_or(|input| input.comp_mask == 0)
                 && size >= size_of::<ibv_device_attr>(),
-            INVALID,
+            invalid("comp_mask is not 0, or the struct is too small"),
         )?;
+        trip(context, Verb::QueryDevice, None)?;
         let context = &opened(context)?.context;
         let (orig_attr, (odp_caps, xrc_odp_caps)) = (describe(context)?, on_demand(context));
         // The clock counts nanoseconds, and its rate is given in kHz.
@@ -143,12 +149,15 @@ pub unsafe extern "C" fn query_rt_values(
     values: *mut ibv_values_ex,
 ) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe {
+    status(control("ibv_query_rt_values", || unsafe {
         let context = &opened(context)?.context;
-        ensure(context.device().features().timestamps, UNSUPPORTED)?;
+        ensure(
+            context.device().features().timestamps,
+            unsupported("the profile has no device clock"),
+        )?;
         ensure(
             !values.is_null() && (*values).comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0,
-            INVALID,
+            invalid("values is NULL, or comp_mask has more than RAW_CLOCK"),
         )?;
         // As on mlx5, the whole count of ticks is in the nanoseconds.
         (*values).raw_clock =

@@ -6,6 +6,7 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
+use emu_core::fault::Verb;
 use emu_transport::fork::Lock;
 use rustix::fs::{Mode, OFlags};
 
@@ -33,7 +34,7 @@ pub struct Opened {
 type Context = Object<verbs_context, Opened>;
 
 fn surrounding(context: *mut ibv_context) -> Outcome<*mut verbs_context> {
-    ensure(!context.is_null(), INVALID)?;
+    ensure(!context.is_null(), invalid("the context is NULL"))?;
     Ok(context.wrapping_byte_sub(offset_of!(verbs_context, context)).cast())
 }
 
@@ -44,9 +45,18 @@ pub unsafe fn opened<'a>(context: *mut ibv_context) -> Outcome<&'a Opened> {
     Ok(unsafe { Context::get(surrounding(context)?) }?)
 }
 
+/// Fails if a fault rule wants this call to. A context that has been closed is past their reach.
+///
+/// # Safety
+/// No other thread may be closing the context.
+pub unsafe fn trip(context: *mut ibv_context, verb: Verb, qpn: Option<emu_verbs::Qpn>) -> Outcome {
+    // SAFETY: the caller vouches for it.
+    unsafe { opened(context) }.map_or(Ok(()), |opened| Ok(opened.context.trip(verb, qpn)?))
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
-    pointer(control(|| {
+    pointer(control("ibv_open_device", || {
         // SAFETY: the contract.
         let context = unsafe { Device::get(device) }?.device.open()?;
         let command_file =
@@ -111,9 +121,9 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     // SAFETY: the contract.
-    minus_one(control(|| unsafe {
+    minus_one(control("ibv_close_device", || unsafe {
         // As on Linux, what the program has not destroyed stops working.
         opened(context)?.context.close();
-        Context::destroy(surrounding(context)?, |_| false)
+        Context::destroy(surrounding(context)?, |_| Ok(()))
     }))
 }

@@ -5,12 +5,13 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use emu_core::fault::Verb;
 use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue, CqInit};
 
-use super::context::{COMP_VECTORS, opened};
+use super::context::{COMP_VECTORS, opened, trip};
 use super::domain::Pd;
 use super::events::{Key, Target, Targets};
-use super::object::{Object, Section, new_handle};
+use super::object::{Object, Section, new_handle, unused};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -34,7 +35,7 @@ pub type Cq = Object<ibv_cq_ex, Queue>;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
-    pointer(control(|| {
+    pointer(control("ibv_create_comp_channel", || {
         // SAFETY: the contract.
         let opened = unsafe { opened(context) }?;
         let channel = opened.context.create_channel()?;
@@ -46,7 +47,12 @@ unsafe extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Channel::destroy(channel, |watched| watched.channel.is_in_use()) }))
+    status(control("ibv_destroy_comp_channel", || unsafe {
+        Channel::destroy(channel, |watched| {
+            trip((*watched.c()).context, Verb::DestroyChannel, None)?;
+            unused(watched.channel.is_in_use(), "destroy the CQs that are on it")
+        })
+    }))
 }
 
 /// Makes the queue that the first fields of `c` describe.
@@ -58,7 +64,12 @@ pub unsafe fn create(
     comp_vector: c_int,
     parent: Option<*mut ibv_pd>,
 ) -> Outcome<*mut ibv_cq_ex> {
-    ensure((0..COMP_VECTORS).contains(&comp_vector), INVALID)?;
+    if !(0..COMP_VECTORS).contains(&comp_vector) {
+        return Err(Errno::new(
+            libc::EINVAL,
+            format!("comp_vector is {comp_vector}, but num_comp_vectors is {COMP_VECTORS}"),
+        ));
+    }
     let mut init = CqInit::new(c.cqe as u32);
     // SAFETY: the caller vouches for all three.
     let opened = unsafe {
@@ -86,19 +97,25 @@ unsafe extern "C" fn ibv_create_cq(
 ) -> *mut ibv_cq {
     let c = ibv_cq_ex { context, channel, cq_context, cqe, ..Default::default() };
     // SAFETY: the contract.
-    pointer(control(|| unsafe { create(c, comp_vector, None) })).cast()
+    pointer(control("ibv_create_cq", || unsafe { create(c, comp_vector, None) })).cast()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Cq::destroy(cq, |cq| cq.queue.is_in_use()) }))
+    status(control("ibv_destroy_cq", || unsafe {
+        Cq::destroy(cq, |cq| {
+            trip((*cq.c()).context, Verb::DestroyCq, None)?;
+            unused(cq.queue.is_in_use(), "destroy the QPs and XRC SRQs that complete on it")?;
+            cq.target.settle()
+        })
+    }))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe {
+    status(control("ibv_resize_cq", || unsafe {
         Cq::get(cq)?.queue.resize(cqe as u32)?;
         (*cq).cqe = cqe;
         Ok(())
@@ -133,18 +150,21 @@ pub fn completion_to_c(completion: &Completion) -> ibv_wc {
 /// Returns how many completions there were, or the error number negated.
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_wc) -> c_int {
     // SAFETY: the contract gives room for `most` completions, and no more are written.
-    let outcome = fast(|| unsafe {
-        ensure(most == 0 || most > 0 && !wc.is_null(), INVALID)?;
+    let outcome = fast("ibv_poll_cq", || unsafe {
+        ensure(
+            most == 0 || most > 0 && !wc.is_null(),
+            invalid("num_entries is negative, or wc is NULL"),
+        )?;
         Ok(Cq::trusted(cq)?.queue.poll_many(most as usize, |completion| {
             wc.write(completion_to_c(&completion));
             wc = wc.add(1);
         })?)
     });
-    outcome.map_or_else(|error| -error.0, |count| count as c_int)
+    outcome.map_or_else(|error| -error.code, |count| count as c_int)
 }
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let arm = if solicited_only != 0 { Arm::Solicited } else { Arm::Any };
     // SAFETY: the contract.
-    status(fast(|| Ok(unsafe { Cq::trusted(cq) }?.queue.arm(arm)?)))
+    status(fast("ibv_req_notify_cq", || Ok(unsafe { Cq::trusted(cq) }?.queue.arm(arm)?)))
 }

@@ -46,23 +46,31 @@ pub unsafe extern "C" fn create_cq_ex(
     attr: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
     // SAFETY: the contract. An optional field is read only if the mask names it.
-    pointer(control(|| unsafe {
-        ensure(!attr.is_null(), INVALID)?;
+    pointer(control("ibv_create_cq_ex", || unsafe {
+        ensure(!attr.is_null(), NULL_ARGUMENT)?;
         ensure(
             (*attr).comp_mask & !(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) == 0,
-            INVALID,
+            UNKNOWN_MASK,
         )?;
         let flags =
             if (*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 { (*attr).flags } else { 0 };
         let parent =
             ((*attr).comp_mask & IBV_CQ_INIT_ATTR_MASK_PD != 0).then(|| (*attr).parent_domain);
-        ensure(flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0, UNSUPPORTED)?;
+        ensure(
+            flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
+            unsupported("the only CQ flag that the device has is SINGLE_THREADED"),
+        )?;
         let mut fields = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG;
         if opened(context)?.context.device().features().timestamps {
             fields |=
                 IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
         }
-        ensure((*attr).wc_flags & !fields == 0, UNSUPPORTED)?;
+        ensure(
+            (*attr).wc_flags & !fields == 0,
+            unsupported(
+                "wc_flags asks for tag matching, or for timestamps under a profile that has none",
+            ),
+        )?;
         let c = ibv_cq_ex {
             context,
             channel: (*attr).channel,
@@ -111,9 +119,9 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr)
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the contract, under which the caller is between a start and an end.
-    status(fast(|| unsafe {
+    status(fast("ibv_next_poll", || unsafe {
         let object = Cq::trusted(cq)?;
-        let completion = object.queue.poll()?.ok_or(Errno(libc::ENOENT))?;
+        let completion = object.queue.poll()?.ok_or(Errno::bare(libc::ENOENT))?;
         let wc = completion_to_c(&completion);
         ((*cq).status, (*cq).wr_id) = (wc.status, wc.wr_id);
         object.current.with(|current| *current = (wc, completion.timestamp));

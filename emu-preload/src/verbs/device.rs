@@ -3,13 +3,14 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
+use emu_core::fault::Verb;
 use emu_transport::fork::Lock;
 use emu_verbs::{ADDRESS_VARIABLE, Host};
 
 use super::object::Object;
 use crate::abi::*;
 use crate::boundary::{Errno, control, pointer};
-use crate::message::say;
+use crate::message::explain;
 
 pub struct Listed {
     pub device: emu_verbs::Device,
@@ -27,9 +28,15 @@ pub fn text<const N: usize>(value: &str) -> [c_char; N] {
     std::array::from_fn(|_| bytes.next().unwrap_or(0) as c_char)
 }
 
+static HOST: Lock<Option<Host>> = Lock::new(None);
+
+/// The host, if a call has needed it already.
+pub fn joined() -> Option<Host> {
+    HOST.lock().clone()
+}
+
 /// The host of the surrounding run, or why there is none.
 pub fn host() -> Result<Host, String> {
-    static HOST: Lock<Option<Host>> = Lock::new(None);
     let mut known = HOST.lock();
     if known.is_none() {
         *known = Host::from_env().map_err(|error| error.to_string())?;
@@ -39,7 +46,7 @@ pub fn host() -> Result<Host, String> {
 
 fn find_devices() -> Vec<usize> {
     let devices = host()
-        .inspect_err(|reason| say(format_args!("no devices: {reason}")))
+        .inspect_err(|reason| explain(|| format!("no devices: {reason}")))
         .map(|host| host.devices())
         .unwrap_or_default();
     let list = |(index, device): (c_int, emu_verbs::Device)| {
@@ -59,16 +66,17 @@ fn find_devices() -> Vec<usize> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
-    pointer(control(|| {
+    pointer(control("ibv_get_device_list", || {
         let mut devices = DEVICES.lock();
         if devices.is_empty() {
             *devices = find_devices();
         }
+        joined().map(|host| host.trip(Verb::GetDeviceList)).transpose()?;
         // SAFETY: the list has room for every device and a null, and `count` obeys the contract.
         unsafe {
             let list =
                 libc::calloc(devices.len() + 1, size_of::<usize>()).cast::<*mut ibv_device>();
-            crate::boundary::ensure(!list.is_null(), Errno(libc::ENOMEM))?;
+            crate::boundary::ensure(!list.is_null(), Errno::bare(libc::ENOMEM))?;
             for (index, &device) in devices.iter().enumerate() {
                 list.add(index).write(ptr::with_exposed_provenance_mut(device));
             }

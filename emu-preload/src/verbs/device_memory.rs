@@ -7,7 +7,7 @@ use emu_verbs::{DeviceMemory, Error};
 use super::context::opened;
 use super::domain::Pd;
 use super::memory::{region_access, region_to_c};
-use super::object::{Object, new_handle};
+use super::object::{Object, new_handle, unused};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -18,10 +18,10 @@ pub unsafe extern "C" fn alloc_dm(
     attr: *mut ibv_alloc_dm_attr,
 ) -> *mut ibv_dm {
     // SAFETY: the contract.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_alloc_dm", || unsafe {
         // Every address in it counts from 0, so any alignment holds.
         let ibv_alloc_dm_attr { length, comp_mask, .. } = *argument(attr)?;
-        ensure(comp_mask == 0, INVALID)?;
+        ensure(comp_mask == 0, UNKNOWN_MASK)?;
         let memory = opened(context)?.context.alloc_device_memory(length)?;
         let c = ibv_dm {
             context,
@@ -36,11 +36,17 @@ pub unsafe extern "C" fn alloc_dm(
 
 pub unsafe extern "C" fn free_dm(dm: *mut ibv_dm) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Dm::destroy(dm, |dm| dm.is_in_use()) }))
+    status(control("ibv_free_dm", || unsafe {
+        Dm::destroy(dm, |dm| unused(dm.is_in_use(), "deregister the regions on it"))
+    }))
 }
 
 fn copy_failed(error: Error) -> Errno {
-    if matches!(error, Error::Range { .. }) { Errno(libc::EFAULT) } else { error.into() }
+    if matches!(error, Error::Range { .. }) {
+        Errno::new(libc::EFAULT, error.to_string())
+    } else {
+        error.into()
+    }
 }
 
 unsafe extern "C" fn copy_in(
@@ -50,7 +56,7 @@ unsafe extern "C" fn copy_in(
     length: usize,
 ) -> c_int {
     // SAFETY: the contract.
-    status(fast(|| unsafe {
+    status(fast("ibv_memcpy_to_dm", || unsafe {
         Dm::trusted(dm)?.write(offset as usize, list(from.cast(), length)?).map_err(copy_failed)
     }))
 }
@@ -62,8 +68,8 @@ unsafe extern "C" fn copy_out(
     length: usize,
 ) -> c_int {
     // SAFETY: the contract.
-    status(fast(|| unsafe {
-        ensure(!to.is_null(), INVALID)?;
+    status(fast("ibv_memcpy_from_dm", || unsafe {
+        ensure(!to.is_null(), NULL_ARGUMENT)?;
         Dm::trusted(dm)?
             .read(offset as usize, std::slice::from_raw_parts_mut(to.cast(), length))
             .map_err(copy_failed)
@@ -78,7 +84,7 @@ pub unsafe extern "C" fn reg_dm_mr(
     access: u32,
 ) -> *mut ibv_mr {
     // SAFETY: the contract.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_reg_dm_mr", || unsafe {
         let region = Pd::get(pd)?.register_device_memory(
             Dm::get(dm)?,
             offset as usize,

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use emu_core::fault::Verb;
 use emu_verbs::{ProtectionDomain, QueueAllocator, QueueKind, ThreadDomain};
 
-use super::context::opened;
-use super::object::{Object, new_handle};
+use super::context::{opened, trip};
+use super::object::{Object, new_handle, unused};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -20,7 +21,7 @@ type Td = Object<ibv_td, ThreadDomain>;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    pointer(control(|| {
+    pointer(control("ibv_alloc_pd", || {
         // SAFETY: the contract.
         let pd = unsafe { opened(context) }?.context.alloc_pd()?;
         Ok(Pd::create(ibv_pd { context, handle: new_handle() }, pd))
@@ -30,7 +31,15 @@ unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Pd::destroy(pd, |pd| pd.is_in_use()) }))
+    status(control("ibv_dealloc_pd", || unsafe {
+        Pd::destroy(pd, |pd| {
+            trip((*pd.c()).context, Verb::DeallocPd, None)?;
+            unused(
+                pd.is_in_use(),
+                "destroy the regions, windows, QPs, SRQs, address handles and parent domains made in it",
+            )
+        })
+    }))
 }
 
 pub unsafe extern "C" fn alloc_td(
@@ -38,15 +47,17 @@ pub unsafe extern "C" fn alloc_td(
     attr: *mut ibv_td_init_attr,
 ) -> *mut ibv_td {
     // SAFETY: the contract.
-    pointer(control(|| unsafe {
-        ensure(argument(attr)?.comp_mask == 0, INVALID)?;
+    pointer(control("ibv_alloc_td", || unsafe {
+        ensure(argument(attr)?.comp_mask == 0, UNKNOWN_MASK)?;
         Ok(Td::create(ibv_td { context }, opened(context)?.context.alloc_td()))
     }))
 }
 
 pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Td::destroy(td, |td| td.is_in_use()) }))
+    status(control("ibv_dealloc_td", || unsafe {
+        Td::destroy(td, |td| unused(td.is_in_use(), "deallocate the parent domains that have it"))
+    }))
 }
 
 /// A parent domain's allocator. Its `resource_type` is a [`QueueKind`], under driver ID 0.
@@ -96,20 +107,20 @@ pub unsafe extern "C" fn alloc_parent_domain(
     attr: *mut ibv_parent_domain_init_attr,
 ) -> *mut ibv_pd {
     // SAFETY: the contract. An optional field is read only if the mask names it.
-    pointer(control(|| unsafe {
-        ensure(!attr.is_null(), INVALID)?;
+    pointer(control("ibv_alloc_parent_domain", || unsafe {
+        ensure(!attr.is_null(), NULL_ARGUMENT)?;
         let has = |bits| (*attr).comp_mask & bits != 0;
         ensure(
             !has(!(IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS)),
-            INVALID,
+            UNKNOWN_MASK,
         )?;
         let (pd, thread) = (Pd::get((*attr).pd)?, Td::optional((*attr).td)?);
-        ensure((*pd.c()).context == context, INVALID)?;
+        ensure((*pd.c()).context == context, invalid("the domain belongs to another context"))?;
         let callbacks = match has(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
             false => None,
             true => Some(Arc::new(Callbacks {
-                alloc: (*attr).alloc.ok_or(INVALID)?,
-                free: (*attr).free.ok_or(INVALID)?,
+                alloc: (*attr).alloc.ok_or(invalid("the alloc callback is NULL"))?,
+                free: (*attr).free.ok_or(invalid("the free callback is NULL"))?,
                 pd: AtomicPtr::default(),
                 pd_context: if has(IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) {
                     (*attr).pd_context.into()

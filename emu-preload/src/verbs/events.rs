@@ -6,10 +6,10 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use emu_transport::fork::{Generation, Lock};
-use emu_verbs::{AsyncEvent, CqId, PortEvent, QpEvent, Qpn, SrqId};
+use emu_verbs::{AsyncEvent, Check, CqId, PortEvent, QpEvent, Qpn, SrqId};
 
 use super::context::opened;
 use super::cq::{Channel, Cq};
@@ -17,6 +17,9 @@ use super::qp::Qp;
 use super::srq::Srq;
 use crate::abi::*;
 use crate::boundary::*;
+
+/// How long another thread gets to acknowledge an event before a destroy speaks of it.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// How the Rust API names an object in its events.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -72,6 +75,45 @@ impl Target {
             .push((object.expose_provenance(), self.unacknowledged.clone()));
     }
 
+    fn owed(&self) -> i64 {
+        if self.generation.is_inherited() { 0 } else { self.unacknowledged.load(Acquire).max(0) }
+    }
+
+    /// Speaks of events that a destroy would wait for. Under the check it fails, and does not hang.
+    pub fn settle(&self) -> Outcome {
+        let start = Instant::now();
+        while self.owed() > 0 && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let (Some(host), owed @ 1..) = (super::joined(), self.owed()) else { return Ok(()) };
+        let message = || {
+            let (call, mend) = match self.key {
+                Key::Cq(_) => (
+                    "ibv_destroy_cq".into(),
+                    "ibv_ack_cq_events for each ibv_get_cq_event, and ibv_ack_async_event for each asynchronous event",
+                ),
+                Key::Qp(qpn) => (
+                    format!("QP {qpn}: ibv_destroy_qp"),
+                    "ibv_ack_async_event for each of the QP's events",
+                ),
+                Key::Srq(_) => {
+                    ("ibv_destroy_srq".into(), "ibv_ack_async_event for each of the SRQ's events")
+                }
+            };
+            format!("{call} blocks on unacknowledged events, {owed} in all\nfirst call {mend}")
+        };
+        let view = host.fabric().view();
+        let found = view.find(
+            Check::UnackedEvents,
+            &[("destroyed", view.site_for(Check::UnackedEvents))],
+            message,
+        );
+        if !found {
+            view.explain(message);
+        }
+        ensure(!found, Errno::bare(libc::EBUSY))
+    }
+
     fn acknowledge(&self, count: c_uint) {
         // Once the count is down the object may be freed, and this with it.
         self.unacknowledged.clone().fetch_sub(count.into(), AcqRel);
@@ -87,7 +129,7 @@ impl Drop for Target {
             targets.remove(&self.key);
         }
         drop(targets);
-        while self.unacknowledged.load(Acquire) > 0 && !self.generation.is_inherited() {
+        while self.owed() > 0 {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
@@ -101,9 +143,9 @@ unsafe extern "C-unwind" {
 ///
 /// A plain `read` gives the program what it would get from the kernel: `O_NONBLOCK`, `SA_RESTART`
 /// and cancellation. Cancelling unwinds this frame, so it owns nothing.
-fn wait_for_event(fd: c_int, take: impl Fn() -> Outcome<bool> + Copy) -> c_int {
+fn wait_for_event(name: &str, fd: c_int, take: impl Fn() -> Outcome<bool> + Copy) -> c_int {
     loop {
-        match control(take) {
+        match control(name, take) {
             Ok(false) => {}
             outcome => return if outcome.is_ok() { 0 } else { -1 },
         }
@@ -127,13 +169,17 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
 ) -> c_int {
     // SAFETY: the contract, and a claimed CQ is alive.
     unsafe {
-        wait_for_event(channel.as_ref().map_or(-1, |channel| channel.fd), || {
-            ensure(!cq.is_null() && !cq_context.is_null(), INVALID)?;
-            let watched = Channel::trusted(channel)?;
-            let mut events = std::iter::from_fn(|| watched.channel.poll_event());
-            let found = events.find_map(|id| watched.targets.claim::<ibv_cq>(Key::Cq(id)));
-            Ok(found.map(|found| (*cq, *cq_context) = (found, (*found).cq_context)).is_some())
-        })
+        wait_for_event(
+            "ibv_get_cq_event",
+            channel.as_ref().map_or(-1, |channel| channel.fd),
+            || {
+                ensure(!cq.is_null() && !cq_context.is_null(), NULL_ARGUMENT)?;
+                let watched = Channel::trusted(channel)?;
+                let mut events = std::iter::from_fn(|| watched.channel.poll_event());
+                let found = events.find_map(|id| watched.targets.claim::<ibv_cq>(Key::Cq(id)));
+                Ok(found.map(|found| (*cq, *cq_context) = (found, (*found).cq_context)).is_some())
+            },
+        )
     }
 }
 
@@ -194,20 +240,24 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
 ) -> c_int {
     // SAFETY: the contract.
     unsafe {
-        wait_for_event(context.as_ref().map_or(-1, |context| context.async_fd), || {
-            ensure(!event.is_null(), INVALID)?;
-            let opened = opened(context)?;
-            let found = std::iter::from_fn(|| opened.context.poll_event())
-                .find_map(|event| event_to_c(event, &opened.targets));
-            Ok(found.map(|found| event.write(found)).is_some())
-        })
+        wait_for_event(
+            "ibv_get_async_event",
+            context.as_ref().map_or(-1, |context| context.async_fd),
+            || {
+                ensure(!event.is_null(), NULL_ARGUMENT)?;
+                let opened = opened(context)?;
+                let found = std::iter::from_fn(|| opened.context.poll_event())
+                    .find_map(|event| event_to_c(event, &opened.targets));
+                Ok(found.map(|found| event.write(found)).is_some())
+            },
+        )
     }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
     // SAFETY: the contract. The event's type says which member of its union is set.
-    let _ = fast(|| unsafe {
+    let _ = fast("ibv_ack_async_event", || unsafe {
         let ibv_async_event { element, event_type } = *argument(event)?;
         match event_type {
             IBV_EVENT_SRQ_LIMIT_REACHED => Srq::trusted(element.srq)?.target.acknowledge(1),

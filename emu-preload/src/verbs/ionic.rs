@@ -13,25 +13,30 @@ use crate::boundary::*;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_ctx_get_udma_count(context: *mut ibv_context) -> u8 {
     // SAFETY: the contract.
-    fast(|| Ok(unsafe { opened(context) }?.context.udma_count()?)).unwrap_or(0)
+    fast("ionic_dv_ctx_get_udma_count", || Ok(unsafe { opened(context) }?.context.udma_count()?))
+        .unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_ctx_get_udma_mask(context: *mut ibv_context) -> u8 {
     // SAFETY: the contract.
-    fast(|| Ok(unsafe { opened(context) }?.context.udma_mask()?)).unwrap_or(0)
+    fast("ionic_dv_ctx_get_udma_mask", || Ok(unsafe { opened(context) }?.context.udma_mask()?))
+        .unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_pd_get_udma_mask(pd: *mut ibv_pd) -> u8 {
     // SAFETY: the contract.
-    fast(|| Ok(unsafe { Pd::get(pd) }?.udma_mask()?)).unwrap_or(0)
+    fast("ionic_dv_pd_get_udma_mask", || Ok(unsafe { Pd::get(pd) }?.udma_mask()?)).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_pd_set_udma_mask(pd: *mut ibv_pd, mask: u8) -> c_int {
     // SAFETY: the contract.
-    status(control(|| Ok(unsafe { Pd::get(pd) }?.set_udma_mask(mask)?)))
+    status(control(
+        "ionic_dv_pd_set_udma_mask",
+        || Ok(unsafe { Pd::get(pd) }?.set_udma_mask(mask)?),
+    ))
 }
 
 #[unsafe(no_mangle)]
@@ -43,7 +48,7 @@ unsafe extern "C" fn ionic_dv_pd_set_sqcmb(
 ) -> c_int {
     let cmb = Cmb { enable, express, require };
     // SAFETY: the contract.
-    status(control(|| Ok(unsafe { Pd::get(pd) }?.set_send_cmb(cmb)?)))
+    status(control("ionic_dv_pd_set_sqcmb", || Ok(unsafe { Pd::get(pd) }?.set_send_cmb(cmb)?)))
 }
 
 #[unsafe(no_mangle)]
@@ -55,5 +60,5 @@ unsafe extern "C" fn ionic_dv_pd_set_rqcmb(
 ) -> c_int {
     let cmb = Cmb { enable, express, require };
     // SAFETY: the contract.
-    status(control(|| Ok(unsafe { Pd::get(pd) }?.set_receive_cmb(cmb)?)))
+    status(control("ionic_dv_pd_set_rqcmb", || Ok(unsafe { Pd::get(pd) }?.set_receive_cmb(cmb)?)))
 }

@@ -2,10 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 
+use emu_core::fault::Verb;
 use emu_verbs::{Access, Advice, MemoryRegion};
 
+use super::context::trip;
 use super::domain::Pd;
-use super::object::{Object, new_handle};
+use super::object::{Object, new_handle, unused};
 use super::post::sges;
 use crate::abi::*;
 use crate::boundary::*;
@@ -14,7 +16,8 @@ type Mr = Object<ibv_mr, MemoryRegion>;
 
 pub fn region_access(flags: u32) -> Outcome<Access> {
     // These only allow or hint at something, so a device that lacks it loses nothing.
-    Access::from_bits(flags & !(IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)).ok_or(INVALID)
+    Access::from_bits(flags & !(IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE))
+        .ok_or(invalid("access has a bit that is no IBV_ACCESS flag"))
 }
 
 /// # Safety
@@ -37,7 +40,7 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
     access: u32,
 ) -> *mut ibv_mr {
     // SAFETY: the contract, under which the program also keeps the memory while it is registered.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_reg_mr", || unsafe {
         let region =
             Pd::get(pd)?.register_raw(addr.cast(), length, iova, region_access(access)?)?;
         Ok(region_to_c(pd, addr, region))
@@ -70,7 +73,12 @@ unsafe extern "C" fn ibv_reg_mr(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Mr::destroy(mr, |region| region.is_in_use()) }))
+    status(control("ibv_dereg_mr", || unsafe {
+        Mr::destroy(mr, |region| {
+            trip((*region.c()).context, Verb::DeregMr, None)?;
+            unused(region.is_in_use(), "unbind or deallocate the windows that are bound to it")
+        })
+    }))
 }
 
 /// A failure leaves the region as it was.
@@ -85,19 +93,22 @@ unsafe extern "C" fn ibv_rereg_mr(
 ) -> c_int {
     let has = |bit| flags & bit != 0;
     // SAFETY: the contract, under which the program also keeps the memory while it is registered.
-    let outcome = control(|| unsafe {
+    let outcome = control("ibv_rereg_mr", || unsafe {
         ensure(
             flags != 0
                 && !has(!IBV_REREG_MR_FLAGS_SUPPORTED)
                 && (access == 0 || has(IBV_REREG_MR_CHANGE_ACCESS)),
-            INVALID,
+            invalid("flags must name what changes, and access must be 0 unless it does"),
         )?;
         let (region, memory) = (
             Mr::get_mut(mr)?,
             has(IBV_REREG_MR_CHANGE_TRANSLATION)
                 .then(|| std::ptr::slice_from_raw_parts_mut(addr.cast(), length)),
         );
-        ensure(memory.is_none() || !addr.is_null() && length > 0, INVALID)?;
+        ensure(
+            memory.is_none() || !addr.is_null() && length > 0,
+            invalid("the new memory is NULL or empty"),
+        )?;
         let pd = if has(IBV_REREG_MR_CHANGE_PD) { pd } else { (*mr).pd };
         let access =
             if has(IBV_REREG_MR_CHANGE_ACCESS) { region_access(access)? } else { region.access() };
@@ -111,7 +122,7 @@ unsafe extern "C" fn ibv_rereg_mr(
 
 pub unsafe extern "C" fn alloc_null_mr(pd: *mut ibv_pd) -> *mut ibv_mr {
     // SAFETY: the contract.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_alloc_null_mr", || unsafe {
         Ok(region_to_c(pd, std::ptr::null_mut(), Pd::get(pd)?.register_null()?))
     }))
 }
@@ -123,14 +134,17 @@ pub unsafe extern "C" fn advise_mr(
     list: *mut ibv_sge,
     count: u32,
 ) -> c_int {
-    status(control(|| {
+    status(control("ibv_advise_mr", || {
         let advice = match advice {
             IBV_ADVISE_MR_ADVICE_PREFETCH => Advice::Prefetch,
             IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => Advice::PrefetchWrite,
             IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Advice::PrefetchNoFault,
-            _ => return Err(UNSUPPORTED),
+            _ => return Err(unsupported("the advice is not one of the three kinds of prefetch")),
         };
-        ensure(flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0, INVALID)?;
+        ensure(
+            flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0,
+            invalid("the only flag is IBV_ADVISE_MR_FLAG_FLUSH"),
+        )?;
         // SAFETY: the contract.
         unsafe { Ok(Pd::get(pd)?.advise(advice, sges(list, count)?)?) }
     }))

@@ -15,6 +15,7 @@ mod device_memory;
 mod domain;
 mod events;
 mod ionic;
+mod leaks;
 mod memory;
 mod multicast;
 mod object;
@@ -28,4 +29,4 @@ mod values;
 mod window;
 mod xrc;
 
-pub use device::host;
+pub use device::{host, joined};

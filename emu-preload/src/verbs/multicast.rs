@@ -11,11 +11,15 @@ use crate::boundary::*;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_attach_mcast(qp: *mut ibv_qp, gid: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Ok(Qp::get(qp)?.pair.attach_multicast(Gid(*argument(gid)?))?) }))
+    status(control("ibv_attach_mcast", || unsafe {
+        Ok(Qp::get(qp)?.pair.attach_multicast(Gid(*argument(gid)?))?)
+    }))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_detach_mcast(qp: *mut ibv_qp, gid: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Ok(Qp::get(qp)?.pair.detach_multicast(Gid(*argument(gid)?))?) }))
+    status(control("ibv_detach_mcast", || unsafe {
+        Ok(Qp::get(qp)?.pair.detach_multicast(Gid(*argument(gid)?))?)
+    }))
 }

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use emu_transport::fork::{Generation, Lock};
 
+use super::leaks::Origin;
 use crate::abi::*;
-use crate::boundary::{BUSY, Errno, INVALID, Outcome, argument, ensure};
+use crate::boundary::{Errno, Outcome, argument};
 
 #[repr(C)]
 pub struct Object<C, R> {
@@ -19,11 +20,22 @@ pub struct Object<C, R> {
     rust: R,
 }
 
-/// The objects that exist, by address: each one's type, and the handle that it was given.
-static LIVE: Lock<BTreeMap<usize, (TypeId, u32)>> = Lock::new(BTreeMap::new());
+/// An object that exists.
+pub struct Listing {
+    type_id: TypeId,
+    /// The one that it was given.
+    handle: u32,
+    pub origin: Option<Box<Origin>>,
+}
+
+/// The objects that exist, by address.
+pub static LIVE: Lock<BTreeMap<usize, Listing>> = Lock::new(BTreeMap::new());
 
 /// A C struct, which may have a `handle` for the kernel to know it by.
 pub trait Handled: 'static {
+    /// What messages call it.
+    const NOUN: &str;
+
     /// # Safety
     /// `this` must be valid to read.
     unsafe fn handle(_this: *const Self) -> u32 {
@@ -32,8 +44,10 @@ pub trait Handled: 'static {
 }
 
 macro_rules! handled {
-    ($($type:ty $([$($field:ident).+])?,)*) => {$(
-        impl Handled for $type {$(
+    ($($noun:literal $type:ty $([$($field:ident).+])?,)*) => {$(
+        impl Handled for $type {
+            const NOUN: &str = $noun;
+            $(
             unsafe fn handle(this: *const Self) -> u32 {
                 // SAFETY: the caller vouches for it.
                 unsafe { (*this).$($field).+ }
@@ -43,9 +57,11 @@ macro_rules! handled {
 }
 
 handled! {
-    ibv_device, verbs_context, ibv_comp_channel, ibv_td, ibv_xrcd,
-    ibv_pd[handle], ibv_mr[handle], ibv_mw[handle], ibv_dm[handle], ibv_ah[handle], ibv_srq[handle],
-    ibv_cq_ex[handle], ibv_qp_ex[qp_base.handle],
+    "device" ibv_device, "context" verbs_context, "completion channel" ibv_comp_channel,
+    "thread domain" ibv_td, "XRC domain" ibv_xrcd, "protection domain" ibv_pd[handle],
+    "memory region" ibv_mr[handle], "memory window" ibv_mw[handle],
+    "device memory buffer" ibv_dm[handle], "address handle" ibv_ah[handle],
+    "SRQ" ibv_srq[handle], "CQ" ibv_cq_ex[handle], "QP" ibv_qp_ex[qp_base.handle],
 }
 
 impl<C: Handled, R> Object<C, R> {
@@ -54,7 +70,11 @@ impl<C: Handled, R> Object<C, R> {
         // SAFETY: it is a local.
         let handle = unsafe { C::handle(&raw const c) };
         let pointer = Box::into_raw(Box::new(Self { c: UnsafeCell::new(c), rust }));
-        LIVE.lock().insert(pointer.addr(), (TypeId::of::<C>(), handle));
+        // The list of devices is ours to keep.
+        let type_id = TypeId::of::<C>();
+        let origin =
+            (type_id != TypeId::of::<ibv_device>()).then(|| Origin::here(C::NOUN)).flatten();
+        LIVE.lock().insert(pointer.addr(), Listing { type_id, handle, origin });
         pointer.cast()
     }
 
@@ -63,13 +83,20 @@ impl<C: Handled, R> Object<C, R> {
     /// # Safety
     /// No other thread may destroy the object while the result is in use.
     pub unsafe fn get<'a, P>(pointer: *mut P) -> Outcome<&'a Self> {
-        let known =
-            LIVE.lock().get(&pointer.addr()).copied().filter(|known| known.0 == TypeId::of::<C>());
+        let known = LIVE
+            .lock()
+            .get(&pointer.addr())
+            .filter(|known| known.type_id == TypeId::of::<C>())
+            .map(|known| known.handle);
         // SAFETY: it is listed, and so is an object of this type.
-        unsafe {
-            ensure(known.is_some_and(|(_, handle)| C::handle(pointer.cast()) == handle), INVALID)?;
-            Self::trusted(pointer)
-        }
+        let fault = match known.map(|handle| unsafe { C::handle(pointer.cast()) } == handle) {
+            // SAFETY: as above.
+            Some(true) => return unsafe { Self::trusted(pointer) },
+            Some(false) => "has had its handle overwritten",
+            None if pointer.is_null() => "is NULL",
+            None => "has been destroyed, or never was one",
+        };
+        Err(Errno::new(libc::EINVAL, format!("the {} {fault}", C::NOUN)))
     }
 
     /// The same, where null stands for none.
@@ -97,15 +124,17 @@ impl<C: Handled, R> Object<C, R> {
         unsafe { Self::get(pointer).map(drop).map(|()| &mut (*pointer.cast::<Self>()).rust) }
     }
 
-    /// Frees the object, unless it is `in_use`.
+    /// Frees the object, unless `may_go` fails.
     ///
     /// # Safety
     /// No other thread may be using the object.
-    pub unsafe fn destroy<P>(pointer: *mut P, in_use: impl FnOnce(&Self) -> bool) -> Outcome {
-        ensure(!pointer.is_null(), INVALID)?;
+    pub unsafe fn destroy<P>(pointer: *mut P, may_go: impl FnOnce(&Self) -> Outcome) -> Outcome {
         // SAFETY: the caller gives it up, and `get` has found it to be ours.
         unsafe {
-            ensure(!in_use(Self::get(pointer).map_err(|_| Errno(libc::ENOENT))?), BUSY)?;
+            may_go(Self::get(pointer).map_err(|mut error| {
+                error.code = if pointer.is_null() { libc::EINVAL } else { libc::ENOENT };
+                error
+            })?)?;
             LIVE.lock().remove(&pointer.addr());
             drop(Box::from_raw(pointer.cast::<Self>()));
         }
@@ -122,6 +151,15 @@ impl<C, R> Deref for Object<C, R> {
 
     fn deref(&self) -> &R {
         &self.rust
+    }
+}
+
+/// Refuses to destroy an object that is in use. `users` says what must go first.
+pub fn unused(in_use: bool, users: &'static str) -> Outcome {
+    if in_use {
+        Err(Errno::new(libc::EBUSY, format!("it is still in use: first {users}")))
+    } else {
+        Ok(())
     }
 }
 

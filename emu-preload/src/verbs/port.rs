@@ -3,9 +3,10 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 
+use emu_core::fault::Verb;
 use emu_verbs::{Context, GidEntry, GidType, LinkLayer, Speed};
 
-use super::context::opened;
+use super::context::{opened, trip};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -27,7 +28,8 @@ pub unsafe extern "C" fn query_port(
     size: usize,
 ) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe {
+    status(control("ibv_query_port", || unsafe {
+        trip(context, Verb::QueryPort, None)?;
         answer_sized(attr, size, describe(&opened(context)?.context, port)?)
     }))
 }
@@ -69,13 +71,13 @@ unsafe extern "C" fn ibv_query_port_speed(
     speed: *mut u64,
 ) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe {
+    status(control("ibv_query_port_speed", || unsafe {
         answer(speed, opened(context)?.context.port_speed(port.try_into().unwrap_or(0))?)
     }))
 }
 
 fn gid_entry(context: &Context, port_num: u32, gid_index: u32) -> Outcome<Option<ibv_gid_entry>> {
-    let port = u8::try_from(port_num).map_err(|_| INVALID)?;
+    let port = u8::try_from(port_num).map_err(|_| invalid("the device has no such port"))?;
     let Some(GidEntry { gid, gid_type, .. }) = context.gid(port, gid_index)? else {
         return Ok(None);
     };
@@ -99,7 +101,8 @@ unsafe extern "C" fn ibv_query_gid(
     gid: *mut ibv_gid,
 ) -> c_int {
     // SAFETY: the contract.
-    minus_one(control(|| unsafe {
+    minus_one(control("ibv_query_gid", || unsafe {
+        trip(context, Verb::QueryGid, None)?;
         answer(
             gid,
             gid_entry(&opened(context)?.context, port.into(), index as u32)?
@@ -119,12 +122,16 @@ unsafe extern "C" fn _ibv_query_gid_ex(
     size: usize,
 ) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe {
-        ensure(flags == 0 && size >= size_of::<ibv_gid_entry>(), INVALID)?;
+    status(control("ibv_query_gid_ex", || unsafe {
+        ensure(
+            flags == 0 && size >= size_of::<ibv_gid_entry>(),
+            invalid("flags is not 0, or the entry is too small"),
+        )?;
+        trip(context, Verb::QueryGid, None)?;
         answer_sized(
             entry,
             size,
-            gid_entry(&opened(context)?.context, port, index)?.ok_or(Errno(libc::ENODATA))?,
+            gid_entry(&opened(context)?.context, port, index)?.ok_or(Errno::bare(libc::ENODATA))?,
         )
     }))
 }
@@ -139,20 +146,24 @@ unsafe extern "C" fn _ibv_query_gid_table(
     size: usize,
 ) -> isize {
     // SAFETY: the contract.
-    let outcome = control(|| unsafe {
-        ensure(flags == 0 && size >= size_of::<ibv_gid_entry>() && !entries.is_null(), INVALID)?;
+    let outcome = control("ibv_query_gid_table", || unsafe {
+        ensure(
+            flags == 0 && size >= size_of::<ibv_gid_entry>() && !entries.is_null(),
+            invalid("flags is not 0, or the entries are NULL or too small"),
+        )?;
+        trip(context, Verb::QueryGid, None)?;
         let (context, mut count) = (&opened(context)?.context, 0);
         for port in 1..=context.device().port_count() {
             for index in 0..context.port(port)?.gid_tbl_len {
                 let Some(entry) = gid_entry(context, port.into(), index)? else { continue };
-                ensure(count < most, INVALID)?;
+                ensure(count < most, invalid("the table has more entries than max_entries"))?;
                 answer_sized(entries.byte_add(count * size), size, entry)?;
                 count += 1;
             }
         }
         Ok(count as isize)
     });
-    outcome.unwrap_or_else(|error| -error.0 as isize)
+    outcome.unwrap_or_else(|error| -error.code as isize)
 }
 
 #[unsafe(no_mangle)]
@@ -163,7 +174,7 @@ unsafe extern "C" fn ibv_query_gid_type(
     gid_type: *mut u32,
 ) -> c_int {
     // SAFETY: the contract.
-    minus_one(control(|| unsafe {
+    minus_one(control("ibv_query_gid_type", || unsafe {
         let gid = opened(context)?.context.gid(port, index)?;
         // This numbers the types as sysfs does, not as `ibv_gid_entry` does.
         answer(gid_type, gid.is_some_and(|entry| entry.gid_type == GidType::RoceV2).into())
@@ -178,20 +189,20 @@ unsafe extern "C" fn ibv_query_pkey(
     pkey: *mut u16,
 ) -> c_int {
     // SAFETY: the contract.
-    minus_one(control(|| unsafe {
+    minus_one(control("ibv_query_pkey", || unsafe {
         answer(pkey, opened(context)?.context.pkey(port, index as u32)?.0.to_be())
     }))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_pkey_index(context: *mut ibv_context, port: u8, pkey: u16) -> c_int {
-    let outcome = control(|| {
+    let outcome = control("ibv_get_pkey_index", || {
         // SAFETY: the contract.
         let context = &unsafe { opened(context) }?.context;
         let matches = |&index: &u16| {
             context.pkey(port, index.into()).is_ok_and(|entry| entry.0.to_be() == pkey)
         };
-        (0..context.port(port)?.pkey_tbl_len).find(matches).ok_or(Errno(libc::ENOENT))
+        (0..context.port(port)?.pkey_tbl_len).find(matches).ok_or(Errno::bare(libc::ENOENT))
     });
     outcome.map_or(-1, c_int::from)
 }

@@ -25,6 +25,17 @@ pub unsafe fn sges<'a>(start: *const ibv_sge, count: impl TryInto<usize>) -> Out
     unsafe { list(start.cast(), count) }
 }
 
+/// Checks a value against the capacity of a QP that has this name and size.
+pub fn within(name: &str, value: u64, (capacity, max): (&str, u32)) -> Outcome {
+    match value <= max.into() {
+        true => Ok(()),
+        false => Err(Errno::new(
+            libc::EINVAL,
+            format!("{name} is {value}, but the QP was created with {capacity} {max}"),
+        )),
+    }
+}
+
 pub fn remote(address: u64, rkey: u32) -> RemoteAddress {
     RemoteAddress { address, rkey: Rkey(rkey) }
 }
@@ -32,7 +43,7 @@ pub fn remote(address: u64, rkey: u32) -> RemoteAddress {
 pub fn with_flags(mut request: SendRequest<'_>, flags: u32) -> Outcome<SendRequest<'_>> {
     ensure(
         flags & !(IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE) == 0,
-        INVALID,
+        invalid("send_flags has a flag other than FENCE, SIGNALED, SOLICITED and INLINE"),
     )?;
     if flags & IBV_SEND_SIGNALED == 0 {
         request = request.unsignaled();
@@ -74,7 +85,11 @@ unsafe fn push_send(
                 let send_wr_bind_mw { mw, rkey, bind_info } = (*wr).bind_mw;
                 SendRequest::bind(id, bind_from_c(c, (mw, WindowType::Two), rkey, &bind_info)?)
             }
-            _ => return Err(INVALID),
+            _ => {
+                return Err(invalid(
+                    "the opcode is not one that ibv_post_send takes on this device",
+                ));
+            }
         };
         if matches!(opcode, IBV_WR_LOCAL_INV | IBV_WR_BIND_MW) {
             return Ok(batch.push(&with_flags(request, flags)?)?);
@@ -93,8 +108,12 @@ unsafe fn push_send(
         if flags & IBV_SEND_INLINE == 0 {
             return Ok(batch.push(&request.sges(sges))?);
         }
-        ensure(sges.len() <= qp.capacity().max_send_sge as usize, INVALID)?;
-        ensure(total_length(sges) <= qp.capacity().max_inline_data.into(), INVALID)?;
+        within("num_sge", sges.len() as u64, ("max_send_sge", qp.capacity().max_send_sge))?;
+        within(
+            "the inline length",
+            total_length(sges),
+            ("max_inline_data", qp.capacity().max_inline_data),
+        )?;
         let mut gathered = SmallVec::<[u8; 1024]>::new();
         for sge in sges {
             gathered.extend_from_slice(list(
@@ -128,12 +147,12 @@ pub unsafe extern "C" fn post_send(
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the contract.
-    status(fast(|| unsafe {
+    status(fast("ibv_post_send", || unsafe {
         let qp = (qp, &*Qp::trusted(qp)?.pair);
         let mut batch = qp.1.batch();
         let outcome = walk(wr, bad, |wr| push_send(qp, &mut batch, wr).map(|()| (*wr).next));
         batch.post();
-        outcome
+        outcome.map_err(|error| error.on(qp.1.qpn()))
     }))
 }
 
@@ -159,9 +178,10 @@ pub unsafe extern "C" fn post_recv(
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     // SAFETY: the contract.
-    status(fast(|| unsafe {
+    status(fast("ibv_post_recv", || unsafe {
         let qp = &Qp::trusted(qp)?.pair;
         post_receives(wr, bad, |id, sges| qp.post_receive(id, sges))
+            .map_err(|error| error.on(qp.qpn()))
     }))
 }
 
@@ -171,7 +191,7 @@ pub unsafe extern "C" fn post_srq_recv(
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     // SAFETY: the contract.
-    status(fast(|| unsafe {
+    status(fast("ibv_post_srq_recv", || unsafe {
         let srq = &Srq::trusted(srq)?.queue;
         post_receives(wr, bad, |id, sges| srq.post_receive(id, sges))
     }))

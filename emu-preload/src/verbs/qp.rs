@@ -3,13 +3,14 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use emu_core::fault::Verb;
 use emu_verbs::{Capacity, QpInit, QueuePair, Service};
 
-use super::context::opened;
+use super::context::{opened, trip};
 use super::cq::Cq;
 use super::domain::Pd;
 use super::events::{Key, Target};
-use super::object::{Object, Section, new_handle};
+use super::object::{Object, Section, new_handle, unused};
 use super::qp_ex::{self, Builder};
 use super::srq::Srq;
 use super::xrc::Xrcd;
@@ -51,14 +52,19 @@ unsafe fn create(
         IBV_QPT_UC => Service::Uc,
         IBV_QPT_UD => Service::Ud,
         IBV_QPT_XRC_SEND => Service::Xrc,
-        IBV_QPT_RAW_PACKET => return Err(UNSUPPORTED),
-        _ => return Err(INVALID),
+        IBV_QPT_RAW_PACKET => return Err(unsupported("the device has no raw packet QPs")),
+        _ => return Err(invalid("qp_type is not RC, UC, UD or XRC")),
     };
     // SAFETY: the caller vouches for all of these.
     unsafe {
         let (domain, context) = (Pd::get(pd)?, (*pd).context);
         let offered = qp_ex::operations_of(service, &opened(context)?.context);
-        ensure(send_ops.is_none_or(|ops| ops & !offered == 0), UNSUPPORTED)?;
+        ensure(
+            send_ops.is_none_or(|ops| ops & !offered == 0),
+            unsupported(
+                "send_ops_flags has an operation that this type of QP, or the profile, lacks",
+            ),
+        )?;
         let mut init = QpInit::new(service, &Cq::get(attr.send_cq)?.queue);
         if service != Service::Xrc {
             init.recv_cq = &Cq::get(attr.recv_cq)?.queue;
@@ -129,13 +135,15 @@ pub unsafe extern "C" fn open_qp(
     attr: *mut ibv_qp_open_attr,
 ) -> *mut ibv_qp {
     // SAFETY: the contract. An optional field is read only if the mask names it.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_open_qp", || unsafe {
         let needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
         ensure(
             !attr.is_null()
                 && (*attr).comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == needed
                 && (*attr).qp_type == IBV_QPT_XRC_RECV,
-            INVALID,
+            invalid(
+                "comp_mask must name the number, the XRC domain and the type, which must be XRC_RECV",
+            ),
         )?;
         let (domain, pair) = (
             Xrcd::get((*attr).xrcd)?,
@@ -148,7 +156,8 @@ pub unsafe extern "C" fn open_qp(
         wrap(
             context,
             std::ptr::null_mut(),
-            pair.filter(|pair| domain.contains(pair)).ok_or(INVALID)?,
+            pair.filter(|pair| domain.contains(pair))
+                .ok_or(invalid("the context has no XRC_RECV QP with that number in the domain"))?,
             &mut init,
             false,
         )
@@ -158,7 +167,9 @@ pub unsafe extern "C" fn open_qp(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
     // SAFETY: the contract.
-    pointer(control(|| unsafe { create(pd, attr.as_mut().ok_or(INVALID)?, None) }))
+    pointer(control("ibv_create_qp", || unsafe {
+        create(pd, attr.as_mut().ok_or(NULL_ARGUMENT)?, None)
+    }))
 }
 
 pub unsafe extern "C" fn create_qp_ex(
@@ -167,27 +178,30 @@ pub unsafe extern "C" fn create_qp_ex(
 ) -> *mut ibv_qp {
     // SAFETY: the contract. The struct starts as the plain one does, and an optional field is
     // read only if the mask names it.
-    pointer(control(|| unsafe {
-        ensure(!attr.is_null(), INVALID)?;
+    pointer(control("ibv_create_qp_ex", || unsafe {
+        ensure(!attr.is_null(), NULL_ARGUMENT)?;
         let has = |bit| (*attr).comp_mask & bit != 0;
         ensure(
             !has(!(IBV_QP_INIT_ATTR_PD
                 | IBV_QP_INIT_ATTR_XRCD
                 | IBV_QP_INIT_ATTR_CREATE_FLAGS
                 | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)),
-            UNSUPPORTED,
+            unsupported("comp_mask asks for TSO or receive hashing, which the device lacks"),
         )?;
-        ensure(!has(IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0, UNSUPPORTED)?;
+        ensure(
+            !has(IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0,
+            unsupported("the device has none of the create_flags"),
+        )?;
         if (*attr).qp_type == IBV_QPT_XRC_RECV {
             ensure(
                 has(IBV_QP_INIT_ATTR_XRCD) && (*Xrcd::get((*attr).xrcd)?.c()).context == context,
-                INVALID,
+                invalid("an XRC_RECV QP needs an XRC domain of its context, named in comp_mask"),
             )?;
             return create_receiver((*attr).xrcd, &mut *attr.cast());
         }
         ensure(
             has(IBV_QP_INIT_ATTR_PD) && (*Pd::get((*attr).pd)?.c()).context == context,
-            INVALID,
+            invalid("the QP needs a protection domain of its context, named in comp_mask"),
         )?;
         let (pd, send_ops) =
             ((*attr).pd, has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then(|| (*attr).send_ops_flags));
@@ -205,7 +219,13 @@ unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Qp::destroy(qp, |qp| !qp.pair.multicast_groups().is_empty()) }))
+    status(control("ibv_destroy_qp", || unsafe {
+        Qp::destroy(qp, |qp| {
+            trip((*qp.c()).qp_base.context, Verb::DestroyQp, Some(qp.pair.qpn()))?;
+            unused(!qp.pair.multicast_groups().is_empty(), "detach it from its multicast groups")?;
+            qp.target.settle()
+        })
+    }))
 }
 
 /// The last byte of a message is stored last, but the bytes before it come in no promised order.

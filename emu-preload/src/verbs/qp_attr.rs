@@ -15,12 +15,21 @@ use crate::boundary::*;
 /// The part of the struct that every release has.
 const ORIGINAL_SIZE: usize = offset_of!(ibv_qp_attr, rate_limit);
 
-fn pick<T: Copy>(choices: &[T], index: u32) -> Outcome<T> {
-    choices.get(index as usize).copied().ok_or(INVALID)
+fn pick<T: Copy>(name: &str, choices: &[T], index: u32) -> Outcome<T> {
+    let wrong = || {
+        Errno::new(
+            libc::EINVAL,
+            format!("{name} is {index}, but must be from 0 to {}", choices.len() - 1),
+        )
+    };
+    choices.get(index as usize).copied().ok_or_else(wrong)
 }
 
 fn alternate_from_c(attr: &ibv_qp_attr) -> Outcome<AlternatePath> {
-    ensure(attr.alt_port_num == attr.alt_ah_attr.port_num, INVALID)?;
+    ensure(
+        attr.alt_port_num == attr.alt_ah_attr.port_num,
+        invalid("alt_port_num and alt_ah_attr.port_num differ"),
+    )?;
     let mut alternate = AlternatePath::new(path_from_c(&attr.alt_ah_attr), attr.alt_timeout);
     alternate.pkey_index = attr.alt_pkey_index;
     Ok(alternate)
@@ -29,13 +38,17 @@ fn alternate_from_c(attr: &ibv_qp_attr) -> Outcome<AlternatePath> {
 /// Only the fields that the mask names are looked at: programs leave the others uninitialised.
 fn change_from_c(attr: &ibv_qp_attr, mask: u32) -> Outcome<QpChange> {
     use AttrMask as M;
-    ensure(mask & IBV_QP_RATE_LIMIT == 0, UNSUPPORTED)?;
-    let mask = M::from_bits(mask).ok_or(INVALID)?;
+    ensure(
+        mask & IBV_QP_RATE_LIMIT == 0,
+        unsupported("the device has no packet pacing, which IBV_QP_RATE_LIMIT needs"),
+    )?;
+    let mask =
+        M::from_bits(mask).ok_or(invalid("attr_mask has a bit that is no IBV_QP attribute"))?;
     let migration_states = [MigrationState::Migrated, MigrationState::Rearm, MigrationState::Armed];
     mask.iter().try_fold(QpChange::default(), |change, bit| {
         Ok(match bit {
-            M::STATE => change.state(pick(&QpState::ALL, attr.qp_state)?),
-            M::CUR_STATE => change.current_state(pick(&QpState::ALL, attr.cur_qp_state)?),
+            M::STATE => change.state(pick("qp_state", &QpState::ALL, attr.qp_state)?),
+            M::CUR_STATE => change.current_state(pick("cur_qp_state", &QpState::ALL, attr.cur_qp_state)?),
             M::EN_SQD_ASYNC_NOTIFY => change.en_sqd_async_notify(attr.en_sqd_async_notify != 0),
             M::ACCESS_FLAGS => change.access(Access::from_bits_truncate(attr.qp_access_flags)),
             M::PKEY_INDEX => change.pkey_index(attr.pkey_index),
@@ -43,7 +56,7 @@ fn change_from_c(attr: &ibv_qp_attr, mask: u32) -> Outcome<QpChange> {
             M::QKEY => change.qkey(QKey(attr.qkey)),
             M::AV => change.path(path_from_c(&attr.ah_attr)),
             M::ALT_PATH => change.alternate(alternate_from_c(attr)?),
-            M::PATH_MTU => change.path_mtu(Mtu::from_code(attr.path_mtu).ok_or(INVALID)?),
+            M::PATH_MTU => change.path_mtu(Mtu::from_code(attr.path_mtu).ok_or(invalid("path_mtu is not from IBV_MTU_256 to IBV_MTU_4096: it is a code, and not a count of bytes"))?),
             M::TIMEOUT => change.timeout(attr.timeout),
             M::RETRY_CNT => change.retry_cnt(attr.retry_cnt),
             M::RNR_RETRY => change.rnr_retry(attr.rnr_retry),
@@ -53,7 +66,7 @@ fn change_from_c(attr: &ibv_qp_attr, mask: u32) -> Outcome<QpChange> {
             M::SQ_PSN => change.sq_psn(Psn::new(attr.sq_psn)),
             M::MAX_DEST_RD_ATOMIC => change.max_dest_rd_atomic(attr.max_dest_rd_atomic),
             M::PATH_MIG_STATE => {
-                change.path_mig_state(pick(&migration_states, attr.path_mig_state)?)
+                change.path_mig_state(pick("path_mig_state", &migration_states, attr.path_mig_state)?)
             }
             M::DEST_QPN => change.dest_qpn(Qpn::new(attr.dest_qp_num)),
             other => change.with_mask(other),
@@ -96,9 +109,11 @@ fn attr_to_c(attr: &QpAttr, cap: ibv_qp_cap) -> ibv_qp_attr {
 unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: u32) -> c_int {
     // SAFETY: the contract. The struct has had the same size since before `rate_limit`, which
     // took its padding.
-    status(control(|| unsafe {
+    status(control("ibv_modify_qp", || unsafe {
         let attr = argument(attr)?;
-        Qp::get(qp)?.pair.modify(&change_from_c(attr, mask)?)?;
+        let pair = &Qp::get(qp)?.pair;
+        let changed = change_from_c(attr, mask).and_then(|change| Ok(pair.modify(&change)?));
+        changed.map_err(|error| error.on(pair.qpn()))?;
         if mask & IBV_QP_STATE != 0 {
             (*qp).state = attr.qp_state;
         }
@@ -114,7 +129,7 @@ unsafe extern "C" fn ibv_query_qp(
     init: *mut ibv_qp_init_attr,
 ) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe {
+    status(control("ibv_query_qp", || unsafe {
         let object = Qp::get(qp)?;
         let current = attr_to_c(&object.pair.query()?, object.init.cap);
         let size =

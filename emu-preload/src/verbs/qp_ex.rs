@@ -7,7 +7,7 @@ use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, Win
 
 use super::address::Ah;
 use super::capabilities::only_if;
-use super::post::{remote, sges, with_flags};
+use super::post::{remote, sges, with_flags, within};
 use super::qp::{Pair, Qp};
 use super::window::bind_from_c;
 use crate::abi::*;
@@ -31,7 +31,9 @@ pub struct Builder {
 
 impl Builder {
     fn last(&mut self) -> Outcome<&mut (SendRequest<'static>, Data)> {
-        self.requests.last_mut().ok_or(INVALID)
+        self.requests
+            .last_mut()
+            .ok_or(invalid("an ibv_wr_set call came before the call that starts its request"))
     }
 
     fn set_sges(&mut self, sges: &[Sge]) -> Outcome {
@@ -41,8 +43,8 @@ impl Builder {
         Ok(())
     }
 
-    fn post(&self, qp: &Pair) -> Outcome {
-        self.failure.map_or(Ok(()), Err)?;
+    fn post(&mut self, qp: &Pair) -> Outcome {
+        self.failure.take().map_or(Ok(()), Err)?;
         let mut batch = qp.pair.batch();
         for (request, data) in &self.requests {
             batch.push(&match data {
@@ -76,19 +78,35 @@ pub fn operations_of(service: Service, context: &Context) -> u64 {
     }
 }
 
+/// # Safety
+/// `qp` must obey the contract, and the calling thread must be between a start and an end.
+unsafe fn build(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Outcome) -> Outcome {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        let pair: &Pair = Qp::trusted(qp)?;
+        let outcome = pair
+            .builder
+            .as_ref()
+            .ok_or(invalid("the QP was created without send_ops_flags"))?
+            .with(|builder| work(builder, pair));
+        outcome.unwrap_or_else(|| Err(emu_verbs::Error::Inherited.into()))
+    }
+}
+
 /// Runs one step of building, and keeps its failure.
 ///
 /// # Safety
-/// `qp` must obey the contract, and the calling thread must be between a start and an end.
-unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Outcome) -> Outcome {
-    // SAFETY: the caller vouches for both.
-    fast(|| unsafe {
-        let pair: &Pair = Qp::trusted(qp)?;
-        let outcome = pair.builder.as_ref().ok_or(INVALID)?.with(|builder| {
-            work(builder, pair).inspect_err(|&error| _ = builder.failure.get_or_insert(error))
-        });
-        outcome.unwrap_or(Err(emu_verbs::Error::Inherited.into()))
-    })
+/// As for [`build`].
+unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Outcome) {
+    // SAFETY: the caller vouches for it.
+    let _ = unsafe {
+        build(qp, |builder, pair| {
+            if let Err(error) = contain(|| work(builder, pair)) {
+                builder.failure.get_or_insert(error);
+            }
+            Ok(())
+        })
+    };
 }
 
 /// Declares the calls that build, each with a body that is given the builder and the QP.
@@ -97,7 +115,7 @@ macro_rules! steps {
         |$builder:pat_param, $pair:pat_param| $body:expr;)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
             // SAFETY: the contract, under which the caller is between a start and an end.
-            let _ = unsafe { step(qp, |$builder, $pair| $body) };
+            unsafe { step(qp, |$builder, $pair| $body) };
         }
     )*};
 }
@@ -107,7 +125,7 @@ macro_rules! operations {
     ($($name:ident($($argument:ident: $type:ty),*) |$id:ident| $request:expr;)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
             // SAFETY: the contract, under which the caller is between a start and an end.
-            let _ = unsafe {
+            unsafe {
                 step(qp, |builder, _| {
                     let $id = (*qp).wr_id;
                     let request = with_flags($request, (*qp).wr_flags)?;
@@ -145,15 +163,16 @@ fn flush_from_c(
     level: u8,
 ) -> Outcome<SendRequest<'static>> {
     let length = match level {
-        0 => Some(length.try_into().map_err(|_| INVALID)?),
+        0 => Some(length.try_into().map_err(|_| invalid("a FLUSH covers less than 4 GiB"))?),
         1 => None,
-        _ => return Err(INVALID),
+        _ => return Err(invalid("the level of a FLUSH is RANGE or MR")),
     };
     Ok(SendRequest::flush(
         id,
         target,
         length,
-        Access::from_bits(u32::from(placement) << 8).ok_or(INVALID)?,
+        Access::from_bits(u32::from(placement) << 8)
+            .ok_or(invalid("the type of a FLUSH is GLOBAL, PERSISTENT or both"))?,
     ))
 }
 
@@ -164,7 +183,7 @@ unsafe extern "C" fn bind_mw(
     info: *const ibv_mw_bind_info,
 ) {
     // SAFETY: the contract, under which the caller is between a start and an end.
-    let _ = unsafe {
+    unsafe {
         step(qp, |builder, _| {
             let bind = bind_from_c(qp.cast(), (mw, WindowType::Two), rkey, argument(info)?)?;
             builder.requests.push((
@@ -186,14 +205,14 @@ steps! {
         builder.set_sges(&[Sge { address, length, lkey: emu_verbs::Lkey(lkey) }])
     };
     set_sge_list(count: usize, start: *const ibv_sge) |builder, qp| {
-        ensure(count <= qp.init.cap.max_send_sge as usize, INVALID)?;
+        within("num_sge", count as u64, ("max_send_sge", qp.init.cap.max_send_sge))?;
         builder.set_sges(sges(start, count)?)
     };
     set_inline_data_list(count: usize, pieces: *const ibv_data_buf) |builder, qp| {
         let start = builder.inline.len();
         for piece in list(pieces, count)? {
-            let room = qp.init.cap.max_inline_data as usize - (builder.inline.len() - start);
-            ensure(piece.length <= room, INVALID)?;
+            let length = piece.length.saturating_add(builder.inline.len() - start) as u64;
+within("the inline length", length, ("max_inline_data", qp.init.cap.max_inline_data))?;
             builder.inline.extend_from_slice(list(piece.addr.cast(), piece.length)?);
         }
         builder.last()?.1 = Data::Inline(start..builder.inline.len());
@@ -235,7 +254,9 @@ unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
 unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the contract, under which the caller is between a start and this end.
     unsafe {
-        let outcome = step(qp, |builder, pair| builder.post(pair));
+        let outcome = fast("ibv_wr_complete", || {
+            build(qp, |builder, pair| builder.post(pair).map_err(|error| error.on(pair.pair.qpn())))
+        });
         abort(qp);
         status(outcome)
     }

@@ -2,13 +2,14 @@
 
 use std::ffi::{c_int, c_void};
 
+use emu_core::fault::Verb;
 use emu_verbs::SharedReceiveQueue;
 
-use super::context::opened;
+use super::context::{opened, trip};
 use super::cq::Cq;
 use super::domain::Pd;
 use super::events::{Key, Target};
-use super::object::{Object, new_handle};
+use super::object::{Object, new_handle, unused};
 use super::xrc::Xrcd;
 use crate::abi::*;
 use crate::boundary::*;
@@ -62,8 +63,8 @@ unsafe fn create(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_attr) -> *mut ibv_srq {
     // SAFETY: the contract.
-    pointer(control(|| unsafe {
-        let init = init.as_mut().ok_or(INVALID)?;
+    pointer(control("ibv_create_srq", || unsafe {
+        let init = init.as_mut().ok_or(NULL_ARGUMENT)?;
         create(pd, None, init.srq_context, &mut init.attr)
     }))
 }
@@ -73,8 +74,8 @@ pub unsafe extern "C" fn create_srq_ex(
     init: *mut ibv_srq_init_attr_ex,
 ) -> *mut ibv_srq {
     // SAFETY: the contract. An optional field is read only if the mask names it.
-    pointer(control(|| unsafe {
-        ensure(!init.is_null(), INVALID)?;
+    pointer(control("ibv_create_srq_ex", || unsafe {
+        ensure(!init.is_null(), NULL_ARGUMENT)?;
         let mask = (*init).comp_mask;
         let xrc = match if mask & IBV_SRQ_INIT_ATTR_TYPE == 0 {
             IBV_SRQT_BASIC
@@ -83,14 +84,14 @@ pub unsafe extern "C" fn create_srq_ex(
         } {
             IBV_SRQT_BASIC => None,
             IBV_SRQT_XRC if !mask & (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ) != 0 => {
-                return Err(INVALID);
+                return Err(invalid("an XRC SRQ needs an XRC domain and a CQ, named in comp_mask"));
             }
             IBV_SRQT_XRC => Some(((*init).xrcd, (*init).cq)),
-            _ => return Err(UNSUPPORTED),
+            _ => return Err(unsupported("the device has no tag matching")),
         };
         ensure(
             mask & IBV_SRQ_INIT_ATTR_PD != 0 && (*Pd::get((*init).pd)?.c()).context == context,
-            INVALID,
+            invalid("the SRQ needs a protection domain of its context, named in comp_mask"),
         )?;
         create((*init).pd, xrc, (*init).srq_context, &mut (*init).attr)
     }))
@@ -99,13 +100,19 @@ pub unsafe extern "C" fn create_srq_ex(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, attr: *mut ibv_srq_attr) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { answer(attr, describe(&Srq::get(srq)?.queue)) }))
+    status(control("ibv_query_srq", || unsafe { answer(attr, describe(&Srq::get(srq)?.queue)) }))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Srq::destroy(srq, |srq| srq.queue.is_in_use()) }))
+    status(control("ibv_destroy_srq", || unsafe {
+        Srq::destroy(srq, |srq| {
+            trip((*srq.c()).context, Verb::DestroySrq, None)?;
+            unused(srq.queue.is_in_use(), "destroy the QPs that draw on it")?;
+            srq.target.settle()
+        })
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -115,8 +122,11 @@ unsafe extern "C" fn ibv_modify_srq(
     mask: u32,
 ) -> c_int {
     // SAFETY: the contract. A field is read only if the mask names it.
-    status(control(|| unsafe {
-        ensure(!attr.is_null() && mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, INVALID)?;
+    status(control("ibv_modify_srq", || unsafe {
+        ensure(
+            !attr.is_null() && mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0,
+            invalid("the attributes are NULL, or the mask has more than MAX_WR and LIMIT"),
+        )?;
         Ok(Srq::get(srq)?.queue.modify(
             (mask & IBV_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
             (mask & IBV_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
@@ -126,5 +136,10 @@ unsafe extern "C" fn ibv_modify_srq(
 
 pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { answer(number, Srq::get(srq)?.queue.number().ok_or(UNSUPPORTED)?) }))
+    status(control("ibv_get_srq_num", || unsafe {
+        answer(
+            number,
+            Srq::get(srq)?.queue.number().ok_or(unsupported("only an XRC SRQ has a number"))?,
+        )
+    }))
 }

@@ -15,10 +15,11 @@ type Mw = Object<ibv_mw, MemoryWindow>;
 
 pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
     // SAFETY: the contract.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_alloc_mw", || unsafe {
         let kind =
             [WindowType::One, WindowType::Two].into_iter().find(|&kind| kind as u32 == r#type);
-        let window = Pd::get(pd)?.alloc_window(kind.ok_or(INVALID)?)?;
+        let window =
+            Pd::get(pd)?.alloc_window(kind.ok_or(invalid("the type of a window is 1 or 2"))?)?;
         Ok(Mw::create(
             ibv_mw {
                 context: (*pd).context,
@@ -34,7 +35,7 @@ pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
 
 pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Mw::destroy(mw, |_| false) }))
+    status(control("ibv_dealloc_mw", || unsafe { Mw::destroy(mw, |_| Ok(())) }))
 }
 
 /// Describes the bind of a window of this kind, which gives its key the low bits of `rkey`.
@@ -55,11 +56,14 @@ pub unsafe fn bind_from_c(
             window.kind() == kind
                 && (*mw).context == (*qp).context
                 && region.is_none_or(|region| region.context == (*qp).context),
-            INVALID,
+            invalid(
+                "ibv_bind_mw binds type 1 windows and a post binds type 2, with the QP, window and region in one context",
+            ),
         )?;
         let (lkey, access) = (
             Lkey(region.map_or(0, |region| region.lkey)),
-            Access::from_bits(info.mw_access_flags).ok_or(INVALID)?,
+            Access::from_bits(info.mw_access_flags)
+                .ok_or(invalid("mw_access_flags has a bit that is no IBV_ACCESS flag"))?,
         );
         Ok(WindowBind {
             rkey: window.rkey_with(rkey as u8),
@@ -73,9 +77,12 @@ pub unsafe fn bind_from_c(
 
 pub unsafe extern "C" fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, how: *mut ibv_mw_bind) -> c_int {
     // SAFETY: the contract.
-    status(fast(|| unsafe {
+    status(fast("ibv_bind_mw", || unsafe {
         let (pair, how) = (&Qp::trusted(qp)?.pair, argument(how)?);
-        ensure(how.bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED == 0, INVALID)?;
+        ensure(
+            how.bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED == 0,
+            invalid("a type 1 window cannot be ZERO_BASED"),
+        )?;
         let bind = bind_from_c(
             qp,
             (mw, WindowType::One),

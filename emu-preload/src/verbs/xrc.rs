@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use emu_verbs::{XrcDomain, XrcOpen};
 
 use super::context::opened;
-use super::object::Object;
+use super::object::{Object, unused};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -17,10 +17,13 @@ pub unsafe extern "C" fn open_xrcd(
     attr: *mut ibv_xrcd_init_attr,
 ) -> *mut ibv_xrcd {
     // SAFETY: the contract. At worst the descriptor is not open, and the call fails.
-    pointer(control(|| unsafe {
+    pointer(control("ibv_open_xrcd", || unsafe {
         let (ibv_xrcd_init_attr { comp_mask, fd, oflags }, device) =
             (*argument(attr)?, &opened(context)?.context);
-        ensure(comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, INVALID)?;
+        ensure(
+            comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+            invalid("comp_mask must be FD | OFLAGS"),
+        )?;
         let how = match (oflags & libc::O_CREAT != 0, oflags & libc::O_EXCL != 0) {
             (false, _) => XrcOpen::Existing,
             (true, true) => XrcOpen::New,
@@ -29,7 +32,10 @@ pub unsafe extern "C" fn open_xrcd(
         let domain = match fd {
             -1 => device.create_xrc_domain()?,
             _ => {
-                ensure(fd >= 0 && libc::fcntl(fd, libc::F_GETFD) >= 0, Errno(libc::EBADF))?;
+                ensure(
+                    fd >= 0 && libc::fcntl(fd, libc::F_GETFD) >= 0,
+                    Errno::new(libc::EBADF, "fd is not an open file, nor -1"),
+                )?;
                 device.open_xrc_domain(BorrowedFd::borrow_raw(fd), how)?
             }
         };
@@ -39,5 +45,9 @@ pub unsafe extern "C" fn open_xrcd(
 
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
     // SAFETY: the contract.
-    status(control(|| unsafe { Xrcd::destroy(xrcd, |domain| domain.is_in_use()) }))
+    status(control("ibv_close_xrcd", || unsafe {
+        Xrcd::destroy(xrcd, |domain| {
+            unused(domain.is_in_use(), "destroy the QPs and SRQs made through it")
+        })
+    }))
 }

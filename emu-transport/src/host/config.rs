@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use emu_core::debugging::Debugging;
 use emu_core::fault::Rule;
 use emu_core::port::PortSetup;
 use emu_core::profile::{Profile, Traits};
@@ -42,6 +43,8 @@ pub struct HostConfig {
     pub seed: Option<u64>,
     /// Where to write a capture.
     pub capture: Option<PathBuf>,
+    /// What it does to show mistakes.
+    pub debugging: Debugging,
 }
 
 impl HostConfig {

@@ -1,6 +1,7 @@
 //! What the host decides. It does no I/O, so that tokio and the simulator can both drive it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use emu_core::cm::Manager;
 use emu_core::counter::Counter;
@@ -17,7 +18,7 @@ use crate::fabric::Notice;
 use crate::ledger::AccountId;
 use crate::link::Arrival;
 use crate::multicast::Member;
-use crate::pipeline::{Instruments, admit};
+use crate::pipeline::{Instruments, admit, report_stray};
 use crate::view::{Bulletin, HostView};
 
 /// The most fault rules that a host has at a time.
@@ -129,6 +130,11 @@ impl Logic {
         if !serde_json::to_vec(&bulletin).is_ok_and(|text| self.view.ledger.board().post(&text)) {
             return false;
         }
+        self.view
+            .ledger
+            .board()
+            .sabotaged
+            .store(self.faults.iter().any(Installed::touches_deeds), Release);
         self.general.follow(&self.faults);
         self.manager.devices =
             (0..self.view.info.devices.len()).map(|index| self.view.device(index)).collect();
@@ -144,6 +150,7 @@ impl Logic {
             (self.faults, self.members) = (before.1, before.2);
             return Answer::Refused;
         }
+        self.strike(now);
         if self.faults != before.1 {
             self.notices
                 .extend((0..self.view.info.devices.len()).map(|device| (device, Notice::Faults)));
@@ -207,7 +214,13 @@ impl Logic {
             (&self.view.ledger[AccountId::new(index, 0)], &self.subnet.ports()[index]);
         let taken = admit(port, arrival).and_then(|(ip, packet)| {
             own.count_received(None, &ip);
-            let (envelope, mad) = self.general.open((index, port), &ip, &packet)?;
+            let (envelope, mad) =
+                self.general.open((index, port), &ip, &packet).inspect_err(|dropped| {
+                    if let Dropped::NoSuchQp(qpn) = *dropped {
+                        let existed = (1..own.ranges.load(Acquire)).contains(&crate::range_of(qpn));
+                        report_stray(&self.view, (index, now), (&ip, &packet.header), existed);
+                    }
+                })?;
             self.manager
                 .receive(now, envelope, mad)
                 .then_some(Counter::CmReceived)
@@ -216,8 +229,31 @@ impl Logic {
         own.add(taken.unwrap_or_else(|dropped| Note::Dropped(dropped).counter()), 1);
     }
 
+    /// When a rule is to fail a QP or a device, if it does that by the clock.
+    fn strike_time(started: Time, fault: &Installed) -> Option<Time> {
+        Some(started + fault.since + fault.rule.strike()?.0)
+    }
+
+    /// Carries out the rules of that kind that are due, and forgets them.
+    fn strike(&mut self, now: Time) {
+        let started = self.view.info.started;
+        let is_due = |fault: &mut Installed| {
+            Self::strike_time(started, fault).is_some_and(|time| time <= now)
+        };
+        let due: Vec<_> = self.faults.extract_if(.., is_due).map(|fault| fault.rule).collect();
+        for (rule, (_, victim, qpn)) in due.iter().filter_map(|rule| Some((rule, rule.strike()?))) {
+            let devices = (0..self.view.info.devices.len())
+                .filter(|&device| rule.place().0.is_none_or(|only| only == device));
+            self.notices.extend(devices.map(|device| (device, Notice::Fatal(victim, qpn))));
+        }
+        if !due.is_empty() {
+            self.post();
+        }
+    }
+
     /// Runs the timers, and returns the packets to send.
     pub fn settle(&mut self, now: Time) -> Vec<Parcel> {
+        self.strike(now);
         self.manager.expire(now);
         for (envelope, mad) in self.manager.outbox.drain(..) {
             self.general.send(now, self.subnet.ports(), envelope, &mad);
@@ -227,6 +263,8 @@ impl Logic {
 
     /// When to settle next, if nothing comes before.
     pub fn deadline(&self) -> Option<Time> {
-        self.manager.deadline().into_iter().chain(self.general.deadline()).min()
+        let strikes =
+            self.faults.iter().filter_map(|fault| Self::strike_time(self.view.info.started, fault));
+        strikes.chain(self.manager.deadline()).chain(self.general.deadline()).min()
     }
 }

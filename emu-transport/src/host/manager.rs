@@ -48,11 +48,11 @@ impl ManagerDriver {
         logic.deadline().map(|deadline| deadline - now())
     }
 
-    /// Keeps up with packets and timers while `goes_on` holds.
-    pub async fn run(&self, goes_on: impl Fn(&Logic) -> bool) {
+    /// Keeps up with packets and timers while `goes_on`, which is called after each round, holds.
+    pub async fn run(&self, goes_on: impl Fn() -> bool) {
         loop {
             let wait = self.deliver();
-            if !goes_on(&self.logic.borrow()) {
+            if !goes_on() {
                 return;
             }
             let _ =
@@ -63,7 +63,7 @@ impl ManagerDriver {
     /// Ends every connection, and waits a short while for the peers to answer.
     pub async fn wind_down(&self) {
         self.logic.borrow_mut().manager.wind_down(now());
-        self.run(|logic| logic.manager.is_disconnecting()).await;
+        self.run(|| self.logic.borrow().manager.is_disconnecting()).await;
     }
 
     /// Makes a channel, and sends its descriptor to the asker.

@@ -102,7 +102,12 @@ impl Host {
         let (address, first) = (claims[0].info.address, &claims[0].group);
         // Short enough to copy by eye.
         let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000);
-        let info = HostInfo { started: crate::udp::now(), devices, seed };
+        let info = HostInfo {
+            started: crate::udp::now(),
+            devices,
+            seed,
+            debugging: config.debugging.clone(),
+        };
         let (ledger, file) = Ledger::create(claims.len())?;
         let view = HostView::new(info.clone(), ledger);
         let (steering, socket_buffer) =

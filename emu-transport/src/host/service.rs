@@ -119,9 +119,12 @@ pub(super) fn run(
             service.leases.read(port, 0);
         }
         let _ = report.send(Ok(()));
-        tokio::select! {
-            _ = stopped => {}
-            () = service.manager.run(|_| true) => {}
+        let pass_on = || {
+            service.deliver();
+            true
+        };
+        tokio::select! { _ = stopped => {}
+            () = service.manager.run(pass_on) => {}
         }
         service.manager.wind_down().await;
         Ok(())
@@ -232,6 +235,7 @@ impl Service {
             Request::Order(order) => {
                 let answer = self.logic.borrow_mut().obey(crate::udp::now(), order);
                 self.deliver();
+                self.manager.stirred.notify_one();
                 Reply::Answer(answer)
             }
             Request::Channel => {

@@ -1,7 +1,7 @@
 //! The commands that change a pipeline. Each returns once it has taken effect.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Release};
 use std::time::Duration;
 
 use emu_core::memory::{Keys, RegionTable, Target};
@@ -11,12 +11,14 @@ use emu_core::wire::Service;
 
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::{Half, Schedule};
+use super::witness::Notebook;
 use super::{Pipeline, XrcSrqs};
 use crate::RANGE_BITS;
 use crate::adapter::Health;
 use crate::fabric::QpStatus;
 use crate::link::Unplugged;
 use crate::queues::{WorkQueues, XrcSrq};
+use crate::sanitizer::Owner;
 use crate::view::HostView;
 
 /// How often, and how far apart, to try to send an owed ACK to a peer that has no room for it.
@@ -99,6 +101,19 @@ impl Pipeline {
         self.call(move |engine| engine.shell.dma.regions.remove(keys));
     }
 
+    /// Fails the QP with this number, or every one that is out of RESET, as a fault rule asks.
+    pub(crate) fn strike(&self, only: Option<Qpn>) {
+        self.call(move |engine| engine.strike(only));
+    }
+
+    /// Tells the host's other processes not to wait for this one to read their packets.
+    pub(crate) fn go_deaf(&self) {
+        self.call(|engine| {
+            let ports = 1..=engine.shell.device.ports().len() as u8;
+            ports.for_each(|port| engine.shell.accounts.on(port).stalled.store(true, Release));
+        });
+    }
+
     /// Fails every QP and closes the link.
     pub(crate) fn unplug(&self) {
         self.call(Engine::unplug);
@@ -156,12 +171,31 @@ impl Engine {
             sending: false,
             patience_ends: None,
             ordinal,
+            notebook: Notebook::default(),
         }));
         Some(qpn)
     }
 
+    fn strike(&mut self, only: Option<Qpn>) {
+        let qps = self.slots.0.iter().flatten().map(|slot| (slot.qp.setup().qpn, slot.qp.state()));
+        let victims = qps
+            .filter(|&(qpn, state)| state != QpState::Reset && only.is_none_or(|only| only == qpn));
+        for (qpn, _) in victims.collect::<Vec<_>>() {
+            if self.fail_fatally(index_of(qpn)) {
+                self.follower.view.explain(|| {
+                    format!(
+                        "{}: failed fatally\na fault rule asked for this{}",
+                        self.follower.name(qpn),
+                        self.flushes(qpn)
+                    )
+                });
+            }
+        }
+    }
+
     fn remove(&mut self, index: usize) {
         if let Some(slot) = self.slots.0.get_mut(index).and_then(Option::take) {
+            slot.forget_records(&self.health);
             self.egress.senders -= u32::from(slot.sending);
             slot.purge_completions(self.lane);
             self.schedule.forget(index);
@@ -189,6 +223,9 @@ impl Engine {
     /// Sends what the QP owes. Returns false if an ACK could not go.
     fn settle(&mut self, index: usize) -> bool {
         self.read_clock();
+        if self.delays.is_some() {
+            self.hurry();
+        }
         let held = self.serve(index, Half::Respond) == Progress::Paused && self.egress.blocked.1;
         let flushed = self.egress.flush();
         self.publish();
@@ -202,10 +239,15 @@ impl Engine {
         if let Err(error) = self.budget.claim(&self.shell.device.traits.limits, before, wanted) {
             return Some(Err(error));
         }
+        if !slot.qp.state().takes_packets() {
+            slot.notebook.connected = self.shell.now;
+        }
         let (qp, mut nic) = slot.open(&mut self.shell);
         let result = qp.modify(change, &mut nic);
         self.budget.change(wanted, qp.attr().max_dest_rd_atomic);
         if result.is_ok() && qp.state() == QpState::Reset {
+            slot.forget_records(&self.health);
+            slot.notebook = Notebook::default();
             slot.discard_work();
             slot.purge_completions(self.lane);
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
@@ -246,6 +288,14 @@ impl Slot {
     fn purge_completions(&self, lane: usize) {
         for cq in [&self.queues.send_cq, &self.queues.receive_cq] {
             cq.purge(lane, self.qp.setup().qpn);
+        }
+    }
+
+    /// Drops the records of its work, which has been discarded.
+    fn forget_records(&self, health: &Health) {
+        if let Some(auditor) = &health.auditor {
+            auditor.forget(Owner::Qp(self.qp.setup().qpn));
+            self.notebook.receive_record.inspect(|&record| auditor.cancel(record));
         }
     }
 

@@ -10,6 +10,9 @@ use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 use emu_core::memory::{Backing, KeyError, RegionTable, Span};
 use emu_core::nic::{Atomic, Memory};
 
+use crate::pinning::guard::attempt;
+use crate::pinning::has_hole;
+
 /// Copies bytes that another thread or a peer may be changing. That makes the bytes arbitrary, as
 /// on hardware. The compiler may assume that its own copies never race, so this is not one of them.
 ///
@@ -26,16 +29,45 @@ pub(super) struct Dma {
     pub regions: RegionTable,
 }
 
-/// Whether there is memory to touch. On demand, this faults it in.
+/// Runs `work` on the first byte of a span, unless its memory has gone. Returns false if there is
+/// nothing behind it. On demand, this faults it in.
 #[inline]
-fn reach(span: &Span, writable: bool) -> Result<bool, KeyError> {
+fn reach(span: &Span, writes: bool, mut work: impl FnMut(*mut u8)) -> Result<bool, KeyError> {
+    let range = span.address()..span.address() + span.length();
+    let start = with_exposed_provenance_mut(range.start);
     match span.backing() {
-        Backing::Mapped => Ok(true),
-        Backing::Null => Ok(false),
-        Backing::OnDemand => check_mapped(span.address(), span.length(), writable)
-            .map(|()| true)
-            .map_err(|_| KeyError::Fault(span.address() as u64)),
+        Backing::Null => return Ok(false),
+        Backing::Owned => work(start),
+        Backing::Lent(watch) => {
+            if has_hole(watch, range.clone()) || !attempt(range, writes, || work(start)) {
+                return Err(KeyError::Stale(span.lkey().0));
+            }
+        }
+        Backing::OnDemand => {
+            if check_mapped(range.start, range.len(), writes).is_err()
+                || !attempt(range, writes, || work(start))
+            {
+                return Err(KeyError::Fault(span.address() as u64));
+            }
+        }
     }
+    Ok(true)
+}
+
+/// A checksum of the bytes of a span, on from `crc`.
+///
+/// # Safety
+/// Its region must still be registered.
+pub(crate) unsafe fn checksum(span: &Span, crc: &mut crc32fast::Hasher) -> Result<(), KeyError> {
+    let mut buffer = [0; 4096];
+    for offset in (0..span.length()).step_by(buffer.len()) {
+        let piece = span.part(offset, buffer.len());
+        let bytes = &mut buffer[..piece.length()];
+        // SAFETY: the piece lies in a registered region, and `bytes` is as long.
+        reach(&piece, false, |start| unsafe { copy(start, bytes.as_mut_ptr(), bytes.len()) })?;
+        crc.update(bytes);
+    }
+    Ok(())
 }
 
 impl Memory for Dma {
@@ -44,27 +76,22 @@ impl Memory for Dma {
     }
 
     fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError> {
-        if !reach(&from, false)? {
-            into.fill(0);
-            return Ok(());
-        }
         let length = from.length().min(into.len());
         // SAFETY: the span lies in a registered region, and `into` is a buffer of our own.
-        unsafe { copy(with_exposed_provenance_mut(from.address()), into.as_mut_ptr(), length) };
+        if !reach(&from, false, |start| unsafe { copy(start, into.as_mut_ptr(), length) })? {
+            into.fill(0);
+        }
         Ok(())
     }
 
     fn write(&mut self, to: Span, from: &[u8]) -> Result<(), KeyError> {
-        let Some((&last, rest)) = from[..to.length()].split_last() else { return Ok(()) };
-        if !reach(&to, true)? {
-            return Ok(());
-        }
-        let start = with_exposed_provenance_mut::<u8>(to.address());
+        let from = &from[..to.length()];
+        let Some((&last, rest)) = from.split_last() else { return Ok(()) };
         // Programs spin on the last byte, or on the last word, and then read the rest.
         // SAFETY: the span lies in a region that is registered for writing, and `from` is ours.
-        unsafe {
+        reach(&to, true, |start| unsafe {
             match from.split_last_chunk::<8>() {
-                Some((head, word)) if (to.address() + head.len()).is_multiple_of(8) => {
+                Some((head, word)) if (start.addr() + head.len()).is_multiple_of(8) => {
                     copy(head.as_ptr(), start, head.len());
                     AtomicU64::from_ptr(start.add(head.len()).cast())
                         .store(u64::from_ne_bytes(*word), Release);
@@ -74,7 +101,7 @@ impl Memory for Dma {
                     AtomicU8::from_ptr(start.add(rest.len())).store(last, Release);
                 }
             }
-        }
+        })?;
         // Nor may the next packet's bytes overtake these.
         fence(Release);
         Ok(())
@@ -93,18 +120,20 @@ impl Memory for Dma {
 
     fn atomic(&mut self, at: Span, atomic: Atomic) -> Result<u64, KeyError> {
         // An iova can be aligned where the address behind it is not.
-        if !at.address().is_multiple_of(8) || at.length() != 8 || !reach(&at, true)? {
-            return Err(KeyError::Fault(at.address() as u64));
-        }
-        // SAFETY: the span is an aligned word in a region that is registered for writing.
-        let word = unsafe { AtomicU64::from_ptr(with_exposed_provenance_mut(at.address())) };
-        Ok(match atomic {
-            Atomic::Add(amount) => word.fetch_add(amount, SeqCst),
-            Atomic::Store(value) => word.swap(value, SeqCst),
-            Atomic::Swap { compare, swap } => {
-                word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|found| found)
-            }
-        })
+        let (fits, mut original) = (at.address().is_multiple_of(8) && at.length() == 8, 0);
+        let change = |start: *mut u8| {
+            // SAFETY: the span is an aligned word in a region that is registered for writing.
+            let word = unsafe { AtomicU64::from_ptr(start.cast()) };
+            original = match atomic {
+                Atomic::Add(amount) => word.fetch_add(amount, SeqCst),
+                Atomic::Store(value) => word.swap(value, SeqCst),
+                Atomic::Swap { compare, swap } => word
+                    .compare_exchange(compare, swap, SeqCst, SeqCst)
+                    .unwrap_or_else(|found| found),
+            };
+        };
+        let done = fits && reach(&at, true, change)?;
+        done.then_some(original).ok_or(KeyError::Fault(at.address() as u64))
     }
 }
 

@@ -48,6 +48,8 @@ pub(super) struct Egress {
     pub blocked: (Bottleneck, bool),
     /// How many QPs share the window to other hosts.
     pub senders: u32,
+    /// The last packet that could not leave, until it is noted.
+    pub unsent: Option<(AddressVector, Dropped)>,
 }
 
 impl Egress {
@@ -70,6 +72,7 @@ impl Egress {
             receipt: None,
             blocked: (Bottleneck(0), false),
             senders: 0,
+            unsent: None,
         }
     }
 
@@ -168,7 +171,7 @@ impl Wire for Egress {
         match started {
             Ok(payload) => Ok(payload),
             Err(Refused::Lost(reason)) => {
-                self.started.lost = Some(reason);
+                (self.started.lost, self.unsent) = (Some(reason), Some((*path, reason)));
                 self.void.resize(payload, 0);
                 Ok(&mut self.void)
             }

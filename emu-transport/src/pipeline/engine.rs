@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use emu_core::qp::{QpEvent, QueuePair};
+use emu_core::qp::QueuePair;
 use emu_core::types::{Qpn, Time};
 
 use super::budget::Budget;
+use super::delays::Delays;
 use super::egress::Egress;
 use super::follow::Follower;
 use super::ingress::Ingress;
@@ -16,12 +17,13 @@ use super::shell::{QpShell, Shell, Staged};
 use super::standby::Standby;
 use super::tap::Instruments;
 use super::timers::{QpTimer, Timers};
+use super::witness::Notebook;
 use super::{Signals, Surroundings};
 use crate::RANGE_BITS;
 use crate::adapter::Health;
 use crate::ledger::Accounts;
 use crate::link::{Link, Receipt};
-use crate::queues::{AsyncEvent, Entry, WorkQueues};
+use crate::queues::WorkQueues;
 
 /// A QP's place in its pipeline's table.
 pub(super) const fn index_of(qpn: Qpn) -> usize {
@@ -47,6 +49,7 @@ pub(super) struct Slot {
     pub patience_ends: Option<Time>,
     /// How many QPs its context had made before it.
     pub ordinal: u64,
+    pub notebook: Notebook,
 }
 
 impl Slot {
@@ -60,6 +63,7 @@ impl Slot {
                 queues: &self.queues,
                 sends: &mut self.sends,
                 srq: &mut self.srq,
+                notebook: &mut self.notebook,
                 qpn,
                 port,
             },
@@ -73,6 +77,10 @@ pub(super) struct Slots(pub Vec<Option<Box<Slot>>>);
 impl Slots {
     pub fn get(&mut self, index: usize) -> Option<&mut Slot> {
         self.0.get_mut(index)?.as_deref_mut()
+    }
+
+    pub fn peek(&self, index: usize) -> Option<&Slot> {
+        self.0.get(index)?.as_deref()
     }
 }
 
@@ -91,6 +99,7 @@ pub(crate) struct Engine {
     pub(super) schedule: Schedule,
     pub(super) timers: Timers,
     pub(super) standby: Standby,
+    pub(super) delays: Option<Box<Delays>>,
 }
 
 impl Engine {
@@ -103,8 +112,10 @@ impl Engine {
         surroundings: Surroundings,
     ) -> Self {
         let device = surroundings.view.device(surroundings.index);
+        let auditor = surroundings.health.auditor.clone();
         Self {
             lane,
+            delays: Delays::new(&surroundings.view.info),
             follower: Follower::new(surroundings.view, surroundings.index),
             budget: Budget::new(accounts.clone()),
             health: surroundings.health,
@@ -117,6 +128,7 @@ impl Engine {
                 surroundings.regions,
                 surroundings.srqs,
                 accounts.clone(),
+                auditor,
             ),
             egress: Egress::new(link, (surroundings.index, device), instruments, accounts),
             ingress: Ingress::default(),
@@ -137,11 +149,7 @@ impl Engine {
             self.receive();
         }
         self.expire_timers();
-        self.signals.doorbells.answer(|index| {
-            if let Some(slot) = self.slots.get(index) {
-                self.schedule.wake(slot, Half::Request);
-            }
-        });
+        self.answer_doorbells(self.shell.now);
 
         let coalescing = attended && self.shell.staged.is_empty() && self.ingress.can_coalesce();
         let ack_held = !coalescing && self.respond();
@@ -212,53 +220,5 @@ impl Engine {
                 if sending { self.egress.senders + 1 } else { self.egress.senders - 1 };
         }
         self.timers.follow(index, slot);
-    }
-
-    /// Shows the program the completions and events that have been staged.
-    pub(super) fn publish(&mut self) {
-        while let Some((qpn, staged)) =
-            self.shell.successes.pop_front().or_else(|| self.shell.staged.pop_front())
-        {
-            let Some(slot) = self.slots.get(index_of(qpn)) else { continue };
-            let queues = &slot.queues;
-            let xrc;
-            let (cq, completion, releases, solicited) = match staged {
-                Staged::SrqLimit(id) => {
-                    self.health.events.raise(AsyncEvent::SrqLimit(id));
-                    continue;
-                }
-                Staged::Event(event) => {
-                    self.health.events.raise(AsyncEvent::Qp(qpn, event));
-                    continue;
-                }
-                Staged::Send { completion, ended } => (
-                    &queues.send_cq,
-                    completion,
-                    Some((queues.send.released.clone(), ended)),
-                    false,
-                ),
-                Staged::Receive { completion, solicited, srq } => {
-                    xrc = srq;
-                    (
-                        xrc.as_ref().map_or(&queues.receive_cq, |srq| &srq.cq),
-                        completion,
-                        None,
-                        solicited,
-                    )
-                }
-            };
-            let Err(overrun) = cq.push(self.lane, Entry { completion, releases }, solicited) else {
-                continue;
-            };
-            if overrun.first {
-                self.health.events.raise(AsyncEvent::CqOverrun(cq.id()));
-            }
-            if slot.qp.state() != emu_core::qp::QpState::Error {
-                self.shell.staged.push_back((qpn, Staged::Event(QpEvent::Fatal)));
-                let (qp, mut nic) = slot.open(&mut self.shell);
-                qp.fail(&mut nic);
-                self.touched(index_of(qpn));
-            }
-        }
     }
 }

@@ -10,6 +10,7 @@ use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet};
 
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::Half;
+use super::witness::report_stray;
 use crate::link::{Arrival, MAX_SEGMENTS};
 use crate::{multicast, range_of};
 
@@ -108,7 +109,7 @@ impl Engine {
             self.signals.reads.store(self.signals.reads.load(Relaxed).wrapping_add(1), Relaxed);
         }
         while let Some(arrival) = self.egress.link.peek() {
-            let mut touched = None;
+            let (mut touched, mut incident, port_number) = (None, None, arrival.origin.port);
             let port = &self.shell.device.ports()[usize::from(arrival.origin.port) - 1];
             let delivered = admit(port, &arrival).and_then(|(mut ip, mut packet)| {
                 let is_own = |gid| self.shell.device.subnet.iter().any(|port| port.address == gid);
@@ -116,16 +117,25 @@ impl Engine {
                 let (qpn, kind) = (packet.header.bth.dest_qp, packet.header.operation().kind());
                 let ours = range_of(qpn) == self.shell.accounts.range;
                 let mut slot = self.slots.get(index_of(qpn)).filter(|_| ours);
-                let (staged, now) = (self.shell.staged.len(), self.shell.now);
+                let held = self.delays.as_ref().map_or(0, |delays| delays.held());
+                let (staged, now) = (self.shell.staged.len() + held, self.shell.now);
                 self.ingress.holding = self.egress.link.has_thread()
                     && slot.as_mut().is_some_and(|slot| slot.holds(&packet, staged, now));
                 if self.ingress.holding {
                     return Ok(());
                 }
                 self.shell.accounts.on(arrival.origin.port).count_received(Some(self.lane), &ip);
-                let slot = slot.ok_or(Dropped::NoSuchQp(qpn))?;
+                let Some(slot) = slot else {
+                    let port = self.shell.accounts.first_port + usize::from(port_number) - 1;
+                    let existed = !ours || (1..self.slots.0.len()).contains(&index_of(qpn));
+                    report_stray(&self.follower.view, (port, now), (&ip, &packet.header), existed);
+                    return Err(Dropped::NoSuchQp(qpn));
+                };
                 let (qp, mut nic) = slot.open(&mut self.shell);
                 qp.receive(&ip, &packet, &mut nic);
+                if let Some(note) = self.shell.incident.take() {
+                    incident = Some((note, ip.source.into(), packet.header));
+                }
                 self.schedule
                     .wake(slot, if kind.is_response() { Half::Request } else { Half::Respond });
                 if slot.qp.owes_cnp() {
@@ -150,7 +160,11 @@ impl Engine {
             }
             self.egress.link.consume();
             self.ingress.packets += 1;
-            touched.into_iter().for_each(|index| self.touched(index));
+            let Some(index) = touched else { continue };
+            if let Some((note, source, header)) = &incident {
+                self.witness(index, *note, (port_number, *source, header));
+            }
+            self.touched(index);
         }
     }
 }

@@ -5,16 +5,20 @@
 
 mod budget;
 mod control;
+mod delays;
 mod dma;
 mod egress;
 mod engine;
+mod explain;
 mod follow;
 mod ingress;
+mod publish;
 mod schedule;
 mod shell;
 mod standby;
 mod tap;
 mod timers;
+mod witness;
 
 use std::cell::UnsafeCell;
 use std::io;
@@ -30,11 +34,14 @@ use crate::fabric::{Driver, Plug};
 use crate::fork::Generation;
 use crate::ring::Doorbells;
 pub(crate) use control::Surroundings;
+pub(crate) use delays::arming_delay;
+pub(crate) use dma::checksum;
 pub use dma::{check_mapped, copy};
 use engine::Engine;
 pub(crate) use ingress::admit;
 pub(crate) use shell::XrcSrqs;
 pub(crate) use tap::{Instruments, Source, Tap};
+pub(crate) use witness::report_stray;
 
 const CLAIMED: u32 = 1;
 /// A doorbell has rung.
@@ -186,7 +193,10 @@ impl Pipeline {
     pub(crate) fn try_finish(&self) -> bool {
         let claimed = self.claim(0);
         if claimed {
-            let _ = self.commands.0.send(Box::new(|engine| engine.egress.release_all()));
+            let _ = self.commands.0.send(Box::new(|engine| {
+                engine.hurry();
+                engine.egress.release_all()
+            }));
             self.hold(COMMANDED, 1);
         }
         claimed

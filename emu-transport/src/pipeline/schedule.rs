@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 
 use emu_core::counter::Counter;
 use emu_core::qp::Progress;
+use emu_core::reason::Note;
+use emu_core::types::Psn;
+use emu_core::wire::{Header, Operation};
 
 use super::engine::{Engine, Slot};
 use super::tap::Source;
@@ -154,6 +157,20 @@ impl Engine {
         }
         // A change of state asks for one more look at the queues.
         let changed = slot.queues.state() != slot.qp.state();
+        // A responder refuses while it sends only when a READ's memory has gone.
+        if let Some(note @ Note::Refused(_)) = self.shell.incident.take() {
+            let (card, port) = (slot.qp.card(), slot.qp.port());
+            let read = Header::new(
+                slot.qp.setup().service,
+                Operation::ReadRequest,
+                card.qpn,
+                Psn::default(),
+            );
+            self.witness(index, note, (port, card.peer, &read));
+        }
+        if let Some((path, dropped)) = self.egress.unsent.take() {
+            self.unsent(index, &path, dropped);
+        }
         self.touched(index);
         if changed && progress == Progress::Idle { Progress::More } else { progress }
     }

@@ -1,19 +1,22 @@
 //! The device as one QP sees it: the core's [`Nic`].
 
 use std::collections::{HashMap, VecDeque};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use emu_core::device::Device;
 use emu_core::memory::{PdId, RegionTable};
 use emu_core::nic::Nic;
 use emu_core::qp::{QpEvent, XrcDomainId};
-use emu_core::reason::Note;
+use emu_core::reason::{Failure, Note, Retry};
 use emu_core::types::{Qpn, Time};
 use emu_core::work::{Completion, ReceiveWqe, SendWqe};
 
 use super::dma::Dma;
+use super::witness::{Notebook, RNR_PATIENCE};
 use crate::ledger::Accounts;
 use crate::queues::{SrqId, WorkQueues, XrcSrq};
+use crate::sanitizer::Auditor;
 
 /// Something for the program, held back until the packets that go with it have left.
 pub(super) enum Staged {
@@ -21,6 +24,7 @@ pub(super) enum Staged {
     Send {
         completion: Completion,
         ended: u64,
+        record: Option<NonZeroU32>,
     },
     Receive {
         completion: Completion,
@@ -30,6 +34,19 @@ pub(super) enum Staged {
     },
     Event(QpEvent),
     SrqLimit(SrqId),
+}
+
+impl Staged {
+    pub fn completion(&mut self) -> Option<&mut Completion> {
+        match self {
+            Self::Send { completion, .. } | Self::Receive { completion, .. } => Some(completion),
+            Self::Event(_) | Self::SrqLimit(_) => None,
+        }
+    }
+
+    pub fn is_flush(&self) -> bool {
+        matches!(self, Self::Send { completion, .. } | Self::Receive { completion, .. } if completion.failure == Some(Failure::Flushed))
+    }
 }
 
 /// A context's XRC SRQs, by number.
@@ -46,6 +63,9 @@ pub(super) struct Shell {
     /// to the message that it acknowledges, and programs are used to seeing it before.
     pub successes: VecDeque<(Qpn, Staged)>,
     pub staged: VecDeque<(Qpn, Staged)>,
+    /// A note of the last call into a QP that is yet to be witnessed.
+    pub incident: Option<Note>,
+    auditor: Option<Arc<Auditor>>,
 }
 
 impl Shell {
@@ -55,6 +75,7 @@ impl Shell {
         regions: RegionTable,
         srqs: XrcSrqs,
         accounts: Accounts,
+        auditor: Option<Arc<Auditor>>,
     ) -> Self {
         Self {
             now,
@@ -64,6 +85,8 @@ impl Shell {
             accounts,
             successes: VecDeque::new(),
             staged: VecDeque::new(),
+            incident: None,
+            auditor,
         }
     }
 }
@@ -75,6 +98,7 @@ pub(super) struct QpShell<'a> {
     pub sends: &'a mut (u64, u64),
     /// On XRC: the SRQ whose receive it holds or is about to take.
     pub srq: &'a mut Option<u32>,
+    pub notebook: &'a mut Notebook,
     pub qpn: Qpn,
     pub port: u8,
 }
@@ -82,6 +106,22 @@ pub(super) struct QpShell<'a> {
 impl QpShell<'_> {
     fn xrc_srq(&self) -> Option<&Arc<XrcSrq>> {
         self.shell.srqs.get(self.srq.as_ref()?)
+    }
+
+    /// Tells the auditor that the oldest send has ended. Returns the record that its completion is to close.
+    fn end_record(&mut self, completion: Option<&Completion>) -> Option<NonZeroU32> {
+        let auditor = self.shell.auditor.as_ref()?;
+        let (_, record) =
+            self.notebook.send_records.pop_front_if(|(count, _)| *count == self.sends.1)?;
+        match completion.map(|completion| completion.failure) {
+            None => auditor.close(record),
+            Some(Some(_)) => auditor.cancel(record),
+            Some(None) => {
+                auditor.end(record);
+                return Some(record);
+            }
+        }
+        None
     }
 }
 
@@ -103,6 +143,9 @@ impl Nic for QpShell<'_> {
     fn take_send(&mut self, wqe: &mut SendWqe) -> bool {
         let taken = self.queues.send.take(wqe);
         self.sends.0 += u64::from(taken);
+        if taken && let Some(record) = wqe.header.marks.record {
+            self.notebook.send_records.push_back((self.sends.0, record));
+        }
         taken
     }
 
@@ -118,6 +161,7 @@ impl Nic for QpShell<'_> {
         if taken && queue.trips_limit() {
             self.shell.staged.push_back((self.qpn, Staged::SrqLimit(queue.id())));
         }
+        self.notebook.receive_record = wqe.marks.record.filter(|_| taken);
         taken
     }
 
@@ -127,6 +171,7 @@ impl Nic for QpShell<'_> {
 
     fn complete_send(&mut self, completion: Option<Completion>) {
         self.sends.1 += 1;
+        let record = self.end_record(completion.as_ref());
         if let Some(mut completion) = completion {
             completion.timestamp = self.shell.now - Time(0);
             let queue = if completion.failure.is_none() {
@@ -134,12 +179,17 @@ impl Nic for QpShell<'_> {
             } else {
                 &mut self.shell.staged
             };
-            queue.push_back((self.qpn, Staged::Send { completion, ended: self.sends.1 }));
+            queue.push_back((self.qpn, Staged::Send { completion, ended: self.sends.1, record }));
         }
     }
 
     fn complete_receive(&mut self, mut completion: Completion, solicited: bool) {
         completion.timestamp = self.shell.now - Time(0);
+        self.shell
+            .auditor
+            .iter()
+            .zip(self.notebook.receive_record)
+            .for_each(|(auditor, record)| auditor.cancel(record));
         let srq = self.xrc_srq().cloned();
         // The receive of an SRQ that has been destroyed has nowhere to complete.
         if srq.is_some() == self.srq.is_some() {
@@ -153,5 +203,18 @@ impl Nic for QpShell<'_> {
 
     fn note(&mut self, note: Note) {
         self.shell.accounts.note(self.port, note);
+        match note {
+            Note::Retry(cause, psn) => {
+                let (now, same) =
+                    (self.shell.now, self.notebook.retrying.filter(|(last, _)| *last == psn));
+                let (_, since) = *self.notebook.retrying.insert(same.unwrap_or((psn, now)));
+                self.shell.incident =
+                    (cause == Retry::Rnr && now - since >= RNR_PATIENCE).then_some(note);
+            }
+            Note::Dropped(_) | Note::Refused(_) | Note::Gap(_) | Note::Duplicate(_) => {
+                self.shell.incident = Some(note)
+            }
+            _ => {}
+        }
     }
 }

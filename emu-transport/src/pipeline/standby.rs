@@ -100,10 +100,16 @@ impl Engine {
         let deadline = match standby {
             true => Some(now + TICK),
             // A post may just have left its work to a tick, so there is one more.
-            false => [retry, held, self.next_timer(), before.then(|| now + TICK)]
-                .into_iter()
-                .flatten()
-                .min(),
+            false => [
+                retry,
+                held,
+                self.delays.as_ref().and_then(|delays| delays.deadline()),
+                self.next_timer(),
+                before.then(|| now + TICK),
+            ]
+            .into_iter()
+            .flatten()
+            .min(),
         };
         self.egress.link.wake_at(now, deadline);
     }

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use emu_core::counter::Counter;
@@ -162,6 +163,9 @@ impl Tap {
         self.accounts
             .on(held.target.port)
             .add(Counter::Faults, (!held.verdict.comment.is_empty()).into());
+        if held.verdict.drop || held.verdict.corrupt.is_some() || !held.verdict.delay.is_zero() {
+            self.accounts.ledger.board().harmed.store(now.0 + 1, Relaxed);
+        }
         match held.verdict.drop {
             true => self.record_sent(&held, now),
             false => self.enqueue(qpn, held, now),

@@ -16,6 +16,8 @@ pub struct Channel {
     tokens: Tokens,
     /// Counts events, so that the oldest can be told.
     clock: AtomicU64,
+    /// Counts the reads that found no event.
+    misses: AtomicU64,
     members: Lock<Vec<Arc<Member>>>,
 }
 
@@ -33,7 +35,12 @@ pub(super) struct Subscription(Arc<Channel>, Arc<Member>);
 impl Channel {
     /// A channel with no queues.
     pub fn new() -> io::Result<Self> {
-        Ok(Self { tokens: Tokens::new()?, clock: AtomicU64::new(0), members: Lock::default() })
+        Ok(Self {
+            tokens: Tokens::new()?,
+            clock: AtomicU64::new(0),
+            misses: AtomicU64::new(0),
+            members: Lock::default(),
+        })
     }
 
     pub(super) fn subscribe(self: &Arc<Self>, id: CqId) -> Subscription {
@@ -46,13 +53,24 @@ impl Channel {
     /// Takes the oldest event, without waiting.
     pub fn next(&self) -> Option<CqId> {
         let members = self.members.lock();
-        self.tokens.next(|| {
+        let event = self.tokens.next(|| {
             let waiting = members.iter().filter(|member| member.unread.load(Acquire) > 0);
             let ours = waiting.filter(|member| !member.generation.is_inherited());
             let oldest = ours.min_by_key(|member| member.raised_at.load(Relaxed))?;
             oldest.unread.fetch_sub(1, AcqRel);
             Some(oldest.id)
-        })
+        });
+        self.misses.fetch_add(event.is_none().into(), Relaxed);
+        event
+    }
+
+    pub(crate) fn misses(&self) -> u64 {
+        self.misses.load(Relaxed)
+    }
+
+    /// Whether no event waits.
+    pub(crate) fn is_silent(&self) -> bool {
+        self.members.lock().iter().all(|member| member.unread.load(Acquire) == 0)
     }
 }
 
@@ -63,6 +81,10 @@ impl AsFd for Channel {
 }
 
 impl Subscription {
+    pub fn channel(&self) -> &Arc<Channel> {
+        &self.0
+    }
+
     pub fn raise(&self) {
         let Self(channel, member) = self;
         member.raised_at.store(channel.clock.fetch_add(1, Relaxed), Relaxed);

@@ -1,5 +1,6 @@
 //! Completion queues: one ring for each pipeline, under one capacity and one arming.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
@@ -10,7 +11,9 @@ use event_listener::{Event, EventListener};
 
 use super::channel::{Channel, Subscription};
 use crate::PIPELINES;
+use crate::fork::Lock;
 use crate::ring::{Elastic, QueueKind, Supplier};
+use crate::sanitizer::{Auditor, Site};
 
 /// A pipeline is taking out a QP's completions, and has the others in hand.
 const PURGING: u32 = 1 << 31;
@@ -32,6 +35,15 @@ pub(crate) struct Entry {
     pub completion: Completion,
     /// A send queue's count of released slots, and what polling this raises it to.
     pub releases: Option<(Arc<AtomicU64>, u64)>,
+    /// The record that polling this closes.
+    pub record: Option<NonZeroU32>,
+}
+
+/// What the checks keep about a queue.
+pub(crate) struct Scrutiny {
+    pub auditor: Option<Arc<Auditor>>,
+    pub created: Site,
+    pub armed: Lock<Option<Site>>,
 }
 
 /// The queue could not take a completion.
@@ -44,7 +56,7 @@ pub(crate) struct Overrun {
 pub struct CompletionQueue {
     id: CqId,
     entries: Elastic<Option<Entry>, PIPELINES>,
-    /// The ring to read first, so that neither starves the other.
+    /// Grows with each completion that is taken. It picks the ring to read first, so that neither starves.
     next_ring: AtomicUsize,
     /// Counts the threads that are taking a completion, beside [`PURGING`].
     gate: AtomicU32,
@@ -56,6 +68,7 @@ pub struct CompletionQueue {
     sleepers: Arc<AtomicU32>,
     listeners: AtomicU32,
     arrival: Event,
+    scrutiny: Option<Box<Scrutiny>>,
 }
 
 impl CompletionQueue {
@@ -64,6 +77,7 @@ impl CompletionQueue {
         channel: Option<&Arc<Channel>>,
         sleepers: Arc<AtomicU32>,
         supplier: Supplier<'_>,
+        scrutiny: Option<Box<Scrutiny>>,
     ) -> std::io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = CqId(NEXT_ID.fetch_add(1, Relaxed));
@@ -78,6 +92,7 @@ impl CompletionQueue {
             sleepers,
             listeners: AtomicU32::new(0),
             arrival: Event::new(),
+            scrutiny,
         })
     }
 
@@ -102,9 +117,19 @@ impl CompletionQueue {
             self.gate.fetch_sub(1, Relaxed);
             std::thread::yield_now();
         }
-        let completion = self.pop_in_turn();
+        let entry = self.pop_in_turn();
         self.gate.fetch_sub(1, Release);
-        completion
+        let Entry { completion, releases, record } = entry?;
+        if let Some(record) = record {
+            self.scrutiny
+                .iter()
+                .flat_map(|scrutiny| &scrutiny.auditor)
+                .for_each(|auditor| auditor.close(record));
+        }
+        if let Some((released, count)) = releases {
+            released.fetch_max(count, AcqRel);
+        }
+        Some(completion)
     }
 
     /// Removes a QP's completions from its pipeline's ring. This alone makes a poller wait.
@@ -123,15 +148,41 @@ impl CompletionQueue {
         self.gate.fetch_and(!PURGING, Release);
     }
 
-    fn pop_in_turn(&self) -> Option<Completion> {
+    fn pop_in_turn(&self) -> Option<Entry> {
         let first = self.next_ring.load(Relaxed);
         let (ring, entry) = (first..first + PIPELINES)
             .find_map(|ring| Some((ring, self.entries.pop(ring % PIPELINES, Option::take)??)))?;
-        self.next_ring.store((ring + 1) % PIPELINES, Relaxed);
-        if let Some((released, count)) = entry.releases {
-            released.fetch_max(count, AcqRel);
-        }
-        Some(entry.completion)
+        self.next_ring.store((ring + 1) % (1 << 30), Relaxed);
+        Some(entry)
+    }
+
+    /// A number that changes when a completion is taken.
+    pub(crate) fn progress(&self) -> usize {
+        self.next_ring.load(Relaxed)
+    }
+
+    pub(crate) fn arming(&self) -> Option<Arm> {
+        [Arm::Solicited, Arm::Any].into_iter().find(|&arm| arm as u8 == self.armed.load(SeqCst))
+    }
+
+    pub(crate) fn channel(&self) -> Option<&Arc<Channel>> {
+        self.subscription.as_ref().map(Subscription::channel)
+    }
+
+    /// Where it was created and last armed, if checks are on.
+    pub(crate) fn sites(&self) -> (Option<Site>, Option<Site>) {
+        self.scrutiny
+            .as_ref()
+            .map_or((None, None), |scrutiny| (Some(scrutiny.created), *scrutiny.armed.lock()))
+    }
+
+    pub(crate) fn raise_event(&self) {
+        self.subscription.iter().for_each(Subscription::raise);
+    }
+
+    /// Whether no completion waits.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     /// Whether a completion has been lost. The queue then takes no more.
@@ -141,6 +192,9 @@ impl CompletionQueue {
 
     /// Asks for one event. This never narrows an earlier request.
     pub fn arm(&self, arm: Arm) {
+        if let Some(scrutiny) = &self.scrutiny {
+            *scrutiny.armed.lock() = Some(Site::here());
+        }
         self.sleepers.fetch_add(1, Relaxed);
         if self.armed.fetch_max(arm as u8, SeqCst) != 0 {
             self.sleepers.fetch_sub(1, Relaxed);
@@ -180,7 +234,7 @@ impl CompletionQueue {
         let needed = if urgent { Arm::Solicited } else { Arm::Any } as u8;
         if self.armed.fetch_update(SeqCst, SeqCst, |armed| (armed >= needed).then_some(0)).is_ok() {
             self.sleepers.fetch_sub(1, Relaxed);
-            self.subscription.iter().for_each(Subscription::raise);
+            self.raise_event();
         }
         // Notifying takes a lock, so it is done only for a thread that has chosen to sleep.
         if self.listeners.load(Relaxed) > 0 {

@@ -13,7 +13,7 @@ pub use completion::{Arm, CompletionQueue, CqId};
 pub use events::{AsyncEvent, AsyncEvents};
 pub use work::{SendBatch, SendQueue, WorkQueues};
 
-pub(crate) use completion::Entry;
+pub(crate) use completion::{Entry, Scrutiny};
 pub use receive::{ReceiveQueue, SrqId, XrcSrq};
 
 pub use crate::ring::{QueueAllocator, QueueKind, Supplier};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use emu_core::memory::PdId;
 use emu_core::qp::XrcDomainId;
-use emu_core::work::{ReceiveWqe, Sge};
+use emu_core::work::{Marks, ReceiveWqe, Sge};
 
 use super::CompletionQueue;
 use crate::ring::{Elastic, Full, QueueKind, Supplier};
@@ -62,9 +62,9 @@ impl ReceiveQueue {
     }
 
     /// Copies a request into a free slot.
-    pub fn push(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Full> {
+    pub fn push(&self, wr_id: u64, sges: &[Sge], marks: Marks) -> Result<(), Full> {
         self.wqes.push(0, |wqe| {
-            wqe.wr_id = wr_id;
+            (wqe.wr_id, wqe.marks) = (wr_id, marks);
             wqe.sges.clear();
             wqe.sges.extend_from_slice(sges);
         })

@@ -60,15 +60,21 @@ pub struct SendBatch<'a> {
 }
 
 impl SendBatch<'_> {
-    /// Copies a request into a free slot.
-    pub fn push(&mut self, header: &SendHeader, sges: &[Sge], inline: &[u8]) -> Result<(), Full> {
+    /// Copies a request into a free slot. Its header is asked for once it has one.
+    pub fn push(
+        &mut self,
+        header: impl FnOnce() -> SendHeader,
+        sges: &[Sge],
+        inline: &[u8],
+    ) -> Result<(), Full> {
         let SendQueue { depth, reserved, released, .. } = self.queue;
         let reserve = |count| (count < released.load(Acquire) + depth).then_some(count + 1);
         reserved.fetch_update(AcqRel, Acquire, reserve).map_err(|_| Full)?;
         self.bytes += total_length(sges);
+        let header = header();
         // There is a cell for every slot.
         self.staged.push(|wqe| {
-            wqe.header = *header;
+            wqe.header = header;
             wqe.sges.clear();
             wqe.sges.extend_from_slice(sges);
             wqe.inline.clear();

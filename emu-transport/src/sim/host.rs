@@ -63,8 +63,8 @@ impl SimHost {
     fn decide<R>(&self, work: impl FnOnce(&mut Logic, Time) -> R) -> io::Result<R> {
         let (tenants, mut logic) = (self.tenants()?, self.logic.lock());
         let result = work(&mut logic, self.network.now());
-        let notices = std::mem::take(&mut logic.notices);
         self.settle(&mut logic);
+        let notices = std::mem::take(&mut logic.notices);
         drop(logic);
         for (device, notice) in notices {
             tenants
@@ -129,8 +129,10 @@ impl Network {
         state.hosts += 1;
         let seed = config.seed.unwrap_or(self.seed ^ state.hosts << 48);
         let ledger = Ledger::private(devices.iter().map(|device| device.ports.len()).sum());
-        let view =
-            HostView::new(HostInfo { started: Time(0), devices, seed }, ledger.map_err(failed)?);
+        let view = HostView::new(
+            HostInfo { started: Time(0), devices, seed, debugging: config.debugging.clone() },
+            ledger.map_err(failed)?,
+        );
         let instruments = Instruments {
             seed,
             started: Time(0),
@@ -160,6 +162,9 @@ impl Network {
             let station = Station::Port { number, host: Arc::downgrade(&host), index, ranges };
             state.stations.insert(address.ip(), (station, Time(0)));
         }
+        drop(state);
+        // A fault rule may have set a timer.
+        host.wake(None);
         Ok(Arc::new(SimFabric(host)))
     }
 }

@@ -239,7 +239,7 @@ impl Throttle {
 }
 
 /// Whether the account's reader exists and is not stopped by a signal, a debugger or a fault rule.
-fn is_running(account: &Account) -> bool {
+pub(crate) fn is_running(account: &Account) -> bool {
     let pid = account.reader.load(Relaxed);
     let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 64]);
     let _ = write!(path, "/proc/{pid}/stat");

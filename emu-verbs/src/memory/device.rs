@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use emu_core::fault::Verb;
 use emu_core::memory::Backing;
 
 use super::allocation::{Allocation, Bytes};
@@ -16,6 +17,7 @@ pub struct DeviceMemory(Arc<(Allocation, Ticket)>);
 impl Context {
     /// Takes `length` zeros of the context's `max_dm_size`.
     pub fn alloc_device_memory(&self, length: usize) -> Result<DeviceMemory> {
+        self.0.trip(Verb::AllocDm, None)?;
         if self.limits().max_dm_size == 0 {
             return Err(Error::Unsupported("device memory"));
         }
@@ -75,7 +77,7 @@ impl ProtectionDomain {
 
         let bytes = Bytes { address: allocation.bytes.locate(offset, length)?.addr(), length };
         // SAFETY: the region keeps the memory until it is deregistered, and no one borrows it.
-        let mut region = unsafe { self.add_region(bytes, None, access, Backing::Mapped) }?;
+        let mut region = unsafe { self.add_region(bytes, None, access, Backing::Owned) }?;
         region.owner = Some(memory.0.clone());
         Ok(region)
     }

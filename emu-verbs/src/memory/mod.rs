@@ -11,6 +11,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use emu_core::memory::{Backing, Region};
+use emu_transport::pinning::Watch;
 
 use allocation::Bytes;
 pub use device::DeviceMemory;
@@ -29,6 +30,8 @@ pub struct MemoryRegion {
     pd: Arc<pd::Shared>,
     /// What keeps the memory, unless it is the program's own.
     owner: Option<Arc<dyn Send + Sync>>,
+    /// What notices if the program's own is unmapped.
+    watch: Option<Watch>,
 }
 
 impl MemoryRegion {
@@ -94,7 +97,7 @@ impl MemoryRegion {
 
     fn mapped_bytes(&self) -> Result<Bytes> {
         require(
-            self.owner.is_some() || self.region.backing == Backing::Mapped,
+            self.owner.is_some() || matches!(self.region.backing, Backing::Lent(_)),
             "the region's memory may not be mapped",
         )
         .map(|()| self.bytes())

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use emu_core::fault::Verb;
 use emu_core::memory::{Backing, Keys, Region};
+use emu_transport::pinning::Watch;
 use emu_transport::pipeline::check_mapped;
 
 use super::allocation::{Allocation, Bytes};
 use crate::context::Object;
 use crate::error::require;
-use crate::{Access, Error, MemoryRegion, ProtectionDomain, Result, Sge};
+use crate::{Access, Check, Error, MemoryRegion, ProtectionDomain, Result, Sge};
 
 /// An iova keeps its address's offset within a page of this size, as Linux demands.
 const PAGE: usize = 4096;
@@ -30,7 +32,7 @@ impl ProtectionDomain {
     pub fn register(&self, length: usize, access: Access) -> Result<MemoryRegion> {
         let memory = Allocation::new(length)?;
         // SAFETY: the region keeps the memory until it is deregistered, and lends it to no one.
-        let mut region = unsafe { self.add_region(memory.bytes, None, access, backing(access)) }?;
+        let mut region = unsafe { self.add_region(memory.bytes, None, access, Backing::Owned) }?;
         region.owner = Some(Arc::new(memory));
         Ok(region)
     }
@@ -54,8 +56,17 @@ impl ProtectionDomain {
     ) -> Result<MemoryRegion> {
         let bytes = Bytes { address: start.expose_provenance(), length };
         self.check_raw(bytes, iova, access)?;
+        let watch = self.watch(bytes, access);
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.add_region(bytes, Some(iova), access, backing(access)) }
+        let mut region = unsafe { self.add_region(bytes, Some(iova), access, lent(&watch)) }?;
+        region.watch = watch;
+        Ok(region)
+    }
+
+    /// On-demand memory follows the program's mappings, and needs no watch.
+    fn watch(&self, Bytes { address, length }: Bytes, access: Access) -> Option<Watch> {
+        let site = || self.context().adapter.view().site_for(Check::StaleMemory);
+        (!access.contains(Access::ON_DEMAND)).then(|| Watch::new(address..address + length, site()))
     }
 
     /// Makes a region with nothing behind it, for local work only. At any address it reads as zeros,
@@ -111,6 +122,7 @@ impl ProtectionDomain {
         access: Access,
         backing: Backing,
     ) -> Result<MemoryRegion> {
+        self.context().trip(Verb::RegMr, None)?;
         self.check_access(access)?;
         // An address from the allocator would make each run's packets differ.
         let iova =
@@ -127,7 +139,7 @@ impl ProtectionDomain {
         };
         // SAFETY: the caller vouches for the memory, and dropping the region deregisters it.
         let region = unsafe { ticket.context.adapter.register(describe) };
-        Ok(MemoryRegion { region, ticket, pd: self.0.clone(), owner: None })
+        Ok(MemoryRegion { region, ticket, pd: self.0.clone(), owner: None, watch: None })
     }
 
     /// Prepares pages of the domain's on-demand regions, and returns when that is done.
@@ -147,8 +159,8 @@ impl ProtectionDomain {
     }
 }
 
-fn backing(access: Access) -> Backing {
-    if access.contains(Access::ON_DEMAND) { Backing::OnDemand } else { Backing::Mapped }
+fn lent(watch: &Option<Watch>) -> Backing {
+    watch.as_ref().map_or(Backing::OnDemand, |watch| Backing::Lent(watch.number()))
 }
 
 fn first_address(iova: u64, access: Access) -> u64 {
@@ -176,6 +188,7 @@ impl MemoryRegion {
         memory: Option<*mut [u8]>,
         access: Access,
     ) -> Result<()> {
+        self.ticket.context.trip(Verb::ReregMr, None)?;
         self.ticket.context.check_same(pd.context())?;
         require(self.region.backing != Backing::Null, "a null region cannot be changed")?;
         require(!self.is_in_use(), "a window is bound to the region")?;
@@ -194,18 +207,21 @@ impl MemoryRegion {
         let moves = memory.is_some() || changed.contains(Access::ZERO_BASED);
         let iova =
             first_address(if moves { bytes.address as u64 } else { self.region.iova }, access);
+        let keeps_owner = self.owner.is_some() && memory.is_none();
+        let watch = if keeps_owner { None } else { pd.watch(bytes, access) };
         self.region = Region {
             pd: pd.0.id,
             access,
             iova,
             base: bytes.address,
             length: bytes.length,
-            backing: backing(access),
+            backing: if keeps_owner { Backing::Owned } else { lent(&watch) },
             ..self.region
         };
         // SAFETY: the caller vouches for the memory.
         unsafe { self.ticket.context.adapter.reregister(self.region) };
-        (self.pd, self.owner) = (pd.0.clone(), self.owner.take().filter(|_| memory.is_none()));
+        (self.pd, self.owner, self.watch) =
+            (pd.0.clone(), self.owner.take().filter(|_| keeps_owner), watch);
         Ok(())
     }
 }

@@ -86,7 +86,7 @@ struct ibv_qp_attr endpoint_attributes(const struct endpoint *endpoint, struct a
 	};
 }
 
-static int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
+int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 {
 	const int reliability = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 	switch (state) {

@@ -45,6 +45,8 @@ enum ibv_qp_state endpoint_state(const struct endpoint *endpoint);
 
 // Attributes that suit every transition towards `peer`. The caller's mask picks among them.
 struct ibv_qp_attr endpoint_attributes(const struct endpoint *endpoint, struct address peer, enum ibv_qp_state state);
+// The attributes that the step up to `state` must have.
+int required_mask(enum ibv_qp_type type, enum ibv_qp_state state);
 // Makes one transition, with exactly the attributes that it requires.
 void endpoint_move(struct endpoint *endpoint, struct address peer, enum ibv_qp_state state);
 void endpoint_connect(struct endpoint *endpoint, struct address peer);

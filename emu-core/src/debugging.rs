@@ -1,0 +1,50 @@
+//! What a host does to show its programs' mistakes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::choices;
+
+choices! {
+    /// A kind of mistake that a host can look for.
+    Check, "a check" {
+        /// A send's buffer changes before its completion.
+        BufferReuse => "buffer-reuse",
+        /// A region is deregistered while posted work refers to it.
+        EarlyDereg => "early-dereg",
+        /// Registered memory is used after it was unmapped.
+        StaleMemory => "stale-memory",
+        /// A send queue fills with unsignaled requests.
+        Unsignaled => "unsignaled",
+        /// A completion queue overruns.
+        CqOverrun => "cq-overrun",
+        /// A program waits on a channel for completions that have come already.
+        LostWakeup => "lost-wakeup",
+        /// A C program destroys an object whose events it has not acknowledged.
+        UnackedEvents => "unacked-events",
+        /// A C program exits with objects left. This is only a warning.
+        Leaks => "leaks",
+    }
+}
+
+/// A host's settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Debugging {
+    /// Failures are explained on standard error.
+    pub explain: bool,
+    /// The mistakes to look for.
+    pub checks: Vec<Check>,
+    /// The device is as awkward as the specification allows.
+    pub chaos: bool,
+}
+
+impl Debugging {
+    /// Whether it looks for this mistake.
+    pub fn checks(&self, check: Check) -> bool {
+        self.checks.contains(&check)
+    }
+
+    /// Whether a record of each posted request is needed.
+    pub fn audits_work(&self) -> bool {
+        [Check::BufferReuse, Check::EarlyDereg].into_iter().any(|check| self.checks(check))
+    }
+}

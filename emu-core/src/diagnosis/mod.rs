@@ -1,0 +1,190 @@
+//! From what was seen at both ends to the cause of a failure. Nothing here is a guess: each cause
+//! states values that some QP met.
+
+mod infer;
+mod text;
+
+use serde::{Deserialize, Serialize};
+
+pub use infer::{Evidence, Hearsay};
+
+use crate::reason::{Dropped, Failure, Refusal};
+use crate::types::{Gid, Mtu, PKey, Psn, QKey, Qpn, Time};
+
+/// What lay behind a failure. It displays as the cause, and [`Diagnosis::advice`] says what to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The cause.
+    pub cause: Cause,
+    /// Whether the QP, region or port that it speaks of is the peer's.
+    pub at_peer: bool,
+}
+
+impl From<Cause> for Diagnosis {
+    fn from(cause: Cause) -> Self {
+        Self { cause, at_peer: false }
+    }
+}
+
+/// The addresses that a region's keys open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extent {
+    /// The first.
+    pub start: u64,
+    /// How many.
+    pub length: u64,
+}
+
+/// The cause of a failure or a drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Cause {
+    /// No more is known than this.
+    Failed(Failure),
+    /// The responder refused the request.
+    Refused(Refusal),
+    /// The packet was dropped.
+    Dropped(Dropped),
+    /// A region's lkey was used as its rkey, or the reverse.
+    #[non_exhaustive]
+    SwappedKey {
+        /// The key that was used.
+        used: u32,
+        /// The right one.
+        right: u32,
+        /// Whether an rkey was needed.
+        remote: bool,
+        /// The region.
+        region: Extent,
+    },
+    /// The key's region has been deregistered.
+    #[non_exhaustive]
+    Deregistered {
+        /// The key.
+        key: u32,
+        /// The region.
+        region: Extent,
+    },
+    /// The access starts before its region or ends after it.
+    #[non_exhaustive]
+    OutOfBounds {
+        /// Where it starts.
+        address: u64,
+        /// Its length.
+        length: u32,
+        /// The region.
+        region: Extent,
+    },
+    /// The region's memory was unmapped, or lost its rights, after it was registered.
+    #[non_exhaustive]
+    StaleMemory {
+        /// The region's lkey.
+        lkey: u32,
+        /// The region.
+        region: Extent,
+    },
+    /// The two ends have different path MTUs.
+    #[non_exhaustive]
+    MtuMismatch {
+        /// This end's.
+        own: Mtu,
+        /// The peer's.
+        peer: Mtu,
+    },
+    /// The responder has taken nothing, and expects another PSN than was sent.
+    #[non_exhaustive]
+    PsnMismatch {
+        /// The PSN that was sent.
+        sent: Psn,
+        /// The responder's `rq_psn`.
+        expected: Psn,
+    },
+    /// The datagram's Q_Key is not the QP's.
+    #[non_exhaustive]
+    QKeyMismatch {
+        /// The datagram's.
+        sent: QKey,
+        /// The QP's.
+        expected: QKey,
+    },
+    /// The packet's P_Key does not match the QP's.
+    #[non_exhaustive]
+    PKeyMismatch {
+        /// The packet's.
+        sent: PKey,
+        /// The QP's.
+        expected: PKey,
+    },
+    /// The peer's QP is connected to the QP with this number, and not to ours.
+    OtherQp(Qpn),
+    /// The packet came from another address than the QP is connected to.
+    #[non_exhaustive]
+    OtherAddress {
+        /// Where it came from.
+        source: Gid,
+        /// What the QP is connected to.
+        expected: Gid,
+    },
+    /// The path's source GID is of a kind that cannot reach its destination.
+    #[non_exhaustive]
+    WrongGid {
+        /// The path's `sgid_index`.
+        index: u8,
+        /// The GID there.
+        source: Gid,
+        /// The destination.
+        destination: Gid,
+        /// An index that holds the port's IP address, as RoCE v2.
+        works: u8,
+    },
+    /// The host's fault rules harmed packets, or stalled the peer, while the QP waited.
+    FaultRules,
+    /// The peer's process is stopped.
+    PeerStopped,
+    /// No answer came, and nothing is known of why.
+    #[non_exhaustive]
+    Unanswered {
+        /// The peer's port.
+        address: Gid,
+        /// The peer's QP.
+        qpn: Qpn,
+        /// Whether that port is one of this host's.
+        on_host: bool,
+    },
+}
+
+/// How a QP is connected.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Card {
+    /// Its number.
+    pub qpn: Qpn,
+    /// Its port's address.
+    pub address: Gid,
+    /// Its peer's number.
+    pub dest_qpn: Qpn,
+    /// Its peer's address.
+    pub peer: Gid,
+    /// The PSN that it started sending at.
+    pub first_sent: Psn,
+    /// Its `rq_psn`, while it has executed nothing.
+    pub first_expected: Option<Psn>,
+    /// Its path MTU.
+    pub mtu: Mtu,
+    /// Its partition.
+    pub pkey: PKey,
+}
+
+/// A receiver's account of a request that it did not execute, for the sender to read.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Testimony {
+    /// When.
+    pub time: Time,
+    /// Where the request came from.
+    pub source: Gid,
+    /// Why.
+    pub cause: Cause,
+    /// The receiving QP, if there is one.
+    pub card: Option<Card>,
+}

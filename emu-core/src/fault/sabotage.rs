@@ -1,0 +1,129 @@
+//! The rules that fail calls, work requests, QPs and devices.
+
+use std::time::Duration;
+
+use super::{Action, Class, Installed, Rule};
+use crate::chance::{happens, mix};
+use crate::types::{Qpn, choices};
+use crate::wire::Kind;
+use crate::work::{CompletionKind, Status};
+
+macro_rules! verbs {
+    ($($variant:ident $name:literal)*) => {
+        choices! {
+            /// A call that a rule can fail. Each stands for its extended forms too.
+            Verb, "a verb that can be failed" {
+                $(#[doc = $name] $variant => $name,)*
+            }
+        }
+    };
+}
+
+verbs! {
+    GetDeviceList "ibv_get_device_list" OpenDevice "ibv_open_device" QueryDevice "ibv_query_device"
+    QueryPort "ibv_query_port" QueryGid "ibv_query_gid"
+    AllocPd "ibv_alloc_pd" DeallocPd "ibv_dealloc_pd"
+    RegMr "ibv_reg_mr" ReregMr "ibv_rereg_mr" DeregMr "ibv_dereg_mr" AllocMw "ibv_alloc_mw" AllocDm "ibv_alloc_dm"
+    CreateChannel "ibv_create_comp_channel" DestroyChannel "ibv_destroy_comp_channel"
+    CreateCq "ibv_create_cq" ResizeCq "ibv_resize_cq" DestroyCq "ibv_destroy_cq"
+    PollCq "ibv_poll_cq" ReqNotifyCq "ibv_req_notify_cq"
+    CreateQp "ibv_create_qp" ModifyQp "ibv_modify_qp" QueryQp "ibv_query_qp" DestroyQp "ibv_destroy_qp"
+    CreateSrq "ibv_create_srq" ModifySrq "ibv_modify_srq" DestroySrq "ibv_destroy_srq"
+    CreateAh "ibv_create_ah" DestroyAh "ibv_destroy_ah" AttachMcast "ibv_attach_mcast"
+    PostSend "ibv_post_send" PostRecv "ibv_post_recv" PostSrqRecv "ibv_post_srq_recv"
+}
+
+choices! {
+    /// What a fatal event strikes.
+    Victim, "something that can fail" {
+        /// One QP.
+        Qp => "qp",
+        /// A device.
+        Device => "device",
+    }
+}
+
+/// Something that a program does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deed {
+    /// It calls a verb.
+    Call(Verb),
+    /// It posts a request of this kind.
+    Post(CompletionKind),
+}
+
+/// What a rule does about that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// The call fails with this number.
+    Errno(i32),
+    /// The request completes with this status.
+    Status(Status),
+    /// The request's QP or device fails.
+    Fatal(Victim),
+}
+
+fn class_of(kind: CompletionKind) -> Option<Class> {
+    Some(Class::Kind(match kind {
+        CompletionKind::Send => Kind::Send,
+        CompletionKind::Write => Kind::Write,
+        CompletionKind::Read => Kind::Read,
+        CompletionKind::CompareSwap | CompletionKind::FetchAdd => Kind::Atomic,
+        CompletionKind::Flush | CompletionKind::AtomicWrite => Kind::Placement,
+        CompletionKind::Receive | CompletionKind::ReceiveWriteImmediate => {
+            return Some(Class::Receive);
+        }
+        CompletionKind::Bind | CompletionKind::Invalidate => return None,
+    }))
+}
+
+impl Rule {
+    /// If it strikes once by the clock, and not at a post: how long after it is added, and what.
+    pub fn strike(&self) -> Option<(Duration, Victim, Option<Qpn>)> {
+        let counts = self.nth != (1..=u64::MAX) || self.class.is_some() || self.chance < 1.0;
+        match self.action {
+            Action::Fatal(victim) if !counts => Some((*self.time.start(), victim, self.qp)),
+            _ => None,
+        }
+    }
+}
+
+impl Installed {
+    /// Whether it acts on what programs do.
+    pub fn touches_deeds(&self) -> bool {
+        !self.touches_packets() && self.rule.action != Action::Stall && self.rule.strike().is_none()
+    }
+
+    /// What it does to a deed on a device and QP, at a time since the host started. `matches`
+    /// counts the deeds that it has matched.
+    pub fn sabotage(
+        &self,
+        deed: Deed,
+        (device, qpn): (Option<usize>, Option<Qpn>),
+        (seed, time): (u64, Duration),
+        matches: &mut u64,
+    ) -> Option<Sabotage> {
+        let rule = &self.rule;
+        let takes = |kind| match rule.class {
+            None => class_of(kind) != Some(Class::Receive),
+            class => class == class_of(kind),
+        };
+        let sabotage = match (rule.action, deed) {
+            (Action::Fail(verb), Deed::Call(called)) if verb == called => {
+                Sabotage::Errno(rule.errno)
+            }
+            (Action::Status(status), Deed::Post(kind)) if takes(kind) => Sabotage::Status(status),
+            (Action::Fatal(victim), Deed::Post(kind)) if takes(kind) && self.touches_deeds() => {
+                Sabotage::Fatal(victim)
+            }
+            _ => return None,
+        };
+        let covered = self.covers((device.or(rule.device).unwrap_or(0), None), time);
+        if !covered || rule.qp.is_some_and(|only| Some(only) != qpn) {
+            return None;
+        }
+        *matches += 1;
+        let random = mix([seed, self.serial, *matches]);
+        (rule.nth.contains(matches) && happens(random, rule.chance)).then_some(sabotage)
+    }
+}

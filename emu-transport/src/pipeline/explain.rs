@@ -1,0 +1,151 @@
+//! Finding and saying why a work request failed.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use emu_core::debugging::Check;
+use emu_core::diagnosis::{Cause, Diagnosis, Evidence, Hearsay};
+use emu_core::memory::Backing;
+use emu_core::qp::{AddressVector, QpState};
+use emu_core::reason::{Dropped, Failure};
+use emu_core::types::{Qpn, Time};
+use emu_core::work::Completion;
+
+use super::engine::{Engine, Slot, index_of};
+use super::follow::Follower;
+use super::shell::Shell;
+use crate::ledger::AccountId;
+use crate::pinning::site_of;
+use crate::range_of;
+use crate::testimony::Subject;
+use crate::udp::flow::is_running;
+
+/// How much earlier than its timer shows a request may have left, on a busy machine.
+const SLACK: Duration = Duration::from_secs(1);
+
+impl Shell {
+    pub fn evidence<'a>(&'a self, slot: &'a Slot) -> Evidence<'a> {
+        Evidence { qp: &slot.qp, device: &self.device, regions: &self.dma.regions }
+    }
+}
+
+impl Follower {
+    /// "emu0 QP 0x4001"
+    pub fn name(&self, qpn: Qpn) -> String {
+        format!("{} QP {qpn}", self.view.info.devices[self.device].name)
+    }
+
+    /// What the host knows of the fate of a QP's last requests.
+    fn hearsay(&self, slot: &Slot, shell: &Shell) -> Hearsay {
+        let (card, notebook, board) = (slot.qp.card(), &slot.notebook, self.view.ledger.board());
+        let timeout = 4096 << slot.qp.attr().timeout.max(slot.qp.setup().quirks.min_ack_timeout);
+        let first_retry = notebook.retrying.map_or(shell.now, |(_, since)| since);
+        let since = Time(first_retry.0.saturating_sub(timeout + SLACK.as_nanos() as u64))
+            .max(notebook.connected);
+        let port = shell.device.subnet.iter().position(|port| port.address == card.peer);
+        let hear = |refused, since| {
+            board
+                .testimonies
+                .hear(Subject { port: port?, qpn: card.dest_qpn, refused })
+                .filter(|heard| heard.time >= since)
+        };
+        let peer = port
+            .and_then(|port| self.view.ledger.get(AccountId::new(port, range_of(card.dest_qpn))));
+        let stalled = peer.is_some_and(|peer| peer.stalled.load(Acquire));
+        Hearsay {
+            unsent: notebook.unsent.filter(|(time, _)| *time >= since).map(|(_, dropped)| dropped),
+            refusal: hear(true, notebook.connected),
+            drop: hear(false, since),
+            harmed: stalled || board.harmed.load(Relaxed) > since.0,
+            stopped: !stalled
+                && peer.is_some_and(|peer| peer.reader.load(Acquire) != 0 && !is_running(peer)),
+        }
+    }
+}
+
+/// The cause, and then any advice, each on a line of its own.
+pub(super) fn lines(diagnosis: Diagnosis) -> String {
+    format!(
+        "\n{diagnosis}{}",
+        diagnosis.advice().map(|advice| format!("\n{advice}")).unwrap_or_default()
+    )
+}
+
+impl Engine {
+    /// Gives a failed completion its diagnosis, and says it.
+    #[cold]
+    pub(super) fn explain(&mut self, completion: &mut Completion) {
+        let Completion { qpn, kind, wr_id, .. } = *completion;
+        let failure = completion.failure.filter(|failure| *failure != Failure::Flushed);
+        let Some((failure, slot)) = failure.zip(self.slots.get(index_of(qpn))) else { return };
+        let diagnosis =
+            self.shell.evidence(slot).failure(failure, &self.follower.hearsay(slot, &self.shell));
+        completion.diagnosis = Some(diagnosis);
+        let status = failure.status();
+        let count = match failure {
+            Failure::RetryExceeded(1) => ", after 1 transmission".into(),
+            Failure::RetryExceeded(count) => format!(", after {count} transmissions"),
+            _ => String::new(),
+        };
+        self.narrate(qpn, diagnosis, || {
+            format!("{kind} (wr_id {wr_id}) failed with status {}, {status}{count}", status as u8)
+        });
+    }
+
+    /// Says what happened to a QP and why, and sums up the flushes that followed.
+    pub(super) fn narrate(&mut self, qpn: Qpn, diagnosis: Diagnosis, what: impl Fn() -> String) {
+        let view = &self.follower.view;
+        let flushed = self.flushes(qpn);
+        let message =
+            || format!("{}: {}{}{flushed}", self.follower.name(qpn), what(), lines(diagnosis));
+        let stale = match diagnosis {
+            Diagnosis { cause: Cause::StaleMemory { lkey, .. }, at_peer: false, .. } => {
+                self.shell.dma.regions.recall(lkey)
+            }
+            _ => None,
+        };
+        let site = stale.map(|(region, _)| {
+            if let Backing::Lent(watch) = region.backing { site_of(watch) } else { None }
+        });
+        if !site.is_some_and(|site| view.find(Check::StaleMemory, &[("registered", site)], message))
+        {
+            view.explain(message);
+        }
+    }
+
+    /// A line on the flushes that are staged for a QP, or nothing.
+    pub(super) fn flushes(&self, qpn: Qpn) -> String {
+        if self
+            .slots
+            .peek(index_of(qpn))
+            .is_none_or(|slot| !matches!(slot.qp.state(), QpState::Error | QpState::Sqe))
+        {
+            return String::new();
+        }
+        match self
+            .shell
+            .staged
+            .iter()
+            .filter(|(other, staged)| *other == qpn && staged.is_flush())
+            .count()
+        {
+            0 => String::new(),
+            1 => "\n1 more request on this QP is flushed, with status 5".into(),
+            count => format!("\n{count} more requests on this QP are flushed, with status 5"),
+        }
+    }
+
+    /// Takes note of a packet that could not leave. Only an unreliable QP has no later failure to say so.
+    #[cold]
+    pub(super) fn unsent(&mut self, index: usize, path: &AddressVector, dropped: Dropped) {
+        let Some(slot) = self.slots.get(index) else { return };
+        slot.notebook.unsent = Some((self.shell.now, dropped));
+        let setup = *slot.qp.setup();
+        if !setup.service.is_reliable() {
+            let diagnosis = self.shell.device.obstacle(path).filter(|obstacle| !obstacle.at_peer);
+            self.narrate(setup.qpn, diagnosis.unwrap_or(Cause::Dropped(dropped).into()), || {
+                "a message was not sent, though its completion will say that it was".into()
+            });
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The checks for mistakes that hardware lets pass.
+
+mod audit;
+mod site;
+mod sleepers;
+pub(crate) mod wakeups;
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+pub use audit::{Auditor, Owner, Work};
+use emu_core::debugging::Check;
+pub use site::Site;
+
+use crate::narrator;
+use crate::view::HostView;
+
+impl HostView {
+    /// Whether the host looks for this mistake.
+    pub fn checks(&self, check: Check) -> bool {
+        self.info.debugging.checks(check)
+    }
+
+    /// The caller's place in the program, if the host looks for this mistake.
+    pub fn site_for(&self, check: Check) -> Option<Site> {
+        self.checks(check).then(Site::here)
+    }
+
+    /// Reports a mistake if the host looks for it, and returns whether it does. Each place comes
+    /// with what happened there, and the same mistake at the same places is shown once.
+    pub fn find(
+        &self,
+        check: Check,
+        places: &[(&str, Option<Site>)],
+        message: impl FnOnce() -> String,
+    ) -> bool {
+        let message = || {
+            let places = places
+                .iter()
+                .filter_map(|(what, site)| Some(format!("\n{what} {}", site.as_ref()?.describe())));
+            format!("check {check}: {}{}", message(), places.collect::<String>())
+        };
+        if self.checks(check) {
+            // The count comes first, since the program may exit while this thread reads its symbols.
+            self.ledger.board().findings.fetch_add(1, AcqRel);
+            narrator::tell((check, places), (), message);
+        }
+        self.checks(check)
+    }
+
+    /// How many mistakes have been found, in all the host's processes.
+    pub fn findings(&self) -> u64 {
+        self.ledger.board().findings.load(Acquire)
+    }
+}

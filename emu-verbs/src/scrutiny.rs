@@ -1,0 +1,101 @@
+//! What a post does for the host's checks and fault rules.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use emu_core::work::{Marks, SendHeader, SendOp};
+use emu_transport::queues::ReceiveQueue;
+use emu_transport::sanitizer::{Owner, Work};
+
+use crate::{Check, CompletionKind, Error, QpState, QueuePair, Result, Sge, context};
+
+/// The sends of a batch that is not yet posted. Dropping it cancels their records.
+pub(crate) struct Unposted<'a> {
+    qp: &'a QueuePair,
+    /// Whether each is signaled, and its record.
+    sends: Vec<(bool, Option<NonZeroU32>)>,
+}
+
+impl<'a> Unposted<'a> {
+    /// There is none unless the host has a use for it.
+    #[inline]
+    pub fn new(qp: &'a QueuePair) -> Option<Self> {
+        let view = qp.ticket.context.adapter.view();
+        (view.is_sabotaged() || !view.info.debugging.checks.is_empty())
+            .then(|| Self { qp, sends: Vec::new() })
+    }
+
+    #[cold]
+    pub fn mark(&mut self, header: &SendHeader, sges: &[Sge]) -> Marks {
+        let (qp, kind) = (self.qp, header.op.completion_kind());
+        let doom = qp.ticket.context.doom(kind, Some(qp.qpn));
+        // A fence lets an earlier READ fill the buffer in.
+        let is_fixed = matches!(header.op, SendOp::Send | SendOp::Write(_)) && !header.fence;
+        let work = Work { owner: Owner::Qp(qp.qpn), wr_id: header.wr_id, kind };
+        let record = match qp.state() {
+            QpState::Error | QpState::Sqe => None,
+            _ => qp.ticket.context.adapter.audit(work, sges, is_fixed.then_some(qp.pd.id)),
+        };
+        self.sends.push((header.signaled, record));
+        Marks { doom, record }
+    }
+
+    #[cold]
+    pub fn post(mut self) {
+        let (qp, context) = (self.qp, &self.qp.ticket.context);
+        for (signaled, _) in self.sends.drain(..) {
+            // Each request of a QP that has failed completes, signaled or not.
+            if signaled || matches!(qp.state(), QpState::Error | QpState::Sqe) {
+                qp.unsignaled.store(0, Relaxed);
+            } else if qp.unsignaled.fetch_add(1, Relaxed).wrapping_add(1) == qp.capacity.max_send_wr
+            {
+                let (view, depth) = (context.adapter.view(), qp.capacity.max_send_wr);
+                view.find(Check::Unsignaled, &[("last posted", view.site_for(Check::Unsignaled))], || {
+                    format!(
+                        "{} QP {}: all {depth} slots of the send queue hold unsignaled requests, so none will ever be freed\n\
+                         signal at least one request in every {depth}, and poll its completion",
+                        context.device().name(), qp.qpn
+                    )
+                });
+            }
+        }
+    }
+}
+
+impl Drop for Unposted<'_> {
+    fn drop(&mut self) {
+        self.sends.iter().for_each(|&(_, record)| self.qp.ticket.context.cancel(record));
+    }
+}
+
+impl context::Shared {
+    fn cancel(&self, record: Option<NonZeroU32>) {
+        self.adapter.auditor().zip(record).inspect(|(auditor, record)| auditor.cancel(*record));
+    }
+
+    /// Puts a receive on a queue. One that is `flushing` will never touch its buffers.
+    #[inline]
+    pub fn push_receive(
+        &self,
+        (owner, queue): (Owner, &ReceiveQueue),
+        flushing: bool,
+        wr_id: u64,
+        sges: &[Sge],
+    ) -> Result<()> {
+        let mut marks = Marks::default();
+        if self.adapter.view().is_sabotaged() || self.adapter.auditor().is_some() {
+            let (kind, qpn) = (
+                CompletionKind::Receive,
+                if let Owner::Qp(qpn) = owner { Some(qpn) } else { None },
+            );
+            marks.doom = self.doom(kind, qpn);
+            marks.record = (!flushing)
+                .then(|| self.adapter.audit(Work { owner, wr_id, kind }, sges, None))
+                .flatten();
+        }
+        queue.push(wr_id, sges, marks).map_err(|_| {
+            self.cancel(marks.record);
+            Error::ReceiveQueueFull
+        })
+    }
+}

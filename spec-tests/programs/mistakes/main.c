@@ -1,0 +1,47 @@
+// Small programs that each have one bug, and with --fixed do not.
+//
+//   mistakes [--fixed] [--list | CASE...]
+#include <string.h>
+
+#include "scene.h"
+
+#define CASES(each) \
+	each(wrong_gid_index) \
+	each(different_mtus) \
+	each(peer_left_in_init) \
+	each(different_psns) \
+	each(no_receive) \
+	each(different_qkeys) \
+	each(too_much_inline_data) \
+	each(too_many_reads) \
+	each(lkey_as_rkey) \
+	each(past_the_end) \
+	each(deregistered_key) \
+	each(unmapped) \
+	each(mapped_anew) \
+	each(remapped) \
+	each(protected) \
+	each(freed) \
+	each(send_from_unmapped) \
+	each(buffer_reused) \
+	each(deregistered_under_a_receive) \
+	each(reply_frees_the_slot) \
+	each(wait_without_polling_again) \
+	each(nothing_signaled) \
+	each(cq_too_small) \
+	each(event_not_acknowledged) \
+	each(nothing_destroyed) \
+	each(five_cqs)
+
+#define DECLARE(name) void name(void);
+#define CASE(name) {#name, name},
+
+CASES(DECLARE)
+
+static const struct test_case cases[] = {CASES(CASE)};
+
+int main(int argc, char **argv)
+{
+	fixed = argc > 1 && !strcmp(argv[1], "--fixed");
+	return run_cases(cases, COUNT(cases), argc - fixed, argv + fixed);
+}
