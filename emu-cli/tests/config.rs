@@ -117,7 +117,7 @@ fn a_wrong_change_to_a_running_host_names_the_choices() {
         ("port emu0 speed 100", "SDR, DDR"),
         ("fault drop,port=2", "the last port is 1"),
         ("fault remove drop", "no such fault rule"),
-        ("fault stall,op=ack", "device, pipeline and time"),
+        ("fault stall,op=ack", "device, pipeline, time"),
     ] {
         let said =
             clean_output(&mut run_script(&format!("'{PROGRAM}' {change} 2>&1; echo code $?")));

@@ -23,7 +23,7 @@ fn exports() -> BTreeSet<String> {
 }
 
 #[test]
-fn nothing_but_the_verbs_abi_and_file_calls_is_exported() {
+fn nothing_but_the_verbs_abi_and_calls_of_libc_is_exported() {
     let ours = [
         "ibv_",
         "ionic_dv_",
@@ -37,7 +37,7 @@ fn nothing_but_the_verbs_abi_and_file_calls_is_exported() {
     assert!(exports.contains("ibv_wc_status_str@@IBVERBS_1.1"), "{exports:?}");
     exports
         .retain(|name| !ours.iter().any(|start| name.trim_start_matches('_').starts_with(start)));
-    // The rest stand in front of the C library's own, to show the emulated sysfs.
+    // The rest stand in front of the C library's own, to show the emulated sysfs and to hear of unmapping.
     assert!(exports.contains("open") && exports.contains("opendir"));
     let libc = inspect("nm --dynamic --defined-only $(cc -print-file-name=libc.so.6) #");
     exports.retain(|name| !libc.contains(&format!(" {name}@")));
@@ -74,7 +74,16 @@ fn refused_verbs_are_found_by_version_and_fail_as_their_manuals_say() {
     let program = directory.path().join("refusals");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/refusals.c");
     clean_output(Command::new("cc").args([source, "-ldl", "-o"]).arg(&program));
-    assert_eq!(clean_output(run_script(r#"exec "$0""#).arg(&program)), "refused\n");
+    let output = run_script(r#"exec "$0""#).arg(&program).output().unwrap();
+    assert_eq!(
+        (output.status.code(), &output.stdout[..]),
+        (Some(0), &b"refused\n"[..]),
+        "{output:?}"
+    );
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("the device does not offer it"),
+        "{output:?}"
+    );
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub enum Failure {
     #[error("no acknowledgement after {0} transmissions")]
     RetryExceeded(u8),
     /// The retries for a receiver that is not ready ran out.
-    #[error("the peer had no receive posted on any of {0} transmissions")]
+    #[error("the peer had no receive posted {}", if *.0 == 1 { "when it came".into() } else { format!("on any of {} transmissions", .0) })]
     RnrRetryExceeded(u8),
     /// A fault rule asked for this status.
     #[error("a fault rule asked for this status")]

@@ -41,7 +41,7 @@ pub enum Error {
         max: u64,
     },
     /// A size is over one of the device's limits.
-    #[error("{name} is {value}, but {limit} is {max} under the {profile} profile")]
+    #[error("{name} is {value}, but the device's {limit} is {max} under the {profile} profile")]
     #[non_exhaustive]
     Limit {
         /// The argument.

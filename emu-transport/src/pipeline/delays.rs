@@ -21,6 +21,9 @@ const DOORBELL: (Duration, Duration) = (Duration::from_millis(1), Duration::from
 const LONG: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(4)];
 /// The most that any other is delayed by.
 const SHORT: Duration = Duration::from_micros(20);
+/// How many of a QP's receives may pass one of its sends. Programs such as rping count on a deep send
+/// queue to outlast any lag, and on hardware it does.
+const OVERTAKERS: usize = 4;
 /// The least time between two completions.
 const GAP: Duration = Duration::from_micros(2);
 
@@ -34,9 +37,14 @@ pub(crate) fn arming_delay(seed: u64, count: u64) -> Option<Duration> {
     is_long(mix([seed, u64::MAX, count]), count).then_some(LONG[0] + LONG[1])
 }
 
-/// For one of a QP's queues: how many completions it has had, and when the last is due.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Pace(u64, Time);
+/// What chaos keeps about a QP.
+#[derive(Default)]
+pub(super) struct Pace {
+    /// For its sends and for its receives: how many completions there have been, and when the last is due.
+    queues: [(u64, Time); 2],
+    /// At each of its last receives: when its last send was due.
+    sends_due: [Time; OVERTAKERS],
+}
 
 #[derive(Default)]
 pub(super) struct Delays {
@@ -67,7 +75,12 @@ impl Delays {
     /// Holds a completion, behind the others of its queue.
     pub fn hold(&mut self, seed: u64, slot: &mut Slot, staged: Staged, now: Time) {
         let queue = usize::from(matches!(staged, Staged::Receive { .. }));
-        let Pace(count, due) = &mut slot.notebook.paces[queue];
+        let Pace { queues, sends_due } = &mut slot.notebook.pace;
+        if let (1, [(_, send_due), (count, due)]) = (queue, &mut *queues) {
+            *due = (*due)
+                .max(std::mem::replace(&mut sends_due[*count as usize % OVERTAKERS], *send_due));
+        }
+        let (count, due) = &mut queues[queue];
         let random = mix([seed, slot.ordinal, queue as u64, *count]);
         let share = |most: Duration| most * (random % 1024) as u32 / 1024;
         let delay = if is_long(random, *count) {

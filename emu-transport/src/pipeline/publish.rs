@@ -38,6 +38,12 @@ impl Engine {
         };
         match staged.completion() {
             Some(completion) if completion.failure.is_none() => {
+                // The device has done with the buffer, and a program may know that from the peer's reply.
+                if let (Staged::Send { record, .. }, Some(auditor)) =
+                    (&mut staged, &self.health.auditor)
+                {
+                    record.take().into_iter().for_each(|record| auditor.close(record));
+                }
                 return delays.hold(seed, slot, staged, self.shell.now);
             }
             Some(completion) => completion.scramble(mix([seed, slot.ordinal, completion.wr_id])),

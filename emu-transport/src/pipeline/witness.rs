@@ -47,8 +47,7 @@ pub(super) struct Notebook {
     pub send_records: VecDeque<(u64, NonZeroU32)>,
     /// That of the receive that it holds.
     pub receive_record: Option<NonZeroU32>,
-    /// For its sends and for its receives.
-    pub paces: [Pace; 2],
+    pub pace: Pace,
     incident: Option<Incident>,
     /// The PSN whose long wait for a receive has been mentioned.
     waiting: Option<Psn>,

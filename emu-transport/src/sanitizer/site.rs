@@ -24,6 +24,10 @@ const OURS: [&str; 8] = [
     "alloc::",
 ];
 
+/// The same by their files, since line tables alone give a function no path. The header has inline verbs.
+const OUR_SOURCES: [&str; 5] =
+    ["emu-transport/src/", "emu-verbs/src/", "/backtrace-", "/rustc/", "infiniband/verbs.h"];
+
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
 }
@@ -64,7 +68,9 @@ fn calls_at(address: usize) -> Vec<String> {
         let Some(name) = symbol.name().map(|name| format!("{name:#}")) else { return };
         named = true;
         let is_ours = OURS.iter().any(|start| name.trim_start_matches('<').starts_with(start))
-            || symbol.filename().is_some_and(|file| file.ends_with("infiniband/verbs.h"));
+            || symbol.filename().is_some_and(|file| {
+                OUR_SOURCES.iter().any(|part| file.to_string_lossy().contains(part))
+            });
         calls.extend((!is_ours).then(|| match symbol.filename().zip(symbol.lineno()) {
             Some((file, line)) => format!("{name} ({}:{line})", last_part(file)),
             None => format!("{name} ({module}+{offset:#x})"),

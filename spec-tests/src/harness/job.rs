@@ -134,12 +134,30 @@ impl Output {
     pub fn clean(self) -> Self {
         let output = self.success();
         let lines = output.stdout.lines().chain(output.stderr.lines());
-        let lines = lines.filter(|line| !line.starts_with("rdma-emu: random faults;"));
+        let is_seed = |line: &&str| {
+            ["rdma-emu: random faults;", "rdma-emu: chaos;"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        let lines = lines.filter(|line| !is_seed(line));
         for complaint in COMPLAINTS {
             let found = lines.clone().any(|line| line.contains(complaint));
             assert!(!found, "a clean run does not print `{complaint}`\n{output}");
         }
         output
+    }
+
+    /// Asserts that standard error holds these texts, in this order.
+    #[track_caller]
+    pub fn says(self, texts: &[&str]) -> Self {
+        let mut rest = self.stderr.as_str();
+        for text in texts {
+            rest = rest
+                .split_once(text)
+                .unwrap_or_else(|| panic!("the messages lack `{text}`\n{self}"))
+                .1;
+        }
+        self
     }
 
     /// Asserts that standard output holds `text`, counting any run of white space as one space.

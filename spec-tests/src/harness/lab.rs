@@ -30,6 +30,7 @@ pub struct Lab {
     user: Option<u32>,
     launcher: String,
     run_flags: String,
+    quiet: bool,
     deadline: Duration,
     _turn: File,
 }
@@ -51,6 +52,7 @@ impl Lab {
             user,
             launcher: String::new(),
             run_flags: String::new(),
+            quiet: false,
             deadline: Duration::from_secs(90),
             _turn: turn,
         };
@@ -113,6 +115,11 @@ impl Lab {
         self
     }
 
+    /// Turns explanations off, for programs whose calls fail on purpose or at their own teardown.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
+    }
+
     /// Starts every `rdma-emu run` through this command, which gets it as its last arguments.
     pub fn with_launcher(mut self, launcher: &str) -> Self {
         self.launcher = launcher.to_owned();
@@ -146,8 +153,10 @@ impl Lab {
     /// Starts one command under `rdma-emu run`. It is split into words by shell rules.
     pub fn spawn(&self, command: &str) -> Job {
         self.spawn_shell(&format!(
-            "exec {} rdma-emu run {} -- {command}",
-            self.launcher, self.run_flags
+            "exec {} rdma-emu run {} {} -- {command}",
+            self.launcher,
+            if self.quiet { "--quiet" } else { "" },
+            self.run_flags
         ))
     }
 

@@ -1,6 +1,7 @@
 //! Two real ends on the simulated network, under faults.
 
 mod connections;
+mod debugging;
 mod faults;
 mod management;
 mod network;

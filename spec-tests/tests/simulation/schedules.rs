@@ -158,7 +158,9 @@ fn run(schedule: &Schedule) {
             .filter(|(_, percent)| *percent > 0)
             .map(|(action, percent)| format!("{action},chance={percent}%"))
             .collect();
-        Side::new(&simulation, Host::builder(), &rules.join(" "), Service::Rc)
+        // Nothing below may depend on a friendly device.
+        let host = Host::builder().chaos(schedule.seed.is_multiple_of(3));
+        Side::new(&simulation, host, &rules.join(" "), Service::Rc)
     });
     let mut with = Connection::default();
     (with.path_mtu, with.sq_psn, with.timeout) =

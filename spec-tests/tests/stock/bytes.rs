@@ -21,8 +21,17 @@ c_cases! { "bytes":
     threads_own_qps,
     threads_one_qp,
     two_processes,
-    fork_in_traffic,
-    wire_sample
+    wire_sample;
+    besides fork_in_traffic
+}
+
+#[test]
+fn fork_in_traffic() {
+    lab()
+        .spawn("bytes fork_in_traffic")
+        .wait()
+        .success()
+        .says(&["the queue belongs to the parent process"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What a C program sees of the connection manager. The cases are in `programs/cm`.
 
-c_cases! { "cm":
+c_cases! { "cm" quiet:
     terms_and_private_data_cross,
     a_rejection_has_its_reason_and_data,
     binds_conflict_as_in_linux,

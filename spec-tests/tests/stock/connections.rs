@@ -161,7 +161,7 @@ fn perftest() {
 
 #[test]
 fn qperf() {
-    let (lab, port) = (Lab::new(), free_port());
+    let (lab, port) = (Lab::new().quiet(), free_port());
     for hosts in [Hosts::One, Hosts::Two] {
         let (server, ready) =
             (format!("qperf -lp {port} || [ $? = 143 ]"), format!("listening {port}"));

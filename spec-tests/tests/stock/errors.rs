@@ -2,7 +2,7 @@
 
 use spec_tests::harness::Lab;
 
-c_cases! { "errors":
+c_cases! { "errors" quiet:
     bad_queries,
     bad_creations,
     bad_transitions,
@@ -55,6 +55,7 @@ fn rc_resends_a_packet_that_the_kernel_lost() {
 #[test]
 fn a_connection_migrates_when_its_retries_run_out() {
     let lab = Lab::new()
+        .quiet()
         .with_run_flags("--ports 2 --pkeys 0xffff,0x8001 --fault drop,port=1,op=write,nth=2..");
     lab.with_c_program("errors").run("errors path_migration").prints("ok path_migration");
 }

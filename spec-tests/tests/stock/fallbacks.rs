@@ -11,7 +11,7 @@ fn lab_without(options: &str) -> Lab {
 }
 
 fn every_byte_arrives(options: &str) {
-    let lab = lab_without(options).with_c_program("bytes");
+    let lab = lab_without(options).quiet().with_c_program("bytes");
     for case in lab.run("bytes --list").stdout.lines() {
         lab.run(&format!("bytes {case}")).prints(&format!("ok {case}"));
     }

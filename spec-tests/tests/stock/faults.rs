@@ -97,7 +97,7 @@ fn rc_pingpong() {
 
 #[test]
 fn every_byte_arrives() {
-    let lab = Lab::new().with_run_flags(STORM).with_c_program("bytes");
+    let lab = Lab::new().quiet().with_run_flags(STORM).with_c_program("bytes");
     for case in lab.run("bytes --list").stdout.lines() {
         lab.run(&format!("bytes --rc-only {case}")).prints(&format!("ok {case}"));
     }

@@ -1,13 +1,17 @@
 //! Debian's own RDMA programs, and C programs built on Debian's headers, under `rdma-emu run`.
 
 /// Declares a test for each case of a program in `programs/`, and one that no case lacks a test.
-/// Cases after `besides` have tests of their own.
+/// `quiet` after its name is for calls that fail on purpose. Cases after `besides` have tests of their own.
 macro_rules! c_cases {
-    ($program:literal: $($case:ident),* $(; besides $($other:ident),*)?) => {
+    ($program:literal $($how:ident)?: $($case:ident),* $(; besides $($other:ident),*)?) => {
+        fn lab() -> spec_tests::harness::Lab {
+            spec_tests::harness::Lab::new()$(.$how())?.with_c_program($program)
+        }
+
         $(
             #[test]
             fn $case() {
-                let lab = spec_tests::harness::Lab::new().with_c_program($program);
+                let lab = lab();
                 lab.run(concat!($program, " ", stringify!($case)))
                     .prints(concat!("ok ", stringify!($case)));
             }
@@ -15,10 +19,12 @@ macro_rules! c_cases {
 
         #[test]
         fn every_case_has_a_test() {
-            let lab = spec_tests::harness::Lab::new().with_c_program($program);
-            let listed = lab.run(concat!($program, " --list")).stdout;
-            let tested = [$(stringify!($case),)* $($(stringify!($other),)*)?];
-            assert_eq!(listed.lines().collect::<Vec<_>>(), tested);
+            let listed = lab().run(concat!($program, " --list")).stdout;
+            let mut tested = [$(stringify!($case),)* $($(stringify!($other),)*)?];
+            let mut listed: Vec<_> = listed.lines().collect();
+            listed.sort_unstable();
+            tested.sort_unstable();
+            assert_eq!(listed, tested);
         }
     };
 }
@@ -32,7 +38,9 @@ mod errors;
 mod fallbacks;
 mod faults;
 mod middleware;
+mod mistakes;
 mod namespaces;
+mod no_alarm;
 mod no_loss;
 mod objects;
 mod perftest;

@@ -34,7 +34,7 @@ fn ucx_perftest_over_rc_and_ud() {
 
 #[test]
 fn fio() {
-    let lab = Lab::new();
+    let lab = Lab::new().quiet();
     let job = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m";
     // fio allows no RNR retry, so its server must have every receive posted.
     for (hosts, verb) in [(Hosts::One, "send"), (Hosts::Two, "write"), (Hosts::Two, "read")] {

@@ -46,11 +46,11 @@ fn fi_pingpong_on_one_host_and_between_two() {
         let program = format!("fi_pingpong -p verbs -e {endpoint} -c -I 20");
         let ready = "until ss -Hltn sport = :47592 | grep -q .; do sleep 0.05; done";
         let one = format!(
-            "rdma-emu run --stats run.json -- sh -ec '{program} >&2 & {ready}; {program} 127.0.0.1; wait $!'"
+            "rdma-emu run --quiet --stats run.json -- sh -ec '{program} >&2 & {ready}; {program} 127.0.0.1; wait $!'"
         );
         let two = format!(
-            "rdma-emu run --addr 10.78.0.1 --stats run.json -- {program} >&2 & {ready}
-             on-right - rdma-emu run --addr 10.78.0.2 -- {program} 10.78.0.1; wait $!"
+            "rdma-emu run --quiet --addr 10.78.0.1 --stats run.json -- {program} >&2 & {ready}
+             on-right - rdma-emu run --quiet --addr 10.78.0.2 -- {program} 10.78.0.1; wait $!"
         );
         for script in [one, two] {
             on_two_machines(&lab, &script).prints("1k 20 =20");

@@ -1,6 +1,6 @@
 //! The rules on objects, as a C program meets them. The cases are in `programs/objects`.
 
-c_cases! { "objects":
+c_cases! { "objects" quiet:
     damaged_handles_are_refused,
     objects_of_another_context_are_refused,
     what_others_rest_on_is_busy,

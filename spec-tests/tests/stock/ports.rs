@@ -102,7 +102,7 @@ fn perfquery_counts_the_traffic_and_clears_it() {
 
 #[test]
 fn ibportstate_fails_a_running_pingpong_and_new_traffic_passes_after_it() {
-    let (lab, ports) = (Lab::new(), [free_port(), free_port()]);
+    let (lab, ports) = (Lab::new().quiet(), [free_port(), free_port()]);
     let [endless, short] = [(ports[0], 1_000_000_000), (ports[1], 100)]
         .map(|(port, count)| format!("ibv_rc_pingpong -g 0 -p {port} -n {count}"));
     lab.script(&format!(

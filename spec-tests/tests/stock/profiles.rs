@@ -49,7 +49,8 @@ fn an_inline_size_that_passes_by_default_is_refused_by_name_under_a_vendor() {
     lab("default").with_c_program("ports").run("ports a_short_flap_loses_nothing");
     let said =
         lab("rxe").with_c_program("ports").spawn("ports a_short_flap_loses_nothing").wait().stderr;
-    let limit = "max_inline_data is 1024, but max_inline_data is 512 under the rxe profile";
+    let limit =
+        "max_inline_data is 1024, but the device's max_inline_data is 512 under the rxe profile";
     assert!(said.contains(limit), "{said}");
 }
 

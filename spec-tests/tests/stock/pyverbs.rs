@@ -6,7 +6,10 @@ use spec_tests::harness::Lab;
 
 #[test]
 fn every_test_passes_but_for_the_listed_skips() {
-    let lab = Lab::new().with_file("pyverbs/run_suite.py").with_deadline(Duration::from_secs(300));
+    let lab = Lab::new()
+        .quiet()
+        .with_file("pyverbs/run_suite.py")
+        .with_deadline(Duration::from_secs(300));
     let output = lab.run("/usr/bin/python3 run_suite.py");
     let listed: Vec<_> = include_str!("../../pyverbs/skips.tsv")
         .lines()

@@ -32,7 +32,7 @@ fn smpquery_reaches_each_port_under_the_infiniband_profile() {
 
 #[test]
 fn a_program_linked_with_libionic_steers_its_qps() {
-    let mut lab = Lab::new().with_c_program_for_65("ionic", "-libverbs -lionic");
+    let mut lab = Lab::new().quiet().with_c_program_for_65("ionic", "-libverbs -lionic");
     for profile in ["default", "infiniband", "ionic"] {
         lab = lab.with_run_flags(&format!("--profile {profile}"));
         lab.run("ionic parent_domains_bind_cqs").prints("ok ");
