@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
-    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap", "quiet", "checks", "spared", "chaos"])]
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap", "quiet", "checks", "spared", "chaos", "timeout_scale"])]
     join: Option<IpAddr>,
     /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
@@ -79,6 +79,10 @@ pub struct Options {
     /// Make the device as awkward as the specification allows. This turns on --check=lost-wakeup
     #[arg(long)]
     chaos: bool,
+
+    /// Wait N times as long for a peer, which may be under a debugger or valgrind [default: 1]
+    #[arg(long, value_name = "N")]
+    timeout_scale: Option<u32>,
 
     /// The seed of random faults and of --chaos [default: a new one, which is printed]
     #[arg(long, value_name = "N")]
@@ -133,6 +137,7 @@ impl Options {
         host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
         host = self.seed.into_iter().fold(host, HostBuilder::seed);
         host = host.explain(!self.quiet).checks(&self.checks()).chaos(self.chaos);
+        host = self.timeout_scale.into_iter().fold(host, HostBuilder::timeout_scale);
         self.pcap.iter().fold(host, HostBuilder::capture).start()
     }
 }

@@ -27,7 +27,7 @@ choices! {
 }
 
 /// A host's settings.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Debugging {
     /// Failures are explained on standard error.
     pub explain: bool,
@@ -35,6 +35,14 @@ pub struct Debugging {
     pub checks: Vec<Check>,
     /// The device is as awkward as the specification allows.
     pub chaos: bool,
+    /// Waits for a peer are this many times as long.
+    pub timeout_scale: u32,
+}
+
+impl Default for Debugging {
+    fn default() -> Self {
+        Self { explain: false, checks: Vec::new(), chaos: false, timeout_scale: 1 }
+    }
 }
 
 impl Debugging {

@@ -9,6 +9,7 @@
 
 mod abi;
 mod boundary;
+mod closing;
 mod cm;
 mod errno;
 mod files;

@@ -17,6 +17,8 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::DupFlags;
 
+use crate::shield;
+
 /// How many locks are held or awaited, or [`FORKING`].
 static GATE: AtomicU32 = AtomicU32::new(0);
 const FORKING: u32 = u32::MAX;
@@ -63,6 +65,9 @@ extern "C" fn start_child() {
     WAITING.store(0, Relaxed);
     open_gate();
     DESCRIPTORS.lock().retain(|&fd, action| {
+        if *action == InChild::Close {
+            shield::lower(fd);
+        }
         // SAFETY: the descriptor is open while it is listed. Its `LocalFd` will not close it again.
         let fd = unsafe { OwnedFd::from_raw_fd(fd) };
         if *action == InChild::Renew {
@@ -181,6 +186,7 @@ impl LocalFd {
 
     fn list(fd: OwnedFd, action: InChild) -> Self {
         DESCRIPTORS.lock().insert(fd.as_raw_fd(), action);
+        shield::raise(fd.as_raw_fd());
         Self { fd: ManuallyDrop::new(fd), action, generation: Generation::current() }
     }
 }
@@ -196,6 +202,7 @@ impl Drop for LocalFd {
         if self.action == InChild::Renew || !self.generation.is_inherited() {
             let mut descriptors = DESCRIPTORS.lock();
             descriptors.remove(&self.fd.as_raw_fd());
+            shield::lower(self.fd.as_raw_fd());
             // SAFETY: the descriptor is still ours, and is not used again.
             unsafe { ManuallyDrop::drop(&mut self.fd) }
         }

@@ -19,6 +19,7 @@ pub mod queues;
 mod ring;
 pub mod sabotage;
 pub mod sanitizer;
+pub mod shield;
 pub mod sim;
 mod testimony;
 pub mod thread;

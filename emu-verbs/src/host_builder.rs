@@ -19,6 +19,7 @@ pub(crate) const MAX_DEVICES: u8 = 64;
 pub(crate) const MAX_PORTS: u8 = 2;
 pub(crate) const MAX_SOCKET_BUFFER: u32 = 1 << 30;
 const MAX_PKEYS: u8 = 64;
+const MAX_TIMEOUT_SCALE: u32 = 10_000;
 
 pub(crate) fn check_pkeys(pkeys: &[PKey]) -> Result<()> {
     in_range("the number of P_Keys", pkeys.len(), 1, MAX_PKEYS)?;
@@ -122,6 +123,13 @@ impl HostBuilder {
         self
     }
 
+    /// Makes its ACK timeouts, its RNR waits and its connection manager's timeouts this many times as
+    /// long, up to 10,000, for a peer that runs under a debugger or valgrind.
+    pub fn timeout_scale(mut self, factor: u32) -> Self {
+        self.debugging.timeout_scale = factor;
+        self
+    }
+
     /// Seeds its faults and its chaos. The default follows from a simulation's seed, and is otherwise random.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
@@ -202,6 +210,7 @@ impl HostBuilder {
             self.socket_buffer.or(config.socket_buffer.map(|bytes| bytes.0 as usize));
         let socket_buffer = socket_buffer.unwrap_or(DEFAULT_SOCKET_BUFFER);
         in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, MAX_SOCKET_BUFFER)?;
+        in_range("the timeout scale", self.debugging.timeout_scale, 1, MAX_TIMEOUT_SCALE)?;
         let ports: Vec<_> = devices.iter().map(|device| device.ports.len()).collect();
         let mut faults = Vec::new();
         for (place, rule) in config.faults()? {

@@ -173,6 +173,7 @@ impl ProtectionDomain {
             srq_pd: srq.as_ref().map(|srq| srq.pd.id).or(xrc.as_ref().map(|_| self.0.id)),
             xrc_domain: xrc.as_ref().map(|xrc| xrc.domain.id),
             quirks: context.traits().quirks,
+            timeout_scale: context.adapter.view().info.debugging.timeout_scale,
         };
         let (pipeline, qpn) = context.adapter.create_qp(setup, &queues, mask)?;
         for cq in &cqs {

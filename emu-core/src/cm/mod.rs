@@ -110,6 +110,7 @@ pub struct Manager {
     pub outbox: Vec<(Envelope, Mad)>,
     /// The channels that have had events.
     pub stirred: BTreeSet<ChannelId>,
+    timeout_scale: u32,
     now: Time,
     last_id: u32,
     last_port: u16,
@@ -126,8 +127,9 @@ pub struct Manager {
 
 impl Manager {
     /// `salt` keeps its numbers apart from those of an earlier host on the same address.
-    pub fn new(salt: u32) -> Self {
-        Self { last_id: salt >> 2, last_port: salt as u16, ..Self::default() }
+    /// `timeout_scale` stretches its waits for a peer.
+    pub fn new(salt: u32, timeout_scale: u32) -> Self {
+        Self { timeout_scale, last_id: salt >> 2, last_port: salt as u16, ..Self::default() }
     }
 
     /// Carries out a command. `is_alias` says whether an address that no port has stands for this

@@ -63,12 +63,13 @@ impl Manager {
     }
 
     pub(super) fn await_answer(&mut self, id: Id, timeout: u8) {
-        self.set_timer(id, Some((duration(timeout), MAX_RETRIES)));
+        self.set_timer(id, Some((duration(timeout) * self.timeout_scale, MAX_RETRIES)));
     }
 
     /// Waits longer before the next retry, as an MRA asks.
     pub(super) fn be_patient(&mut self, id: Id, timeout: u8) {
-        let (deadline, timer) = (self.now + duration(timeout), self.entry(id).timer);
+        let (deadline, timer) =
+            (self.now + duration(timeout) * self.timeout_scale, self.entry(id).timer);
         self.replace_timer(id, timer.map(|timer| Timer { deadline, ..timer }));
     }
 

@@ -68,6 +68,17 @@ pub struct QpSetup {
     pub xrc_domain: Option<XrcDomainId>,
     /// How its device behaves.
     pub quirks: Quirks,
+    /// Its ACK timeout and its RNR waits are this many times as long.
+    pub timeout_scale: u32,
+}
+
+impl QpSetup {
+    /// How long the `timeout` attribute makes it wait.
+    pub fn ack_timeout(&self, timeout: u8) -> std::time::Duration {
+        std::time::Duration::from_nanos(
+            (4096 << timeout.max(self.quirks.min_ack_timeout)) * u64::from(self.timeout_scale),
+        )
+    }
 }
 
 /// What both halves of a QP read.

@@ -1,7 +1,5 @@
 //! Going back to resend: the ACK timer, RNR waits and the two retry counters.
 
-use std::time::Duration;
-
 use super::{Requester, SendFailed};
 use crate::nic::Nic;
 use crate::qp::{Context, Timer};
@@ -25,11 +23,7 @@ impl Requester {
     /// Runs the ACK timer from `now`, if an answer is due and the QP has a timeout.
     pub fn restart_ack_timer(&mut self, qp: &Context, now: Time) {
         if self.asked > self.acknowledged && qp.attr.timeout != 0 {
-            self.timer = Some(Timer::Ack(
-                now + Duration::from_nanos(
-                    4096 << qp.attr.timeout.max(qp.setup.quirks.min_ack_timeout),
-                ),
-            ));
+            self.timer = Some(Timer::Ack(now + qp.setup.ack_timeout(qp.attr.timeout)));
         }
     }
 
@@ -81,7 +75,7 @@ impl Requester {
                 return Err(self.fail_oldest(qp, Failure::RnrRetryExceeded(self.retries.rnr), nic));
             }
         }
-        self.go_back(Some(Timer::Rnr(nic.now() + rnr_wait(timer))));
+        self.go_back(Some(Timer::Rnr(nic.now() + rnr_wait(timer) * qp.setup.timeout_scale)));
         Ok(())
     }
 

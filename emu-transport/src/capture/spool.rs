@@ -21,7 +21,7 @@ use super::{Record, Recorder, write_pcapng};
 const HEAD: usize = 12;
 const MAX_RECORD: usize = 1 << 17;
 
-pub(crate) struct SpoolWriter(pub OwnedFd);
+pub(crate) struct SpoolWriter(pub crate::shield::Shielded);
 
 impl Recorder for SpoolWriter {
     /// Waits if the host is behind, so that no packet is missed.

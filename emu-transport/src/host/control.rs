@@ -117,7 +117,7 @@ pub fn instruments(view: &HostView, capture: Option<OwnedFd>) -> Instruments {
     Instruments {
         seed: view.info.seed,
         started: view.info.started,
-        recorder: capture.map(|socket| Arc::new(SpoolWriter(socket)) as _),
+        recorder: capture.map(|socket| Arc::new(SpoolWriter(socket.into())) as _),
         recorded_at_source: Arc::new(move |gid| addresses.contains(&gid)),
     }
 }

@@ -97,7 +97,10 @@ impl Logic {
         subnet.take_events();
         let started = view.info.started;
         let general = GeneralQp::new(view.clone(), instruments);
-        let manager = Manager::new((view.info.seed ^ view.info.seed >> 32 ^ started.0) as u32);
+        let manager = Manager::new(
+            (view.info.seed ^ view.info.seed >> 32 ^ started.0) as u32,
+            view.info.debugging.timeout_scale,
+        );
         let mut logic = Self {
             view,
             subnet,

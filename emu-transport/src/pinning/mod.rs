@@ -1,6 +1,6 @@
 //! What stands in for pinned pages. Hardware holds on to the pages that were registered, so a
 //! program that unmaps them survives. We cannot hold them, so we notice that they have gone:
-//! [`watch`] is told of the calls that unmap, and [`guard`] catches what is left.
+//! `watch` is told of the calls that unmap, and `guard` catches what is left.
 
 pub(crate) mod guard;
 mod watch;

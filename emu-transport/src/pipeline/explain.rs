@@ -38,9 +38,9 @@ impl Follower {
     /// What the host knows of the fate of a QP's last requests.
     fn hearsay(&self, slot: &Slot, shell: &Shell) -> Hearsay {
         let (card, notebook, board) = (slot.qp.card(), &slot.notebook, self.view.ledger.board());
-        let timeout = 4096 << slot.qp.attr().timeout.max(slot.qp.setup().quirks.min_ack_timeout);
+        let timeout = slot.qp.setup().ack_timeout(slot.qp.attr().timeout);
         let first_retry = notebook.retrying.map_or(shell.now, |(_, since)| since);
-        let since = Time(first_retry.0.saturating_sub(timeout + SLACK.as_nanos() as u64))
+        let since = Time(first_retry.0.saturating_sub((timeout + SLACK).as_nanos() as u64))
             .max(notebook.connected);
         let port = shell.device.subnet.iter().position(|port| port.address == card.peer);
         let hear = |refused, since| {

@@ -55,6 +55,10 @@ impl Alarm {
         Ok(epoll::delete(&self.epoll, source)?)
     }
 
+    fn ring(&self) -> bool {
+        rustix::io::write(&self.bell, &1u64.to_ne_bytes()).is_ok()
+    }
+
     pub fn set(&self, deadline: Time) {
         super::set_timer(&self.timer, deadline);
     }
@@ -83,13 +87,13 @@ impl Driver for Alarm {
     }
 
     fn wake(&self) {
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        self.ring();
     }
 
     fn stop(&self) {
         self.stopped.store(true, Release);
-        self.wake();
-        let thread = self.thread.lock().take();
+        // A raw system call may have closed the bell, and then nothing can wake the thread.
+        let thread = self.thread.lock().take().filter(|_| self.ring());
         let _ = thread.map(JoinHandle::join);
     }
 }

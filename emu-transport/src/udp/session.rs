@@ -215,7 +215,9 @@ impl Attachment for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.line.closing.store(true, Release);
-        let _ = rustix::net::shutdown(&self.line.socket, Shutdown::Both);
-        let _ = self.listener.take().map(JoinHandle::join);
+        // A raw system call may have closed the socket, and then nothing can wake its reader.
+        if rustix::net::shutdown(&self.line.socket, Shutdown::Both).is_ok() {
+            let _ = self.listener.take().map(JoinHandle::join);
+        }
     }
 }

@@ -38,3 +38,5 @@ void fork_in_traffic(void);
 
 // wire.c
 void wire_sample(void);
+// RC between two processes for this long, in flat memory. It needs to be the command of its run.
+void soak(double seconds);

@@ -2,6 +2,7 @@
 //
 //   bytes [--rc-only] [--list | CASE...]     --rc-only suits a lossy network
 //   bytes -p PORT [SERVER]     one side of an exchange, arranged over TCP on 127.0.0.1
+//   bytes --soak SECONDS
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,11 @@ int main(int argc, char **argv)
 	if (argc >= 3 && !strcmp(argv[1], "-p")) {
 		two_instances(atoi(argv[2]), argv[3]);
 		puts("ok two_instances");
+		return 0;
+	}
+	if (argc == 3 && !strcmp(argv[1], "--soak")) {
+		soak(atof(argv[2]));
+		puts("ok soak");
 		return 0;
 	}
 	if (argc >= 2 && !strcmp(argv[1], "--rc-only")) {

@@ -17,6 +17,7 @@ struct options {
 	bool extended_cq;
 	bool signal_all;
 	bool no_rnr_retry;
+	uint8_t timeout;
 	struct ibv_srq *srq;
 	struct ibv_comp_channel *channel; // of the receive queue's CQ
 };

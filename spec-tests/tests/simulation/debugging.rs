@@ -182,3 +182,23 @@ fn a_fatal_rule_that_could_strike_nothing_is_refused() {
     let error = with_rule("fatal=qp").start_in(&Simulation::new(1)).unwrap_err();
     assert!(error.to_string().contains("add nth=N"), "{error}");
 }
+
+#[test]
+fn a_timeout_scale_stretches_ack_timeouts_and_rnr_waits() {
+    let failure = |scale, rules: &str| {
+        let simulation = Simulation::builder().delay(Duration::ZERO).rate(0).start();
+        let a = Side::new(&simulation, Host::builder().timeout_scale(scale), rules, Service::Rc);
+        let b = Side::new(&simulation, Host::builder(), "", Service::Rc);
+        let mut with = Connection::default();
+        with.rnr_retry = 3;
+        connect(&a, &b, &with);
+        a.qp.post_send(&SendRequest::send(1)).unwrap();
+        (a.sends.wait(Duration::MAX).unwrap().status(), simulation.now())
+    };
+    for (rules, status) in [("drop", Status::RetryExceeded), ("", Status::RnrRetryExceeded)] {
+        let (_, plain) = failure(1, rules);
+        assert!(!plain.is_zero());
+        assert_eq!(failure(50, rules), (status, 50 * plain));
+    }
+    assert!(Host::builder().timeout_scale(0).start_in(&Simulation::new(1)).is_err());
+}

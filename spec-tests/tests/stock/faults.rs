@@ -220,3 +220,21 @@ fn a_message_survives_the_failure_of_each_socket_send_in_turn() {
         );
     }
 }
+
+/// `SOAK_SECONDS=600` makes it a real one.
+#[test]
+fn a_soak_verifies_every_byte_in_flat_memory() {
+    let seconds = std::env::var("SOAK_SECONDS")
+        .map_or(6, |text| text.parse().expect("SOAK_SECONDS is a number"));
+    let lab =
+        Lab::new().with_run_flags(&format!("{STORM} --stats run.json")).with_c_program("bytes");
+    let lab = lab.with_deadline(std::time::Duration::from_secs(seconds + 90));
+    let output = lab.run(&format!("bytes --soak {seconds}")).prints("ok soak");
+    assert!(lab.counter("injected_faults") > 0);
+    println!(
+        "{}{} bytes, {} faults",
+        output.stderr,
+        lab.counter("rx_bytes"),
+        lab.counter("injected_faults")
+    );
+}

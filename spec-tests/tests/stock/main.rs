@@ -50,4 +50,5 @@ mod profiles;
 mod pyverbs;
 mod rdma_core_65;
 mod soft_roce;
+mod survival;
 mod wire;

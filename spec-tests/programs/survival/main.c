@@ -1,0 +1,22 @@
+// Processes that die, stop, exec, close everything, or come in crowds.
+//
+//   survival [--list | CASE...]
+#include "cases.h"
+
+#define CASE(name) {#name, name}
+
+static const struct test_case cases[] = {
+	CASE(a_peer_is_killed_at_any_moment),
+	CASE(a_peer_is_stopped_at_any_moment),
+	CASE(a_peer_execs_or_exits_with_live_objects),
+	CASE(the_host_is_stopped),
+	CASE(the_host_is_killed),
+	CASE(every_descriptor_is_closed),
+	CASE(every_descriptor_is_closed_behind_our_back),
+	CASE(a_thousand_short_processes),
+};
+
+int main(int argc, char **argv)
+{
+	return run_cases(cases, COUNT(cases), argc, argv);
+}

@@ -1,0 +1,144 @@
+// What happens to a process's descriptors, and to its host.
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cases.h"
+
+static void send_one(struct device *device, struct pair *pair)
+{
+	struct area from = area_create(device->pd, 5000, 2, 1), to = area_create(device->pd, 5000, 3, 2);
+	area_fill(&from, 3);
+	post_receive(&pair->responder, 1, &to);
+	struct ibv_send_wr request = request_for(&pair->requester, 2, IBV_WR_SEND, &from, (struct remote){0});
+	post_send(&pair->requester, &request);
+	queue_expect(&pair->responder.receives, 1, IBV_WC_SUCCESS);
+	queue_expect(&pair->requester.sends, 2, IBV_WC_SUCCESS);
+	area_expect_pattern(&to, 0, 3, 5000);
+	area_check(&to);
+	area_destroy(&from);
+	area_destroy(&to);
+}
+
+static struct pair working_pair(struct device *device)
+{
+	struct pair pair = pair_create(device, (struct options){.type = IBV_QPT_RC});
+	send_one(device, &pair);
+	return pair;
+}
+
+void every_descriptor_is_closed(void)
+{
+	struct device device = device_open();
+	struct pair pair = working_pair(&device);
+	for (int way = 0; way < 3; way++) {
+		doing("way %d", way);
+		int own = open("/dev/null", O_RDONLY);
+		for (int fd = 3; way == 0 && fd < 1024; fd++)
+			close(fd);
+		if (way == 1)
+			CHECK_EQ(close_range(3, ~0u, 0), 0);
+		if (way == 2)
+			closefrom(3);
+		CHECK_EQ(fcntl(own, F_GETFD), -1);
+		send_one(&device, &pair);
+	}
+	// These would get the numbers that were ours.
+	int files[32];
+	for (size_t i = 0; i < COUNT(files); i++)
+		CHECK((files[i] = open(".", O_TMPFILE | O_RDWR, 0600)) >= 0);
+	send_one(&device, &pair);
+	pair_destroy(&pair);
+	device_close(&device);
+	for (size_t i = 0; i < COUNT(files); i++) {
+		struct stat status;
+		CHECK(fstat(files[i], &status) == 0 && status.st_size == 0);
+	}
+}
+
+void every_descriptor_is_closed_behind_our_back(void)
+{
+	struct device device = device_open();
+	struct pair pair = working_pair(&device);
+	CHECK_EQ(syscall(SYS_close_range, 3, ~0u, 0), 0);
+	pair_destroy(&pair);
+	device_close(&device);
+	device = device_open();
+	working_pair(&device);
+}
+
+void the_host_is_stopped(void)
+{
+	struct device device = device_open();
+	struct pair pair = working_pair(&device);
+	CHECK_EQ(kill(getppid(), SIGSTOP), 0);
+	for (int i = 0; i < 100; i++)
+		send_one(&device, &pair);
+	CHECK_EQ(kill(getppid(), SIGCONT), 0);
+}
+
+void the_host_is_killed(void)
+{
+	struct device device = device_open();
+	struct pair pair = working_pair(&device);
+	// With no receive, it stays outstanding.
+	struct ibv_send_wr request = request_for(&pair.requester, 5, IBV_WR_SEND, &(struct area){0}, (struct remote){0});
+	post_send(&pair.requester, &request);
+	CHECK_EQ(kill(getppid(), SIGKILL), 0);
+	queue_expect(&pair.requester.sends, 5, IBV_WC_WR_FLUSH_ERR);
+	while (device_next_event(&device).event_type != IBV_EVENT_DEVICE_FATAL) {}
+	pair_destroy(&pair);
+	device_close(&device);
+}
+
+struct burden {
+	long descriptors, resident_pages;
+};
+
+static struct burden burden_of_host(void)
+{
+	struct burden burden = {0};
+	char path[64];
+	snprintf(path, sizeof path, "/proc/%d/fd", getppid());
+	DIR *directory = opendir(path);
+	CHECK(directory);
+	while (readdir(directory))
+		burden.descriptors++;
+	closedir(directory);
+	snprintf(path, sizeof path, "/proc/%d/statm", getppid());
+	FILE *file = fopen(path, "r");
+	CHECK(file && fscanf(file, "%*d %ld", &burden.resident_pages) == 1);
+	fclose(file);
+	return burden;
+}
+
+// A device has 1,022 ranges of QP numbers, and each of these takes two.
+void a_thousand_short_processes(void)
+{
+	struct burden early = {0};
+	for (int count = 0; count < 1000; count++) {
+		doing("process %d", count);
+		pid_t child = fork();
+		if (child == 0) {
+			struct device device = device_open();
+			struct pair pair = working_pair(&device);
+			// Those that rest before they are reused are in use by then.
+			CHECK(pair.requester.qp->qp_num >> 14 < 100);
+			(count % 2 ? exit : _exit)(0);
+		}
+		check_child_passed(child);
+		if (count == 200)
+			early = burden_of_host();
+	}
+	// The host may not yet have seen the last few end.
+	struct burden late = burden_of_host();
+	if (late.descriptors > early.descriptors + 40 || late.resident_pages > early.resident_pages + 200)
+		FAIL("descriptors went from %ld to %ld, and pages from %ld to %ld", early.descriptors, late.descriptors,
+		     early.resident_pages, late.resident_pages);
+}

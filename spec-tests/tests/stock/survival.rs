@@ -1,0 +1,59 @@
+//! Processes that die or stop, and crowds of them. The cases are in `programs/survival`.
+
+use spec_tests::harness::Lab;
+
+c_cases! { "survival" quiet:
+    a_peer_is_killed_at_any_moment,
+    a_peer_is_stopped_at_any_moment,
+    a_peer_execs_or_exits_with_live_objects,
+    the_host_is_stopped,
+    every_descriptor_is_closed,
+    every_descriptor_is_closed_behind_our_back,
+    a_thousand_short_processes;
+    besides the_host_is_killed
+}
+
+#[test]
+fn a_killed_host_fails_its_devices_and_the_next_run_takes_its_address() {
+    let lab = lab();
+    let mut job = lab.spawn("sh -c 'echo $RDMA_EMU_ADDR; exec survival the_host_is_killed'");
+    let output = job.wait_until("the verdict", |output| {
+        output.stdout.contains("ok ") || output.stderr.contains("FAILED")
+    });
+    let output = output.prints("ok the_host_is_killed");
+    let flags = format!("--addr {}", output.stdout.lines().next().unwrap());
+    lab.with_run_flags(&flags).run("survival every_descriptor_is_closed").prints("ok ");
+}
+
+/// The default, and Linux's stock `rmem_max`.
+const BUFFERS: [&str; 2] = ["", "--socket-buffer 212992"];
+
+/// Starts a command this many times at once, and fails if any does. Each of the two processes of
+/// `bytes two_processes` is busy, and verifies every RC, UC and UD message.
+fn crowd(count: u32, command: &str) -> String {
+    format!(
+        "for i in $(seq {count}); do {command} & all=\"$all $!\"; done; for pid in $all; do wait $pid || exit; done"
+    )
+}
+
+#[test]
+fn thirty_two_busy_processes_lose_nothing() {
+    let mut lab = Lab::new().with_c_program("bytes");
+    for buffer in BUFFERS {
+        lab = lab.with_run_flags(&format!("--stats run.json {buffer}"));
+        assert_eq!(lab.script(&crowd(16, "bytes two_processes")).stdout.matches("ok ").count(), 16);
+        assert_eq!(
+            lab.counter("packet_seq_err") + lab.counter("excessive_buffer_overrun_errors"),
+            0
+        );
+    }
+}
+
+#[test]
+fn twenty_runs_at_once_lose_nothing() {
+    let lab = Lab::new().with_c_program("bytes");
+    for buffer in BUFFERS {
+        let script = crowd(20, &format!("rdma-emu run {buffer} -- bytes two_processes"));
+        assert_eq!(lab.spawn_shell(&script).wait().clean().stdout.matches("ok ").count(), 20);
+    }
+}
