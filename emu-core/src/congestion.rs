@@ -114,6 +114,11 @@ impl Pacer {
         self.recovery.as_mut()
     }
 
+    /// The rate as of the last packet or cut, if it is below the port's.
+    pub fn reduced_rate(&self) -> Option<u64> {
+        self.recovery.as_ref().map(|recovery| recovery.rate as u64)
+    }
+
     /// When the packet that is waiting may leave.
     pub fn deadline(&self) -> Option<Time> {
         self.waiting.then_some(self.next)

@@ -23,6 +23,7 @@ pub mod shield;
 pub mod sim;
 mod testimony;
 pub mod thread;
+pub mod trace;
 pub mod udp;
 pub mod view;
 

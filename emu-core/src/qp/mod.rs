@@ -7,6 +7,7 @@ mod receive;
 mod route;
 mod send;
 mod transition;
+mod vitals;
 
 pub use attr::{AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpState};
 pub use check::{ModifyError, check_path};
@@ -14,6 +15,7 @@ pub use check::{ModifyError, check_path};
 use route::Route;
 pub(crate) use send::Stop;
 pub use send::{Progress, Timer};
+pub use vitals::Vitals;
 
 use crate::congestion::{Notifier, Pacer};
 use crate::device::Device;

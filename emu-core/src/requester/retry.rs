@@ -85,6 +85,11 @@ impl Requester {
         self.go_back(None);
     }
 
+    /// How much of `retry_cnt`, and of `rnr_retry`, is spent.
+    pub fn retries_spent(&self) -> (u8, u8) {
+        (self.retries.lost, self.retries.rnr)
+    }
+
     fn is_waiting_for_receiver(&self) -> bool {
         matches!(self.timer, Some(Timer::Rnr(_)))
     }

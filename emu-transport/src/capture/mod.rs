@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use emu_core::types::{Gid, Qpn};
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::{
@@ -30,6 +31,12 @@ pub(crate) struct Record {
 
 pub(crate) trait Recorder: Send + Sync {
     fn record(&self, record: Record);
+
+    /// Whether it also keeps what QPs do.
+    fn is_tracing(&self) -> bool {
+        false
+    }
+    fn trace(&self, _device: Gid, _qpn: Qpn, _act: crate::trace::Act) {}
 }
 
 /// Writes records as pcapng. `epoch` is the time of day at which the host started.

@@ -14,6 +14,7 @@ use super::tap::{Instruments, Tap};
 use crate::ledger::Accounts;
 use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
 use crate::multicast::Member;
+use crate::trace::{Act, Tracer};
 
 /// The window where flow control covers the path. It only bounds what one loss makes us resend.
 const LOSSLESS_WINDOW: u32 = 1024;
@@ -159,6 +160,10 @@ impl Wire for Egress {
         }
         self.started =
             Started { port: path.port, length, lost: None, multicast, bth: header.bth.to_bytes(0) };
+        if let (Err(reason), Some(tap)) = (target, &self.tap) {
+            Tracer::new(&self.instruments, &self.device.1)
+                .add(tap.source.qpn, || Act::Unsent(*header, payload, reason));
+        }
         let started = match (target, &mut self.tap) {
             (Err(dropped), _) => Err(Refused::Lost(dropped)),
             (Ok(target), Some(tap)) => {

@@ -24,6 +24,7 @@ use crate::adapter::Health;
 use crate::ledger::Accounts;
 use crate::link::{Link, Receipt};
 use crate::queues::WorkQueues;
+use crate::trace::{Act, Tracer};
 
 /// A QP's place in its pipeline's table.
 pub(super) const fn index_of(qpn: Qpn) -> usize {
@@ -129,6 +130,7 @@ impl Engine {
                 surroundings.srqs,
                 accounts.clone(),
                 auditor,
+                Tracer::new(&instruments, &device),
             ),
             egress: Egress::new(link, (surroundings.index, device), instruments, accounts),
             ingress: Ingress::default(),
@@ -208,6 +210,7 @@ impl Engine {
     /// Catches up with whatever a call into a QP has changed.
     pub(super) fn touched(&mut self, index: usize) {
         let Some(slot) = self.slots.get(index) else { return };
+        self.shell.tracer.add(slot.qp.setup().qpn, || Act::Settled(slot.qp.vitals()));
         if slot.queues.show_state(slot.qp.state()) {
             // Pairs with the fence after posting a receive: the poster sees ERR and rings, or
             // this turn sees the receive and flushes it.

@@ -12,6 +12,7 @@ use super::engine::{Engine, Slot, index_of};
 use super::schedule::Half;
 use super::witness::report_stray;
 use crate::link::{Arrival, MAX_SEGMENTS};
+use crate::trace::Act;
 use crate::{multicast, range_of};
 
 /// A program with this many unpolled completions is behind, rather than out of receives.
@@ -131,6 +132,7 @@ impl Engine {
                     report_stray(&self.follower.view, (port, now), (&ip, &packet.header), existed);
                     return Err(Dropped::NoSuchQp(qpn));
                 };
+                self.shell.tracer.add(qpn, || Act::Arrived(packet.header));
                 let (qp, mut nic) = slot.open(&mut self.shell);
                 qp.receive(&ip, &packet, &mut nic);
                 if let Some(note) = self.shell.incident.take() {
@@ -156,6 +158,8 @@ impl Engine {
             }
             self.egress.tap.iter().for_each(|tap| tap.record_received(&arrival, self.shell.now));
             if let Err(dropped) = delivered {
+                let qpn = Packet::dest_qp(arrival.bytes).unwrap_or_default();
+                self.shell.tracer.add(qpn, || Act::Noted(Note::Dropped(dropped)));
                 self.shell.accounts.note(arrival.origin.port, Note::Dropped(dropped));
             }
             self.egress.link.consume();

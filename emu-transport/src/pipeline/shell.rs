@@ -17,6 +17,7 @@ use super::witness::{Notebook, RNR_PATIENCE};
 use crate::ledger::Accounts;
 use crate::queues::{SrqId, WorkQueues, XrcSrq};
 use crate::sanitizer::Auditor;
+use crate::trace::{Act, Tracer};
 
 /// Something for the program, held back until the packets that go with it have left.
 pub(super) enum Staged {
@@ -59,6 +60,7 @@ pub(super) struct Shell {
     pub dma: Dma,
     pub srqs: XrcSrqs,
     pub accounts: Accounts,
+    pub tracer: Tracer,
     /// Sends that succeeded. They are published first, since an ACK may travel behind the reply
     /// to the message that it acknowledges, and programs are used to seeing it before.
     pub successes: VecDeque<(Qpn, Staged)>,
@@ -76,6 +78,7 @@ impl Shell {
         srqs: XrcSrqs,
         accounts: Accounts,
         auditor: Option<Arc<Auditor>>,
+        tracer: Tracer,
     ) -> Self {
         Self {
             now,
@@ -83,6 +86,7 @@ impl Shell {
             dma: Dma { regions },
             srqs,
             accounts,
+            tracer,
             successes: VecDeque::new(),
             staged: VecDeque::new(),
             incident: None,
@@ -174,6 +178,7 @@ impl Nic for QpShell<'_> {
         let record = self.end_record(completion.as_ref());
         if let Some(mut completion) = completion {
             completion.timestamp = self.shell.now - Time(0);
+            self.shell.tracer.add(self.qpn, || Act::Completed(completion));
             let queue = if completion.failure.is_none() {
                 &mut self.shell.successes
             } else {
@@ -190,6 +195,7 @@ impl Nic for QpShell<'_> {
             .iter()
             .zip(self.notebook.receive_record)
             .for_each(|(auditor, record)| auditor.cancel(record));
+        self.shell.tracer.add(self.qpn, || Act::Completed(completion));
         let srq = self.xrc_srq().cloned();
         // The receive of an SRQ that has been destroyed has nowhere to complete.
         if srq.is_some() == self.srq.is_some() {
@@ -198,10 +204,12 @@ impl Nic for QpShell<'_> {
     }
 
     fn raise(&mut self, event: QpEvent) {
+        self.shell.tracer.add(self.qpn, || Act::Raised(event));
         self.shell.staged.push_back((self.qpn, Staged::Event(event)));
     }
 
     fn note(&mut self, note: Note) {
+        self.shell.tracer.add(self.qpn, || Act::Noted(note));
         self.shell.accounts.note(self.port, note);
         match note {
             Note::Retry(cause, psn) => {

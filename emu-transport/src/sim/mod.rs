@@ -5,6 +5,7 @@
 
 mod host;
 mod link;
+mod observe;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
@@ -97,6 +98,7 @@ struct State {
     nodes: Vec<Node>,
     hosts: u64,
     records: Vec<Record>,
+    trace: Option<Vec<crate::trace::Entry>>,
 }
 
 impl State {
@@ -264,11 +266,5 @@ impl Network {
         let mut records = self.state.lock().records.clone();
         records.sort_by_key(|record| record.time);
         self.capturing.then(|| write_pcapng(out, Duration::ZERO, records.into_iter().map(Ok)))
-    }
-}
-
-impl Recorder for Network {
-    fn record(&self, record: Record) {
-        self.state.lock().records.push(record);
     }
 }

@@ -1,0 +1,70 @@
+//! Following a network from outside: its trace, and a raw port that stands for a real peer.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use emu_core::types::{Gid, Qpn, Time};
+
+use super::{Delivery, Event, Network, Station};
+use crate::capture::{Record, Recorder, frame};
+use crate::host::HostError;
+use crate::link::Arrival;
+use crate::trace::{Act, Entry};
+
+impl Network {
+    /// Traces the pipelines that are made from now on. The network must be capturing.
+    pub fn start_trace(&self) {
+        self.state.lock().trace.get_or_insert_default();
+    }
+
+    /// Takes the entries since the last call.
+    pub fn take_trace(&self) -> Vec<Entry> {
+        self.state.lock().trace.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// When the next event is due.
+    pub fn next_event(&self) -> Option<Time> {
+        self.state.lock().events.first_key_value().map(|((time, _), _)| *time)
+    }
+
+    /// As [`Network::add_raw_port`], at a given address.
+    pub fn add_raw_port_at(&self, address: IpAddr) -> Result<(), HostError> {
+        self.state.lock().claim(Some(address), Station::Raw(VecDeque::new())).map(drop)
+    }
+
+    /// Adds a packet to the capture and the trace, and does not deliver it.
+    pub fn record_raw(&self, packet: &Delivery, comment: String) {
+        let frame = frame(&Arrival { origin: &packet.origin(1), id: 0, bytes: &packet.bytes });
+        self.record(Record { time: packet.time - Time(0), comment, frame });
+    }
+
+    /// Has a packet arrive at its time, and does not record it.
+    pub fn deliver_raw(&self, packet: Delivery) {
+        let mut state = self.state.lock();
+        let time = packet.time.max(state.now);
+        state.schedule(time, Event::Arrive(packet));
+    }
+}
+
+impl Recorder for Network {
+    fn record(&self, record: Record) {
+        let mut state = self.state.lock();
+        if let Some(trace) = &mut state.trace {
+            let Record { time, comment, frame } = record.clone();
+            trace.push(Entry::Packet { time: Time(0) + time, comment, frame });
+        }
+        state.records.push(record);
+    }
+
+    fn is_tracing(&self) -> bool {
+        self.state.lock().trace.is_some()
+    }
+
+    fn trace(&self, device: Gid, qpn: Qpn, act: Act) {
+        let mut state = self.state.lock();
+        let time = state.now;
+        if let Some(trace) = &mut state.trace {
+            trace.push(Entry::Qp { time, device, qpn, act });
+        }
+    }
+}
