@@ -77,6 +77,9 @@ pub fn run() -> Result<(), Failure> {
         total(Counter::IcrcErrors)
     ));
     show("\nNow run a program of your own:  rdma-emu run -- ibv_devinfo");
+    show("Or see how the transport works:  rdma-emu learn");
+    show("\nHere it recovers from a lost packet, on a virtual clock:\n");
+    show(crate::sim::recovered_loss()?.trim_end());
     Ok(())
 }
 

@@ -4,8 +4,10 @@ mod control;
 mod demo;
 mod library;
 mod message;
+mod outputs;
 mod run;
 mod signals;
+mod sim;
 mod stats;
 mod status;
 mod supervise;
@@ -32,6 +34,10 @@ enum Action {
     Port(control::PortOptions),
     /// List or change the fault rules of a running host
     Fault(control::FaultOptions),
+    /// List the lessons on how the transport works, or run one
+    Learn(sim::LearnOptions),
+    /// Run a scenario in virtual time, and draw what happens
+    Sim(sim::SimOptions),
     /// Connect two emulated hosts, verify each kind of operation, and show the speed
     Demo,
 }
@@ -42,6 +48,8 @@ fn act(action: Action) -> Result<ExitCode, Failure> {
         Action::Status(options) => status::run(options),
         Action::Port(options) => control::port(options),
         Action::Fault(options) => control::fault(options),
+        Action::Learn(options) => return sim::learn(options),
+        Action::Sim(options) => return sim::sim(options),
         Action::Demo => demo::run(),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -59,6 +59,15 @@ pub(crate) struct Origin {
     pub hop_limit: u8,
 }
 
+impl Origin {
+    /// Solving for the IPv4 ID weakens the ICRC's check, so from loopback only the IDs count that
+    /// a local socket can send.
+    #[inline]
+    pub fn can_have_id(&self, id: u16) -> bool {
+        id < MAX_SEGMENTS || !self.flow.source.ip().is_loopback()
+    }
+}
+
 /// A UDP payload that has arrived.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival<'a> {

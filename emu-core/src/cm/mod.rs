@@ -7,6 +7,7 @@ mod addresses;
 mod channels;
 mod commands;
 mod description;
+mod digest;
 mod exchange;
 mod messages;
 mod receive;
@@ -20,6 +21,7 @@ pub use commands::{
     PortSpace, rejection,
 };
 pub use description::{Description, Place, Route};
+pub use digest::Digest;
 
 use crate::device::Device;
 use crate::mad::Mad;

@@ -11,7 +11,7 @@ use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet};
 use super::engine::{Engine, Slot, index_of};
 use super::schedule::Half;
 use super::witness::report_stray;
-use crate::link::{Arrival, MAX_SEGMENTS};
+use crate::link::Arrival;
 use crate::trace::Act;
 use crate::{multicast, range_of};
 
@@ -89,10 +89,7 @@ pub(crate) fn admit<'a>(
         return Err(Dropped::NotReceiving(port.state));
     }
     let Arrival { origin, bytes, .. } = *arrival;
-    let flow = &origin.flow;
-    // Solving for the ID weakens the check, so take only the IDs that a local socket can send.
-    let possible = |id: &u16| *id < MAX_SEGMENTS || !flow.source.ip().is_loopback();
-    let id = origin.sealer.verify(arrival.id, bytes).filter(possible);
+    let id = origin.sealer.verify(arrival.id, bytes).filter(|&id| origin.can_have_id(id));
     if id.is_none() && bytes.len() >= BTH_LEN + ICRC_LEN {
         return Err(Dropped::Icrc);
     }

@@ -34,7 +34,9 @@ impl Network {
 
     /// Adds a packet to the capture and the trace, and does not deliver it.
     pub fn record_raw(&self, packet: &Delivery, comment: String) {
-        let frame = frame(&Arrival { origin: &packet.origin(1), id: 0, bytes: &packet.bytes });
+        let origin = packet.origin(1);
+        let id = origin.sealer.verify(0, &packet.bytes).filter(|&id| origin.can_have_id(id));
+        let frame = frame(&Arrival { origin: &origin, id: id.unwrap_or(0), bytes: &packet.bytes });
         self.record(Record { time: packet.time - Time(0), comment, frame });
     }
 

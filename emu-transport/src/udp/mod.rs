@@ -7,6 +7,7 @@ mod line;
 mod linger;
 mod link;
 mod outbox;
+mod plain;
 mod probe;
 mod reader;
 mod session;
@@ -14,6 +15,7 @@ mod survey;
 pub(crate) mod sys;
 pub(crate) mod will;
 
+pub use plain::bind_plain;
 pub use session::UdpFabric;
 
 use emu_core::types::Time;

@@ -1,0 +1,32 @@
+//! Shows what the RoCEv2 transport did, and why.
+//!
+//! A [`Scenario`] runs on the real engine, in the simulator or against a real peer, and a capture
+//! is read. Each gives a [`Story`], for a terminal or a browser.
+//!
+//! ```
+//! use emu_teach::{Lesson, Style, Telling};
+//!
+//! let run = Lesson::named("lost-packet")?.scenario(&[])?.run(Telling::default())?;
+//! assert!(run.passed());
+//! assert!(run.story().text(&Style::default()).contains("NAK Sequence"));
+//! # Ok::<(), emu_teach::Error>(())
+//! ```
+//!
+//! This crate is internal to rdma-emu and changes with it. The scenario format does not.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod lessons;
+mod packet;
+mod play;
+mod scenario;
+mod story;
+mod units;
+
+pub use error::{Error, Result};
+pub use lessons::Lesson;
+pub use play::{Run, Telling};
+pub use scenario::Scenario;
+pub use story::{Side, Story, Style, printable};
+pub use units::{parse_number, parse_time};

@@ -1,0 +1,164 @@
+//! A RoCEv2 packet as an onlooker sees it, without its payload.
+
+mod fields;
+mod frame;
+mod icrc;
+mod names;
+mod segments;
+
+use std::net::{IpAddr, SocketAddr};
+
+use emu_core::cm::{Digest, GENERAL_QP};
+use emu_core::types::Qpn;
+use emu_core::wire::{BTH_LEN, Header, Headers, ICRC_LEN, IpHeader, Kind, Malformed, Packet};
+
+pub(crate) use frame::{Datagram, Foreign, Link};
+pub(crate) use names::{all_names, refusal_reason, service_name};
+
+/// What became of checking an ICRC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Icrc {
+    Right(u32),
+    Wrong {
+        found: u32,
+        right: u32,
+    },
+    /// The capture lacks the end of the packet.
+    Unchecked,
+}
+
+/// Why a packet has no headers to show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("{0}")]
+    Malformed(Malformed),
+    #[error("the capture's snap length cuts its headers")]
+    Cut,
+}
+
+/// How much of a packet a snap length has hidden.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hidden {
+    Nothing,
+    Payload,
+    /// Those after the BTH and the AETH.
+    Headers,
+    /// It starts a segmented send, whose later packets are beyond the cut.
+    Packets,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    /// Its frame's number in the capture, counted from 1, or 0 if it never left its port.
+    pub frame: u64,
+    pub source: SocketAddr,
+    pub destination: IpAddr,
+    pub traffic_class: u8,
+    pub vlan: Option<u16>,
+    pub dest_qp: Option<Qpn>,
+    pub header: Result<Header, Unreadable>,
+    /// The length of its payload, without padding.
+    pub payload: u32,
+    /// A checksum of as much of that as was captured.
+    pub contents: u32,
+    pub icrc: Icrc,
+    pub hidden: Hidden,
+    pub cm: Option<Box<Digest>>,
+    /// The capture's comment on it. Ours name the faults that touched it.
+    pub comment: Box<str>,
+}
+
+impl Seen {
+    /// A packet that was built and not sent.
+    pub fn unsent(source: SocketAddr, destination: IpAddr, header: Header, payload: u32) -> Self {
+        Self {
+            frame: 0,
+            source,
+            destination,
+            traffic_class: 0,
+            vlan: None,
+            dest_qp: Some(header.bth.dest_qp),
+            header: Ok(header),
+            payload,
+            contents: 0,
+            icrc: Icrc::Unchecked,
+            hidden: Hidden::Nothing,
+            cm: None,
+            comment: Box::default(),
+        }
+    }
+
+    /// Reads a packet of `length` bytes, of which `bytes` were captured.
+    fn read(datagram: &Datagram<'_>, bytes: &[u8], length: usize, icrc: Icrc) -> Self {
+        let mut seen = Self {
+            frame: 0,
+            source: datagram.source,
+            destination: datagram.destination,
+            traffic_class: datagram.traffic_class,
+            vlan: datagram.vlan,
+            dest_qp: Packet::dest_qp(bytes),
+            header: Err(Unreadable::Cut),
+            payload: 0,
+            contents: 0,
+            icrc,
+            hidden: if bytes.len() < length { Hidden::Payload } else { Hidden::Nothing },
+            cm: None,
+            comment: Box::default(),
+        };
+        if bytes.len() < BTH_LEN.min(length) {
+            return seen;
+        }
+        let mut whole = std::borrow::Cow::Borrowed(bytes);
+        if bytes.len() < length {
+            whole.to_mut().resize(length, 0);
+        }
+        let Packet { header, payload } = match Packet::parse(&whole) {
+            Ok(packet) => packet,
+            Err(why) => return Self { header: Err(Unreadable::Malformed(why)), ..seen },
+        };
+        let headers = header.packet_len(0) - ICRC_LEN;
+        if bytes.len() < headers {
+            if header.has(Headers::AETH) && bytes.len() < BTH_LEN + 4 || header.has(Headers::DETH) {
+                return seen;
+            }
+            seen.hidden = Hidden::Headers;
+        }
+        if header.bth.dest_qp == GENERAL_QP && bytes.len() >= headers + payload.len() {
+            seen.cm = payload.try_into().ok().and_then(Digest::of).map(Box::new);
+        }
+        let (contents, payload) = (crc32fast::hash(payload), payload.len() as u32);
+        Self { header: Ok(header), payload, contents, ..seen }
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        self.header.as_ref().ok().map(|header| header.operation().kind())
+    }
+
+    /// The headers of a packet that has a place in its connection's run of PSNs.
+    pub fn sequenced(&self) -> Option<&Header> {
+        let header = self.header.as_ref().ok()?;
+        (header.bth.dest_qp != GENERAL_QP && self.kind() != Some(Kind::Cnp)).then_some(header)
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        matches!(self.icrc, Icrc::Wrong { .. })
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.traffic_class & IpHeader::CONGESTION == IpHeader::CONGESTION
+    }
+
+    /// The fault rules that touched it, by its comment.
+    pub fn faults(&self) -> impl Iterator<Item = &str> {
+        self.comment.strip_prefix("fault: ").into_iter().flat_map(|rules| rules.split("; "))
+    }
+
+    pub fn met_fault(&self, action: &str) -> bool {
+        self.faults().any(|rule| rule.split([',', '=']).next() == Some(action))
+    }
+
+    /// Whether it is known never to have arrived.
+    pub fn is_lost(&self) -> bool {
+        self.frame == 0 || self.met_fault("drop")
+    }
+}

@@ -1,0 +1,107 @@
+//! What packets are called, in diagrams and in a scenario's expectations.
+
+use emu_core::cm::{GENERAL_QP, rejection};
+use emu_core::wire::{Headers, Kind, Nak, Opcode, Operation, Service, Syndrome};
+
+use super::{Hidden, Seen};
+
+const NAKS: [(Nak, &str); 4] = [
+    (Nak::Sequence, "NAK Sequence"),
+    (Nak::InvalidRequest, "NAK Invalid Request"),
+    (Nak::RemoteAccess, "NAK Remote Access"),
+    (Nak::RemoteOperation, "NAK Remote Operation"),
+];
+const CM_MESSAGES: [&str; 9] =
+    ["REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ", "SIDR_REP"];
+
+fn name(opcode: Opcode, syndrome: Syndrome) -> String {
+    let (operation, headers) = (opcode.operation, opcode.headers());
+    let message = match (operation.kind(), syndrome) {
+        (Kind::Send, _) => "SEND",
+        (Kind::Write, _) => "WRITE",
+        (Kind::ReadResponse, _) => "READ Response",
+        (Kind::Ack, Syndrome::Rnr { .. }) => return "RNR NAK".into(),
+        (Kind::Ack, Syndrome::Nak(nak)) => return NAKS[nak as usize].1.into(),
+        _ => {
+            return match operation {
+                Operation::ReadRequest => "READ Request",
+                Operation::Ack => "ACK",
+                Operation::AtomicAck => "Atomic ACK",
+                Operation::CompareSwap => "Compare Swap",
+                Operation::FetchAdd => "Fetch Add",
+                Operation::Flush => "FLUSH",
+                Operation::AtomicWrite => "Atomic WRITE",
+                Operation::Cnp => "CNP",
+                other => return format!("{other:?}"),
+            }
+            .into();
+        }
+    };
+    let extra = [(Headers::IMMEDIATE, "+Imm"), (Headers::IETH, "+Inv")];
+    let extra = extra.iter().find(|(header, _)| headers.contains(*header));
+    format!("{message} {:?}{}", operation.position(), extra.map_or("", |(_, name)| name))
+}
+
+/// The name of every packet.
+pub(crate) fn all_names() -> Vec<String> {
+    let opcodes = (0..0x20).chain([Operation::Cnp as u8]).filter_map(Opcode::from_byte);
+    let mut names: Vec<_> = opcodes.map(|opcode| name(opcode, Syndrome::ACK)).collect();
+    names.extend(NAKS.iter().map(|(_, name)| *name).chain(["RNR NAK"]).map(String::from));
+    names.extend(CM_MESSAGES.map(|message| format!("CM {message}")));
+    names
+}
+
+pub(crate) fn service_name(service: Service) -> String {
+    format!("{service:?}").to_uppercase()
+}
+
+/// The reason of a REJ.
+pub(crate) fn refusal_reason(code: u16) -> String {
+    let meaning = match code {
+        rejection::TIMEOUT => "the sender gave up waiting",
+        rejection::UNKNOWN_CONNECTION => "no such connection is known",
+        rejection::NO_LISTENER => "nothing listens on that port",
+        rejection::TRANSPORT => "the transport service is not offered",
+        rejection::MTU => "the path MTU is too large",
+        rejection::PROGRAM => "the program refused",
+        _ => return format!("reason {code}"),
+    };
+    format!("{meaning} (reason {code})")
+}
+
+impl Seen {
+    /// Such as `SEND First` or `CM REQ`.
+    pub fn name(&self) -> String {
+        match (&self.header, &self.cm) {
+            (Err(_), _) => "Unreadable packet".into(),
+            (_, Some(cm)) => format!("CM {}", cm.name),
+            (Ok(header), _) if header.bth.dest_qp == GENERAL_QP => "Management datagram".into(),
+            (Ok(header), _) => name(header.bth.opcode, header.aeth.syndrome),
+        }
+    }
+
+    /// What follows its name on an arrow, the most telling first.
+    pub fn particulars(&self) -> Vec<String> {
+        let mut words = Vec::new();
+        if let Some(cm) = &self.cm {
+            words.extend(cm.port.map(|port| format!("port {port}")));
+            words.extend(cm.qpn.map(|qpn| format!("QP {qpn}")));
+            words.extend(cm.psn.map(|psn| format!("first PSN {}", psn.get())));
+        }
+        let Some(header) = self.sequenced() else { return words };
+        words.push(format!("PSN {}", header.bth.psn.get()));
+        words.extend(match header.operation() {
+            _ if self.hidden == Hidden::Packets => Some("and more beyond the cut".into()),
+            operation if operation.kind().carries_data() => Some(format!("{} B", self.payload)),
+            _ if self.hidden == Hidden::Headers => None,
+            Operation::ReadRequest => Some(format!("for {} B", header.reth.length)),
+            Operation::FetchAdd => Some(format!("add {}", header.atomic.swap_or_add)),
+            Operation::CompareSwap => {
+                Some(format!("{} to {}", header.atomic.compare, header.atomic.swap_or_add))
+            }
+            Operation::AtomicAck => Some(format!("was {}", header.original)),
+            _ => None,
+        });
+        words
+    }
+}

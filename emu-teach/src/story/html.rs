@@ -1,0 +1,135 @@
+//! A story as one page that needs nothing else.
+
+use std::collections::HashSet;
+
+use super::reel::abridge;
+use super::{Diagram, Remark, Row, Story, What, chart, printable};
+use crate::packet::Seen;
+use crate::units::Clock;
+
+/// These bound the page's size, and so the time that it takes to open.
+const MOST_DIAGRAMS: usize = 24;
+const MOST_ROWS: usize = 2400;
+
+/// The page may load nothing, and run only what is in it.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+const KEYS: &str = "Click a packet to see its headers. From the keyboard: <kbd>Tab</kbd>, or \
+    <kbd>j</kbd> and <kbd>k</kbd>, move between packets, <kbd>Enter</kbd> opens one, and \
+    <kbd>n</kbd> and <kbd>p</kbd> go to the next and the previous problem.";
+
+/// The frames that have a row to link to.
+pub(super) type Anchors = HashSet<u64>;
+
+pub(super) fn escape(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    entities.iter().fold(printable(text), |text, (plain, entity)| text.replace(*plain, entity))
+}
+
+fn class(tone: super::Tone) -> &'static str {
+    ["routine", "plain", "good", "warning", "bad"][tone as usize]
+}
+
+fn remarks(remarks: &[Remark], anchors: &Anchors) -> String {
+    let paragraph = |Remark { tone, text, frame }: &Remark| {
+        let link = frame.filter(|frame| anchors.contains(frame));
+        let link = link.map(|frame| format!(" <a href=\"#f{frame}\">Go to frame {frame}</a>"));
+        format!(
+            "<p class=\"remark {}\">{}{}</p>\n",
+            class(*tone),
+            escape(text),
+            link.unwrap_or_default()
+        )
+    };
+    remarks.iter().map(paragraph).collect()
+}
+
+fn headers(seen: &Seen) -> String {
+    let section = |(name, fields): (&str, Vec<(&str, String)>)| {
+        let field =
+            |(name, value): &(&str, String)| format!("<dt>{}<dd>{}", escape(name), escape(value));
+        format!(
+            "<div><h4>{name}</h4><dl>{}</dl></div>",
+            fields.iter().map(field).collect::<String>()
+        )
+    };
+    seen.sections().into_iter().map(section).collect()
+}
+
+/// `named` has the frames that have their anchor: the packets of a segmented send share one.
+fn row(row: &Row, clock: Clock, ends: &[String; 2], named: &mut Anchors) -> String {
+    let (label, who) = (escape(&row.label()), escape(&ends[row.side as usize]));
+    let (kind, body) = match &row.what {
+        What::Packet(seen, _) => {
+            let id = (seen.frame > 0 && named.insert(seen.frame))
+                .then(|| format!(" id=\"f{}\"", seen.frame));
+            let (kind, lost) =
+                if seen.is_lost() { ("packet lost", "<i>lost</i>") } else { ("packet", "") };
+            let summary = format!(
+                "<summary{}><span class=\"who\">{who} sends </span><span class=\"arrow\">{label}</span>{lost}</summary>",
+                id.unwrap_or_default()
+            );
+            (
+                kind,
+                format!(
+                    "<details>{summary}<div class=\"headers\">{}</div></details>",
+                    headers(seen)
+                ),
+            )
+        }
+        What::Note(_) => ("note", format!("<p><span class=\"who\">{who} </span>{label}</p>")),
+        What::Fold { .. } | What::Omitted(_) => ("fold", format!("<p>{label}</p>")),
+    };
+    format!(
+        "<li class=\"{kind} {} {}\"><span class=\"time\">{}</span><div class=\"lane\">{body}</div></li>\n",
+        row.side.name(),
+        class(row.tone),
+        clock.figure(row.time)
+    )
+}
+
+fn diagram(diagram: &Diagram, rows: &[Row], anchors: &Anchors, named: &mut Anchors) -> String {
+    let (clock, [left, right]) = (diagram.clock(), diagram.ends.each_ref().map(|end| escape(end)));
+    let heading = if diagram.heading.is_empty() { "What happened" } else { &diagram.heading };
+    let plots: String = diagram.plots.iter().map(|plot| chart::figure(plot, anchors)).collect();
+    let rows: String = rows.iter().map(|each| row(each, clock, &diagram.ends, named)).collect();
+    format!(
+        "<section>\n<h2>{}</h2>\n<div class=\"plots\">{plots}</div>\n<div class=\"ends\">\
+         <span class=\"time\">{}</span><b>{left}</b><b>{right}</b></div>\n<ol>\n{rows}</ol>\n</section>\n",
+        escape(heading),
+        clock.unit
+    )
+}
+
+impl Story {
+    /// Lays it out as one HTML page.
+    pub fn html(&self) -> String {
+        let diagrams = &self.diagrams[..self.diagrams.len().min(MOST_DIAGRAMS)];
+        let rows: Vec<_> =
+            diagrams.iter().map(|each| abridge(&each.rows, MOST_ROWS / diagrams.len())).collect();
+        let frame = |row: &Row| match &row.what {
+            What::Packet(seen, _) if seen.frame > 0 => Some(seen.frame),
+            _ => None,
+        };
+        let (anchors, mut named) =
+            (rows.iter().flatten().filter_map(frame).collect(), Anchors::new());
+        let sections = diagrams
+            .iter()
+            .zip(&rows)
+            .map(|(each, rows)| diagram(each, rows, &anchors, &mut named));
+        format!(
+            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <title>{title}</title>\n<style>\n{style}</style>\n<main>\n<h1>{title}</h1>\n{opening}\
+             <p class=\"keys\">{keys}</p>\n{sections}{remainder}{closing}</main>\n<script>\n{script}</script>\n</html>\n",
+            title = escape(&self.title),
+            style = include_str!("report.css"),
+            opening = remarks(&self.opening, &anchors),
+            keys = if anchors.is_empty() { "" } else { KEYS },
+            sections = sections.collect::<String>(),
+            remainder = remarks(self.remainder(MOST_DIAGRAMS).as_slice(), &anchors),
+            closing = remarks(&self.closing, &anchors),
+            script = include_str!("report.js"),
+        )
+    }
+}
