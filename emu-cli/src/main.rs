@@ -6,6 +6,8 @@ mod library;
 mod message;
 mod outputs;
 mod run;
+mod serve;
+mod show;
 mod signals;
 mod sim;
 mod stats;
@@ -38,6 +40,10 @@ enum Action {
     Learn(sim::LearnOptions),
     /// Run a scenario in virtual time, and draw what happens
     Sim(sim::SimOptions),
+    /// Tell what happened in a capture of RoCEv2 traffic
+    Show(show::Options),
+    /// Play one side of a scenario on real UDP, and judge the peer
+    Serve(serve::Options),
     /// Connect two emulated hosts, verify each kind of operation, and show the speed
     Demo,
 }
@@ -50,6 +56,8 @@ fn act(action: Action) -> Result<ExitCode, Failure> {
         Action::Fault(options) => control::fault(options),
         Action::Learn(options) => return sim::learn(options),
         Action::Sim(options) => return sim::sim(options),
+        Action::Show(options) => show::run(options),
+        Action::Serve(options) => return serve::run(options),
         Action::Demo => demo::run(),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -76,7 +76,7 @@ impl Common {
         Ok(Saves { pcap, html: Output::open("--html", self.html.as_deref(), &mut taken)? })
     }
 
-    fn telling(&self) -> Telling {
+    pub fn telling(&self) -> Telling {
         let mut telling = Telling::default();
         telling.unfolded = self.all;
         telling

@@ -16,17 +16,21 @@
 
 #![forbid(unsafe_code)]
 
+mod capture;
 mod error;
 mod lessons;
 mod packet;
 mod play;
 mod scenario;
+mod serve;
 mod story;
 mod units;
 
+pub use capture::Viewing;
 pub use error::{Error, Result};
 pub use lessons::Lesson;
 pub use play::{Run, Telling};
 pub use scenario::Scenario;
+pub use serve::{Patience, Target};
 pub use story::{Side, Story, Style, printable};
 pub use units::{parse_number, parse_time};

@@ -16,7 +16,7 @@ pub struct Digest {
     pub remote: Option<u32>,
     /// The sender's QP.
     pub qpn: Option<Qpn>,
-    /// The first PSN of that QP's requests.
+    /// The PSN that that QP expects of the first request to reach it.
     pub psn: Option<Psn>,
     /// The port number that is asked for.
     pub port: Option<u16>,

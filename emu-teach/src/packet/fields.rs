@@ -86,7 +86,7 @@ impl Seen {
             ("Receiver's ID", cm.remote.map(hex)),
             ("Port", cm.port.map(|port| port.to_string())),
             ("QP", cm.qpn.map(|qpn| qpn.to_string())),
-            ("First PSN", cm.psn.map(|psn| psn.get().to_string())),
+            ("Starting PSN", cm.psn.map(|psn| psn.get().to_string())),
             ("Path MTU", cm.mtu.map(|mtu| mtu.bytes().to_string())),
             ("Reason", cm.refusal.map(|code| code.to_string())),
         ];

@@ -7,9 +7,10 @@ mod names;
 mod segments;
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 
 use emu_core::cm::{Digest, GENERAL_QP};
-use emu_core::types::Qpn;
+use emu_core::types::{Mtu, Qpn};
 use emu_core::wire::{BTH_LEN, Header, Headers, ICRC_LEN, IpHeader, Kind, Malformed, Packet};
 
 pub(crate) use frame::{Datagram, Foreign, Link};
@@ -138,6 +139,20 @@ impl Seen {
     pub fn sequenced(&self) -> Option<&Header> {
         let header = self.header.as_ref().ok()?;
         (header.bth.dest_qp != GENERAL_QP && self.kind() != Some(Kind::Cnp)).then_some(header)
+    }
+
+    /// The fewest and the most PSNs that a request may stand for, by what is known of the path MTU.
+    pub fn psns(&self, mtu: Option<Mtu>) -> RangeInclusive<u32> {
+        let Some(header) = self.sequenced() else { return 1..=1 };
+        let packets =
+            |otherwise, length: u32| mtu.unwrap_or(otherwise).packets(length.min(1 << 30));
+        match (header.operation().kind(), self.hidden) {
+            (_, Hidden::Packets) | (Kind::Read, Hidden::Headers) => 1..=1 << 16,
+            (Kind::Read, _) => {
+                packets(Mtu::Mtu4096, header.reth.length)..=packets(Mtu::Mtu256, header.reth.length)
+            }
+            _ => 1..=1,
+        }
     }
 
     pub fn is_damaged(&self) -> bool {

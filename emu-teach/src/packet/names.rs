@@ -86,7 +86,7 @@ impl Seen {
         if let Some(cm) = &self.cm {
             words.extend(cm.port.map(|port| format!("port {port}")));
             words.extend(cm.qpn.map(|qpn| format!("QP {qpn}")));
-            words.extend(cm.psn.map(|psn| format!("first PSN {}", psn.get())));
+            words.extend(cm.psn.map(|psn| format!("expects PSN {}", psn.get())));
         }
         let Some(header) = self.sequenced() else { return words };
         words.push(format!("PSN {}", header.bth.psn.get()));

@@ -103,10 +103,7 @@ impl Scenario {
                 );
                 story.add_remark(&text);
             }
-            Some(Difference { place, expected, found }) => story.closing.extend([
-                Remark::new(Tone::Bad, format!("Expected ({place}): {expected}")),
-                Remark::new(Tone::Bad, format!("Found: {found}")),
-            ]),
+            Some(difference) => story.closing.extend(difference.remarks()),
             None if self.expectations.is_empty() => {}
             None => {
                 let all = counted(self.expectations.len() as u64, "expectation");

@@ -9,6 +9,7 @@ use super::setup::Pair;
 use super::tree::Origin;
 use super::{SIDES, Side};
 use crate::Result;
+use crate::story::{Remark, Tone};
 use crate::units::{counted, moment, parse_number, span};
 
 #[derive(Clone, Debug)]
@@ -148,6 +149,14 @@ pub(crate) struct Difference {
     pub place: String,
     pub expected: String,
     pub found: String,
+}
+
+impl Difference {
+    pub fn remarks(&self) -> [Remark; 2] {
+        let Self { place, expected, found } = self;
+        [format!("Expected ({place}): {expected}"), format!("Found: {found}")]
+            .map(|text| Remark::new(Tone::Bad, text))
+    }
 }
 
 pub(crate) fn first_difference(expectations: &[Expectation], facts: &[Fact]) -> Option<Difference> {

@@ -1,0 +1,227 @@
+//! One side of a scenario on real UDP, as a target for someone else's implementation.
+//!
+//! The engine stays in the simulator, so that it can be traced. Its clock follows the real one,
+//! and a raw port carries its packets to and from a socket.
+
+mod cards;
+mod inlet;
+mod referee;
+mod verdict;
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use emu_core::types::Time;
+use emu_core::wire::UDP_PORT;
+use emu_core::wire::icrc::Flow;
+use emu_transport::sim::Delivery;
+
+use crate::play::{Line, Stage};
+use crate::scenario::Deed;
+use crate::units::span;
+use crate::{Error, Result, Run, Scenario, Side, Telling};
+use inlet::Inlet;
+
+/// The longest that the target sleeps without looking whether it has been told to stop.
+const NAP: Duration = Duration::from_millis(10);
+
+/// How long a target waits for its peer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Patience {
+    /// For a first packet, where the peer has the first move.
+    pub first: Duration,
+    /// For another, once the target has nothing left to do.
+    pub quiet: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { first: Duration::from_secs(60), quiet: Duration::from_secs(2) }
+    }
+}
+
+/// One side of a scenario, bound to its address and waiting to learn of its peer.
+pub struct Target {
+    scenario: Scenario,
+    side: Side,
+    address: IpAddr,
+    socket: UdpSocket,
+    stage: Stage,
+    /// The whole scenario, as it goes in the simulator.
+    model: Vec<Line>,
+}
+
+impl std::fmt::Debug for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Target").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+fn check_address(whose: &str, address: IpAddr) -> Result<()> {
+    let is_broadcast = matches!(address, IpAddr::V4(address) if address.is_broadcast());
+    match address.is_unspecified() || address.is_multicast() || is_broadcast {
+        true => Err(Error::Input(format!(
+            "{whose} address is {address}, which is not that of one port"
+        ))),
+        false => Ok(()),
+    }
+}
+
+/// Refuses what takes more than one socket and an exchange of JSON.
+fn check_servable(scenario: &Scenario, peer: Side) -> Result<()> {
+    let is_managed = |deed| matches!(deed, Deed::Listen(_) | Deed::Connect(_) | Deed::Disconnect);
+    if let Some(step) = scenario.steps.iter().find(|step| is_managed(step.deed)) {
+        return Err(step
+            .origin
+            .blame("serve has no connection manager: test yours against `rdma-emu run -- rping`"));
+    }
+    if let Some(pair) = scenario.pairs.iter().find(|pair| pair.ends.iter().any(|end| end.alternate))
+    {
+        return Err(pair.origin.blame("serve has one address, and so no alternate path"));
+    }
+    let host = &scenario.hosts[peer as usize];
+    match host.faults.iter().any(|rule| rule.to_string().starts_with("stall")) {
+        true => Err(host.origin.blame("serve cannot stall a pipeline of the peer")),
+        false => Ok(()),
+    }
+}
+
+impl Target {
+    /// Takes UDP port 4791 of `address`, and makes the QPs of `side`.
+    pub fn bind(scenario: Scenario, side: Side, address: IpAddr) -> Result<Self> {
+        let address = address.to_canonical();
+        check_address("the target's", address)?;
+        check_servable(&scenario, side.other())?;
+        let (_, model) = scenario.perform()?;
+        let socket = emu_transport::udp::bind_plain(address)
+            .map_err(Error::io(format!("bind {}", SocketAddr::new(address, UDP_PORT))))?;
+        let stage = Stage::new(&scenario, Some((side, address)))?;
+        Ok(Self { scenario, side, address, socket, stage, model })
+    }
+
+    /// One line of JSON with what the peer needs to know: addresses, QP numbers, PSNs and keys.
+    pub fn card(&self) -> String {
+        cards::write(&self.scenario, self.side, &self.stage.narrator.cards[self.side as usize])
+    }
+
+    /// Connects the QPs to those of the peer's JSON, and gives its address.
+    fn meet(&mut self, json: &str) -> Result<IpAddr> {
+        let blame = |why: String| Error::Input(format!("the peer's JSON: {why}"));
+        let cards = cards::read(&self.scenario, self.side.other(), json).map_err(blame)?;
+        let (ours, theirs) = (self.address, cards[0].addresses[0]);
+        check_address("the peer's", theirs)?;
+        if theirs == ours
+            || theirs.is_ipv4() != ours.is_ipv4()
+            || ours.is_loopback() && !theirs.is_loopback()
+        {
+            let why = "give another address of the same IP version, and on loopback if that is";
+            return Err(blame(format!("{theirs} cannot be the peer of {ours}: {why}")));
+        }
+        self.stage.network().add_raw_port_at(theirs).map_err(|error| blame(error.to_string()))?;
+        self.stage.narrator.cards[self.side.other() as usize] = cards;
+        self.stage.open(&self.scenario).map(|()| theirs)
+    }
+
+    /// Waits up to `limit` for a datagram. With no time at all it takes only one that is there.
+    fn receive(&self, limit: Duration, buffer: &mut [u8]) -> Result<Option<(usize, SocketAddr)>> {
+        let outcome = (self.socket.set_nonblocking(limit.is_zero()))
+            .and_then(|()| self.socket.set_read_timeout(Some(limit.max(Duration::from_micros(1)))))
+            .and_then(|()| self.socket.recv_from(buffer));
+        match outcome {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                Ok(None)
+            }
+            outcome => outcome.map(Some).map_err(Error::io("receive")),
+        }
+    }
+
+    /// Does all that is due by `now`, and sends what comes of it. Returns whether anything was sent.
+    fn act(&mut self, now: Duration, peer: IpAddr) -> Result<bool> {
+        self.stage.advance(now);
+        let mut has_sent = false;
+        while let Some(Delivery { bytes, .. }) = self.stage.network().take_raw(peer) {
+            let sent = self
+                .socket
+                .set_nonblocking(false)
+                .and_then(|()| self.socket.send_to(&bytes, (peer, UDP_PORT)));
+            sent.map_err(Error::io(format!("send {} bytes to {peer}", bytes.len())))?;
+            has_sent = true;
+        }
+        Ok(has_sent)
+    }
+
+    /// Plays against the peer that `json` describes, until that falls silent or `stop` is set.
+    /// Gives the run, and its verdict as one line of JSON.
+    pub fn play(
+        mut self,
+        json: &str,
+        patience: Patience,
+        stop: &AtomicBool,
+        telling: Telling,
+    ) -> Result<(Run, String)> {
+        let peer = self.meet(json)?;
+        let mut inlet = Inlet::new(&self.scenario, self.side.other(), &self.stage.narrator.cards);
+        let senders = || self.model.iter().filter(|line| line.seen().is_some());
+        // Where the peer moves first, the scenario's clock waits for that move.
+        let cue =
+            senders().next().filter(|line| line.row.side != self.side).map(|line| line.row.time);
+        let is_expected = senders().any(|line| line.row.side != self.side);
+        let (mut buffer, mut strays, mut has_heard) = (vec![0; 1 << 16], Vec::new(), false);
+        let (base, began) = (cue.unwrap_or_default(), Instant::now());
+        let (mut start, mut last_packet) = (cue.is_none().then_some(began), began);
+        let clock =
+            |start: Option<Instant>| base + start.map(|start| start.elapsed()).unwrap_or_default();
+        self.act(base, peer)?;
+
+        while !self.stage.is_full() && clock(start) <= self.scenario.until {
+            let next = start.and(self.stage.next_time());
+            let allowed = if start.is_some() { patience.quiet } else { patience.first };
+            let is_ending =
+                stop.load(Ordering::Relaxed) || next.is_none() && last_packet.elapsed() > allowed;
+            let nap = next.map_or(NAP, |next| next.saturating_sub(clock(start)).min(NAP));
+            match self.receive(if is_ending { Duration::ZERO } else { nap }, &mut buffer)? {
+                Some((length, source)) if source.ip() == peer => {
+                    start.get_or_insert_with(Instant::now);
+                    let now = clock(start);
+                    let (flow, bytes) =
+                        (Flow { source, destination: self.address }, buffer[..length].into());
+                    let packet = Delivery {
+                        time: Time(0) + now,
+                        flow,
+                        traffic_class: 0,
+                        hop_limit: 64,
+                        bytes,
+                    };
+                    self.act(now, peer)?;
+                    inlet.admit(self.stage.network(), packet);
+                    has_heard = true;
+                    last_packet = Instant::now();
+                }
+                Some((_, source)) if strays.is_empty() => {
+                    strays.push((
+                        "misaddressed",
+                        format!("a packet came from {}, and the peer is {peer}", source.ip()),
+                    ));
+                }
+                _ if is_ending => break,
+                _ => {}
+            }
+            inlet.release(self.stage.network(), Time(0) + clock(start));
+            if self.act(clock(start), peer)? {
+                last_packet = Instant::now();
+            }
+        }
+        if is_expected && !has_heard {
+            strays.push((
+                "silence",
+                format!("no packet came from {peer} in {}", span(began.elapsed())),
+            ));
+        }
+        Ok(self.verdict(strays, telling.unfolded))
+    }
+}
