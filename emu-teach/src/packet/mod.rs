@@ -69,6 +69,10 @@ pub(crate) struct Seen {
     pub comment: Box<str>,
 }
 
+fn is_management(header: &Header) -> bool {
+    header.bth.dest_qp == GENERAL_QP && header.has(Headers::DETH)
+}
+
 impl Seen {
     /// A packet that was built and not sent.
     pub fn unsent(source: SocketAddr, destination: IpAddr, header: Header, payload: u32) -> Self {
@@ -124,7 +128,7 @@ impl Seen {
             }
             seen.hidden = Hidden::Headers;
         }
-        if header.bth.dest_qp == GENERAL_QP && bytes.len() >= headers + payload.len() {
+        if is_management(&header) && bytes.len() >= headers + payload.len() {
             seen.cm = payload.try_into().ok().and_then(Digest::of).map(Box::new);
         }
         let (contents, payload) = (crc32fast::hash(payload), payload.len() as u32);
@@ -138,7 +142,7 @@ impl Seen {
     /// The headers of a packet that has a place in its connection's run of PSNs.
     pub fn sequenced(&self) -> Option<&Header> {
         let header = self.header.as_ref().ok()?;
-        (header.bth.dest_qp != GENERAL_QP && self.kind() != Some(Kind::Cnp)).then_some(header)
+        (!is_management(header) && self.kind() != Some(Kind::Cnp)).then_some(header)
     }
 
     /// The fewest and the most PSNs that a request may stand for, by what is known of the path MTU.

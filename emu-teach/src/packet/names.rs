@@ -1,9 +1,9 @@
 //! What packets are called, in diagrams and in a scenario's expectations.
 
-use emu_core::cm::{GENERAL_QP, rejection};
+use emu_core::cm::rejection;
 use emu_core::wire::{Headers, Kind, Nak, Opcode, Operation, Service, Syndrome};
 
-use super::{Hidden, Seen};
+use super::{Hidden, Seen, is_management};
 
 const NAKS: [(Nak, &str); 4] = [
     (Nak::Sequence, "NAK Sequence"),
@@ -75,7 +75,7 @@ impl Seen {
         match (&self.header, &self.cm) {
             (Err(_), _) => "Unreadable packet".into(),
             (_, Some(cm)) => format!("CM {}", cm.name),
-            (Ok(header), _) if header.bth.dest_qp == GENERAL_QP => "Management datagram".into(),
+            (Ok(header), _) if is_management(header) => "Management datagram".into(),
             (Ok(header), _) => name(header.bth.opcode, header.aeth.syndrome),
         }
     }

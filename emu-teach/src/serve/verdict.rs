@@ -1,5 +1,6 @@
 //! What the target makes of a run, for a person and for a program.
 
+use emu_verbs::Psn;
 use serde_json::json;
 
 use super::Target;
@@ -55,6 +56,13 @@ impl Target {
         closing.extend((more > 0).then(|| Remark::new(Tone::Bad, format!("And {more} more."))));
         closing.extend(difference.iter().flat_map(|difference| difference.remarks()));
         let passed = closing.is_empty();
+        let [theirs, written] =
+            [cards[peer as usize][0].psn, scenario.pairs[0].ends[peer as usize].psn].map(Psn::get);
+        if difference.is_some() && theirs != written {
+            let text =
+                format!("The peer's first PSN, {theirs}, counts as {written} in expectations.");
+            closing.push(Remark::new(Tone::Plain, text));
+        }
         if passed {
             let met = counted(expectations.len() as u64, "expectation");
             closing.push(Remark::new(Tone::Good, format!("The peer broke no rule. {met} met.")));

@@ -106,8 +106,9 @@ impl Asker {
         if open.since(self.open) > 0 {
             (self.open, self.tries) = (open, self.sent.contains_key(&open).into());
         }
+        // A requester may ignore a NAK that repeats the one it is acting on.
         let standing = self.owed.filter(|(owed, ..)| owed.since(open) >= 0);
-        self.owed = wait.map(|wait| (psn, time, wait)).or(standing);
+        self.owed = standing.or(wait.map(|wait| (psn, time, wait)));
     }
 
     fn is_past_gap(&self, response: Psn) -> bool {
@@ -328,3 +329,6 @@ pub(super) fn judge(
     breaches.sort_by_key(|breach| breach.line);
     breaches
 }
+
+#[cfg(test)]
+mod tests;
