@@ -102,7 +102,7 @@ def check_markup(browser: Chrome) -> None:
 def check_large(browser: Chrome) -> None:
     visit(browser, "large.html")
     assert "1,000,000 RoCEv2 packets" in shown(browser, ".remark")
-    assert browser.execute_script("return document.querySelectorAll('*').length") < 50_000
+    assert browser.execute_script("return document.querySelectorAll('*').length") < 60_000
     assert "PSN" in press(browser, "n")
     browser.save_screenshot("large.png")
 

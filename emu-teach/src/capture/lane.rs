@@ -75,6 +75,10 @@ pub(super) struct Lane {
     has_failed: bool,
     /// The READs and atomics whose answers have not begun.
     fetches: VecDeque<Psn>,
+    /// The same, among those that it has sent since it last went back.
+    refetches: VecDeque<Psn>,
+    /// The answers to those have begun. Until then, responses belong to the earlier requests.
+    is_replaying: bool,
     /// The next response of the READ that is being answered.
     mid_read: Option<Psn>,
     furthest_response: Option<Psn>,
@@ -92,6 +96,7 @@ impl Lane {
     ) -> Reading {
         let (psn, mut reading) = (header.bth.psn, Reading::default());
         let (first, furthest) = self.sent.unwrap_or((psn, psn.previous()));
+        let psns = seen.psns(mtu);
         let is_in_turn = psn == self.next.0 || psn == self.latest.0.plus(1);
         if seen.is_damaged() && self.sent.is_some() && !is_in_turn {
             return reading;
@@ -102,35 +107,41 @@ impl Lane {
                 let text = format!("the capture lacks {}", stretch(self.next.1, psn.previous()));
                 reading.before.push((Some(Trouble::Gap), text));
             }
-            let psns = seen.psns(mtu);
+
             (self.sent, self.next) =
                 (Some((first, psn)), (psn.plus(*psns.start()), psn.plus(*psns.end())));
             self.is_reliable = header.bth.opcode.service.is_reliable();
             if matches!(header.operation().kind(), Kind::Read | Kind::Atomic) && !seen.is_lost() {
                 remember(&mut self.fetches, psn);
             }
-        } else if !self.repeat(time, seen, psn, &mut reading) {
+        } else if !self.repeat(time, seen, (psn, psn.plus(psns.end() - 1)), &mut reading) {
             return reading;
         }
         self.latest = (psn, time);
         reading
     }
 
-    /// Takes a PSN out of the gaps, and says whether it was in one.
-    fn fill(&mut self, psn: Psn) -> bool {
+    /// Takes a request's PSNs out of the gaps, and says whether it was in one.
+    fn fill(&mut self, psn: Psn, end: Psn) -> bool {
         let holds = |&(first, last): &(Psn, Psn)| psn.since(first) >= 0 && psn.since(last) <= 0;
         let Some(index) = self.gaps.iter().position(holds) else { return false };
         // Those before it in the gap are not told of twice.
-        match self.gaps[index].1 == psn {
+        match end.since(self.gaps[index].1) >= 0 {
             true => drop(self.gaps.remove(index)),
-            false => self.gaps[index].0 = psn.plus(1),
+            false => self.gaps[index].0 = end.plus(1),
         }
         true
     }
 
     /// Explains a request that is not new. Returns whether its sender goes on from there.
-    fn repeat(&mut self, time: Duration, seen: &Seen, psn: Psn, reading: &mut Reading) -> bool {
-        let (was_missing, number) = (self.fill(psn), psn.get());
+    fn repeat(
+        &mut self,
+        time: Duration,
+        seen: &Seen,
+        (psn, end): (Psn, Psn),
+        reading: &mut Reading,
+    ) -> bool {
+        let (was_missing, number) = (self.fill(psn, end), psn.get());
         let (step, silence) = (psn.since(self.latest.0), time.saturating_sub(self.latest.1));
         // A READ is asked for again from its first missing response, which may be further on.
         let goes_back = step <= 0 || self.cause.is_some() && seen.kind() == Some(Kind::Read);
@@ -147,7 +158,8 @@ impl Lane {
             return false;
         }
         if goes_back {
-            self.attempts += 1;
+            (self.attempts, self.is_replaying) = (self.attempts.saturating_add(1), false);
+            self.refetches.clear();
             let (trouble, why) = match self.cause.take() {
                 Some(Cause::Nak) => (None, ", as the NAK asks".into()),
                 Some(Cause::MissingResponse) => (None, ", as a response is missing".into()),
@@ -161,6 +173,9 @@ impl Lane {
                 ),
             };
             reading.before.push((trouble, format!("goes back to PSN {number}{why}")));
+        }
+        if matches!(seen.kind(), Some(Kind::Read | Kind::Atomic)) {
+            remember(&mut self.refetches, psn);
         }
         reading.after.push((Some(Trouble::Resent), String::new()));
         true
@@ -223,6 +238,13 @@ impl Lane {
     fn follow_responses(&mut self, seen: &Seen, header: &Header, reading: &mut Reading) {
         let (psn, operation) = (header.bth.psn, header.operation());
         let is_ack = operation.kind() == Kind::Ack;
+        self.is_replaying |= reading.again;
+        if self.is_replaying && !is_ack {
+            if self.refetches.front().is_some_and(|&due| psn.since(due) > 0) {
+                self.cause = Some(Cause::MissingResponse);
+            }
+            self.refetches.retain(|&start| start.since(psn) > 0);
+        }
         let due = self.mid_read.or(self.fetches.front().copied());
         if let Some(due) = due.filter(|&due| psn.since(due) > 0) {
             self.cause = Some(Cause::MissingResponse);

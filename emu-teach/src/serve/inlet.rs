@@ -8,6 +8,7 @@ use emu_core::wire::{IpHeader, Packet};
 use emu_transport::sim::{Delivery, Network};
 
 use crate::play::Card;
+use crate::scenario::HostSetup;
 use crate::{Scenario, Side};
 
 /// A real peer sends its next packet far later than a simulated one, so this much is allowed for
@@ -22,14 +23,16 @@ pub(super) struct Inlet {
     held: Vec<(Delivery, Verdict)>,
 }
 
+pub(super) fn rules(host: &HostSetup) -> Vec<Installed> {
+    let install = |(rule, serial)| Installed { serial, since: Duration::ZERO, rule };
+    host.faults.iter().cloned().zip(0..).map(install).collect()
+}
+
 impl Inlet {
     pub fn new(scenario: &Scenario, peer: Side, cards: &[Vec<Card>; 2]) -> Self {
-        let rules = scenario.hosts[peer as usize].faults.iter().cloned().zip(0..);
         let pairs = cards[peer as usize].iter().zip(&cards[peer.other() as usize]).zip(0..);
         Self {
-            rules: rules
-                .map(|(rule, serial)| Installed { serial, since: Duration::ZERO, rule })
-                .collect(),
+            rules: rules(&scenario.hosts[peer as usize]),
             flows: pairs
                 .map(|((&theirs, &ours), index)| {
                     (theirs, ours, FlowFaults::new(scenario.seed, [0, index]))

@@ -83,9 +83,11 @@ fn check_servable(scenario: &Scenario, peer: Side) -> Result<()> {
         return Err(pair.origin.blame("serve has one address, and so no alternate path"));
     }
     let host = &scenario.hosts[peer as usize];
-    match host.faults.iter().any(|rule| rule.to_string().starts_with("stall")) {
-        true => Err(host.origin.blame("serve cannot stall a pipeline of the peer")),
-        false => Ok(()),
+    match inlet::rules(host).iter().find(|installed| !installed.touches_packets()) {
+        Some(installed) => {
+            Err(host.origin.blame(format!("serve cannot cause {} inside the peer", installed.rule)))
+        }
+        None => Ok(()),
     }
 }
 

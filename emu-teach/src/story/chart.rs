@@ -79,7 +79,12 @@ pub(super) fn figure(plot: &Plot, anchors: &Anchors) -> String {
     let mut legend = Vec::new();
     for mark in Mark::ALL {
         let (series, (class, meaning, shape)) = (&plot.series[mark as usize], MARKS[mark as usize]);
-        for point in series.points() {
+        // Large marks would run together, and hide the requests beneath them.
+        let is_crowded = mark != Mark::Request && series.points().count() > 64;
+        let sparser = if is_crowded { 3 } else { 0 };
+        let thinned = series.thinned + sparser;
+        let skipped = if is_crowded { 2 * mark as usize % 8 } else { 0 };
+        for point in series.points().skip(skipped).step_by(1 << sparser) {
             let (x, y) = (across.percent(nanos(point)), 100.0 - up.percent(point.height));
             let tip = format!(
                 "{meaning}, PSN {}, at {} {}",
@@ -95,8 +100,7 @@ pub(super) fn figure(plot: &Plot, anchors: &Anchors) -> String {
                 false => shape,
             });
         }
-        let share =
-            (series.thinned > 0).then(|| format!(", 1 in {} drawn", grouped(1 << series.thinned)));
+        let share = (thinned > 0).then(|| format!(", 1 in {} drawn", grouped(1 << thinned)));
         legend.extend((series.count > 0).then(|| {
             format!(
                 r#"<span><svg class="{class}" viewBox="-7 -7 14 14" aria-hidden="true">{shape}</svg>{meaning} ({}{})</span>"#,

@@ -9,7 +9,7 @@ use crate::units::Clock;
 
 /// These bound the page's size, and so the time that it takes to open.
 const MOST_DIAGRAMS: usize = 24;
-const MOST_ROWS: usize = 2400;
+const MOST_ROWS: usize = 1000;
 
 /// The page may load nothing, and run only what is in it.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -56,8 +56,17 @@ fn headers(seen: &Seen) -> String {
 }
 
 /// `named` has the frames that have their anchor: the packets of a segmented send share one.
-fn row(row: &Row, clock: Clock, ends: &[String; 2], named: &mut Anchors) -> String {
+fn row(
+    row: &Row,
+    (clock, numbered): (Clock, bool),
+    ends: &[String; 2],
+    named: &mut Anchors,
+) -> String {
     let (label, who) = (escape(&row.label()), escape(&ends[row.side as usize]));
+    let frame = match &row.what {
+        What::Packet(seen, _) if numbered => format!("<small>#{}</small>", seen.frame),
+        _ => String::new(),
+    };
     let (kind, body) = match &row.what {
         What::Packet(seen, _) => {
             let id = (seen.frame > 0 && named.insert(seen.frame))
@@ -80,18 +89,25 @@ fn row(row: &Row, clock: Clock, ends: &[String; 2], named: &mut Anchors) -> Stri
         What::Fold { .. } | What::Omitted(_) => ("fold", format!("<p>{label}</p>")),
     };
     format!(
-        "<li class=\"{kind} {} {}\"><span class=\"time\">{}</span><div class=\"lane\">{body}</div></li>\n",
+        "<li class=\"{kind} {} {}\"><span class=\"time\">{}{frame}</span><div class=\"lane\">{body}</div></li>\n",
         row.side.name(),
         class(row.tone),
         clock.figure(row.time)
     )
 }
 
-fn diagram(diagram: &Diagram, rows: &[Row], anchors: &Anchors, named: &mut Anchors) -> String {
+fn diagram(
+    diagram: &Diagram,
+    rows: &[Row],
+    numbered: bool,
+    anchors: &Anchors,
+    named: &mut Anchors,
+) -> String {
     let (clock, [left, right]) = (diagram.clock(), diagram.ends.each_ref().map(|end| escape(end)));
     let heading = if diagram.heading.is_empty() { "What happened" } else { &diagram.heading };
     let plots: String = diagram.plots.iter().map(|plot| chart::figure(plot, anchors)).collect();
-    let rows: String = rows.iter().map(|each| row(each, clock, &diagram.ends, named)).collect();
+    let rows: String =
+        rows.iter().map(|each| row(each, (clock, numbered), &diagram.ends, named)).collect();
     format!(
         "<section>\n<h2>{}</h2>\n<div class=\"plots\">{plots}</div>\n<div class=\"ends\">\
          <span class=\"time\">{}</span><b>{left}</b><b>{right}</b></div>\n<ol>\n{rows}</ol>\n</section>\n",
@@ -115,7 +131,7 @@ impl Story {
         let sections = diagrams
             .iter()
             .zip(&rows)
-            .map(|(each, rows)| diagram(each, rows, &anchors, &mut named));
+            .map(|(each, rows)| diagram(each, rows, self.numbered, &anchors, &mut named));
         format!(
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\

@@ -170,7 +170,7 @@ impl Diagram {
             lines.extend(with_margin(cells, lanes.lines(row)));
         }
         if rows.len() < self.rows.len() {
-            lines.extend(style.paragraph("--all prints the rows that were left out.", ""));
+            lines.extend(style.paragraph("--all prints more of the rows that were left out.", ""));
         }
         lines
     }

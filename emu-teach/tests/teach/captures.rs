@@ -111,6 +111,27 @@ fn a_packet_that_only_the_sniffer_missed_is_not_blamed_on_the_network() {
 }
 
 #[test]
+fn under_random_loss_it_blames_neither_the_sniffer_nor_a_timer_that_did_not_fire() {
+    for operation in ["write\", bytes = 3000", "read\", bytes = 3000", "fetch-add\""] {
+        let source = format!(
+            "faults = \"drop=5%\"\nstep = [{{ do = \"{operation}, count = 16 }}]\n\
+             expect = [{{ timer = \"ack\", count = 0 }}]"
+        );
+        for seed in 0..40 {
+            let (run, mut capture) =
+                (run(&source, &[&format!("seed={seed}")]).unwrap(), Vec::new());
+            run.write_capture(&mut capture).unwrap();
+            let (ours, theirs) = (show(&capture), show(&pcap(&downstream(&capture))));
+            assert!(!theirs.contains("capture alone"), "{operation} {seed}: {theirs}");
+            assert!(
+                !(run.passed() && ours.contains("likely timeout")),
+                "{operation} {seed}: {ours}"
+            );
+        }
+    }
+}
+
+#[test]
 fn damage_copies_and_reordering_are_told_apart() {
     let cases = [
         ("corrupt", "1 packet with a bad ICRC, in frame 2"),

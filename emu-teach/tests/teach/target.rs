@@ -80,7 +80,7 @@ fn as_a_requester_it_uses_the_peers_keys_and_judges_the_answer() {
 fn as_a_responder_it_names_what_the_engine_refuses() {
     let rule = |test, operation, tamper| {
         exchange((test, SEND, Side::Responder), (operation, 64), tamper).0["breaches"][0]["rule"]
-            .take()
+            .clone()
     };
     assert_eq!(rule(3, Operation::SendOnly, |_| {}), Value::Null);
     assert_eq!(rule(4, Operation::SendLast, |_| {}), "invalid-request");
@@ -125,7 +125,7 @@ fn a_scenario_that_needs_more_than_one_socket_is_refused() {
     for (name, why) in [
         ("cm", "no connection manager"),
         ("migration", "no alternate path"),
-        ("udma", "cannot stall"),
+        ("udma", "cannot cause stall"),
     ] {
         let error = bind(Lesson::named(name).unwrap().source(), Side::Responder, addresses(11)[0])
             .unwrap_err();

@@ -44,6 +44,8 @@ struct Asker {
     awaits: Option<Psn>,
     /// How often it has sent `open`.
     tries: u8,
+    /// A fault has touched its connection, so it may have more than one reason to resend.
+    is_disturbed: bool,
 }
 
 impl Asker {
@@ -86,7 +88,7 @@ impl Asker {
                 span(wait)
             )
         };
-        (waited < wait).then(|| ("early-resend", text()))
+        (waited < wait && !self.is_disturbed).then(|| ("early-resend", text()))
     }
 
     /// Takes note of an answer that the peer has had.
@@ -227,7 +229,7 @@ impl Answerer {
 }
 
 /// What a packet breaks by itself.
-fn inspect(seen: &Seen) -> Finding {
+fn inspect(seen: &Seen, pair: Option<usize>) -> Finding {
     match (seen.icrc, &seen.header) {
         (Icrc::Wrong { found, right }, _) => {
             let psn = seen
@@ -243,6 +245,10 @@ fn inspect(seen: &Seen) -> Finding {
         (_, Err(Unreadable::Malformed(why))) => {
             Some(("malformed", format!("a packet cannot be read: {why}")))
         }
+        (_, Ok(header)) if pair.is_none() => Some((
+            "misaddressed",
+            format!("a packet is for QP {}, which the target did not announce", header.bth.dest_qp),
+        )),
         _ => None,
     }
 }
@@ -255,11 +261,7 @@ fn complaint(note: Note) -> Finding {
         }
         Note::SendFailed(why @ Failure::BadResponse { .. }) => ("bad-response", why.to_string()),
         Note::Dropped(
-            why @ (Dropped::NoSuchQp(_)
-            | Dropped::Service
-            | Dropped::Stranger(_)
-            | Dropped::PKey(_)
-            | Dropped::QKey(_)),
+            why @ (Dropped::Service | Dropped::Stranger(_) | Dropped::PKey(_) | Dropped::QKey(_)),
         ) => ("misaddressed", format!("a packet is dropped: {why}")),
         _ => return None,
     })
@@ -283,7 +285,16 @@ pub(super) fn judge(
             .map(|side| (cards[side as usize][index].psn, pair.ends[side as usize].mtu));
         let (sent, owed, awaits, tries, early, unanswered, gaps) = Default::default();
         (
-            Asker { mtu: our_mtu, next: theirs, open: theirs, sent, owed, awaits, tries },
+            Asker {
+                mtu: our_mtu,
+                next: theirs,
+                open: theirs,
+                sent,
+                owed,
+                awaits,
+                tries,
+                is_disturbed: false,
+            },
             Answerer { mtu: their_mtu, next: ours, expected: ours, early, unanswered, gaps },
         )
     });
@@ -300,14 +311,15 @@ pub(super) fn judge(
         else {
             continue;
         };
-        add(index, inspect(seen).filter(|_| is_theirs));
+        add(index, inspect(seen, line.pair).filter(|_| is_theirs));
         let (Some(pair), Some(header)) = (line.pair, seen.sequenced()) else { continue };
         let (asker, answerer) = &mut roles[pair];
+        asker.is_disturbed |= seen.faults().next().is_some();
         if matches!(header.aeth.syndrome, Syndrome::Nak(nak) if nak != Nak::Sequence) {
             failed.insert(pair);
         }
         match (is_theirs, header.operation().kind().is_response()) {
-            _ if scenario.pairs[pair].service == Service::Ud => {}
+            _ if scenario.pairs[pair].service == Service::Ud || seen.frame == 0 => {}
             (true, false) => add(index, asker.request(time, seen, header)),
             (true, true) => add(index, answerer.response(header)),
             (false, false) => answerer.asked(seen, header),
