@@ -32,6 +32,12 @@ pub(crate) struct Line {
 }
 
 impl Line {
+    /// A completion or an RNR NAK. Unlike ACKs, their number does not depend on the peer's habits.
+    pub fn is_milestone(&self) -> bool {
+        matches!(self.note, Some(Note::NotReady(_)))
+            || self.fact.as_ref().is_some_and(|fact| fact.topic == Topic::Completion)
+    }
+
     pub fn seen(&self) -> Option<&Seen> {
         match &self.row.what {
             What::Packet(seen, _) => Some(seen),

@@ -25,8 +25,10 @@ pub(crate) struct Stage {
     /// None for a side that a real peer plays.
     players: [Option<Player>; 2],
     callers: [Vec<Caller>; 2],
-    /// Those still to take, the last first.
-    steps: Vec<Step>,
+    /// Those still to take, the last first, each with the milestones that it waits for.
+    steps: Vec<(Step, usize)>,
+    /// How many each side has passed.
+    milestones: [usize; 2],
     pub narrator: Narrator,
 }
 
@@ -61,10 +63,21 @@ impl Stage {
             simulation,
             anchor,
             callers: [(); 2].map(|()| scenario.pairs.iter().map(|_| Caller::default()).collect()),
-            steps: steps.cloned().collect(),
+            steps: steps.map(|step| (step.clone(), 0)).collect(),
+            milestones: [0; 2],
             players,
             narrator: Narrator::new(&scenario.pairs, cards),
         })
+    }
+
+    /// Holds each step of `side` until that side has got as far as it had by then in `model`.
+    /// A real peer is slower than a simulated one, and the steps would run ahead of its answers.
+    pub fn pace(&mut self, side: Side, model: &[Line]) {
+        let passed = model.iter().filter(|line| line.row.side == side && line.is_milestone());
+        let times: Vec<_> = passed.map(|line| line.row.time).collect();
+        for (step, gate) in self.steps.iter_mut().filter(|(step, _)| step.side == side) {
+            *gate = times.partition_point(|&time| time < step.at);
+        }
     }
 
     pub fn network(&self) -> &Network {
@@ -129,6 +142,9 @@ impl Stage {
         let first = self.narrator.lines.len();
         for entry in self.network().take_trace() {
             self.narrator.hear(entry);
+        }
+        for line in self.narrator.lines[first..].iter().filter(|line| line.is_milestone()) {
+            self.milestones[line.row.side as usize] += 1;
         }
         let is_completion =
             |line: &&Line| line.fact.as_ref().is_some_and(|fact| fact.topic == Topic::Completion);
@@ -235,7 +251,9 @@ impl Stage {
     /// When the next event or step is due.
     pub fn next_time(&self) -> Option<Duration> {
         let event = self.network().next_event().map(|time| time - Time(0));
-        event.into_iter().chain(self.steps.last().map(|step| step.at)).min()
+        let step =
+            self.steps.last().filter(|(step, gate)| self.milestones[step.side as usize] >= *gate);
+        event.into_iter().chain(step.map(|(step, _)| step.at)).min()
     }
 
     pub fn is_full(&self) -> bool {
@@ -246,7 +264,7 @@ impl Stage {
     pub fn advance(&mut self, limit: Duration) {
         while let Some(time) = self.next_time().filter(|&time| time <= limit && !self.is_full()) {
             if !self.network().step(Some(Time(0) + time))
-                && let Some(step) = self.steps.pop()
+                && let Some((step, _)) = self.steps.pop()
             {
                 self.take(&step);
             }
@@ -288,4 +306,33 @@ fn port_state(player: &Player, port: u8) -> String {
         |error| error.to_string(),
         |(state, physical)| format!("port {port} is {state} and {physical}"),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Lesson;
+    use crate::play::facts;
+    use crate::scenario::{Expectation, first_difference};
+
+    #[test]
+    fn paced_steps_keep_their_place_when_the_peer_is_slow() {
+        let (asks, answers) = (Side::Requester, Side::Responder);
+        for (name, side) in
+            [("segmentation", asks), ("send-write-read", asks), ("drain", asks), ("rnr", answers)]
+        {
+            let [usual, slow] = ["5us", "3ms"].map(|delay| {
+                Lesson::named(name).unwrap().scenario(&[format!("delay={delay}")]).unwrap()
+            });
+            let expected: Vec<_> = usual.expectations.iter().map(Expectation::untimed).collect();
+            let passes = |model: &[Line]| {
+                let mut stage = Stage::new(&slow, None).unwrap();
+                stage.pace(side, model);
+                stage.open(&slow).unwrap();
+                stage.advance(slow.until);
+                first_difference(&expected, &facts(&slow.close(&mut stage))).is_none()
+            };
+            assert!(passes(&usual.perform().unwrap().1) && !passes(&[]), "{name}");
+        }
+    }
 }

@@ -100,7 +100,8 @@ impl Target {
         let (_, model) = scenario.perform()?;
         let socket = emu_transport::udp::bind_plain(address)
             .map_err(Error::io(format!("bind {}", SocketAddr::new(address, UDP_PORT))))?;
-        let stage = Stage::new(&scenario, Some((side, address)))?;
+        let mut stage = Stage::new(&scenario, Some((side, address)))?;
+        stage.pace(side, &model);
         Ok(Self { scenario, side, address, socket, stage, model })
     }
 

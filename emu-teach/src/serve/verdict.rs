@@ -74,10 +74,19 @@ impl Target {
         );
         closing.extend((hidden > 0).then(|| Remark::new(Tone::Plain, unjudged)));
         closing.extend(scenario.cut_short(&self.stage));
+        let overflows = emu_transport::udp::overflows(&self.socket).unwrap_or(0);
+        if overflows > 0 {
+            let text = format!(
+                "The target's own socket lost {}, so this verdict may wrong the peer: send more slowly, or raise net.core.rmem_max.",
+                counted(overflows, "packet")
+            );
+            closing.push(Remark::new(Tone::Warning, text));
+        }
 
         let report = json!({
             "format": 1,
             "passed": passed,
+            "overflows": overflows,
             "breaches": breaches.iter().map(|breach| json!({
                 "rule": breach.rule, "text": breach.text, "seconds": time(breach).map(|time| time.as_secs_f64()),
             })).collect::<Vec<_>>(),

@@ -91,6 +91,22 @@ fn as_a_responder_it_names_what_the_engine_refuses() {
 }
 
 #[test]
+fn a_loss_in_the_targets_own_socket_is_owned_up_to() {
+    let [ours, theirs] = addresses(12);
+    let (target, socket) = (
+        bind(SEND, Side::Responder, ours).unwrap(),
+        emu_transport::udp::bind_plain(theirs).unwrap(),
+    );
+    // More than the 32 MiB that the target can be given.
+    for _ in 0..600 {
+        socket.send_to(&[0; 60_000], (ours, UDP_PORT)).unwrap();
+    }
+    let verdict =
+        play(target, &json!({ "address": theirs, "qps": [{ "qpn": 17 }] }).to_string()).unwrap();
+    assert!(verdict["overflows"].as_u64().unwrap() > 0, "{verdict}");
+}
+
+#[test]
 fn a_peer_that_sends_nothing_does_not_pass() {
     let [ours, theirs] = addresses(9);
     let own = json!({ "address": theirs, "qps": [{ "qpn": 17 }] });

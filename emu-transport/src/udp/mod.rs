@@ -15,7 +15,7 @@ mod survey;
 pub(crate) mod sys;
 pub(crate) mod will;
 
-pub use plain::bind_plain;
+pub use plain::{bind_plain, overflows};
 pub use session::UdpFabric;
 
 use emu_core::types::Time;

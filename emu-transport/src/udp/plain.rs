@@ -21,3 +21,8 @@ pub fn bind_plain(address: IpAddr) -> io::Result<UdpSocket> {
     }
     Ok(socket)
 }
+
+/// How many datagrams the kernel has dropped at this socket.
+pub fn overflows(socket: &UdpSocket) -> io::Result<u64> {
+    sys::drops(socket)
+}
