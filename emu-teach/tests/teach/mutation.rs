@@ -39,6 +39,7 @@ const VALUES: &[&str] = &[
     "\"corrupt\"",
     "\"delay=100000s\"",
     "\"stall\"",
+    "\"fatal=device\"",
     "\"é\u{202e}\"",
 ];
 

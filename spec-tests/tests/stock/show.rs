@@ -95,7 +95,8 @@ fn arrows(story: &str) -> Vec<Arrow> {
     arrows
 }
 
-const FIELDS: &str = "-T fields -E occurrence=f -e _ws.col.Source -e _ws.col.Destination -e _ws.col.Info \
+const FIELDS: &str = "-T fields -E occurrence=f -e ip.src -e ipv6.src -e ip.dst -e ipv6.dst \
+    -e _ws.col.Info \
     -e infiniband.bth.destqp -e infiniband.bth.psn -e infiniband.aeth.syndrome";
 
 /// Our name for the packet that tshark sums up as `info`, in lower case.
@@ -129,7 +130,7 @@ fn name(info: &str, syndrome: &str) -> String {
         (_, 0x60) => "NAK Sequence".into(),
         (_, 0x62) => "NAK Remote Access".into(),
         _ => {
-            let opcode = info[3..].split(" QP=").next().unwrap().trim();
+            let opcode = info[3..].split("QP=").next().unwrap().trim();
             words.iter().fold(opcode.to_owned(), |name, (theirs, ours)| name.replace(theirs, ours))
         }
     };
@@ -140,9 +141,12 @@ fn name(info: &str, syndrome: &str) -> String {
 fn assert_agrees(arrows: &[Arrow], tshark: &str) {
     assert_eq!(arrows.len(), tshark.lines().count());
     for (arrow, line) in arrows.iter().zip(tshark.lines()) {
-        let [from, to, info, qpn, psn, syndrome] = line.split('\t').collect::<Vec<_>>()[..] else {
+        let [from4, from6, to4, to6, info, qpn, psn, syndrome] =
+            line.split('\t').collect::<Vec<_>>()[..]
+        else {
             panic!("{line}")
         };
+        let (from, to) = (from4.max(from6), to4.max(to6));
         let qpn = u32::from_str_radix(qpn.trim_start_matches("0x"), 16).unwrap();
         let (ours, rest) = arrow.label.split_once("  ").unwrap();
         assert_eq!((&*arrow.from, ours.to_lowercase()), (from, name(info, syndrome)), "{line}");
