@@ -17,7 +17,7 @@ fn every_lesson_meets_its_expectations() {
 fn every_suggestion_changes_what_happens() {
     for lesson in Lesson::ALL {
         let scenario = lesson.scenario(&[]).unwrap();
-        let (change, _) = scenario.suggestion().expect(lesson.name());
+        let (change, _) = scenario.suggestion().expect("a suggestion");
         let [before, after] =
             [&[][..], &[change]].map(|changes| run(lesson.source(), changes).unwrap());
         assert!(!after.passed(), "{}", lesson.name());
