@@ -110,6 +110,21 @@ fn parse_pkey(text: &str) -> Result<PKey, &'static str> {
 }
 
 impl Options {
+    fn check_usage(&self) -> Result<(), Failure> {
+        let first = self.command[0].to_string_lossy();
+        let names_checks = first.split(',').all(|name| name.parse::<Check>().is_ok())
+            && self.command.iter().any(|word| word == "--");
+        match &self.checks {
+            None if !self.spared.is_empty() && !self.chaos => {
+                Err(Failure::Usage("--no-check takes checks out of --check: give that too".into()))
+            }
+            Some(named) if named.is_empty() && names_checks => {
+                Err(Failure::Usage(format!("to name checks, write --check={first}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn checks(&self) -> Vec<Check> {
         let wanted = |check: &Check| {
             self.checks.as_ref().is_some_and(|named| named.is_empty() || named.contains(check))
@@ -144,6 +159,7 @@ impl Options {
 
 /// Runs the command to its end, and cleans up.
 pub fn run(options: Options) -> Result<ExitStatus, Failure> {
+    options.check_usage()?;
     let stats = options.stats.as_deref().map(StatsFile::open).transpose()?;
     if stats.iter().zip(&options.pcap).any(|(stats, pcap)| stats.is(pcap)) {
         return Err(Failure::Usage("--pcap and --stats name the same file".into()));
@@ -166,6 +182,11 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         .envs(library.environment())
         .env(ROOT_VARIABLE, library.directory());
     command.env(ADDRESS_VARIABLE, host.address().to_string());
+    // gcc's AddressSanitizer insists on being the first library. Of two settings, the later wins.
+    let mut asan_options = OsString::from("verify_asan_link_order=0");
+    asan_options
+        .extend(std::env::var_os("ASAN_OPTIONS").into_iter().flat_map(|own| [":".into(), own]));
+    command.env("ASAN_OPTIONS", asan_options);
     if std::env::var_os(MPI_DEVICES.0).is_none() {
         command.env(MPI_DEVICES.0, MPI_DEVICES.1);
     }

@@ -362,7 +362,22 @@ impl Completion {
     }
 
     /// The completion if it succeeded, else the reason.
-    pub fn check(self) -> Result<Self, Failure> {
-        self.failure.map_or(Ok(self), Err)
+    pub fn check(self) -> Result<Self, WorkError> {
+        let Some(failure) = self.failure else { return Ok(self) };
+        Err(WorkError {
+            failure,
+            diagnosis: self.diagnosis.unwrap_or(crate::diagnosis::Cause::Failed(failure).into()),
+        })
     }
+}
+
+/// Why a work request failed. It displays as the status and the cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {diagnosis}", .failure.status())]
+#[non_exhaustive]
+pub struct WorkError {
+    /// What its own QP saw.
+    pub failure: Failure,
+    /// What lay behind that.
+    pub diagnosis: Diagnosis,
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use emu_transport::pinning::{is_watching, unmapped};
 
+use crate::boundary::quietly;
 use crate::files::next::next;
 
 type Pointer = *mut c_void;
@@ -74,6 +75,23 @@ unsafe extern "C" fn mremap(
         unmapped(pages(new, new_length));
     }
     new
+}
+
+/// The mapping that starts at an address, as the kernel lists it.
+fn mapping_at(start: Pointer) -> Option<Range<usize>> {
+    let (maps, prefix) =
+        (std::fs::read_to_string("/proc/self/maps").ok()?, format!("{:08x}-", start.addr()));
+    let end = maps.lines().find_map(|line| line.strip_prefix(&prefix)?.split(' ').next())?;
+    Some(start.addr()..usize::from_str_radix(end, 16).ok()?)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn shmdt(start: Pointer) -> c_int {
+    let mapping = is_watching().then(|| quietly(|| mapping_at(start))).flatten();
+    // SAFETY: the C library's function has this signature, and the caller obeys its manual.
+    let result = unsafe { next!(shmdt: unsafe extern "C" fn(Pointer) -> c_int, else -1)(start) };
+    mapping.into_iter().filter(|_| result == 0).for_each(unmapped);
+    result
 }
 
 static NEXT_FREE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());

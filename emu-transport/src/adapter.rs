@@ -203,11 +203,11 @@ impl Adapter {
     }
 
     /// Fails a QP of this context, or the device as this context sees it.
-    pub fn strike(&self, victim: Victim, qpn: Qpn) {
+    pub fn strike(&self, victim: Victim, qpn: Option<Qpn>) {
         self.control()
             .running
             .iter()
-            .for_each(|running| running.household.notice(Notice::Fatal(victim, Some(qpn))));
+            .for_each(|running| running.household.notice(Notice::Fatal(victim, qpn)));
     }
 
     /// The device, as its host set it up.

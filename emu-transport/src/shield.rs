@@ -34,7 +34,7 @@ pub fn find(first: u32, last: u32) -> Option<u32> {
 
 /// Such a descriptor, which a forked child shares.
 #[derive(Debug)]
-pub(crate) struct Shielded(OwnedFd);
+pub struct Shielded(OwnedFd);
 
 impl From<OwnedFd> for Shielded {
     fn from(fd: OwnedFd) -> Self {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use emu_transport::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
 
-use crate::{CmError, Failure, HostError, KeyError, ModifyError, Profile, QpState};
+use crate::{CmError, HostError, KeyError, ModifyError, Profile, QpState, WorkError};
 
 /// The result of a verb.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -122,8 +122,8 @@ pub enum Error {
     #[error("the completion queue overran, and takes no more completions")]
     Overrun,
     /// A work request failed. `?` turns the result of [`Completion::check`](crate::Completion::check) into this.
-    #[error("{status}: {0}", status = .0.status())]
-    Completion(#[from] Failure),
+    #[error(transparent)]
+    Completion(#[from] WorkError),
     /// Nothing came in time.
     #[error("nothing came in time")]
     TimedOut,

@@ -96,7 +96,9 @@ pub use emu_core::reason::{Dropped, Failure, Refusal};
 pub use emu_core::types::{ChoiceError, Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
 pub use emu_core::window::{WindowBind, WindowError, WindowType};
 pub use emu_core::wire::{GRH_LEN, Malformed, Operation, Service};
-pub use emu_core::work::{Completion, CompletionKind, RemoteAddress, Sender, Sge, Status};
+pub use emu_core::work::{
+    Completion, CompletionKind, RemoteAddress, Sender, Sge, Status, WorkError,
+};
 pub use emu_transport::fabric::{QpStatus, Survey};
 pub use emu_transport::host::HostError;
 pub use emu_transport::queues::{Arm, AsyncEvent, CqId, QueueAllocator, QueueKind, SrqId};

@@ -38,9 +38,10 @@ impl SendBatch<'_> {
             }
             header
         };
-        self.batch
-            .push(header, request.sges, request.inline.unwrap_or_default())
-            .map_err(|_| Error::SendQueueFull)
+        self.batch.push(header, request.sges, request.inline.unwrap_or_default()).map_err(|_| {
+            self.unposted.iter().for_each(Unposted::refused);
+            Error::SendQueueFull
+        })
     }
 
     /// Hands the requests to the device.

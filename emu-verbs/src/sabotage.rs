@@ -1,6 +1,6 @@
 //! Where calls and requests meet the fault rules that fail them.
 
-use emu_core::fault::{Deed, Sabotage, Verb};
+use emu_core::fault::{Deed, Sabotage, Verb, Victim};
 use emu_transport::sabotage::judge;
 
 use crate::{CompletionKind, Context, Error, Host, Qpn, Result, Status, context, host};
@@ -34,7 +34,9 @@ impl context::Shared {
         let device = self.adapter.view().is_sabotaged().then(|| self.device())?;
         match judge(&*device.host.fabric, Deed::Post(kind), (Some(device.index), qpn))?.0 {
             Sabotage::Status(status) => return Some(status),
-            Sabotage::Fatal(victim) => self.adapter.strike(victim, qpn?),
+            // A receive on an SRQ has no QP to fail.
+            Sabotage::Fatal(Victim::Qp) if qpn.is_none() => {}
+            Sabotage::Fatal(victim) => self.adapter.strike(victim, qpn),
             Sabotage::Errno(_) => {}
         }
         None

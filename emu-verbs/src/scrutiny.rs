@@ -40,25 +40,36 @@ impl<'a> Unposted<'a> {
         Marks { doom, record }
     }
 
+    /// How many sends in a row, up to the last, are unsignaled.
+    fn unsignaled(&self) -> u32 {
+        let count =
+            |run: u32, &(signaled, _): &(bool, _)| if signaled { 0 } else { run.saturating_add(1) };
+        self.sends.iter().fold(self.qp.unsignaled.load(Relaxed), count)
+    }
+
+    /// Looks at why a send found no slot.
+    #[cold]
+    pub fn refused(&self) {
+        let (qp, context, depth) = (self.qp, &self.qp.ticket.context, self.qp.capacity.max_send_wr);
+        // Each request of a QP that has failed completes, signaled or not.
+        if self.unsignaled() < depth.max(1) || matches!(qp.state(), QpState::Error | QpState::Sqe) {
+            return;
+        }
+        let view = context.adapter.view();
+        view.find(Check::Unsignaled, &[("posted", view.site_for(Check::Unsignaled))], || {
+            format!(
+                "{} QP {}: all {depth} slots of the send queue hold unsignaled requests, so none will ever be freed\n\
+                 signal at least one request in every {depth}, and poll its completion",
+                context.device().name(),
+                qp.qpn
+            )
+        });
+    }
+
     #[cold]
     pub fn post(mut self) {
-        let (qp, context) = (self.qp, &self.qp.ticket.context);
-        for (signaled, _) in self.sends.drain(..) {
-            // Each request of a QP that has failed completes, signaled or not.
-            if signaled || matches!(qp.state(), QpState::Error | QpState::Sqe) {
-                qp.unsignaled.store(0, Relaxed);
-            } else if qp.unsignaled.fetch_add(1, Relaxed).wrapping_add(1) == qp.capacity.max_send_wr
-            {
-                let (view, depth) = (context.adapter.view(), qp.capacity.max_send_wr);
-                view.find(Check::Unsignaled, &[("last posted", view.site_for(Check::Unsignaled))], || {
-                    format!(
-                        "{} QP {}: all {depth} slots of the send queue hold unsignaled requests, so none will ever be freed\n\
-                         signal at least one request in every {depth}, and poll its completion",
-                        context.device().name(), qp.qpn
-                    )
-                });
-            }
-        }
+        self.qp.unsignaled.store(self.unsignaled(), Relaxed);
+        self.sends.clear();
     }
 }
 

@@ -199,6 +199,14 @@ impl Device {
         let port = self.port(path.port)?;
         let (kind, (works, _)) =
             (*port.gid_kinds().get(usize::from(path.sgid_index))?, port.best_gid());
+        if kind == GidKind::Address
+            && !port.address.is_link_local()
+            && path.global
+            && path.dgid.is_link_local()
+            && self.next_hop(path).ok().is_none_or(|hop| hop.address.is_link_local())
+        {
+            return Some(Cause::WrongPeerGid { destination: path.dgid, works }.into());
+        }
         let address = match self.next_hop(path) {
             Err(Dropped::Unroutable(destination))
                 if port.gid_kinds()[usize::from(works)] == GidKind::Address =>

@@ -37,7 +37,7 @@ pub struct Extent {
     pub length: u64,
 }
 
-/// The cause of a failure or a drop.
+/// The cause of a failure or a drop. A later release may know more, and give a more exact one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Cause {
@@ -137,6 +137,14 @@ pub enum Cause {
         /// The destination.
         destination: Gid,
         /// An index that holds the port's IP address, as RoCE v2.
+        works: u8,
+    },
+    /// The path leads from the port's IP address to a link-local GID.
+    #[non_exhaustive]
+    WrongPeerGid {
+        /// That GID.
+        destination: Gid,
+        /// The index that holds the IP address on this port.
         works: u8,
     },
     /// The host's fault rules harmed packets, or stalled the peer, while the QP waited.

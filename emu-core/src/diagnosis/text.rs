@@ -94,6 +94,10 @@ impl fmt::Display for Diagnosis {
                 f,
                 "GID index {index}, {source}, cannot reach {destination}; GID index {works} is RoCE v2 on the port's IP address"
             ),
+            Cause::WrongPeerGid { destination, works } => write!(
+                f,
+                "the peer's GID, {destination}, is link-local and out of reach; on this port GID index {works} holds the IP address"
+            ),
             Cause::FaultRules => {
                 f.write_str("no answer came, while this host's fault rules were at work")
             }
@@ -138,7 +142,7 @@ impl Diagnosis {
             Cause::OtherAddress { .. } => {
                 "set each end's dgid to the GID that the other sends from"
             }
-            Cause::WrongGid { .. } => {
+            Cause::WrongGid { .. } | Cause::WrongPeerGid { .. } => {
                 "use such an index at both ends, for sgid_index and for the GID that is exchanged"
             }
             Cause::FaultRules => "raise retry_cnt or timeout, or soften the rules",

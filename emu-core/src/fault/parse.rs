@@ -126,7 +126,15 @@ impl Action {
     fn filters(self) -> &'static [&'static str] {
         match self {
             Self::Stall => &["device", "pipeline", "time"],
-            Self::Fail(_) => &["errno", "nth", "qp", "device", "time", "chance"],
+            Self::Fail(
+                Verb::ModifyQp
+                | Verb::QueryQp
+                | Verb::DestroyQp
+                | Verb::AttachMcast
+                | Verb::PostSend
+                | Verb::PostRecv,
+            ) => &["errno", "nth", "qp", "device", "time", "chance"],
+            Self::Fail(_) => &["errno", "nth", "device", "time", "chance"],
             Self::Status(_) | Self::Fatal(_) => &["op", "nth", "qp", "device", "time", "chance"],
             _ => &["op", "qp", "device", "port", "pipeline", "psn", "nth", "time", "chance"],
         }

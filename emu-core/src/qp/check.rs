@@ -52,7 +52,7 @@ pub enum ModifyError {
     #[error("the send queue is still draining")]
     Draining,
     /// A value is outside its range.
-    #[error("{name} is {value}, but must be from {min} to {max}")]
+    #[error("{name} is {value}, but must be from {min} to {max}{}", match *.name { "max_rd_atomic" => ", the device's max_qp_init_rd_atom", "max_dest_rd_atomic" => ", the device's max_qp_rd_atom", _ => "" })]
     #[non_exhaustive]
     Range {
         /// The attribute.

@@ -8,6 +8,11 @@ use std::net::{IpAddr, Ipv6Addr};
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    /// Whether it lies in fe80::/10.
+    pub(crate) fn is_link_local(self) -> bool {
+        std::net::Ipv6Addr::from(self.0).is_unicast_link_local()
+    }
+
     /// A locally administered GUID that follows from this address.
     #[doc(hidden)]
     pub fn guid(self) -> u64 {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, Weak};
 
 use emu_core::fault::Verb;
 use emu_transport::fork::Lock;
+use emu_transport::shield::Shielded;
 use rustix::fs::{Mode, OFlags};
 
 use super::device::Device;
@@ -26,7 +27,7 @@ pub struct Opened {
     pub context: emu_verbs::Context,
     pub targets: Arc<Targets>,
     /// Takes no commands, but programs duplicate it on their way to `ibv_import_device`.
-    _command_file: OwnedFd,
+    _command_file: Shielded,
     /// The XRC QPs that receive, for `ibv_open_qp` to find by number.
     pub xrc_qps: Lock<HashMap<u32, Weak<emu_verbs::QueuePair>>>,
 }
@@ -111,7 +112,7 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
                 context,
                 targets: Arc::default(),
                 xrc_qps: Lock::default(),
-                _command_file: command_file,
+                _command_file: command_file.into(),
             },
         );
         Ok(outer.wrapping_byte_add(offset_of!(verbs_context, context)).cast())

@@ -53,11 +53,13 @@ extern "C" fn list() {
         return;
     }
     let total: usize = groups.values().sum();
-    let mut lines: Vec<_> =
-        groups.into_iter().map(|((noun, site), count)| (noun, site.describe(), count)).collect();
-    lines.sort();
+    // Stacks may differ only beyond the calls that are shown.
+    let mut lines = std::collections::BTreeMap::<_, usize>::new();
+    for ((noun, site), count) in groups {
+        *lines.entry((noun, site.describe())).or_default() += count;
+    }
     let mut message = format!("warning: objects were not destroyed before exit, {total} in all");
-    for (noun, place, count) in lines.iter().take(LISTED) {
+    for ((noun, place), count) in lines.iter().take(LISTED) {
         message += &format!("\n{count} {noun}{} made {place}", if *count == 1 { "" } else { "s" });
     }
     if lines.len() > LISTED {

@@ -13,8 +13,8 @@ use crate::sanitizer::Site;
 
 /// The holes that one region remembers. Later ones are left to the guard.
 const HOLES: usize = 3;
-const CHUNK: usize = 1024;
-const CHUNKS: usize = 4096;
+const CHUNK: usize = 256;
+const CHUNKS: usize = 1 << 14;
 
 #[derive(Default)]
 struct Bounds {
@@ -48,14 +48,22 @@ struct Entry {
     site: Lock<Option<Box<Site>>>,
 }
 
-static TABLE: [OnceLock<Box<[Entry]>>; CHUNKS] = [const { OnceLock::new() }; CHUNKS];
+struct Chunk {
+    /// It covers every region that has been here since the chunk was last empty, so that most are passed over.
+    hull: Bounds,
+    /// This and the hull change only under [`FREE`].
+    live: AtomicUsize,
+    entries: Box<[Entry]>,
+}
+
+static TABLE: [OnceLock<Chunk>; CHUNKS] = [const { OnceLock::new() }; CHUNKS];
 /// How many entries have ever been used.
 static USED: AtomicUsize = AtomicUsize::new(0);
 static FREE: Lock<Vec<u32>> = Lock::new(Vec::new());
 
 #[inline]
 fn entry(number: u32) -> Option<&'static Entry> {
-    TABLE.get(number as usize / CHUNK)?.get()?.get(number as usize % CHUNK)
+    TABLE.get(number as usize / CHUNK)?.get()?.entries.get(number as usize % CHUNK)
 }
 
 /// Has a range watched, while it lives.
@@ -69,7 +77,13 @@ impl Watch {
         let mut free = FREE.lock();
         let number = free.pop().unwrap_or_else(|| USED.fetch_add(1, AcqRel) as u32);
         if let Some(chunk) = TABLE.get(number as usize / CHUNK) {
-            chunk.get_or_init(|| std::iter::repeat_with(Entry::default).take(CHUNK).collect());
+            let Chunk { hull, live, .. } = chunk.get_or_init(|| Chunk {
+                hull: Bounds::default(),
+                live: AtomicUsize::new(0),
+                entries: std::iter::repeat_with(Entry::default).take(CHUNK).collect(),
+            });
+            let old = if live.fetch_add(1, Relaxed) == 0 { range.clone() } else { hull.get() };
+            hull.set(&(old.start.min(range.start)..old.end.max(range.end)));
         }
         if let Some(entry) = entry(number) {
             *entry.site.lock() = site.map(Box::new);
@@ -89,7 +103,12 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         entry(self.0).inspect(|entry| entry.region.end.store(0, Release));
-        FREE.lock().push(self.0);
+        let (mut free, chunk) =
+            (FREE.lock(), TABLE.get(self.0 as usize / CHUNK).and_then(OnceLock::get));
+        chunk
+            .filter(|chunk| chunk.live.fetch_sub(1, Relaxed) == 1)
+            .inspect(|chunk| chunk.hull.end.store(0, Release));
+        free.push(self.0);
     }
 }
 
@@ -101,7 +120,8 @@ pub fn is_watching() -> bool {
 
 /// Records that these addresses no longer hold the pages that they did.
 pub fn unmapped(range: Range<usize>) {
-    let entries = (0..USED.load(Acquire) as u32).filter_map(entry);
+    let chunks = TABLE.iter().map_while(OnceLock::get).filter(|chunk| chunk.hull.overlaps(&range));
+    let entries = chunks.flat_map(|chunk| &chunk.entries);
     for entry in entries.filter(|entry| entry.region.overlaps(&range)) {
         let joins = |hole: &&Bounds| {
             hole.get().end > 0

@@ -21,9 +21,9 @@ const DOORBELL: (Duration, Duration) = (Duration::from_millis(1), Duration::from
 const LONG: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(4)];
 /// The most that any other is delayed by.
 const SHORT: Duration = Duration::from_micros(20);
-/// How many of a QP's receives may pass one of its sends. Programs such as rping count on a deep send
-/// queue to outlast any lag, and on hardware it does.
-const OVERTAKERS: usize = 4;
+/// How many of a QP's receives may pass one of its sends. Programs such as rping count on a send
+/// queue of 16 to outlast any lag, and on hardware it does.
+const OVERTAKERS: usize = 12;
 /// The least time between two completions.
 const GAP: Duration = Duration::from_micros(2);
 

@@ -169,6 +169,10 @@ impl Auditor {
         let places =
             [("deregistered", self.view.site_for(Check::EarlyDereg)), ("posted", Some(posted))];
         self.view.find(Check::EarlyDereg, &places, || {
+            let remedy = match work.owner {
+                Owner::Qp(_) => "move the QP to ERR or destroy it",
+                Owner::Srq(_) => "destroy the SRQ",
+            };
             let others = if pending.len() > 1 {
                 format!(", as do {} more", pending.len() - 1)
             } else {
@@ -176,7 +180,7 @@ impl Auditor {
             };
             format!(
                 "{}: region {:#x}+{} was deregistered while {work} refers to it{others}\n\
-                 wait for the completions, or first move the QP to ERR or destroy the queue",
+                 wait for the completions, or first {remedy}",
                 self.view.info.devices[self.device].name, region.iova, region.length
             )
         });

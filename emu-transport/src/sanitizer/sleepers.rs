@@ -12,7 +12,7 @@ const MOST: u64 = 1 << 16;
 pub(super) struct Sleepers {
     /// The descriptors that some thread is blocked on.
     pub awaited: Vec<RawFd>,
-    /// Some thread is not blocked.
+    /// Some thread is not blocked, or only sleeps for a time.
     pub running: bool,
 }
 
@@ -78,7 +78,9 @@ impl Sleepers {
             let read = |name| fs::read_to_string(thread.path().join(name)).unwrap_or_default();
             if !read("comm").starts_with("rdma-emu-") {
                 let call = read("syscall");
-                sleepers.running |= call.starts_with("running");
+                let number = call.split(' ').next().and_then(|number| number.parse().ok());
+                sleepers.running |= call.starts_with("running")
+                    || matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep));
                 sleepers.awaited.extend(awaited_in(&call).unwrap_or_default());
             }
         }

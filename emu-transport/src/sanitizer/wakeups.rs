@@ -15,7 +15,7 @@ use crate::queues::{Arm, CompletionQueue};
 use crate::view::HostView;
 
 const TICK: Duration = Duration::from_millis(100);
-/// The ticks that a stall must last if every thread sleeps, and if some thread is busy and may yet poll.
+/// The ticks that a stall must last if every thread sleeps, and if some thread may yet poll.
 const PATIENCE: (u32, u32) = (5, 50);
 
 struct Watched {
@@ -76,12 +76,7 @@ impl Watched {
         let (channel, armed) = (cq.channel()?, cq.arming() == Some(Arm::Any));
         let before = std::mem::replace(&mut self.seen, (cq.progress(), channel.misses()));
         // A queue that is not armed may be one that is polled whenever another wakes the program.
-        let other_armed = || {
-            queues.iter().any(|other| {
-                other.arming().is_some()
-                    && other.channel().is_some_and(|other| Arc::ptr_eq(other, channel))
-            })
-        };
+        let other_armed = || queues.iter().any(|other| other.arming().is_some());
         let stalled = !cq.is_empty()
             && before.0 == self.seen.0
             && channel.is_silent()
@@ -104,7 +99,7 @@ impl Watched {
                 "it was armed after they arrived, so they raise no event: poll again after ibv_req_notify_cq"
             }
             false => {
-                "no CQ of the channel is armed, so no event can come: call ibv_req_notify_cq, and then poll again"
+                "no CQ is armed, so no event can come: call ibv_req_notify_cq, and then poll again"
             }
         };
         let (created, last_armed) = cq.sites();

@@ -20,6 +20,7 @@
 	each(unmapped) \
 	each(mapped_anew) \
 	each(remapped) \
+	each(detached) \
 	each(protected) \
 	each(freed) \
 	each(send_from_unmapped) \
@@ -31,7 +32,8 @@
 	each(cq_too_small) \
 	each(event_not_acknowledged) \
 	each(nothing_destroyed) \
-	each(five_cqs)
+	each(five_cqs) \
+	each(sends_reaped_lazily)
 
 #define DECLARE(name) void name(void);
 #define CASE(name) {#name, name},

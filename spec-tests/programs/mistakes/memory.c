@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include "scene.h"
 
@@ -114,6 +115,25 @@ static void *move_away(void *memory)
 void remapped(void)
 {
 	write_after(map_at(NULL), move_away);
+}
+
+static void *attach_at(void *place)
+{
+	int segment = shmget(IPC_PRIVATE, LARGE, 0600);
+	void *memory = shmat(segment, place, 0);
+	CHECK(memory != (void *)-1 && shmctl(segment, IPC_RMID, NULL) == 0);
+	return memory;
+}
+
+static void *detach_and_attach(void *memory)
+{
+	CHECK_EQ(shmdt(memory), 0);
+	return attach_at(memory);
+}
+
+void detached(void)
+{
+	write_after(attach_at(NULL), detach_and_attach);
 }
 
 // No call that the library stands in front of tells of this.

@@ -1,4 +1,6 @@
 // Send slots, completions and events.
+#include <poll.h>
+
 #include "scene.h"
 
 enum { REQUEST = 1, REPLY, ROUNDS = 20 };
@@ -109,4 +111,16 @@ void five_cqs(void)
 		else
 			CHECK_EQ(ibv_destroy_cq(ibv_create_cq(device.context, 1, NULL, NULL, 0)), 0);
 	device_close(&device);
+}
+
+// This has no bug. It waits on two channels, and one's CQ is not armed since its completions can wait.
+void sends_reaped_lazily(void)
+{
+	struct scene scene = scene_open((struct plan){.channel = true});
+	CHECK_EQ(post(&scene.a, 1, IBV_WR_RDMA_WRITE, 8, scene.b.mr), 0);
+	CHECK_EQ(ibv_req_notify_cq(scene.b.queue.cq, 0), 0);
+	struct pollfd channels[] = {{scene.a.channel->fd, POLLIN, 0}, {scene.b.channel->fd, POLLIN, 0}};
+	CHECK_EQ(poll(channels, 2, 1000), 0);
+	queue_expect(&scene.a.queue, 1, IBV_WC_SUCCESS);
+	scene_close(&scene);
 }

@@ -96,7 +96,8 @@ impl Lab {
         self
     }
 
-    fn with_c_flags(self, name: &str, flags: &str) -> Self {
+    /// Builds and stages a program with these flags for the compiler.
+    pub fn with_c_flags(self, name: &str, flags: &str) -> Self {
         self.install(name, &c_program::build(&Path::new(SOURCES).join("programs"), name, flags));
         self
     }

@@ -35,7 +35,9 @@ fn cause(completion: Completion) -> Cause {
 fn a_completion_carries_what_the_peer_saw() {
     let (_simulation, _host, a, b) = connected(Host::builder());
     let swapped = RemoteAddress { rkey: Rkey(b.memory.lkey().0), ..b.memory.remote(0) };
-    let diagnosis = write(&a, swapped).diagnosis.unwrap();
+    let error = write(&a, swapped).check().unwrap_err();
+    let diagnosis = error.diagnosis;
+    assert!(Error::from(error).to_string().starts_with("remote access error: rkey 0x"), "{error}");
     assert!(diagnosis.at_peer);
     assert!(
         matches!(diagnosis.cause, Cause::SwappedKey { right, .. } if right == b.memory.rkey().0)
@@ -201,4 +203,33 @@ fn a_timeout_scale_stretches_ack_timeouts_and_rnr_waits() {
         assert_eq!(failure(50, rules), (status, 50 * plain));
     }
     assert!(Host::builder().timeout_scale(0).start_in(&Simulation::new(1)).is_err());
+}
+
+#[test]
+fn a_peers_link_local_gid_is_named() {
+    let (_simulation, _host, a, b) = neighbours(Host::builder().profile(Profile::Rxe), Service::Rc);
+    let mut path = a.context.path_to(1, b.qp.endpoint().gid).unwrap();
+    path.dgid = b.context.gid(1, 0).unwrap().unwrap().gid;
+    a.qp.connect(&b.qp.endpoint()).unwrap();
+    a.qp.modify(&QpChange::default().state(QpState::Sqd)).unwrap();
+    a.qp.modify(&QpChange::default().path(path)).unwrap();
+    a.qp.modify(&QpChange::default().state(QpState::Rts)).unwrap();
+    assert!(matches!(cause(write(&a, b.memory.remote(0))), Cause::WrongPeerGid { works: 1, .. }));
+}
+
+#[test]
+fn a_rule_fails_a_device_at_a_receive_on_an_srq() {
+    let (_simulation, _host, a, _b) = connected(with_rule("fatal=device,op=recv"));
+    a.pd.create_srq(1, 1).unwrap().post_receive(1, &[]).unwrap();
+    let mut events = std::iter::from_fn(|| a.context.wait_event(SECOND).ok());
+    assert!(events.any(|event| event == AsyncEvent::DeviceFatal));
+}
+
+#[test]
+fn a_queue_of_unsignaled_sends_is_a_mistake_once_it_refuses_one() {
+    let (_simulation, host, a, b) = connected(Host::builder().checks(&[Check::Unsignaled]));
+    let post = || a.qp.post_send(&SendRequest::write(1, b.memory.remote(0)).unsignaled());
+    (0..a.qp.capacity().max_send_wr).for_each(|_| post().unwrap());
+    assert_eq!(host.findings(), 0);
+    assert!(post().is_err() && host.findings() == 1);
 }

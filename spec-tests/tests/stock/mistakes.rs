@@ -56,6 +56,7 @@ caught! {
     unmapped [""] 0: "status 10", "stale registration";
     mapped_anew ["--check"] FOUND: "check stale-memory", "registered in write_after (memory.c:";
     remapped [""] 0: "status 10", "stale registration";
+    detached [""] 0: "status 10", "stale registration";
     protected [""] 0: "status 10", "stale registration";
     freed [""] 0: "status 10", "stale registration";
     send_from_unmapped [""] 0: "status 4", "stale registration";
@@ -109,7 +110,10 @@ fn every_case_has_a_test() {
     let listed = lab().run("mistakes --list").stdout;
     let tested =
         |case: &&str| CAUGHT.contains(case) || BY_CHAOS.iter().any(|(name, _)| name == case);
-    assert_eq!(listed.lines().filter(|case| !tested(case)).collect::<Vec<_>>(), ["five_cqs"]);
+    assert_eq!(
+        listed.lines().filter(|case| !tested(case)).collect::<Vec<_>>(),
+        ["five_cqs", "sends_reaped_lazily"]
+    );
 }
 
 #[test]
@@ -122,6 +126,8 @@ fn quiet_silences_explanations_and_a_check_can_be_left_out() {
         code(&run(&lab, "--quiet --check", "buffer_reused").says(&["buffer-reuse"])),
         Some(FOUND)
     );
+    run(&lab, "--check leaks", "buffer_reused").says(&["write --check=leaks"]);
+    run(&lab, "--no-check leaks", "buffer_reused").says(&["give that too"]);
     run(&lab, "--check=leeks", "buffer_reused")
         .says(&["the choices are buffer-reuse, early-dereg"]);
 }
@@ -133,4 +139,15 @@ fn a_programs_own_allocator_and_fault_handler_keep_working() {
     let output = lab.spawn("own-runtime unhandled").wait();
     let signal = std::os::unix::process::ExitStatusExt::signal(&output.status.unwrap());
     assert_eq!(signal, Some(11), "{output}");
+}
+
+#[test]
+fn a_cq_that_is_left_unarmed_beside_an_armed_one_is_no_mistake() {
+    is_silent(&lab(), "", "sends_reaped_lazily");
+}
+
+#[test]
+fn a_program_built_with_address_sanitizer_runs() {
+    let lab = Lab::new().with_c_flags("idle", "-fsanitize=address -libverbs");
+    lab.run("env LSAN_OPTIONS=detect_leaks=0 idle").prints("memory");
 }
