@@ -329,7 +329,8 @@ pub struct Completion {
 }
 
 impl Completion {
-    pub(crate) const fn new(wr_id: u64, qpn: Qpn, kind: CompletionKind) -> Self {
+    #[doc(hidden)]
+    pub const fn new(wr_id: u64, qpn: Qpn, kind: CompletionKind) -> Self {
         Self {
             wr_id,
             qpn,

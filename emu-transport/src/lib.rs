@@ -5,12 +5,15 @@
 pub mod adapter;
 mod board;
 mod capture;
+mod claim;
 pub mod fabric;
 pub mod file_claim;
 pub mod fork;
 pub mod host;
 mod ledger;
 mod link;
+#[cfg(test)]
+mod models;
 pub mod multicast;
 pub mod narrator;
 pub mod pinning;
@@ -21,6 +24,9 @@ pub mod sabotage;
 pub mod sanitizer;
 pub mod shield;
 pub mod sim;
+#[cfg_attr(test, path = "sync/model.rs")]
+#[cfg_attr(not(test), path = "sync/real.rs")]
+mod sync;
 mod testimony;
 pub mod thread;
 pub mod trace;

@@ -24,12 +24,13 @@ use std::cell::UnsafeCell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crossbeam_channel::{Receiver, Sender};
 use emu_core::types::Qpn;
 
+use crate::claim::Claim;
 use crate::fabric::{Driver, Plug};
 use crate::fork::Generation;
 use crate::ring::Doorbells;
@@ -43,7 +44,6 @@ pub(crate) use shell::XrcSrqs;
 pub(crate) use tap::{Instruments, Source, Tap};
 pub(crate) use witness::report_stray;
 
-const CLAIMED: u32 = 1;
 /// A doorbell has rung.
 const POSTED: u32 = 1 << 1;
 /// A command is waiting.
@@ -87,7 +87,7 @@ impl Signals {
 
 /// One of a device's pipelines, within one context.
 pub struct Pipeline {
-    state: AtomicU32,
+    claim: Claim,
     engine: UnsafeCell<Engine>,
     signals: Arc<Signals>,
     commands: (Sender<Command>, Receiver<Command>),
@@ -116,7 +116,7 @@ impl Pipeline {
             surroundings,
         );
         let pipeline = Arc::new(Self {
-            state: AtomicU32::new(0),
+            claim: Claim::default(),
             engine: UnsafeCell::new(engine),
             signals,
             commands: crossbeam_channel::unbounded(),
@@ -156,7 +156,7 @@ impl Pipeline {
     pub fn poll(&self) -> bool {
         let count = self.signals.visit();
         // A poller will be back, so it leaves no mark: that would keep the holder for ever.
-        let claimed = self.state.load(Relaxed) & CLAIMED == 0 && self.claim(0);
+        let claimed = self.claim.take_if_free();
         if claimed {
             self.hold(ARRIVED, CALLER_TURNS);
         }
@@ -179,7 +179,7 @@ impl Pipeline {
     /// The driver's call: runs until there is nothing to do, or leaves that to the holder.
     /// `attended` promises a later call without it, for which ACKs of WRITEs may wait.
     pub(crate) fn serve(&self, attended: bool) {
-        if self.claim(ARRIVED) {
+        if self.claim.take(ARRIVED) {
             self.hold(if attended { ATTENDED } else { 0 }, u32::MAX);
         }
     }
@@ -191,7 +191,7 @@ impl Pipeline {
 
     /// Sends what is owed or held, unless another thread is in the middle of a turn.
     pub(crate) fn try_finish(&self) -> bool {
-        let claimed = self.claim(0);
+        let claimed = self.claim.take(0);
         if claimed {
             let _ = self.commands.0.send(Box::new(|engine| {
                 engine.hurry();
@@ -218,30 +218,21 @@ impl Pipeline {
         result.recv().ok()
     }
 
-    fn claim(&self, marks: u32) -> bool {
-        self.state.fetch_or(CLAIMED | marks, AcqRel) & CLAIMED == 0
-    }
-
     fn run(&self, marks: u32, turns: u32) {
-        if self.claim(marks) {
+        if self.claim.take(marks) {
             self.hold(0, turns);
         }
     }
 
     /// Runs the engine under the claim, and lets go.
     fn hold(&self, mut marks: u32, turns: u32) {
-        for _ in 0..turns {
-            marks |= self.state.swap(CLAIMED, AcqRel);
-            let more = self.turn(marks);
+        let turn = |left| {
+            let more = self.turn(marks | left);
             marks &= ATTENDED;
             // In standby a poller is about to come back for the rest.
-            let done = !more || self.signals.standby.load(Relaxed);
-            if done && self.state.compare_exchange(CLAIMED, 0, Release, Acquire).is_ok() {
-                return;
-            }
-        }
-        self.state.fetch_and(!CLAIMED, Release);
-        self.driver.wake();
+            more && !self.signals.standby.load(Relaxed)
+        };
+        self.claim.hold(turns, turn, || self.driver.wake());
     }
 
     #[allow(unsafe_code, reason = "the claim guards the engine")]
@@ -259,7 +250,7 @@ impl Pipeline {
         turn.unwrap_or_else(|_| {
             let _ = catch_unwind(AssertUnwindSafe(|| engine.break_down()));
             if !self.commands.1.is_empty() {
-                self.state.fetch_or(COMMANDED, AcqRel);
+                self.claim.mark(COMMANDED);
             }
             false
         })

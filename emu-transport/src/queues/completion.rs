@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use emu_core::types::Qpn;
 use emu_core::work::Completion;
@@ -14,6 +14,7 @@ use crate::PIPELINES;
 use crate::fork::Lock;
 use crate::ring::{Elastic, QueueKind, Supplier};
 use crate::sanitizer::{Auditor, Site};
+use crate::sync::{self, AtomicBool, AtomicU8, AtomicUsize, fence, yield_now};
 
 /// A pipeline is taking out a QP's completions, and has the others in hand.
 const PURGING: u32 = 1 << 31;
@@ -59,14 +60,14 @@ pub struct CompletionQueue {
     /// Grows with each completion that is taken. It picks the ring to read first, so that neither starves.
     next_ring: AtomicUsize,
     /// Counts the threads that are taking a completion, beside [`PURGING`].
-    gate: AtomicU32,
+    gate: sync::AtomicU32,
     overrun: AtomicBool,
     /// An [`Arm`], or 0.
     armed: AtomicU8,
     subscription: Option<Subscription>,
     /// Counts armed queues and waiting threads, over the whole context.
     sleepers: Arc<AtomicU32>,
-    listeners: AtomicU32,
+    listeners: sync::AtomicU32,
     arrival: Event,
     scrutiny: Option<Box<Scrutiny>>,
 }
@@ -85,12 +86,12 @@ impl CompletionQueue {
             id,
             entries: Elastic::new(capacity, supplier, QueueKind::Completion)?,
             next_ring: AtomicUsize::new(0),
-            gate: AtomicU32::new(0),
+            gate: sync::AtomicU32::new(0),
             overrun: AtomicBool::new(false),
             armed: AtomicU8::new(0),
             subscription: channel.map(|channel| channel.subscribe(id)),
             sleepers,
-            listeners: AtomicU32::new(0),
+            listeners: sync::AtomicU32::new(0),
             arrival: Event::new(),
             scrutiny,
         })
@@ -115,7 +116,10 @@ impl CompletionQueue {
     pub fn pop(&self) -> Option<Completion> {
         while self.gate.fetch_add(1, Acquire) & PURGING != 0 {
             self.gate.fetch_sub(1, Relaxed);
-            std::thread::yield_now();
+            // Coming back any sooner would keep the pipeline waiting for the count to fall.
+            while self.gate.load(Relaxed) & PURGING != 0 {
+                yield_now();
+            }
         }
         let entry = self.pop_in_turn();
         self.gate.fetch_sub(1, Release);
@@ -138,10 +142,10 @@ impl CompletionQueue {
             return;
         }
         while self.gate.fetch_or(PURGING, Acquire) & PURGING != 0 {
-            std::thread::yield_now();
+            yield_now();
         }
         while self.gate.load(Acquire) != PURGING {
-            std::thread::yield_now();
+            yield_now();
         }
         self.entries
             .retain(ring, |entry| entry.as_ref().is_some_and(|entry| entry.completion.qpn != qpn));

@@ -1,7 +1,8 @@
 //! One doorbell for each QP of a pipeline. Answering costs nothing for those that did not ring.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use crate::sync::AtomicU64;
 
 const WORDS: usize = (1 << crate::RANGE_BITS) / 64;
 
@@ -21,7 +22,8 @@ fn take_bits(word: &AtomicU64, mut each: impl FnMut(usize)) {
 
 impl Default for Doorbells {
     fn default() -> Self {
-        Self { summary: [const { AtomicU64::new(0) }; _], words: [const { AtomicU64::new(0) }; _] }
+        let silent = |_| AtomicU64::new(0);
+        Self { summary: std::array::from_fn(silent), words: std::array::from_fn(silent) }
     }
 }
 

@@ -4,11 +4,10 @@
 //! are kept, since a thread may be inside one.
 
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, fence};
 
 use super::{Full, Queue, QueueKind, Supplier};
+use crate::sync::{AtomicU32, OnceLock, fence};
 
 struct Segment<T, const LANES: usize> {
     queue: Queue<T, LANES>,

@@ -1,9 +1,10 @@
 //! A first-in, first-out ring of cell indexes.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crossbeam_utils::CachePadded;
+
+use crate::sync::{AtomicU64, Zeroed};
 
 /// It has a slot for every cell of its pool, so it is never full.
 pub(super) struct Order {
@@ -16,9 +17,7 @@ pub(super) struct Order {
 
 impl Order {
     pub fn new(capacity: u32) -> Self {
-        let slots = Box::new_zeroed_slice(capacity.next_power_of_two() as usize);
-        // SAFETY: zero is a valid atomic integer.
-        let slots = unsafe { slots.assume_init() };
+        let slots = AtomicU64::zeroed(capacity.next_power_of_two() as usize);
         Self { slots, head: Default::default(), tail: Default::default() }
     }
 

@@ -1,9 +1,9 @@
 //! Cells that threads take and give back. Memory is touched only when a cell is first needed.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Storage;
+use crate::sync::{AtomicU32, AtomicU64, Zeroed};
 
 pub(super) struct Pool<T> {
     cells: Storage<T>,
@@ -25,8 +25,7 @@ const fn restack(old: u64, top: u32) -> u64 {
 impl<T> Pool<T> {
     pub fn new(cells: Storage<T>) -> Self {
         Self {
-            // SAFETY: zero is a valid atomic integer.
-            links: unsafe { Box::new_zeroed_slice(cells.len()).assume_init() },
+            links: AtomicU32::zeroed(cells.len()),
             cells,
             used: AtomicU32::new(0),
             free: AtomicU64::new(0),
@@ -77,7 +76,7 @@ impl<T> Pool<T> {
 
 impl<T> Drop for Pool<T> {
     fn drop(&mut self) {
-        for index in 0..*self.used.get_mut() {
+        for index in 0..self.used.load(Relaxed) {
             // SAFETY: these cells were initialised, and no owner outlives the pool.
             unsafe { self.cell(index).drop_in_place() }
         }
