@@ -1,8 +1,11 @@
 //! The `rdma-emu` program: runs unmodified RDMA programs on a software RoCEv2 device.
 
+mod completions;
 mod control;
 mod demo;
+mod examples;
 mod library;
+mod loader;
 mod message;
 mod outputs;
 mod run;
@@ -20,7 +23,7 @@ use std::process::ExitCode;
 
 /// Runs unmodified RDMA programs on a software RoCEv2 device, with no NIC and no root
 #[derive(Parser)]
-#[command(name = "rdma-emu", version, arg_required_else_help = false)]
+#[command(name = "rdma-emu", version, arg_required_else_help = false, after_help = examples::PROGRAM)]
 struct Cli {
     #[command(subcommand)]
     action: Action,
@@ -29,12 +32,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Action {
     /// Run a command with emulated RDMA devices
+    #[command(after_help = examples::RUN)]
     Run(Box<run::Options>),
     /// Show a running host's ports, QPs and counters
+    #[command(after_help = examples::STATUS)]
     Status(status::Options),
     /// Take a port of a running host down or up, or change its speed
+    #[command(after_help = examples::PORT)]
     Port(control::PortOptions),
     /// List or change the fault rules of a running host
+    #[command(after_help = examples::FAULT)]
     Fault(control::FaultOptions),
     /// List the lessons on how the transport works, or run one
     Learn(sim::LearnOptions),
@@ -46,6 +53,9 @@ enum Action {
     Serve(serve::Options),
     /// Connect two emulated hosts, verify each kind of operation, and show the speed
     Demo,
+    /// Print a script that makes a shell complete these commands
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions(completions::Options),
 }
 
 fn act(action: Action) -> Result<ExitCode, Failure> {
@@ -59,6 +69,7 @@ fn act(action: Action) -> Result<ExitCode, Failure> {
         Action::Show(options) => show::run(options),
         Action::Serve(options) => return serve::run(options),
         Action::Demo => demo::run(),
+        Action::Completions(options) => completions::run(options),
     }
     .map(|()| ExitCode::SUCCESS)
 }

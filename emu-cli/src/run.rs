@@ -2,6 +2,7 @@
 
 use crate::control::announce_seed;
 use crate::library::Library;
+use crate::loader;
 use crate::message::{Failure, say};
 use crate::stats::StatsFile;
 use crate::supervise::Supervisor;
@@ -61,7 +62,7 @@ pub struct Options {
     #[arg(long = "fault", value_name = "RULE")]
     faults: Vec<FaultRule>,
 
-    /// Do not explain failed verbs, error completions and drops
+    /// Do not explain failed verbs, error completions and drops, or warn about the command
     #[arg(long)]
     quiet: bool,
 
@@ -97,7 +98,7 @@ pub struct Options {
     stats: Option<PathBuf>,
 
     /// The program to run, and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
@@ -174,6 +175,10 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         say(format_args!("chaos; repeat it with --seed {}", host.seed()));
     } else if options.join.is_none() {
         announce_seed(&host, &host.faults());
+    }
+
+    if !options.quiet {
+        loader::warning(&options.command[0]).into_iter().for_each(say);
     }
 
     let mut command = Command::new(&options.command[0]);

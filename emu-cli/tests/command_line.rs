@@ -88,3 +88,17 @@ fn an_output_that_cannot_be_written_stops_the_run_and_spares_the_other() {
         assert_eq!(std::fs::read_to_string(&kept).unwrap(), "before");
     }
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let complete = |line: &str| {
+        let script = r#"eval "$("$0" completions bash)"
+            COMP_WORDS=(rdma-emu "$@") COMP_CWORD=$#
+            $(complete -p rdma-emu | grep -o ' _rdma[^ ]*') rdma-emu "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+            echo "${COMPREPLY[*]}""#;
+        clean_output(Command::new("bash").args(["-c", script, PROGRAM]).args(line.split(' ')))
+    };
+    assert_eq!(complete("sta"), "status\n");
+    assert_eq!(complete("run --pca"), "--pcap\n");
+    assert_fails_in_one_line(&["completions", "csh"], 2, "zsh");
+}

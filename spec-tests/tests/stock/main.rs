@@ -31,6 +31,7 @@ macro_rules! c_cases {
 
 mod bytes;
 mod cm;
+mod confinement;
 mod connections;
 mod control;
 mod devices;

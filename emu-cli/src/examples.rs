@@ -1,0 +1,64 @@
+//! The examples at the end of each `--help`.
+
+pub const PROGRAM: &str = "\
+Examples:
+  rdma-emu demo                 # see it work
+  rdma-emu run -- ibv_devinfo   # give a program a device
+  rdma-emu run --help           # faults, captures, checks and profiles";
+
+pub const RUN: &str = "\
+Examples:
+  # A server and its client, on one host
+  rdma-emu run -- sh -c 'ib_write_bw & sleep 1; ib_write_bw localhost'
+  # Lose packets, and capture the recovery
+  rdma-emu run --fault drop=2% --pcap run.pcapng -- ./my-test
+  # Look for hidden mistakes, within a ConnectX's limits
+  rdma-emu run --check --profile mlx5 -- ./my-test
+  # Add a program to a running host
+  rdma-emu run --join 127.0.0.9 -- ibv_devinfo";
+
+pub const STATUS: &str = "\
+Examples:
+  rdma-emu status                           # inside a run
+  rdma-emu status --addr 127.0.0.9 --json   # from outside";
+
+pub const PORT: &str = "\
+Examples:
+  rdma-emu port emu0 down
+  rdma-emu port emu0 speed 1x qdr
+  rdma-emu port --addr 127.0.0.9 emu0:1 up   # from outside the run";
+
+pub const FAULT: &str = "\
+Examples:
+  rdma-emu fault drop=1% delay=2ms,op=ack
+  rdma-emu fault remove drop=1%
+  rdma-emu fault --addr 127.0.0.9 clear   # from outside the run";
+
+pub const COMPLETIONS: &str = "\
+Examples:
+  rdma-emu completions bash > ~/.local/share/bash-completion/completions/rdma-emu
+  rdma-emu completions zsh > ~/.zfunc/_rdma-emu   # a directory in $fpath
+  rdma-emu completions fish > ~/.config/fish/completions/rdma-emu.fish";
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use crate::Cli;
+
+    #[test]
+    fn every_example_is_a_valid_command_line() {
+        let program = Cli::command();
+        let pages = program.get_subcommands().chain([&program]);
+        let text: String =
+            pages.filter_map(|page| Some(format!("{}\n", page.get_after_help()?))).collect();
+        let examples: Vec<_> = text.lines().filter(|line| line.starts_with("  rdma-emu")).collect();
+        assert!(examples.len() > 10, "{text}");
+        for example in examples {
+            let words = shlex::split(example).unwrap().into_iter().take_while(|word| word != ">");
+            if let Err(error) = Cli::try_parse_from(words) {
+                assert!(!error.use_stderr(), "{example}: {error}");
+            }
+        }
+    }
+}
