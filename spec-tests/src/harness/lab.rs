@@ -110,6 +110,12 @@ impl Lab {
         self
     }
 
+    /// Stages a program of `examples/`. `cargo test` builds those, unless it is given `--test`.
+    pub fn with_example(self, name: &str) -> Self {
+        let test = env::current_exe().expect("find the test program");
+        self.with_file(&test.with_file_name("../examples").join(name).to_string_lossy())
+    }
+
     /// Gives these flags to every `rdma-emu run`.
     pub fn with_run_flags(mut self, flags: &str) -> Self {
         self.run_flags = flags.to_owned();

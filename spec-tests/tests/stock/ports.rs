@@ -135,7 +135,7 @@ fn a_wrong_m_key_is_not_answered() {
 
 #[test]
 fn sideway_reads_every_getter_and_exchanges_a_message() {
-    let lab = Lab::new().with_file(env!("CARGO_BIN_EXE_sideway-user"));
+    let lab = Lab::new().with_example("sideway-user");
     lab.script("sideway-user; rdma-emu port emu0 down; sideway-user; rdma-emu port emu0 speed 2x xdr; rdma-emu port emu0 up; sideway-user")
         .prints("Mtu4096 Mtu4096 16 Ethernet 0 0 Active LinkUp Width4X EnhancedDataRate received hello from sideway")
         .prints("0 0 Down Disabled Width4X EnhancedDataRate Mtu4096")
