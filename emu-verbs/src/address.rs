@@ -11,6 +11,24 @@ use crate::context::{Object, Ticket};
 use crate::{AddressVector, Context, Error, GRH_LEN, Gid, ProtectionDomain, Result, pd};
 
 /// A checked path to a port, for UD sends.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{Access, GRH_LEN, QKey, QpInit, SendRequest, Service};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+/// let qp = pd.create_qp(&QpInit::new(Service::Ud, &cq))?;
+/// qp.activate(QKey(1))?;
+/// let inbox = pd.register(GRH_LEN + 2, Access::LOCAL_WRITE)?;
+/// qp.post_receive(1, &[inbox.sge(..)])?;
+///
+/// let itself = pd.create_ah(&context.path_to(1, qp.endpoint().gid)?)?;
+/// qp.post_send(&SendRequest::send(2).inline(b"hi").to(&itself, qp.qpn(), QKey(1)).unsignaled())?;
+/// cq.wait(Duration::from_secs(60))?.check()?;
+/// assert_eq!(inbox.to_vec(GRH_LEN..)?, b"hi");
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct AddressHandle {
     pub(crate) path: AddressVector,
     pub(crate) ticket: Ticket,

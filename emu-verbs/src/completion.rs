@@ -24,6 +24,28 @@ struct SharedChannel {
 }
 
 /// Carries the events of armed completion queues. Its descriptor is readable while one waits.
+///
+/// ```
+/// use emu_verbs::{Arm, SendRequest};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let pd = context.alloc_pd()?;
+/// let channel = context.create_channel()?;
+/// let cq = context.create_cq_on(16, &channel)?;
+/// # let init = emu_verbs::QpInit::new(emu_verbs::Service::Rc, &cq);
+/// # let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+/// # a.connect(&b.endpoint())?;
+/// # b.connect(&a.endpoint())?;
+/// cq.arm(Arm::Any)?;
+/// b.post_receive(1, &[])?;
+/// a.post_send(&SendRequest::send(2).unsignaled())?;
+///
+/// while channel.poll_event() != Some(cq.id()) {
+///     std::thread::yield_now(); // or sleep in epoll, on `channel.as_fd()`
+/// }
+/// assert_eq!(cq.poll()?.map(|completion| completion.wr_id), Some(1));
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct CompletionChannel(Arc<SharedChannel>);
 
 impl CompletionChannel {
@@ -119,6 +141,26 @@ impl CqInit<'_> {
 }
 
 /// Where work requests end. One more completion than it holds fails it, and the QP too.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{Access, SendRequest, Status};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+/// # let init = emu_verbs::QpInit::new(emu_verbs::Service::Rc, &cq);
+/// # let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+/// # a.connect(&b.endpoint())?;
+/// # b.connect(&a.endpoint())?;
+/// let read_only = pd.register(64, Access::REMOTE_READ)?;
+/// assert_eq!(cq.poll()?, None);
+///
+/// a.post_send(&SendRequest::write(7, read_only.remote(0)).inline(b"hello"))?;
+/// let completion = cq.wait(Duration::from_secs(60))?;
+/// assert_eq!((completion.wr_id, completion.status()), (7, Status::RemoteAccess));
+/// println!("{}", completion.check().unwrap_err()); // says why
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct CompletionQueue(pub(crate) Arc<Shared>);
 
 fn check_capacity(context: &context::Shared, capacity: u32) -> Result<()> {

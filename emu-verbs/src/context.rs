@@ -120,6 +120,15 @@ impl Drop for Ticket {
 /// An open device.
 ///
 /// Its descriptor is readable while asynchronous events wait.
+///
+/// ```
+/// use emu_verbs::{Context, PortState};
+///
+/// let context = Context::open_default()?;
+/// assert_eq!(context.port(1)?.port_state, PortState::Active);
+/// assert!(context.create_cq(context.limits().max_cqe + 1).is_err());
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct Context(pub(crate) Arc<Shared>);
 
 impl Context {

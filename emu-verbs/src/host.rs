@@ -31,6 +31,17 @@ impl Shared {
 /// An emulated machine: a set of devices that all its processes share.
 ///
 /// A host that this process started lives as long as anything opened from it.
+///
+/// ```
+/// use emu_verbs::Host;
+///
+/// let host = Host::start()?;
+/// assert_eq!(host.devices()[0].name(), "emu0");
+/// // Any process of this user can share its devices.
+/// let context = Host::join(host.address())?.open(0)?;
+/// assert_eq!(context.device().guid(), host.devices()[0].guid());
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Host(pub(crate) Arc<Shared>);
 

@@ -30,6 +30,15 @@ pub(crate) fn check_pkeys(pkeys: &[PKey]) -> Result<()> {
 }
 
 /// Describes a host to start.
+///
+/// ```
+/// use emu_verbs::{Host, Profile};
+///
+/// let lossy = "drop=1%,device=emu1".parse().expect("a valid rule");
+/// let host = Host::builder().profile(Profile::Mlx5).devices(2).fault(lossy).seed(7).start()?;
+/// assert_eq!(host.devices()[1].profile(), Profile::Mlx5);
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct HostBuilder {

@@ -25,6 +25,17 @@ pub(crate) struct Shared {
 struct ThreadOwner(Arc<context::Shared>);
 
 /// A group of queues and memory regions. A queue can use only the keys of its own domain.
+///
+/// ```
+/// use emu_verbs::{Access, Context};
+///
+/// let pd = Context::open_default()?.alloc_pd()?;
+/// let region = pd.register(4096, Access::LOCAL_WRITE)?;
+/// assert!(pd.is_in_use());
+/// drop(region);
+/// assert!(!pd.is_in_use());
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct ProtectionDomain(pub(crate) Arc<Shared>);
 
 /// A promise that one thread at a time uses some queues. Ours take no locks, so it changes nothing.

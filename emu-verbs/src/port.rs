@@ -73,6 +73,19 @@ pub struct GidEntry {
 }
 
 /// One port of a device. A change to it holds in every process of the host when the call returns.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{AsyncEvent, Host, PortEvent, PortState};
+///
+/// let context = Host::start()?.open(0)?;
+/// let port = context.device().port(1)?;
+/// port.disable()?;
+/// assert_eq!(port.attr().port_state, PortState::Down);
+/// let event = context.wait_event(Duration::from_secs(60))?;
+/// assert_eq!(event, AsyncEvent::Port(1, PortEvent::Error));
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Port {
     pub(crate) device: Device,

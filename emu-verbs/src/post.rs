@@ -14,6 +14,27 @@ use crate::scrutiny::Unposted;
 use crate::{Access, Error, QpState, QueuePair, Result, SendRequest, Service, Sge};
 
 /// Sends that are posted together. Dropping it posts none of them.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{Access, SendRequest};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+/// # let init = emu_verbs::QpInit::new(emu_verbs::Service::Rc, &cq);
+/// # let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+/// # a.connect(&b.endpoint())?;
+/// # b.connect(&a.endpoint())?;
+/// let theirs = pd.register(8, Access::FULL)?;
+/// let mut batch = a.batch();
+/// batch.push(&SendRequest::write(1, theirs.remote(0)).inline(b"data").unsignaled())?;
+/// batch.push(&SendRequest::write(2, theirs.remote(4)).inline(b"flag"))?;
+/// batch.post();
+///
+/// cq.wait(Duration::from_secs(60))?.check()?;
+/// assert_eq!(theirs.to_vec(..)?, b"dataflag");
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 #[must_use]
 pub struct SendBatch<'a> {
     qp: &'a QueuePair,

@@ -104,6 +104,21 @@ impl<'a> QpInit<'a> {
 
 /// A send queue and a receive queue. Dropping it abandons its work, and takes its completions out of their
 /// queues.
+///
+/// ```
+/// use emu_verbs::{QpInit, QpState, Service};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+/// let mut init = QpInit::new(Service::Rc, &cq);
+/// init.capacity.max_send_wr = 16;
+/// let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+/// // Two programs would exchange their endpoints over a socket.
+/// a.connect(&b.endpoint())?;
+/// b.connect(&a.endpoint())?;
+/// assert_eq!((a.state(), a.query()?.dest_qpn), (QpState::Rts, b.qpn()));
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct QueuePair {
     pub(crate) qpn: Qpn,
     pub(crate) service: Service,

@@ -48,6 +48,25 @@ fn check_depth(context: &crate::context::Shared, max_wr: u32) -> Result<()> {
 }
 
 /// Receives that several QPs draw on. Their keys are checked against its own protection domain.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{QpInit, SendRequest, Service};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+/// let srq = pd.create_srq(64, 1)?;
+/// let mut init = QpInit::new(Service::Rc, &cq);
+/// init.srq = Some(&srq);
+/// let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+/// a.connect(&b.endpoint())?;
+/// b.connect(&a.endpoint())?;
+///
+/// srq.post_receive(1, &[])?;
+/// a.post_send(&SendRequest::send(2).unsignaled())?;
+/// assert_eq!(cq.wait(Duration::from_secs(60))?.check()?.qpn, b.qpn());
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct SharedReceiveQueue(pub(crate) Arc<Shared>);
 
 impl ProtectionDomain {

@@ -24,6 +24,26 @@ use crate::{Access, Lkey, RemoteAddress, Result, Rkey, Sge, pd};
 /// Memory that the device may use. Dropping it returns once the device has let go.
 ///
 /// A peer can change the bytes at any moment, so they are copied in and out, never borrowed.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{Access, SendRequest};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+/// # let init = emu_verbs::QpInit::new(emu_verbs::Service::Rc, &cq);
+/// # let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+/// # a.connect(&b.endpoint())?;
+/// # b.connect(&a.endpoint())?;
+/// let theirs = pd.register(64, Access::REMOTE_READ)?;
+/// theirs.write(8, b"hello")?;
+///
+/// let ours = pd.register(5, Access::LOCAL_WRITE)?;
+/// a.post_send(&SendRequest::read(1, theirs.remote(8)).sges(&[ours.sge(..)]))?;
+/// cq.wait(Duration::from_secs(60))?.check()?;
+/// assert_eq!(ours.to_vec(..)?, b"hello");
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct MemoryRegion {
     region: Region,
     ticket: Ticket,
