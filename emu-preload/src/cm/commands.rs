@@ -239,3 +239,41 @@ fn option(name: u32, value: &[u8]) -> Outcome<CmOption> {
         _ => Err(Errno::bare(libc::ENOSYS)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// What a command means, if it is one of those that need no host to be read.
+    fn read(cmd: u32, body: &[u8], beyond: u8) -> Result<String, c_int> {
+        let header = [&cmd.to_ne_bytes()[..], &(body.len() as u16).to_ne_bytes(), &[0; 2]].concat();
+        let bytes = [&header, body, &[beyond; 512]].concat();
+        // SAFETY: the bytes outlive the command, and its only address is of enough bytes or is null.
+        let action = unsafe {
+            Written::recognise(bytes.as_ptr().cast(), header.len() + body.len()).unwrap().action()
+        };
+        action.map(|action| format!("{action:?}")).map_err(|error| error.code)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(4791), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_command_is_read_from_its_own_bytes_alone(
+            cmd in 0..24u32,
+            mut body in prop::collection::vec(prop_oneof![4 => Just(0), 1 => 0..11u8, 1 => any::<u8>()], 0..320),
+        ) {
+            let value = [1u8; 255];
+            if cmd == RDMA_USER_CM_CMD_SET_OPTION {
+                body.resize(body.len().max(24), 0);
+                let (address, length) = (value.as_ptr().expose_provenance() as u64, u32::from(body[20]));
+                body[..8].copy_from_slice(&address.to_ne_bytes());
+                body[20..24].copy_from_slice(&length.to_ne_bytes());
+            }
+            prop_assert_eq!(read(cmd, &body, 0), read(cmd, &body, 0xff));
+        }
+    }
+}
