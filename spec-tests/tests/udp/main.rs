@@ -2,6 +2,7 @@
 
 mod bad_packets;
 mod connections;
+mod frozen;
 mod hosts;
 mod no_loss;
 mod queues;

@@ -1,0 +1,144 @@
+//! A thread that stops inside one pipeline holds up nothing but that pipeline's packets.
+
+#![allow(unsafe_code, reason = "only a signal can stop a thread at any instruction")]
+
+use std::os::unix::thread::JoinHandleExt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{self, Wake, Waker};
+use std::thread;
+
+use super::*;
+
+/// Holds one thread until it is thawed.
+#[derive(Default)]
+struct Ice {
+    holding: AtomicBool,
+    thawing: AtomicBool,
+    /// Nothing thawed it in time, as when the test has been waiting for the thread.
+    melted: AtomicBool,
+}
+
+impl Ice {
+    fn hold(&self) {
+        self.holding.store(true, SeqCst);
+        let start = Instant::now();
+        while !self.thawing.swap(false, SeqCst) && !self.melted.load(SeqCst) {
+            thread::sleep(Duration::from_micros(200));
+            self.melted.store(start.elapsed() > PATIENCE, SeqCst);
+        }
+        self.holding.store(false, SeqCst);
+    }
+
+    fn while_it_holds(&self, work: impl FnOnce()) {
+        eventually(|| self.holding.load(SeqCst));
+        work();
+        assert!(!self.melted.load(SeqCst), "a call waited for the frozen thread");
+        self.thawing.store(true, SeqCst);
+        eventually(|| !self.holding.load(SeqCst));
+    }
+}
+
+impl Wake for Ice {
+    fn wake(self: Arc<Self>) {
+        self.hold();
+    }
+}
+
+/// A QP on one pipeline that is connected to itself, and that never times out.
+fn looped(context: &Context, pipeline: u8, cq: &CompletionQueue) -> QueuePair {
+    let pd = context.alloc_pd().unwrap();
+    pd.set_udma_mask(1 << pipeline).unwrap();
+    let qp = pd.create_qp(&QpInit::new(Service::Rc, cq)).unwrap();
+    let mut connection = Connection::default();
+    (connection.timeout, connection.max_rd_atomic, connection.max_dest_rd_atomic) = (0, 0, 0);
+    qp.connect_with(&qp.endpoint(), &connection).unwrap();
+    assert_eq!(qp.udma_index(), pipeline);
+    qp
+}
+
+/// Posts a SEND and its receive, which make two completions.
+fn post(qp: &QueuePair, id: u64) {
+    qp.post_receive(id, &[]).unwrap();
+    qp.post_send(&SendRequest::send(id)).unwrap();
+}
+
+fn reap(cq: &CompletionQueue) -> [u64; 2] {
+    let start = Instant::now();
+    let next = || {
+        assert!(start.elapsed() < PATIENCE, "a completion never came");
+        cq.poll().unwrap()
+    };
+    [(); 2].map(|()| std::iter::repeat_with(next).flatten().next().unwrap().check().unwrap().wr_id)
+}
+
+fn open() -> Context {
+    Host::builder().profile(Profile::Ionic).start().unwrap().open(0).unwrap()
+}
+
+#[test]
+fn a_thread_frozen_in_a_turn_blocks_no_post_no_poll_and_no_other_pipeline() {
+    let (context, ice) = (open(), Arc::<Ice>::default());
+    let [trap, cq] = [(); 2].map(|()| context.create_cq(64).unwrap());
+    let (bait, stuck, free) =
+        (looped(&context, 0, &trap), looped(&context, 0, &cq), looped(&context, 1, &cq));
+
+    // A pipeline wakes a task in the middle of its turn.
+    let (mut waiting, waker) = (pin!(trap.next()), Waker::from(ice.clone()));
+    assert!(waiting.as_mut().poll(&mut task::Context::from_waker(&waker)).is_pending());
+    thread::scope(|scope| {
+        scope.spawn(|| post(&bait, 0));
+        ice.while_it_holds(|| {
+            assert!(trap.poll().unwrap().is_some());
+            post(&stuck, 1);
+            for id in 2..100 {
+                post(&free, id);
+                assert_eq!(reap(&cq), [id; 2]);
+            }
+            cq.arm(Arm::Any).unwrap();
+            assert_eq!(cq.poll().unwrap(), None, "the first pipeline is not frozen");
+        });
+    });
+    assert_eq!(reap(&cq), [1; 2]);
+}
+
+#[test]
+fn the_same_holds_wherever_a_signal_stops_a_busy_thread() {
+    static ICE: std::sync::LazyLock<Ice> = std::sync::LazyLock::new(Ice::default);
+    static DONE: AtomicBool = AtomicBool::new(false);
+    extern "C" fn freeze(_: libc::c_int) {
+        ICE.hold();
+    }
+    std::sync::LazyLock::force(&ICE);
+    // SAFETY: the handler only reads the clock, sleeps and uses atomics.
+    unsafe { libc::signal(libc::SIGUSR2, freeze as extern "C" fn(_) as libc::sighandler_t) };
+
+    let context = open();
+    let [busy_cq, stuck_cq, free_cq] = [(); 3].map(|()| context.create_cq(64).unwrap());
+    let (busy, stuck, free) = (
+        looped(&context, 0, &busy_cq),
+        looped(&context, 0, &stuck_cq),
+        looped(&context, 1, &free_cq),
+    );
+    let worker = thread::spawn(move || {
+        while !DONE.load(SeqCst) {
+            post(&busy, 0);
+            reap(&busy_cq);
+        }
+    });
+    for id in 0..200 {
+        // SAFETY: the thread has not been joined.
+        assert_eq!(unsafe { libc::pthread_kill(worker.as_pthread_t(), libc::SIGUSR2) }, 0);
+        ICE.while_it_holds(|| {
+            assert_eq!(stuck_cq.poll().unwrap(), None);
+            post(&stuck, id);
+            post(&free, id);
+            assert_eq!(reap(&free_cq), [id; 2]);
+        });
+        assert_eq!(reap(&stuck_cq), [id; 2]);
+    }
+    DONE.store(true, SeqCst);
+    worker.join().unwrap();
+}
