@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{Plain, model, spawn};
+use super::{Plain, model, race};
 use crate::claim::Claim;
 use crate::sync::{AtomicBool, AtomicU32};
 
@@ -56,11 +56,9 @@ impl Pipeline {
 }
 
 /// Runs the callers at once, and then the thread if it is due. No work may be left.
-fn race(callers: &[fn(&Pipeline)]) {
+fn contend([a, b, c]: [fn(&Pipeline); 3]) {
     let pipeline = Rc::new(Pipeline::default());
-    let threads: Vec<_> = callers[1..].iter().map(|&caller| spawn(&pipeline, caller)).collect();
-    callers[0](&pipeline);
-    threads.into_iter().for_each(|thread| thread.join().unwrap());
+    race(&pipeline, move |it| race(it, move |it| a(it), move |it| b(it)), move |it| c(it));
     pipeline.serve();
     assert_eq!(pipeline.done.get(), pipeline.posted.load(Relaxed));
     assert!(pipeline.claim.take_if_free());
@@ -69,17 +67,17 @@ fn race(callers: &[fn(&Pipeline)]) {
 #[test]
 fn the_holder_cannot_let_go_without_seeing_a_mark() {
     const POST: fn(&Pipeline) = |pipeline| pipeline.post(1, u32::MAX);
-    model(3, || race(&[POST; 3]));
+    model(3, || contend([POST; 3]));
 }
 
 #[test]
 fn a_post_that_loses_to_a_poller_is_not_left_behind() {
-    model(3, || race(&[|pipeline| pipeline.post(1, 1), Pipeline::poll, Pipeline::poll]));
+    model(3, || contend([|pipeline| pipeline.post(1, 1), Pipeline::poll, Pipeline::poll]));
 }
 
 #[test]
 fn a_caller_that_runs_out_of_turns_leaves_the_rest_to_the_thread() {
     model(3, || {
-        race(&[|pipeline| pipeline.post(2, 1), |pipeline| pipeline.post(1, 1), Pipeline::serve]);
+        contend([|pipeline| pipeline.post(2, 1), |pipeline| pipeline.post(1, 1), Pipeline::serve]);
     });
 }

@@ -9,7 +9,7 @@ use std::task::{Context, Waker};
 use emu_core::types::Qpn;
 use emu_core::work::{Completion, CompletionKind};
 
-use super::{model, spawn};
+use super::{model, race};
 use crate::queues::{Arm, Channel, CompletionQueue, Entry};
 
 struct Scene {
@@ -47,10 +47,14 @@ impl Scene {
 fn a_completion_that_races_an_arming_is_polled_or_raises_the_event() {
     model(4, || {
         let scene = Scene::new();
-        let pipeline = spawn(&scene, |scene| scene.complete(0, 1));
-        scene.queue.arm(Arm::Any);
-        let polled = scene.poll();
-        pipeline.join().unwrap();
+        let ((), polled) = race(
+            &scene,
+            |scene| scene.complete(0, 1),
+            |scene| {
+                scene.queue.arm(Arm::Any);
+                scene.poll()
+            },
+        );
         assert!(scene.events() == 1 || polled == Some(1));
     });
 }
@@ -60,9 +64,7 @@ fn two_pipelines_raise_one_event_for_one_arming() {
     model(3, || {
         let scene = Scene::new();
         scene.queue.arm(Arm::Any);
-        let other = spawn(&scene, |scene| scene.complete(1, 2));
-        scene.complete(0, 1);
-        other.join().unwrap();
+        race(&scene, |scene| scene.complete(0, 1), |scene| scene.complete(1, 2));
         assert_eq!(scene.events(), 1);
     });
 }
@@ -72,10 +74,14 @@ fn widening_an_arming_loses_no_completion() {
     model(4, || {
         let scene = Scene::new();
         scene.queue.arm(Arm::Solicited);
-        let pipeline = spawn(&scene, |scene| scene.complete(0, 1));
-        scene.queue.arm(Arm::Any);
-        let polled = scene.poll();
-        pipeline.join().unwrap();
+        let ((), polled) = race(
+            &scene,
+            |scene| scene.complete(0, 1),
+            |scene| {
+                scene.queue.arm(Arm::Any);
+                scene.poll()
+            },
+        );
         assert!(scene.events() == 1 || polled == Some(1));
     });
 }
@@ -84,10 +90,16 @@ fn widening_an_arming_loses_no_completion() {
 fn a_completion_that_races_a_wait_is_polled_or_wakes_the_waiter() {
     model(4, || {
         let scene = Scene::new();
-        let pipeline = spawn(&scene, |scene| scene.complete(0, 1));
-        let (listener, _sleeper) = scene.queue.listen();
-        let polled = scene.poll();
-        pipeline.join().unwrap();
+        let ((), (listener, polled)) = race(
+            &scene,
+            |scene| scene.complete(0, 1),
+            |scene| {
+                let (listener, sleeper) = scene.queue.listen();
+                // It would be dropped on waking.
+                std::mem::forget(sleeper);
+                (listener, scene.poll())
+            },
+        );
         let woken = std::pin::pin!(listener).poll(&mut Context::from_waker(Waker::noop()));
         assert!(woken.is_ready() || polled == Some(1));
     });
@@ -98,9 +110,11 @@ fn taking_out_one_qps_completions_keeps_the_others_in_order() {
     model(2, || {
         let scene = Scene::new();
         (1..=3).for_each(|id| scene.complete(0, id));
-        let pipeline = spawn(&scene, |scene| scene.queue.purge(0, Qpn::new(3)));
-        let polled = [scene.poll(), scene.poll()];
-        pipeline.join().unwrap();
+        let ((), polled) = race(
+            &scene,
+            |scene| scene.queue.purge(0, Qpn::new(3)),
+            |scene| [scene.poll(), scene.poll()],
+        );
         assert_eq!((polled, scene.poll()), ([Some(1), Some(2)], None));
     });
 }

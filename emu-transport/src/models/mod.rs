@@ -9,23 +9,41 @@ mod ring;
 use std::rc::Rc;
 
 use loom::cell::Cell;
-use loom::thread::JoinHandle;
 
 /// Plain memory. Loom fails a model in which two accesses to it are not ordered.
 type Plain = Cell<u32>;
 
-/// Runs `body` in every way that takes no more than this many preemptions.
-fn model(preemptions: usize, body: fn()) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(preemptions);
-    builder.check(body);
+thread_local! {
+    /// Loom's threads all run on the test's own.
+    static SWAPPED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
-/// Starts a thread. Loom's threads share one real one, and an `Rc` adds no ordering of its own.
-fn spawn<T: 'static, R: 'static>(
+/// Runs `body` in every way that takes no more than this many preemptions.
+///
+/// Loom compares an access only with the last one to the same atomic. So a thread's load before its
+/// compare-and-swap hides the race with a reader that went first. Hence each side gets a turn first.
+fn model(preemptions: usize, body: fn()) {
+    for swapped in [false, true] {
+        SWAPPED.set(swapped);
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound.get_or_insert(preemptions);
+        builder.check(body);
+    }
+}
+
+/// Runs two sides at once. Unlike an `Arc`, an `Rc` adds no ordering between them.
+fn race<T: 'static, A: 'static, B: 'static>(
     shared: &Rc<T>,
-    work: impl FnOnce(&T) -> R + 'static,
-) -> JoinHandle<R> {
-    let shared = shared.clone();
-    loom::thread::spawn(move || work(&shared))
+    one: impl FnOnce(&Rc<T>) -> A + 'static,
+    other: impl FnOnce(&Rc<T>) -> B + 'static,
+) -> (A, B) {
+    let theirs = shared.clone();
+    if SWAPPED.get() {
+        let thread = loom::thread::spawn(move || one(&theirs));
+        let second = other(shared);
+        (thread.join().unwrap(), second)
+    } else {
+        let thread = loom::thread::spawn(move || other(&theirs));
+        (one(shared), thread.join().unwrap())
+    }
 }
