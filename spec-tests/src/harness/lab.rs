@@ -70,7 +70,12 @@ impl Lab {
         self.with_c_flags(name, "-Wl,--as-needed -libverbs -libmad -lrdmacm")
     }
 
-    /// The same, with the headers and these libraries of rdma-core 65.
+    /// Builds `programs/NAME.c` as a library, and preloads it into every run and its command.
+    pub fn with_preloaded(self, name: &str) -> Self {
+        self.with_c_flags(name, "-shared -fPIC").with_launcher(&format!("env LD_PRELOAD=./{name}"))
+    }
+
+    /// Like [`Lab::with_c_program`], with the headers and these libraries of rdma-core 65.
     pub fn with_c_program_for_65(self, name: &str, libraries: &str) -> Self {
         let prefix = c_program::rdma_core_65();
         self.with_c_flags(

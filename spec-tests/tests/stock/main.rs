@@ -29,6 +29,7 @@ macro_rules! c_cases {
     };
 }
 
+mod allocation;
 mod bytes;
 mod cm;
 mod confinement;
