@@ -43,20 +43,21 @@ impl Scene {
     }
 }
 
+fn arm_against_a_completion(scene: &Rc<Scene>) {
+    let ((), polled) = race(
+        scene,
+        |scene| scene.complete(0, 1),
+        |scene| {
+            scene.queue.arm(Arm::Any);
+            scene.poll()
+        },
+    );
+    assert!(scene.events() == 1 || polled == Some(1));
+}
+
 #[test]
 fn a_completion_that_races_an_arming_is_polled_or_raises_the_event() {
-    model(4, || {
-        let scene = Scene::new();
-        let ((), polled) = race(
-            &scene,
-            |scene| scene.complete(0, 1),
-            |scene| {
-                scene.queue.arm(Arm::Any);
-                scene.poll()
-            },
-        );
-        assert!(scene.events() == 1 || polled == Some(1));
-    });
+    model(4, || arm_against_a_completion(&Scene::new()));
 }
 
 #[test]
@@ -74,15 +75,7 @@ fn widening_an_arming_loses_no_completion() {
     model(4, || {
         let scene = Scene::new();
         scene.queue.arm(Arm::Solicited);
-        let ((), polled) = race(
-            &scene,
-            |scene| scene.complete(0, 1),
-            |scene| {
-                scene.queue.arm(Arm::Any);
-                scene.poll()
-            },
-        );
-        assert!(scene.events() == 1 || polled == Some(1));
+        arm_against_a_completion(&scene);
     });
 }
 

@@ -3,7 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use emu_core::cm::{Action, Command, GENERAL_QKEY, GENERAL_QP, Id, Offer, Outcome, PortSpace};
+use emu_core::cm::{
+    Action, Command, EventKind, GENERAL_QKEY, GENERAL_QP, Id, Offer, Outcome, PortSpace,
+};
 use emu_verbs::conformance::{Packet, Peer};
 use emu_verbs::*;
 
@@ -85,7 +87,8 @@ fn reflect(mut mad: Vec<u8>, attribute: Option<u8>) -> Vec<u8> {
     mad
 }
 
-fn play(steps: &[Step]) -> Result<()> {
+/// An `obliging` program also accepts each request and reply, so that connections come up.
+fn play(obliging: bool, steps: &[Step]) -> Result<()> {
     let simulation = Simulation::builder().delay(Duration::ZERO).rate(0).start();
     let host = simulation.add_host()?;
     let peer = Peer::new(&simulation, Service::Ud, host.address().into(), GENERAL_QP)?;
@@ -138,6 +141,12 @@ fn play(steps: &[Step]) -> Result<()> {
         heard.extend(std::iter::from_fn(|| peer.receive(Duration::ZERO)?.1.payload));
         while let Ok(Outcome::Event(Some(event))) = command(Command::Take) {
             ids.extend((!ids.contains(&event.id)).then_some(event.id));
+            let action = match event.kind {
+                EventKind::Request if obliging => Action::Accept(0, Offer::default()),
+                EventKind::Response if obliging => Action::Establish,
+                _ => continue,
+            };
+            let _ = command(Command::On(event.id, action));
         }
     }
 
@@ -158,8 +167,9 @@ proptest! {
 
     #[test]
     fn no_command_or_message_breaks_the_manager_or_outlasts_its_identifier(
+        obliging: bool,
         steps in prop::collection::vec(step(), 1..60),
     ) {
-        play(&steps).unwrap();
+        play(obliging, &steps).unwrap();
     }
 }

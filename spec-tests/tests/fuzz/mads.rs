@@ -9,8 +9,8 @@ fn mad() -> impl Strategy<Value = Mad> {
     let header = (
         select(&[class::SMI, class::DIRECTED, class::PERFORMANCE][..]),
         select(&[method::GET, method::SET][..]),
-        prop_oneof![Just(1), 0x10..0x20u16],
-        prop_oneof![0..4u32, Just(1 << 31), any::<u32>()],
+        select(&[0x01, 0x10, 0x11, 0x12, 0x14, 0x15, 0x15, 0x15, 0x16, 0x1d][..]),
+        prop_oneof![3 => select(&[0, 1, 1 << 31][..]), 1 => any::<u32>()],
         0..3u8,
     );
     let body = prop_oneof![

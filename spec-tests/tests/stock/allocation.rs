@@ -7,8 +7,8 @@ fn more_messages_take_no_more_allocations() {
     const MORE: u64 = 3000;
     let lab = Lab::new().with_preloaded("count-allocations");
     for command in [
-        "ibv_rc_pingpong -g 0",
-        "ibv_rc_pingpong -g 0 --new_send --ts --events",
+        "ibv_rc_pingpong -g 0 --events",
+        "ibv_rc_pingpong -g 0 --new_send --ts",
         "ib_write_bw -s 64 -I 64",
     ] {
         // The client's, and its host's.
