@@ -34,6 +34,25 @@ Examples:
   rdma-emu fault remove drop=1%
   rdma-emu fault --addr 127.0.0.9 clear   # from outside the run";
 
+pub const LEARN: &str = "\
+Examples:
+  rdma-emu learn                          # list the lessons
+  rdma-emu learn rnr --set rnr_retry=0    # run one, with a value changed
+  rdma-emu learn rnr --source > my.toml   # start a scenario from it";
+
+pub const SIM: &str = "\
+Examples:
+  rdma-emu sim my.toml --pcap run.pcapng --html run.html";
+
+pub const SHOW: &str = "\
+Examples:
+  rdma-emu show run.pcapng
+  rdma-emu show roce.pcap --qp 0x11 --from 2s --to 2.1s";
+
+pub const SERVE: &str = "\
+Examples:
+  rdma-emu serve lost-packet --addr 127.0.0.2 --html run.html";
+
 pub const COMPLETIONS: &str = "\
 Examples:
   rdma-emu completions bash > ~/.local/share/bash-completion/completions/rdma-emu

@@ -44,12 +44,16 @@ enum Action {
     #[command(after_help = examples::FAULT)]
     Fault(control::FaultOptions),
     /// List the lessons on how the transport works, or run one
+    #[command(after_help = examples::LEARN)]
     Learn(sim::LearnOptions),
     /// Run a scenario in virtual time, and draw what happens
+    #[command(after_help = examples::SIM)]
     Sim(sim::SimOptions),
     /// Tell what happened in a capture of RoCEv2 traffic
+    #[command(after_help = examples::SHOW)]
     Show(show::Options),
     /// Play one side of a scenario on real UDP, and judge the peer
+    #[command(after_help = examples::SERVE)]
     Serve(serve::Options),
     /// Connect two emulated hosts, verify each kind of operation, and show the speed
     Demo,
