@@ -207,7 +207,8 @@ fn a_timeout_scale_stretches_ack_timeouts_and_rnr_waits() {
 
 #[test]
 fn a_peers_link_local_gid_is_named() {
-    let (_simulation, _host, a, b) = neighbours(Host::builder().profile(Profile::Ionic), Service::Rc);
+    let (_simulation, _host, a, b) =
+        neighbours(Host::builder().profile(Profile::Ionic), Service::Rc);
     let mut path = a.context.path_to(1, b.qp.endpoint().gid).unwrap();
     path.dgid = b.context.gid(1, 0).unwrap().unwrap().gid;
     a.qp.connect(&b.qp.endpoint()).unwrap();
