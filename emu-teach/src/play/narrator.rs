@@ -12,6 +12,7 @@ use emu_transport::trace::{Act, Entry};
 use emu_verbs::{Completion, MigrationState, Psn, QpEvent, QpState, Qpn, Service};
 
 use super::player::Card;
+use super::stage::MOST_PACKETS;
 use super::words;
 use crate::packet::{Datagram, Link, Seen};
 use crate::scenario::{Details, Fact, Pair, Topic, status_name};
@@ -153,6 +154,14 @@ impl Narrator {
         if let (Some(header), Some(pair)) = (seen.sequenced(), pair) {
             let kind = header.operation().kind();
             identity = (kind != Kind::Ack).then_some((Ok(header.bth.psn), kind.is_response()));
+            if kind == Kind::Read {
+                // It takes the PSNs of all its responses, and may be asked for again from any.
+                let mtu = self.pairs[pair].ends[side as usize].mtu;
+                let rest = 1..(*seen.psns(Some(mtu)).start()).min(MOST_PACKETS as u32);
+                self.sent.extend(
+                    rest.map(|step| ((side, Some(pair)), Ok(header.bth.psn.plus(step)), false)),
+                );
+            }
             // A real peer picks its own first PSN. A fact has the one that the scenario gives it.
             let asker = if kind.is_response() { receiver } else { side } as usize;
             let shift = header.bth.psn.since(self.cards[asker][pair].psn);
@@ -245,6 +254,9 @@ impl Narrator {
             self.lines[line].row.what = What::Note(words::retry(cause, psn, &now, past.migrated));
         }
         if now.state != was.state {
+            if now.state == QpState::Reset {
+                self.sent.retain(|(sender, ..)| *sender != who);
+            }
             let (tone, text) = words::state(was.state, now.state);
             self.say(time, who, tone, text);
             self.attest(Topic::State, now.state.to_string(), Details::default());

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::fact::{Details, Fact, Topic};
+use super::fact::{Details, Fact, Topic, status_spelt};
 use super::fields::{Fields, Reading, not_a_choice, words};
 use super::setup::Pair;
 use super::tree::Origin;
@@ -34,6 +34,7 @@ fn read_name(topic: Topic, word: &str) -> Reading<String> {
         let number = parse_number(word).map(|number| number.to_string());
         return number.ok_or_else(|| format!("{word:?} is not a whole number of 64 bits"));
     }
+    let word = status_spelt(word).filter(|_| topic == Topic::Completion).unwrap_or(word);
     let (names, wanted) = (topic.names(), words(word));
     match !wanted.is_empty() && names.iter().any(|name| words(name).starts_with(&wanted)) {
         true => Ok(word.trim().into()),
@@ -108,7 +109,8 @@ impl Expectation {
     /// What there was in its place, given that `past` ends with the last fact that was expected.
     fn instead(&self, past: &[Fact], rest: &[Fact]) -> String {
         let describe = |fact: &Fact| {
-            let details = Details { lost: fact.details.lost.filter(|&lost| lost), ..fact.details };
+            let lost = fact.details.lost.filter(|&lost| lost || self.details.lost.is_some());
+            let details = Details { lost, ..fact.details };
             let (key, side) = (fact.topic.key(), fact.side.name());
             format!("{key} {}{details}, on the {side}, at {}", fact.name, moment(fact.time))
         };

@@ -6,25 +6,42 @@ use std::time::Duration;
 use emu_verbs::Status;
 
 use super::Side;
+use super::fields::words;
 use super::step::{STATES, VERBS};
 use crate::packet::all_names;
 
-const STATUSES: [(&str, Status); 10] = [
-    ("success", Status::Success),
-    ("flushed", Status::Flushed),
-    ("local-length-error", Status::LocalLength),
-    ("local-operation-error", Status::LocalQpOperation),
-    ("bad-response", Status::BadResponse),
-    ("remote-invalid-request", Status::RemoteInvalidRequest),
-    ("remote-access-error", Status::RemoteAccess),
-    ("remote-operation-error", Status::RemoteOperation),
-    ("retry-exceeded", Status::RetryExceeded),
-    ("rnr-retry-exceeded", Status::RnrRetryExceeded),
+/// Each with its name here, and that in verbs and fault rules.
+const STATUSES: [(&str, &str, Status); 15] = [
+    ("success", "success", Status::Success),
+    ("flushed", "wr_flush_err", Status::Flushed),
+    ("local-length-error", "loc_len_err", Status::LocalLength),
+    ("local-operation-error", "loc_qp_op_err", Status::LocalQpOperation),
+    ("local-protection-error", "loc_prot_err", Status::LocalProtection),
+    ("local-access-error", "loc_access_err", Status::LocalAccess),
+    ("memory-window-error", "mw_bind_err", Status::Window),
+    ("bad-response", "bad_resp_err", Status::BadResponse),
+    ("remote-invalid-request", "rem_inv_req_err", Status::RemoteInvalidRequest),
+    ("remote-access-error", "rem_access_err", Status::RemoteAccess),
+    ("remote-operation-error", "rem_op_err", Status::RemoteOperation),
+    ("retry-exceeded", "retry_exc_err", Status::RetryExceeded),
+    ("rnr-retry-exceeded", "rnr_retry_exc_err", Status::RnrRetryExceeded),
+    ("fatal-error", "fatal_err", Status::Fatal),
+    ("general-error", "general_err", Status::General),
 ];
 
 pub(crate) fn status_name(status: Status) -> String {
-    let known = STATUSES.iter().find(|(_, known)| *known == status);
-    known.map_or_else(|| status.to_string(), |(name, _)| (*name).into())
+    let known = STATUSES.iter().find(|(.., known)| *known == status);
+    known.map_or_else(|| status.to_string(), |(name, ..)| (*name).into())
+}
+
+/// The name of a status that is spelt as in verbs, in a fault rule or in the diagram.
+pub(super) fn status_spelt(spelling: &str) -> Option<&'static str> {
+    let given = words(spelling);
+    let given = given.strip_prefix(&words("ibv_wc")[..]).unwrap_or(&given);
+    let known = STATUSES
+        .iter()
+        .find(|(_, verbs, status)| given == words(verbs) || given == words(&status.to_string()));
+    known.map(|(name, ..)| *name)
 }
 
 macro_rules! events {
@@ -95,7 +112,7 @@ impl Topic {
     pub fn names(self) -> Vec<String> {
         let names: Vec<&str> = match self {
             Self::Packet => return all_names(),
-            Self::Completion => STATUSES.map(|(name, _)| name).into(),
+            Self::Completion => STATUSES.map(|(name, ..)| name).into(),
             Self::State => STATES.map(|(name, _)| name).into(),
             Self::Event => Event::NAMES.into(),
             Self::Timer => vec!["ack", "rnr"],

@@ -50,3 +50,14 @@ fn every_lesson_file_is_listed() {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/lessons")).unwrap();
     assert_eq!(files.count(), Lesson::ALL.len());
 }
+
+#[test]
+fn with_no_loss_each_service_delivers_every_message() {
+    let run = run(Lesson::named("rc-uc-ud").unwrap().source(), &["requester.faults="]).unwrap();
+    let text = words(&run.story().clone().bare());
+    assert_eq!(
+        text.matches("completes with").count(),
+        text.matches("posts SEND").count(),
+        "{text}"
+    );
+}

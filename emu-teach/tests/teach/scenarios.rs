@@ -86,3 +86,38 @@ fn a_scenario_cannot_give_orders_to_a_terminal() {
     let run = run(&format!("title = \"a\\u001b[2Jb\"\n{WRITE}"), &[]).unwrap();
     assert!(run.story().text(&Style::default()).starts_with("a\\u{1b}[2Jb\n"));
 }
+
+#[test]
+fn a_status_is_expected_by_its_name_here_in_verbs_or_in_the_diagram() {
+    let cases = [
+        ("general_err", "general-error"),
+        ("general_err", "general_err"),
+        ("loc_prot_err", "IBV_WC_LOC_PROT_ERR"),
+        ("loc_access_err", "local-access-error"),
+        ("mw_bind_err", "memory-window-error"),
+        ("fatal_err", "fatal-error"),
+        ("retry_exc_err", "retries exceeded"),
+    ];
+    for (status, name) in cases {
+        let text = format!("{WRITE}faults = 'status={status}'\nexpect.completion = '{name}'");
+        assert!(run(&text, &[]).unwrap().passed(), "{name}");
+        assert!(!run(&text, &["faults="]).unwrap().passed(), "{name}");
+    }
+}
+
+#[test]
+fn a_difference_says_so_if_a_packet_was_not_lost() {
+    let run = run(Lesson::named("lost-packet").unwrap().source(), &["faults="]).unwrap();
+    assert_has(&words(run.story()), &["Found: packet SEND Middle, psn 1, bytes 1024, not lost"]);
+}
+
+#[test]
+fn the_rest_of_a_read_is_a_resend_and_a_request_after_a_reset_is_not() {
+    let read = run(Lesson::named("lost-read-response").unwrap().source(), &[]).unwrap();
+    assert_has(&words(read.story()), &["READ Request PSN 1 for 3072 B (again)"]);
+    let reset = r#"step = [
+        { do = "write" }, { do = "modify", to = "reset", at = "1ms" }, { do = "modify", to = "init" },
+        { do = "modify", to = "rtr" }, { do = "modify", to = "rts" }, { do = "write" },
+    ]"#;
+    assert!(!words(run(reset, &[]).unwrap().story()).contains("(again)"));
+}
