@@ -10,7 +10,7 @@ use super::lane::{Lane, Reading};
 use super::troubles::{Trouble, Troubles};
 use crate::packet::{Icrc, Seen, Unreadable, refusal_reason, service_name};
 use crate::story::{Diagram, Plot, Reel, Row, Side, Tone};
-use crate::units::counted;
+use crate::units::{counted, grouped};
 
 /// An address, and the QP there if a packet has named it.
 pub(super) type End = (IpAddr, Option<Qpn>);
@@ -22,6 +22,8 @@ pub(super) struct Connection {
     /// Those within the times that were asked for.
     pub packets: u64,
     bytes: u64,
+    /// Those among them that had been sent before.
+    resent_bytes: u64,
     service: Option<Service>,
     /// By the side that makes the requests.
     lanes: [Lane; 2],
@@ -69,6 +71,7 @@ impl Connection {
             troubles,
             packets,
             bytes,
+            resent_bytes: 0,
             service,
             lanes,
             plots,
@@ -120,7 +123,9 @@ impl Connection {
     pub fn show(&mut self, time: Duration, side: Side, seen: Seen, reading: Reading, room: usize) {
         self.last = Some((time, seen.frame));
         self.packets += 1;
-        self.bytes += seen.sequenced().map_or(0, |_| seen.payload.into());
+        let bytes = seen.sequenced().map_or(0, |_| seen.payload.into());
+        self.bytes += bytes;
+        self.resent_bytes += if reading.again { bytes } else { 0 };
         let asker = if seen.kind().is_some_and(Kind::is_response) { side.other() } else { side };
         let row = Row::packet(time, side, seen, reading.again);
         self.plots[asker as usize].add(&row);
@@ -155,10 +160,10 @@ impl Connection {
             None if self.messages != [""; 2] => "Connection manager".into(),
             None => "Other packets".into(),
         };
-        let data = if self.bytes > 0 {
-            format!(", {} of data", counted(self.bytes, "byte"))
-        } else {
-            String::new()
+        let data = match (counted(self.bytes, "byte"), self.resent_bytes) {
+            _ if self.bytes == 0 => String::new(),
+            (all, 0) => format!(", {all} of data"),
+            (all, resent) => format!(", {all} of data, {} of them sent again", grouped(resent)),
         };
         let doubt = if is_doubtful {
             ". Other QPs use the same PSNs, so these two are paired by order"

@@ -226,3 +226,9 @@ fn a_file_that_cannot_be_read_says_why() {
     ];
     cases.iter().for_each(|(bytes, why)| assert_has(&show(bytes), &[why]));
 }
+
+#[test]
+fn data_that_is_sent_again_is_told_apart() {
+    let text = show(&lesson("lost-packet", &[]));
+    assert_has(&text, &["4,976 bytes of data, 1,976 of them sent again"]);
+}
