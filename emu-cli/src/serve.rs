@@ -41,7 +41,7 @@ pub struct Options {
     wait: Option<Duration>,
     /// The silence that ends the run [default: 2s]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    quiet: Option<Duration>,
+    idle: Option<Duration>,
     #[command(flatten)]
     common: Common,
 }
@@ -62,7 +62,7 @@ fn next_line() -> Result<String, Failure> {
 
 pub fn run(options: Options) -> Result<ExitCode, Failure> {
     static STOP: AtomicBool = AtomicBool::new(false);
-    let Options { scenario: path, addr, side, peer, wait, quiet, common } = options;
+    let Options { scenario: path, addr, side, peer, wait, idle, common } = options;
     let (scenario, saves) = (common.scenario(&path)?, common.saves(identity(path.metadata()))?);
     let side = if let Part::Requester = side { Side::Requester } else { Side::Responder };
     let target = Target::bind(scenario, side, addr)?;
@@ -84,7 +84,7 @@ pub fn run(options: Options) -> Result<ExitCode, Failure> {
     };
     let mut patience = Patience::default();
     (patience.first, patience.quiet) =
-        (wait.unwrap_or(patience.first), quiet.unwrap_or(patience.quiet));
+        (wait.unwrap_or(patience.first), idle.unwrap_or(patience.quiet));
     let (run, report) = target.play(&peer, patience, &STOP, common.telling())?;
     // If this fails there is no one to tell.
     let _ = stderr().write_all(run.story().text(&style(stderr(), common.all)).as_bytes());

@@ -1,8 +1,9 @@
 #!/usr/bin/python3
-"""peer.py CONDUCT...: plays a requester against `rdma-emu serve lost-packet`, with scapy's packets.
+"""peer.py CONDUCT...: plays one side against `rdma-emu serve lost-packet`, with scapy's packets.
 
 The lesson is a SEND of three packets, and the target loses the second. Each CONDUCT is one run:
-`correct`, `wrong-icrc`, `skipped-psn` or `missing-resend`. Prints a line of JSON for each, with
+`correct`, `wrong-icrc`, `skipped-psn` or `missing-resend` as the requester, and `responder`,
+`false-ack`, `missing-nak` or `missing-answer` as the responder. Prints a line of JSON for each, with
 the target's verdict, its exit status and its diagram.
 """
 
@@ -20,7 +21,7 @@ TARGET, OWN, PORT = "127.91.47.1", "127.91.47.2", 4791
 IP_MTU_DISCOVER, IP_PMTUDISC_DO = 10, 2
 QPN, FIRST_PSN = 0x11, 0xFFFFFE
 SEND_FIRST, SEND_MIDDLE, SEND_LAST, ACKNOWLEDGE = 0, 1, 2, 17
-NAK_SEQUENCE = 0x60
+ACK, NAK_SEQUENCE = 0x1F, 0x60
 MESSAGE = [(SEND_FIRST, 1024), (SEND_MIDDLE, 1024), (SEND_LAST, 952)]
 HEADERS = 28
 
@@ -72,8 +73,43 @@ class Requester:
         self.expect(2, is_nak=False)
 
 
+class Responder:
+    CONDUCTS = ("responder", "false-ack", "missing-nak", "missing-answer")
+
+    def __init__(self, wire: socket.socket, dest_qp: int) -> None:
+        self.wire, self.dest_qp = wire, dest_qp
+
+    def answer(self, syndrome: int, psn: int) -> None:
+        bth = BTH(opcode=ACKNOWLEDGE, dqpn=self.dest_qp, psn=psn)
+        aeth = AETH(syndrome=syndrome, msn=int((syndrome, psn) == (ACK, 2)))
+        self.wire.sendto(seal(OWN, TARGET, bth / aeth), (TARGET, PORT))
+
+    def expect(self, *psns: int) -> None:
+        for psn in psns:
+            bth = BTH(self.wire.recv(1 << 16))
+            assert (bth.opcode, bth.dqpn, bth.psn) == (MESSAGE[psn][0], QPN, psn), repr(bth)
+
+    def play(self, conduct: str) -> None:
+        self.expect(0, 2)
+        if conduct == "missing-nak":
+            self.answer(ACK, 0)
+            return
+        if conduct == "false-ack":
+            # It names the PSN that came, in place of the one that is missing.
+            self.answer(NAK_SEQUENCE, 2)
+            return
+        self.answer(NAK_SEQUENCE, 1)
+        self.expect(1, 2)
+        if conduct != "missing-answer":
+            self.answer(ACK, 2)
+
+
 def run(conduct: str) -> None:
-    command = ["rdma-emu", "serve", "lost-packet", "--addr", TARGET, "--quiet", "60s"]
+    command = ["rdma-emu", "serve", "lost-packet", "--addr", TARGET, "--idle", "60s"]
+    part = Responder if conduct in Responder.CONDUCTS else Requester
+    if part is Responder:
+        # With no ACK timer, the script may be as slow as it likes.
+        command += ["--side", "requester", "--set", "timeout=0"]
     pipe = subprocess.PIPE
     with (
         socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as wire,
@@ -86,7 +122,7 @@ def run(conduct: str) -> None:
         card = json.loads(target.stdout.readline())
         own = {"address": OWN, "qps": [{"qpn": QPN, "psn": FIRST_PSN}]}
         print(json.dumps(own), file=target.stdin, flush=True)
-        Requester(wire, card["qps"][0]["qpn"]).play(conduct)
+        part(wire, card["qps"][0]["qpn"]).play(conduct)
         verdict, diagram = target.communicate("done\n")
     print(json.dumps({**json.loads(verdict), "status": target.returncode, "diagram": diagram}))
 

@@ -11,6 +11,8 @@ use crate::scenario::{Operation, Step};
 use crate::units::{counted, parse_number};
 use crate::{Scenario, Side};
 
+/// Of the cards and the verdict. Raised only for a change that an older reader would misread.
+pub(super) const FORMAT: u64 = 1;
 const EXAMPLE: &str = r#"{"address": "127.0.0.3", "qps": [{"qpn": 17, "psn": 0}]}"#;
 
 pub(super) fn write(scenario: &Scenario, side: Side, cards: &[Card]) -> String {
@@ -23,7 +25,7 @@ pub(super) fn write(scenario: &Scenario, side: Side, cards: &[Card]) -> String {
         })
     };
     let qps: Vec<_> = scenario.pairs.iter().zip(cards).map(qp).collect();
-    json!({ "format": 1, "side": side.name(), "address": cards[0].addresses[0], "qps": qps })
+    json!({ "format": FORMAT, "side": side.name(), "address": cards[0].addresses[0], "qps": qps })
         .to_string()
 }
 
@@ -44,6 +46,9 @@ fn number(qp: &Value, key: &str, bits: u32, default: Option<u64>) -> Result<u64,
 pub(super) fn read(scenario: &Scenario, side: Side, text: &str) -> Result<Vec<Card>, String> {
     let peer: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("{error}: give one line such as {EXAMPLE}"))?;
+    if number(&peer, "format", 32, Some(FORMAT))? != FORMAT {
+        return Err(format!("this rdma-emu reads format {FORMAT}"));
+    }
     let address = peer["address"].as_str().and_then(|text| text.parse::<IpAddr>().ok());
     let address =
         address.ok_or_else(|| format!("it needs an IP address as \"address\", as in {EXAMPLE}"))?;
@@ -62,6 +67,13 @@ pub(super) fn read(scenario: &Scenario, side: Side, text: &str) -> Result<Vec<Ca
             work.any(|work| !matches!(work.operation, Operation::Send(_) | Operation::Receive));
         let (end, memory) =
             (&pair.ends[side as usize], (!reaches || pair.service == Service::Ud).then_some(0));
+        let planned = u64::from(end.mtu.bytes());
+        let mtu = number(qp, "mtu", 32, Some(planned))?;
+        if mtu != planned {
+            return Err(format!(
+                "its MTU is {mtu}, and the scenario's {planned}: use --set mtu={mtu}"
+            ));
+        }
         let qpn = Some(number(qp, "qpn", 24, None)?).filter(|qpn| (2..0xff_ffff).contains(qpn));
         Ok(Card {
             addresses: [address.to_canonical(); 2],

@@ -19,7 +19,7 @@ use emu_core::wire::icrc::Flow;
 use emu_transport::sim::Delivery;
 
 use crate::play::{Line, Stage};
-use crate::scenario::Deed;
+use crate::scenario::{Deed, Step};
 use crate::units::span;
 use crate::{Error, Result, Run, Scenario, Side, Telling};
 use inlet::Inlet;
@@ -83,6 +83,12 @@ fn check_servable(scenario: &Scenario, peer: Side) -> Result<()> {
         return Err(pair.origin.blame("serve has one address, and so no alternate path"));
     }
     let host = &scenario.hosts[peer as usize];
+    let sets_port = |step: &&Step| step.side == peer && matches!(step.deed, Deed::SetPort(..));
+    let origin = scenario.steps.iter().find(sets_port).map(|step| &step.origin);
+    if let Some(origin) = origin.or((!host.manager).then_some(&host.origin)) {
+        let why = "serve cannot see or change the state of the peer's port";
+        return Err(origin.blame(format!("{why}: try --side {}", peer.name())));
+    }
     match inlet::rules(host).iter().find(|installed| !installed.touches_packets()) {
         Some(installed) => {
             Err(host.origin.blame(format!("serve cannot cause {} inside the peer", installed.rule)))

@@ -58,7 +58,8 @@ impl Target {
         let passed = closing.is_empty();
         let [theirs, written] =
             [cards[peer as usize][0].psn, scenario.pairs[0].ends[peer as usize].psn].map(Psn::get);
-        if difference.is_some() && theirs != written {
+        let asks = scenario.steps.iter().any(|step| step.side == peer && step.sends());
+        if difference.is_some() && asks && theirs != written {
             let text =
                 format!("The peer's first PSN, {theirs}, counts as {written} in expectations.");
             closing.push(Remark::new(Tone::Plain, text));
@@ -84,7 +85,7 @@ impl Target {
         }
 
         let report = json!({
-            "format": 1,
+            "format": super::cards::FORMAT,
             "passed": passed,
             "overflows": overflows,
             "breaches": breaches.iter().map(|breach| json!({

@@ -126,6 +126,8 @@ fn a_wrong_description_of_the_peer_is_refused_with_its_cause() {
         (json!({ "address": theirs, "qps": [] }), "a list of 1 QP"),
         (json!({ "address": theirs, "qps": [{ "qpn": 17 }] }), "QP 1: it needs \"va\""),
         (json!({ "address": theirs, "qps": [{ "qpn": 1 << 24 }] }), "of 24 bits"),
+        (json!({ "format": 2, "address": theirs, "qps": whole }), "reads format 1"),
+        (json!({ "address": theirs, "qps": [{ "qpn": 17, "mtu": 4096 }] }), "--set mtu=4096"),
         (json!({ "address": ours, "qps": whole }), "cannot be the peer"),
         (json!({ "address": "::1", "qps": whole }), "cannot be the peer"),
     ];
@@ -141,6 +143,7 @@ fn a_scenario_that_needs_more_than_one_socket_is_refused() {
     for (name, why) in [
         ("cm", "no connection manager"),
         ("migration", "no alternate path"),
+        ("port-info", "the peer's port: try --side requester"),
         ("udma", "cannot cause stall"),
     ] {
         let error = bind(Lesson::named(name).unwrap().source(), Side::Responder, addresses(11)[0])

@@ -1,14 +1,27 @@
 //! `rdma-emu serve`, with scapy as the implementation that it judges.
 
+use std::sync::Mutex;
+
 use serde_json::Value;
 use spec_tests::harness::Lab;
 
 #[test]
-fn a_correct_peer_passes_and_each_breach_is_named() {
-    let breaches = ["wrong-icrc", "skipped-psn", "missing-resend"];
+fn a_correct_requester_passes_and_each_breach_is_named() {
+    assert_verdicts("correct", ["wrong-icrc", "skipped-psn", "missing-resend"]);
+}
+
+#[test]
+fn a_correct_responder_passes_and_each_breach_is_named() {
+    assert_verdicts("responder", ["false-ack", "missing-nak", "missing-answer"]);
+}
+
+fn assert_verdicts(correct: &str, breaches: [&str; 3]) {
+    // The script's addresses are fixed.
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _turn = ALONE.lock();
     let lab = Lab::new().with_file("teach/peer.py");
     let output =
-        lab.spawn_shell(&format!("peer.py correct {}", breaches.join(" "))).wait().success();
+        lab.spawn_shell(&format!("peer.py {correct} {}", breaches.join(" "))).wait().success();
     let runs: Vec<Value> =
         output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(runs.len(), 4, "{output}");
@@ -21,6 +34,7 @@ fn a_correct_peer_passes_and_each_breach_is_named() {
             run["passed"] == breach.is_none() && run["status"] == u8::from(breach.is_some()),
             "{run}"
         );
+        assert!(correct != "responder" || !run.to_string().contains("first PSN"), "{run}");
         let said =
             breach.map_or("✓ The peer broke no rule".into(), |rule| format!("✗ Breach {rule}"));
         assert!(run["diagram"].as_str().unwrap().contains(&said), "{run}");

@@ -152,6 +152,8 @@ struct Answerer {
     unanswered: Option<Psn>,
     /// Each PSN at which it has had reason to see a gap, and whether it has said so.
     gaps: HashMap<Psn, bool>,
+    /// What it first said that each atomic found.
+    originals: HashMap<Psn, u64>,
 }
 
 impl Answerer {
@@ -189,24 +191,32 @@ impl Answerer {
                 format!("it answers PSN {}, which was never sent", psn.get()),
             ));
         }
-        if !matches!(syndrome, Syndrome::Ack { .. }) {
+        let is_nak = !matches!(syndrome, Syndrome::Ack { .. });
+        if is_nak {
             // It drops all that follows, and owes no word on that.
             self.unanswered = None;
             self.gaps.values_mut().for_each(|told| *told = true);
-            return None;
         }
-        self.unanswered.take_if(|last| psn.since(*last) >= 0);
-        while psn.since(self.expected) >= 0 && self.early.remove(&self.expected) {
+        // A NAK acknowledges all that comes before its PSN.
+        let covered = if is_nak { psn.previous() } else { psn };
+        self.unanswered.take_if(|last| covered.since(*last) >= 0);
+        while covered.since(self.expected) >= 0 && self.early.remove(&self.expected) {
             self.expected = self.expected.plus(1);
         }
-        let text = || {
-            format!(
-                "it acknowledges PSN {}, though {} never reached it",
-                psn.get(),
-                self.expected.get()
-            )
-        };
-        (psn.since(self.expected) >= 0).then(|| ("false-ack", text()))
+        let (number, missing) = (psn.get(), self.expected.get());
+        if covered.since(self.expected) >= 0 {
+            let claim = match is_nak {
+                true => format!("its NAK of PSN {number} acknowledges all before that"),
+                false => format!("it acknowledges PSN {number}"),
+            };
+            return Some(("false-ack", format!("{claim}, though {missing} never reached it")));
+        }
+        if header.operation().kind() != Kind::AtomicAck {
+            return None;
+        }
+        let (first, now) = (*self.originals.entry(psn).or_insert(header.original), header.original);
+        let text = || format!("the atomic of PSN {number} found {first}, and its duplicate {now}");
+        (first != now).then(|| ("repeated-atomic", text()))
     }
 
     fn ending(&self) -> impl Iterator<Item = Finding> {
@@ -283,7 +293,7 @@ pub(super) fn judge(
     let roles = scenario.pairs.iter().enumerate().map(|(index, pair)| {
         let [(theirs, their_mtu), (ours, our_mtu)] = [peer, peer.other()]
             .map(|side| (cards[side as usize][index].psn, pair.ends[side as usize].mtu));
-        let (sent, owed, awaits, tries, early, unanswered, gaps) = Default::default();
+        let (sent, owed, awaits, tries, early, unanswered, gaps, originals) = Default::default();
         (
             Asker {
                 mtu: our_mtu,
@@ -295,7 +305,15 @@ pub(super) fn judge(
                 tries,
                 is_disturbed: false,
             },
-            Answerer { mtu: their_mtu, next: ours, expected: ours, early, unanswered, gaps },
+            Answerer {
+                mtu: their_mtu,
+                next: ours,
+                expected: ours,
+                early,
+                unanswered,
+                gaps,
+                originals,
+            },
         )
     });
     let (mut roles, mut breaches): (Vec<_>, Vec<_>) = (roles.collect(), Vec::new());

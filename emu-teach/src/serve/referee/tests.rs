@@ -121,3 +121,17 @@ fn a_responder_reports_a_gap_and_answers_a_request() {
         lines.remove(find(lines, "ACK", 1));
     });
 }
+
+#[test]
+fn a_nak_names_the_missing_psn_and_not_the_one_that_came() {
+    assert_breach("lost-packet", Side::Responder, "false-ack: its NAK of PSN 2", |lines| {
+        set_psn(packet(lines, "NAK Sequence", 0), 2);
+    });
+}
+
+#[test]
+fn a_responder_answers_a_duplicate_atomic_with_the_saved_result() {
+    assert_breach("duplicate-atomic", Side::Responder, "repeated-atomic", |lines| {
+        packet(lines, "Atomic ACK", 1).header.as_mut().unwrap().original = 5;
+    });
+}
