@@ -41,7 +41,7 @@ pub enum Failure {
     #[error("{0}")]
     Window(WindowError),
     /// A response has the wrong operation or length for its request.
-    #[error("the response, {operation:?} with {length} bytes, does not fit the request")]
+    #[error("the response, {operation} with {length} bytes, does not fit the request")]
     #[non_exhaustive]
     BadResponse {
         /// What came.
@@ -59,7 +59,7 @@ pub enum Failure {
     #[error("the peer could not store the message")]
     RemoteOperation,
     /// The retries for lost packets ran out.
-    #[error("no acknowledgement after {0} transmissions")]
+    #[error("no acknowledgement after {0} transmission{plural}", plural = if *.0 == 1 { "" } else { "s" })]
     RetryExceeded(u8),
     /// The retries for a receiver that is not ready ran out.
     #[error("the peer had no receive posted {}", if *.0 == 1 { "when it came".into() } else { format!("on any of {} transmissions", .0) })]
@@ -96,13 +96,13 @@ impl Failure {
 #[non_exhaustive]
 pub enum Refusal {
     /// The packet starts a message inside another, or continues none.
-    #[error("{0:?} is out of order in its message")]
+    #[error("{0} is out of order in its message")]
     OpcodeOrder(Operation),
     /// The device lacks the operation.
-    #[error("{0:?} is not supported")]
+    #[error("{0} is not supported")]
     Unsupported(Operation),
     /// The payload's length does not fit the packet's place in its message.
-    #[error("a payload of {length} bytes does not fit {operation:?} at path MTU {mtu}")]
+    #[error("a payload of {length} bytes does not fit {operation} at path MTU {mtu}")]
     #[non_exhaustive]
     PayloadLength {
         /// The packet's operation.

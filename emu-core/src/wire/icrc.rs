@@ -32,6 +32,8 @@ const UDP_START: usize = 48;
 
 /// The byte of the BTH that switches may change.
 const CONGESTION_BYTE: usize = 4;
+/// The longest packet that is copied behind its headers to be checked.
+const SHORT: usize = 72;
 
 /// The CRC of a packet's IP and UDP headers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,7 +89,15 @@ impl Sealer {
 
     /// The CRC of all that precedes the BTH, for a UDP payload of `length`. IPv6 ignores `id`.
     pub fn prefix(&self, id: u16, length: usize) -> Prefix {
-        let (mut masked, udp_length) = (self.masked, (UDP_LEN + length) as u16);
+        let mut masked = self.masked;
+        let start = self.fill_in(&mut masked, id, length);
+        Prefix(crc32fast::hash(&masked[start..]))
+    }
+
+    /// Completes a copy of the headers, and returns where they start in it.
+    #[inline]
+    fn fill_in(&self, masked: &mut [u8], id: u16, length: usize) -> usize {
+        let udp_length = (UDP_LEN + length) as u16;
         let mut put =
             |at: usize, value: u16| masked[at..at + 2].copy_from_slice(&value.to_be_bytes());
         put(UDP_START + 4, udp_length);
@@ -97,7 +107,7 @@ impl Sealer {
         } else {
             put(12, udp_length);
         }
-        Prefix(crc32fast::hash(&masked[if self.ipv4 { IPV4_START } else { 0 }..]))
+        if self.ipv4 { IPV4_START } else { 0 }
     }
 
     /// Writes the ICRC into the end of `packet`, a UDP payload that will travel with IPv4 ID `id`.
@@ -115,12 +125,22 @@ impl Sealer {
     pub fn verify(&self, expected_id: u16, packet: &[u8]) -> Option<u16> {
         let (covered, carried) = packet.split_last_chunk::<ICRC_LEN>()?;
 
-        let (bth, rest) = covered.split_first_chunk::<BTH_LEN>()?;
-        let mut bth = *bth;
-        bth[CONGESTION_BYTE] = 0xff;
-        let mut crc = crc32fast::Hasher::new_with_initial(self.prefix(expected_id, packet.len()).0);
-        crc.update(&bth);
-        crc.update(rest);
+        // Each run of the CRC has a fixed cost, so the headers share one with the BTH, or with all of a short packet.
+        let (head, rest) = covered.split_at_checked(if covered.len() <= SHORT {
+            covered.len().max(BTH_LEN)
+        } else {
+            BTH_LEN
+        })?;
+        let mut joined = [0; MASKED_LEN + SHORT];
+        joined[..MASKED_LEN].copy_from_slice(&self.masked);
+        joined[MASKED_LEN..][..head.len()].copy_from_slice(head);
+        joined[MASKED_LEN + CONGESTION_BYTE] = 0xff;
+        let (start, mut crc) =
+            (self.fill_in(&mut joined, expected_id, packet.len()), crc32fast::Hasher::new());
+        crc.update(&joined[start..MASKED_LEN + head.len()]);
+        if !rest.is_empty() {
+            crc.update(rest);
+        }
         let difference = crc.finalize() ^ u32::from_le_bytes(*carried);
         if !self.ipv4 {
             return (difference == 0).then_some(0);

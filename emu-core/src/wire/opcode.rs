@@ -134,6 +134,15 @@ impl Headers {
     }
 }
 
+/// "Write Only Immediate"
+impl std::fmt::Display for Operation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        format!("{self:?}").char_indices().try_for_each(|(at, letter)| {
+            write!(f, "{}{letter}", if at > 0 && letter.is_uppercase() { " " } else { "" })
+        })
+    }
+}
+
 macro_rules! operations {
     ($($code:literal $name:ident $kind:ident $position:ident [$($header:ident)*])*) => {
         /// The operation, in an opcode's low five bits. A CNP has a whole opcode, and counts as RC.

@@ -161,7 +161,11 @@ impl Engine {
         }
         let before_requests = self.egress.packets;
         self.transmit(Half::Request);
-        if !ack_held || self.egress.packets != before_requests {
+        let requested = self.egress.packets != before_requests;
+        if requested {
+            self.standby.echo.saw_request();
+        }
+        if !ack_held || requested {
             self.flush();
         }
         if !self.schedule.is_holding_an_ack() {
@@ -172,7 +176,7 @@ impl Engine {
         if busy {
             self.signals.visits_at_traffic.store(self.signals.visits.load(Relaxed), Relaxed);
         }
-        self.plan_wake_up(busy, attended);
+        self.plan_wake_up(busy, attended, ack_held && !requested);
         if ack_held && !self.signals.standby.load(Relaxed) {
             self.flush();
         }
@@ -190,10 +194,9 @@ impl Engine {
             self.flush();
             self.transmit(Half::Respond);
             let delivers = matches!(self.shell.staged.back(), Some((_, Staged::Receive { .. })));
-            held = delivers
-                && self.egress.tap.is_none()
-                && self.signals.standby.load(Relaxed)
-                && self.egress.link.hold_ack();
+            let is_answered = delivers && self.signals.standby.load(Relaxed)
+                || self.standby.echo.expects_answer(self.shell.now);
+            held = is_answered && self.egress.tap.is_none() && self.egress.link.hold_ack();
             if !held {
                 self.flush();
             }

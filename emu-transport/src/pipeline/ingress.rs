@@ -106,7 +106,11 @@ impl Engine {
         if self.egress.link.peek().is_some() {
             self.signals.reads.store(self.signals.reads.load(Relaxed).wrapping_add(1), Relaxed);
         }
-        while let Some(arrival) = self.egress.link.peek() {
+        // The program's count is read once, since it may be changing on another core.
+        let visits = self.signals.visits.load(Relaxed);
+        // Copying the result whole would wait for every store before it, the last payload's included.
+        while let Some(Arrival { origin, id, bytes }) = self.egress.link.peek() {
+            let arrival = Arrival { origin, id, bytes };
             let (mut touched, mut incident, port_number) = (None, None, arrival.origin.port);
             let port = &self.shell.device.ports()[usize::from(arrival.origin.port) - 1];
             let delivered = admit(port, &arrival).and_then(|(mut ip, mut packet)| {
@@ -140,7 +144,7 @@ impl Engine {
                 if slot.qp.owes_cnp() {
                     self.schedule.wake(slot, Half::Respond);
                 }
-                self.standby.saw(&packet.header, now);
+                self.standby.saw(&packet.header, now, visits);
                 self.ingress.writes = self
                     .ingress
                     .writes

@@ -7,6 +7,7 @@ mod budget;
 mod control;
 mod delays;
 mod dma;
+mod echo;
 mod egress;
 mod engine;
 mod explain;

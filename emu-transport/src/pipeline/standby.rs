@@ -10,6 +10,7 @@ use std::time::Duration;
 use emu_core::types::Time;
 use emu_core::wire::{Header, Headers, Kind};
 
+use super::echo::Echo;
 use super::engine::Engine;
 
 const TICK: Duration = Duration::from_millis(1);
@@ -32,6 +33,7 @@ pub(super) struct Standby {
     /// When the count last changed, and to what.
     last_visit: (Time, u32),
     one_sided_until: Time,
+    pub echo: Echo,
     pub last_read: Time,
     unwatched: bool,
     /// When a packet last came or went.
@@ -39,13 +41,17 @@ pub(super) struct Standby {
 }
 
 impl Standby {
-    pub fn saw(&mut self, header: &Header, now: Time) {
+    #[inline]
+    pub fn saw(&mut self, header: &Header, now: Time, visits: u32) {
         let one_sided = match header.operation().kind() {
             Kind::Write => header.operation().position().ends() && !header.has(Headers::IMMEDIATE),
             kind => matches!(kind, Kind::Read | Kind::Atomic),
         };
         if one_sided {
             self.one_sided_until = now + ONE_SIDED;
+            if header.operation().kind() == Kind::Write {
+                self.echo.saw_write(now, visits);
+            }
         }
     }
 
@@ -73,14 +79,16 @@ impl Engine {
     }
 
     /// `attended` says that the driver is awake, and will take another turn before it sleeps.
-    pub(super) fn plan_wake_up(&mut self, busy: bool, attended: bool) {
+    pub(super) fn plan_wake_up(&mut self, busy: bool, attended: bool, ack_held: bool) {
         let (now, before) = (self.shell.now, self.signals.standby.load(Relaxed));
         if busy {
             self.standby.last_traffic = now;
         }
+        // In an exchange of WRITEs the program is either about to post, or polling for its completion.
+        let is_exchanging = self.standby.echo.holds(now) && (ack_held || self.egress.senders > 0);
         let standby = self.standby.has_caller(self.signals.visits.load(Relaxed), before, now)
             && self.health.sleepers.load(Relaxed) == 0
-            && now >= self.standby.one_sided_until
+            && (now >= self.standby.one_sided_until || is_exchanging)
             && self.egress.link.has_thread();
         if standby != before {
             self.signals.standby.store(standby, Relaxed);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use emu_core::qp::QpState;
-use emu_core::work::{SendHeader, SendWqe, Sge, total_length};
+use emu_core::work::{SendHeader, SendOp, SendWqe, Sge, total_length};
 
 use super::{CompletionQueue, ReceiveQueue};
 use crate::ring::{Full, Queue, QueueKind, Staged, Supplier};
@@ -14,6 +14,8 @@ use crate::ring::{Full, Queue, QueueKind, Staged, Supplier};
 /// The most bytes in a post of a stream, and the fewest sends ahead of it.
 const SHORT: u64 = 8192;
 const DEEP: u64 = 32;
+/// The most if it has only SENDs. Their packets are all of one length, so even long ones share segmented sends.
+const SHORT_SENDS: u64 = 1 << 17;
 
 /// A send queue. As on hardware, a slot is free only once its completion, or a later one, has
 /// been polled.
@@ -40,7 +42,7 @@ impl SendQueue {
 
     /// Starts a group of sends that enter the queue together or not at all.
     pub fn batch(&self) -> SendBatch<'_> {
-        SendBatch { queue: self, staged: self.wqes.stage(), bytes: 0 }
+        SendBatch { queue: self, staged: self.wqes.stage(), bytes: 0, only_sends: true }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -57,6 +59,7 @@ pub struct SendBatch<'a> {
     queue: &'a SendQueue,
     staged: Staged<'a, SendWqe>,
     bytes: u64,
+    only_sends: bool,
 }
 
 impl SendBatch<'_> {
@@ -70,8 +73,9 @@ impl SendBatch<'_> {
         let SendQueue { depth, reserved, released, .. } = self.queue;
         let reserve = |count| (count < released.load(Acquire) + depth).then_some(count + 1);
         reserved.fetch_update(AcqRel, Acquire, reserve).map_err(|_| Full)?;
-        self.bytes += total_length(sges);
         let header = header();
+        self.bytes += total_length(sges);
+        self.only_sends &= header.op == SendOp::Send;
         // There is a cell for every slot.
         self.staged.push(|wqe| {
             wqe.header = header;
@@ -87,8 +91,9 @@ impl SendBatch<'_> {
     pub fn publish(mut self) -> Option<bool> {
         let SendQueue { reserved, released, .. } = self.queue;
         let outstanding = reserved.load(Relaxed).saturating_sub(released.load(Relaxed));
+        let short = if self.only_sends { SHORT_SENDS } else { SHORT };
         let streaming =
-            (self.staged.count() > 0).then_some(self.bytes <= SHORT && outstanding > DEEP);
+            (self.staged.count() > 0).then_some(self.bytes <= short && outstanding > DEEP);
         self.staged.publish(0);
         streaming
     }

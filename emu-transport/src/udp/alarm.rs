@@ -70,7 +70,7 @@ impl Alarm {
         {
             let before = pipeline.activity().0;
             pipeline.serve(false);
-            if pipeline.activity().0 != before {
+            if matches!(pipeline.activity(), (reads, false) if reads != before) {
                 linger.after_packets(pipeline, &self.stopped);
             }
         }
