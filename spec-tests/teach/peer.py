@@ -106,6 +106,7 @@ class Responder:
 
 def run(conduct: str) -> None:
     command = ["rdma-emu", "serve", "lost-packet", "--addr", TARGET, "--idle", "60s"]
+    part: type[Requester] | type[Responder]
     part = Responder if conduct in Responder.CONDUCTS else Requester
     if part is Responder:
         # With no ACK timer, the script may be as slow as it likes.
