@@ -259,6 +259,7 @@ impl CompletionQueue {
     }
 
     /// Takes a completion, without waiting.
+    #[inline]
     pub fn poll(&self) -> Result<Option<Completion>> {
         self.0.ticket.context.trip(Verb::PollCq, None)?;
         self.0.poll()
@@ -266,9 +267,14 @@ impl CompletionQueue {
 
     /// Passes up to `most` completions to `each`, without waiting, and returns how many.
     pub fn poll_many(&self, most: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
-        let first = if most > 0 { self.poll()? } else { None };
-        let Some(first) = first else { return Ok(0) };
-        each(first);
+        if most == 0 {
+            return Ok(0);
+        }
+        match self.poll() {
+            Ok(Some(first)) => each(first),
+            Ok(None) => return Ok(0),
+            Err(error) => return Err(error),
+        }
         Ok(1 + std::iter::from_fn(|| self.0.queue.pop()).take(most - 1).map(each).count())
     }
 
@@ -301,9 +307,13 @@ impl Source for Shared {
         self.ticket.context.adapter.network()
     }
 
+    #[inline]
     fn take(&self) -> Result<Option<Completion>> {
         self.check_owner()?;
-        if let Some(completion) = self.queue.pop() {
+        // Looking costs less than taking, and a wrong look is put right below.
+        if !self.queue.is_empty()
+            && let Some(completion) = self.queue.pop()
+        {
             return Ok(Some(completion));
         }
         let overrun = self.queue.has_overrun();

@@ -25,9 +25,11 @@ pub(crate) trait Source {
     fn listen(&self) -> (EventListener, impl Send);
 
     /// Takes an item if there is one. If not, a virtual clock moves to its next event.
+    #[inline]
     fn poll(&self) -> Result<Option<Self::Item>> {
+        let Some(network) = self.network() else { return self.take() };
         match self.take()? {
-            None if self.network().is_some_and(|network| network.step(None)) => self.take(),
+            None if network.step(None) => self.take(),
             taken => Ok(taken),
         }
     }

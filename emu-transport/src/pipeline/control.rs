@@ -258,6 +258,7 @@ impl Engine {
     }
 
     fn unplug(&mut self) {
+        self.read_clock();
         self.transmit(Half::Respond);
         self.egress.release_all();
         self.budget.give_up();

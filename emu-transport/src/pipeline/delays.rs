@@ -133,6 +133,7 @@ impl Engine {
     /// Does now what was left for later, as a QP is about to change or the process to end.
     pub(super) fn hurry(&mut self) {
         if self.delays.is_some() && !self.is_stalled() {
+            self.read_clock();
             self.answer_doorbells(Time(u64::MAX));
             self.transmit(Half::Request);
         }

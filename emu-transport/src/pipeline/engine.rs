@@ -159,6 +159,12 @@ impl Engine {
         if !self.schedule.is_holding_an_ack() {
             self.publish();
         }
+        // Timers start from here, and packets may have taken a while.
+        if self.egress.packets + self.ingress.packets != packets_before
+            && self.schedule.has_work(Half::Request)
+        {
+            self.read_clock();
+        }
         let before_requests = self.egress.packets;
         self.transmit(Half::Request);
         let requested = self.egress.packets != before_requests;

@@ -61,6 +61,7 @@ impl Engine {
                 self.shell.accounts.on(port).stalled.store(left.is_some(), Release);
             }
             // What was acknowledged before the stall must not be left unsaid.
+            self.read_clock();
             self.transmit(Half::Respond);
             self.flush();
             self.ingress.expect_more();

@@ -102,8 +102,6 @@ impl Engine {
     /// Sends for one half of every QP that has something, up to the turn's budget.
     pub(super) fn transmit(&mut self, half: Half) {
         if self.schedule.has_work(half) {
-            // Timers start from here, and the thread may have been off its core.
-            self.read_clock();
             let end = self.egress.packets + TURN_BUDGET;
             for line in 0..self.schedule.lines[half as usize].len() {
                 self.retry_line(half, line, end);

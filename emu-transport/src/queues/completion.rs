@@ -113,6 +113,7 @@ impl CompletionQueue {
     }
 
     /// Takes the oldest completion of one of the rings.
+    #[inline]
     pub fn pop(&self) -> Option<Completion> {
         while self.gate.fetch_add(1, Acquire) & PURGING != 0 {
             self.gate.fetch_sub(1, Relaxed);
@@ -152,6 +153,7 @@ impl CompletionQueue {
         self.gate.fetch_and(!PURGING, Release);
     }
 
+    #[inline]
     fn pop_in_turn(&self) -> Option<Entry> {
         let first = self.next_ring.load(Relaxed);
         let (ring, entry) = (first..first + PIPELINES)

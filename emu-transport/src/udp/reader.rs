@@ -59,7 +59,27 @@ impl Reader {
             (socket.as_fd().as_raw_fd(), self.headers.as_mut_ptr(), ptr::null::<libc::timespec>());
         // SAFETY: each of these headers points to its own name, control buffer and data buffer.
         let count = unsafe {
-            libc::syscall(libc::SYS_recvmmsg, fd, headers, most, libc::MSG_DONTWAIT, no_timeout)
+            match most {
+                // This is the call that a poller spins on, and it is the cheaper.
+                1 => {
+                    let length = libc::syscall(
+                        libc::SYS_recvmsg,
+                        fd,
+                        &raw mut (*headers).msg_hdr,
+                        libc::MSG_DONTWAIT,
+                    );
+                    (*headers).msg_len = length as u32;
+                    (length >= 0).into()
+                }
+                _ => libc::syscall(
+                    libc::SYS_recvmmsg,
+                    fd,
+                    headers,
+                    most,
+                    libc::MSG_DONTWAIT,
+                    no_timeout,
+                ),
+            }
         };
         self.headers[..usize::try_from(count).unwrap_or(0)].iter().zip(&self.buffers).map(
             |(header, buffer)| {

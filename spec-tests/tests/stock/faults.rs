@@ -98,8 +98,15 @@ fn rc_pingpong() {
 #[test]
 fn every_byte_arrives() {
     let lab = Lab::new().quiet().with_run_flags(STORM).with_c_program("bytes");
-    for case in lab.run("bytes --list").stdout.lines() {
-        lab.run(&format!("bytes --rc-only {case}")).prints(&format!("ok {case}"));
+    // They spend their time waiting for ACK timers, so several can share the cores.
+    for cases in lab.run("bytes --list").stdout.lines().collect::<Vec<_>>().chunks(5) {
+        let jobs: Vec<_> = cases
+            .iter()
+            .map(|case| (case, lab.spawn(&format!("bytes --rc-only {case}"))))
+            .collect();
+        for (case, mut job) in jobs {
+            job.wait().clean().prints(&format!("ok {case}"));
+        }
     }
 }
 
