@@ -1,28 +1,28 @@
 //! Puts the libibverbs that we carry where the command's loader will find it.
 
+use crate::directory::{self, Directory};
 use crate::message::Failure;
 use rustix::fs::{MemfdFlags, StatVfsMountFlags};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use tempfile::TempDir;
 
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so.1"));
 const SONAME: &str = "libibverbs.so.1";
 /// The other names under which programs open the library.
 const ALIASES: &[&str] = &["libibverbs.so", "libionic.so.1", "libionic.so"];
-const DIRECTORY_PREFIX: &str = "rdma-emu-lib.";
+
 /// The loader splits or expands its variables at these, and has no way to quote them.
 const SPECIAL_TO_LOADER: &[u8] = b" :;$";
 
 /// The library, in a private directory that is removed on drop.
 pub struct Library {
-    directory: TempDir,
+    directory: Directory,
     /// Holds the library where no file system lets it be executed.
     _memory: Option<File>,
 }
@@ -113,12 +113,9 @@ fn allows_execution(place: &Path) -> bool {
     rustix::fs::statvfs(place).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
-/// A new directory that only our user can enter, with the aliases already in it.
-fn private_directory(place: &Path) -> io::Result<TempDir> {
-    let directory = tempfile::Builder::new()
-        .prefix(DIRECTORY_PREFIX)
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in(place)?;
+/// A new private directory, with the aliases already in it.
+fn private_directory(place: &Path) -> io::Result<Directory> {
+    let directory = Directory::new(place)?;
     for alias in ALIASES {
         symlink(SONAME, directory.path().join(alias))?;
     }
@@ -128,7 +125,7 @@ fn private_directory(place: &Path) -> io::Result<TempDir> {
 fn is_from_a_run(entry: &[u8]) -> bool {
     let mut parts = entry.rsplit(|&byte| byte == b'/');
     parts.next() == Some(SONAME.as_bytes())
-        && parts.next().is_some_and(|directory| directory.starts_with(DIRECTORY_PREFIX.as_bytes()))
+        && parts.next().is_some_and(|directory| directory.starts_with(directory::PREFIX.as_bytes()))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod completions;
 mod control;
 mod demo;
+mod directory;
 mod examples;
 mod library;
 mod loader;

@@ -219,6 +219,24 @@ pub enum Status {
     General = 21,
 }
 
+/// Each status but success, as `ibv_wc_status` names it.
+pub const FAILURE_NAMES: [(&str, Status); 14] = [
+    ("loc_len_err", Status::LocalLength),
+    ("loc_qp_op_err", Status::LocalQpOperation),
+    ("loc_prot_err", Status::LocalProtection),
+    ("wr_flush_err", Status::Flushed),
+    ("mw_bind_err", Status::Window),
+    ("bad_resp_err", Status::BadResponse),
+    ("loc_access_err", Status::LocalAccess),
+    ("rem_inv_req_err", Status::RemoteInvalidRequest),
+    ("rem_access_err", Status::RemoteAccess),
+    ("rem_op_err", Status::RemoteOperation),
+    ("retry_exc_err", Status::RetryExceeded),
+    ("rnr_retry_exc_err", Status::RnrRetryExceeded),
+    ("fatal_err", Status::Fatal),
+    ("general_err", Status::General),
+];
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

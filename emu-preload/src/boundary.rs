@@ -3,13 +3,10 @@
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use emu_transport::thread::NoCancel;
+
 use crate::errno;
 pub use crate::errno::{Errno, NULL_ARGUMENT, Outcome, UNKNOWN_MASK, ensure, invalid, unsupported};
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
-}
-const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 /// Runs work that reaches no cancellation point, and turns a panic into a failure.
 #[inline]
@@ -28,15 +25,10 @@ pub fn fast<T>(name: &str, verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     })
 }
 
-/// Runs any other verb. Cancellation waits, since unwinding through Rust would abort the process.
+/// Runs any other verb. Cancellation waits for its end.
 pub fn control<T>(name: &str, verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-    let mut state = 0;
-    // SAFETY: the pointer is to a local integer.
-    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
-    let outcome = fast(name, verb);
-    // SAFETY: as above.
-    unsafe { pthread_setcancelstate(state, &mut state) };
-    outcome
+    let _no_cancel = NoCancel::begin();
+    fast(name, verb)
 }
 
 /// Does work of our own inside a call of the program's, and leaves `errno` as it was.

@@ -1,7 +1,8 @@
-//! Threads that a program never notices.
+//! Threads that a program never notices, and guests on the program's own.
 
-#![allow(unsafe_code, reason = "std cannot set a signal mask")]
+#![allow(unsafe_code, reason = "std has neither signal masks nor cancellation")]
 
+use std::ffi::c_int;
 use std::thread::{Builder, JoinHandle};
 use std::{io, mem, ptr};
 
@@ -22,4 +23,32 @@ pub fn spawn<T: Send + 'static>(
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         thread
     }
+}
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
+}
+
+/// Holds off `pthread_cancel` while it lives, since unwinding through Rust would abort the process.
+pub struct NoCancel(c_int);
+
+impl NoCancel {
+    /// Begins to, for the calling thread.
+    pub fn begin() -> Self {
+        const DISABLE: c_int = 1;
+        Self(set_cancel_state(DISABLE))
+    }
+}
+
+impl Drop for NoCancel {
+    fn drop(&mut self) {
+        set_cancel_state(self.0);
+    }
+}
+
+fn set_cancel_state(state: c_int) -> c_int {
+    let mut before = 0;
+    // SAFETY: the pointer is to a local integer.
+    unsafe { pthread_setcancelstate(state, &mut before) };
+    before
 }

@@ -52,7 +52,7 @@ impl<'a> Unposted<'a> {
     pub fn refused(&self) {
         let (qp, context, depth) = (self.qp, &self.qp.ticket.context, self.qp.capacity.max_send_wr);
         // Each request of a QP that has failed completes, signaled or not.
-        if self.unsignaled() < depth.max(1) || matches!(qp.state(), QpState::Error | QpState::Sqe) {
+        if self.unsignaled() < depth.max(1) || qp.state().flushes_sends() {
             return;
         }
         let view = context.adapter.view();

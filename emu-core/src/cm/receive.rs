@@ -5,9 +5,11 @@ use super::messages::{
     Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses, subject,
 };
 use super::timers::{GRACE, LOOKUP_TIMEOUT, SERVICE_TIMEOUT};
-use super::{CmParams, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection};
+use super::{
+    CmParams, Entry, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection,
+};
 use crate::mad::Mad;
-use crate::types::{Mtu, Psn, QKey, Qpn, Time};
+use crate::types::{Gid, Mtu, Psn, QKey, Qpn, Time};
 
 /// A message's addressing, and its transaction.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +57,23 @@ impl Manager {
         self.now = now;
         self.dispatch(Arrival(envelope, transaction), message, now + GRACE);
         true
+    }
+
+    /// Ends the connections to a host that has died, as its own last messages would have.
+    pub fn lose(&mut self, now: Time, peer: Gid) {
+        self.now = now;
+        let theirs = |entry: &Entry| entry.about.route.is_some_and(|route| route.address == peer);
+        let lost = self.entries.iter().filter(|(_, entry)| theirs(entry));
+        for (id, state) in lost.map(|(id, entry)| (*id, entry.state)).collect::<Vec<_>>() {
+            match state {
+                State::Established | State::ReplySent | State::ReplyReceived => {
+                    self.enter(id, State::DisconnectReceived)
+                }
+                State::DisconnectSent => self.enter(id, State::Timewait),
+                _ => continue,
+            }
+            self.raise(id, EventKind::Disconnected(true), None);
+        }
     }
 
     /// `until` ends a request's wait for a server that is between two listeners.

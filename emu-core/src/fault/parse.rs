@@ -8,7 +8,7 @@ use super::{Action, Class, Rule, Verb, Victim};
 use crate::errno::ERRNOS;
 use crate::types::{ChoiceError, Qpn};
 use crate::wire::Kind;
-use crate::work::Status;
+use crate::work::{FAILURE_NAMES, Status};
 
 const ACTIONS: [(&str, Action); 10] = [
     ("drop", Action::Drop),
@@ -21,24 +21,6 @@ const ACTIONS: [(&str, Action); 10] = [
     ("fail", Action::Fail(Verb::OpenDevice)),
     ("status", Action::Status(Status::General)),
     ("fatal", Action::Fatal(Victim::Qp)),
-];
-
-/// As `ibv_wc_status` names them.
-const STATUSES: [(&str, Status); 14] = [
-    ("loc_len_err", Status::LocalLength),
-    ("loc_qp_op_err", Status::LocalQpOperation),
-    ("loc_prot_err", Status::LocalProtection),
-    ("wr_flush_err", Status::Flushed),
-    ("mw_bind_err", Status::Window),
-    ("bad_resp_err", Status::BadResponse),
-    ("loc_access_err", Status::LocalAccess),
-    ("rem_inv_req_err", Status::RemoteInvalidRequest),
-    ("rem_access_err", Status::RemoteAccess),
-    ("rem_op_err", Status::RemoteOperation),
-    ("retry_exc_err", Status::RetryExceeded),
-    ("rnr_retry_exc_err", Status::RnrRetryExceeded),
-    ("fatal_err", Status::Fatal),
-    ("general_err", Status::General),
 ];
 
 /// The values of `op=` for work requests.
@@ -175,8 +157,8 @@ fn status(text: &str) -> Result<Status, String> {
     let is_it = |(name, status): &(&str, Status)| {
         *name == text.trim_start_matches("ibv_wc_") || number(text) == Some(*status as u64)
     };
-    STATUSES.into_iter().find(is_it).map(|(_, status)| status).ok_or_else(|| {
-        let choices = STATUSES.map(|(name, status)| format!("{name} ({})", status as u8));
+    FAILURE_NAMES.into_iter().find(is_it).map(|(_, status)| status).ok_or_else(|| {
+        let choices = FAILURE_NAMES.map(|(name, status)| format!("{name} ({})", status as u8));
         format!("a status is the name or the number of one of {}", choices.join(", "))
     })
 }

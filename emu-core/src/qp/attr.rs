@@ -39,6 +39,11 @@ impl QpState {
         !matches!(self, Self::Reset | Self::Init | Self::Rtr)
     }
 
+    /// Whether sends are flushed in place of being carried out.
+    pub const fn flushes_sends(self) -> bool {
+        matches!(self, Self::Sqe | Self::Error)
+    }
+
     /// Whether arriving packets are processed.
     pub const fn takes_packets(self) -> bool {
         !matches!(self, Self::Reset | Self::Init | Self::Error)

@@ -239,7 +239,7 @@ impl QueuePair {
 
     /// Completes, as flushed, the work that the state forbids.
     fn flush(&mut self, nic: &mut impl Nic) {
-        if matches!(self.state(), QpState::Error | QpState::Sqe) {
+        if self.state().flushes_sends() {
             self.requester.flush(&self.context, nic);
         }
         if self.state() == QpState::Error {

@@ -103,14 +103,12 @@ impl Target {
             format!("{call} blocks on unacknowledged events, {owed} in all\nfirst call {mend}")
         };
         let view = host.fabric().view();
-        let found = view.find(
+        let found = view.find_or_explain(
             Check::UnackedEvents,
             &[("destroyed", view.site_for(Check::UnackedEvents))],
             message,
         );
-        if !found {
-            view.explain(message);
-        }
+
         ensure(!found, Errno::bare(libc::EBUSY))
     }
 

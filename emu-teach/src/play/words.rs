@@ -63,7 +63,7 @@ pub(super) fn state(from: QpState, to: QpState) -> (Tone, String) {
         QpState::Sqe => "its sends are flushed, and it still receives",
         QpState::Error => "all its work is flushed",
     };
-    let tone = if matches!(to, QpState::Sqe | QpState::Error) { Tone::Bad } else { Tone::Plain };
+    let tone = if to.flushes_sends() { Tone::Bad } else { Tone::Plain };
     (tone, format!("QP {from} → {to}: {meaning}"))
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use emu_core::work::FAILURE_NAMES;
 use emu_verbs::Status;
 
 use super::Side;
@@ -10,23 +11,23 @@ use super::fields::words;
 use super::step::{STATES, VERBS};
 use crate::packet::all_names;
 
-/// Each with its name here, and that in verbs and fault rules.
-const STATUSES: [(&str, &str, Status); 15] = [
-    ("success", "success", Status::Success),
-    ("flushed", "wr_flush_err", Status::Flushed),
-    ("local-length-error", "loc_len_err", Status::LocalLength),
-    ("local-operation-error", "loc_qp_op_err", Status::LocalQpOperation),
-    ("local-protection-error", "loc_prot_err", Status::LocalProtection),
-    ("local-access-error", "loc_access_err", Status::LocalAccess),
-    ("memory-window-error", "mw_bind_err", Status::Window),
-    ("bad-response", "bad_resp_err", Status::BadResponse),
-    ("remote-invalid-request", "rem_inv_req_err", Status::RemoteInvalidRequest),
-    ("remote-access-error", "rem_access_err", Status::RemoteAccess),
-    ("remote-operation-error", "rem_op_err", Status::RemoteOperation),
-    ("retry-exceeded", "retry_exc_err", Status::RetryExceeded),
-    ("rnr-retry-exceeded", "rnr_retry_exc_err", Status::RnrRetryExceeded),
-    ("fatal-error", "fatal_err", Status::Fatal),
-    ("general-error", "general_err", Status::General),
+/// Each with its name here.
+const STATUSES: [(&str, Status); 15] = [
+    ("success", Status::Success),
+    ("flushed", Status::Flushed),
+    ("local-length-error", Status::LocalLength),
+    ("local-operation-error", Status::LocalQpOperation),
+    ("local-protection-error", Status::LocalProtection),
+    ("local-access-error", Status::LocalAccess),
+    ("memory-window-error", Status::Window),
+    ("bad-response", Status::BadResponse),
+    ("remote-invalid-request", Status::RemoteInvalidRequest),
+    ("remote-access-error", Status::RemoteAccess),
+    ("remote-operation-error", Status::RemoteOperation),
+    ("retry-exceeded", Status::RetryExceeded),
+    ("rnr-retry-exceeded", Status::RnrRetryExceeded),
+    ("fatal-error", Status::Fatal),
+    ("general-error", Status::General),
 ];
 
 pub(crate) fn status_name(status: Status) -> String {
@@ -38,9 +39,10 @@ pub(crate) fn status_name(status: Status) -> String {
 pub(super) fn status_spelt(spelling: &str) -> Option<&'static str> {
     let given = words(spelling);
     let given = given.strip_prefix(&words("ibv_wc")[..]).unwrap_or(&given);
+    let in_verbs = FAILURE_NAMES.iter().find(|(name, _)| given == words(name)).map(|named| named.1);
     let known = STATUSES
         .iter()
-        .find(|(_, verbs, status)| given == words(verbs) || given == words(&status.to_string()));
+        .find(|(_, status)| in_verbs == Some(*status) || given == words(&status.to_string()));
     known.map(|(name, ..)| *name)
 }
 

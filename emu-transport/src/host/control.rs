@@ -155,6 +155,13 @@ pub fn connect(address: IpAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Connects without waiting, as one host must to another, which may be stopped.
+pub fn call_on(address: IpAddr) -> io::Result<(OwnedFd, Option<Pid>)> {
+    let (socket, name) = socket_and_name(address, SocketFlags::NONBLOCK)?;
+    rustix::net::connect(&socket, &name)?;
+    peer(&socket).map(|pid| (socket, pid))
+}
+
 /// The process at the other end, if it is our own user's. It has no number if it is outside
 /// our PID namespace.
 #[allow(unsafe_code, reason = "rustix cannot return the process ID 0")]

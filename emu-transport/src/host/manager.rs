@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use tokio::task::spawn_local;
 
 use super::channels::{self, Channels, channel_of};
 use super::control::{self, Reply};
+use super::neighbours::Neighbours;
 use super::unowned::Port;
 use super::{Logic, machine};
 use crate::link::DEFAULT_HOP_LIMIT;
@@ -25,6 +27,7 @@ pub(super) struct ManagerDriver {
     pub logic: Rc<RefCell<Logic>>,
     pub ports: Vec<Rc<RefCell<Port>>>,
     pub channels: RefCell<Channels>,
+    pub neighbours: Neighbours,
     /// Says that the logic has had input.
     pub stirred: Rc<Notify>,
 }
@@ -34,6 +37,8 @@ impl ManagerDriver {
     fn deliver(&self) -> Option<Duration> {
         let mut logic = self.logic.borrow_mut();
         for parcel in logic.settle(now()) {
+            // The watch comes first, so that no connection is ever without one.
+            self.watch(parcel.flow.destination);
             let group = &self.ports[parcel.port].borrow().group;
             let peer = sys::socket_address(parcel.flow.destination, UDP_PORT, group.interface());
             let envelope = Envelope {
@@ -46,6 +51,14 @@ impl ManagerDriver {
         }
         self.channels.borrow_mut().signal(&mut logic.manager);
         logic.deadline().map(|deadline| deadline - now())
+    }
+
+    fn watch(&self, peer: IpAddr) {
+        let (logic, stirred) = (self.logic.clone(), self.stirred.clone());
+        self.neighbours.watch(peer, move || {
+            logic.borrow_mut().manager.lose(now(), peer.into());
+            stirred.notify_one();
+        });
     }
 
     /// Keeps up with packets and timers while `goes_on`, which is called after each round, holds.

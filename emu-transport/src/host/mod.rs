@@ -11,6 +11,7 @@ mod leases;
 mod logic;
 pub(crate) mod machine;
 mod manager;
+mod neighbours;
 pub(crate) mod ranges;
 mod service;
 mod unowned;

@@ -20,6 +20,7 @@ use super::address::Claim;
 use super::control::{self, Description, Reply, Request};
 use super::leases::Leases;
 use super::manager::ManagerDriver;
+use super::neighbours::Neighbours;
 use super::unowned::Port;
 use super::{Answer, Logic};
 use crate::PIPELINES;
@@ -76,6 +77,16 @@ pub(super) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
+/// Waits for a process to end, or for ever if it cannot be watched. The end of its socket would not
+/// do: a child made without our fork handlers keeps that open.
+pub(super) async fn death_of(pid: Option<Pid>) {
+    let process = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+    match process.and_then(|process| watch(process).ok()) {
+        Some(process) => drop(process.readable().await),
+        None => std::future::pending().await,
+    }
+}
+
 /// Serves until `stopped` ends. Whether it could begin goes to `report`.
 pub(super) fn run(
     estate: Estate,
@@ -101,6 +112,7 @@ pub(super) fn run(
         logic: logic.clone(),
         ports: ports.clone(),
         channels: RefCell::default(),
+        neighbours: Neighbours::default(),
         stirred,
     });
     let leases = Leases::new(view, ports);
@@ -161,17 +173,7 @@ impl Service {
     }
 
     async fn attend(self: Rc<Self>, connection: Connection) {
-        // A child made without our fork handlers keeps the socket open, so watch the process too.
-        let process = connection
-            .pid
-            .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-        let process = process.and_then(|process| watch(process).ok());
-        let died = async {
-            match &process {
-                Some(process) => drop(process.readable().await),
-                None => std::future::pending().await,
-            }
-        };
+        let died = death_of(connection.pid);
         let (connection, (device, ranges, stand_ins)) = (Rc::new(connection), Default::default());
         let mut client = Client { connection, device, ranges, stand_ins };
         tokio::select! {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use emu_core::debugging::Check;
 use emu_core::diagnosis::{Cause, Diagnosis, Evidence, Hearsay};
 use emu_core::memory::Backing;
-use emu_core::qp::{AddressVector, QpState};
+use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Failure};
 use emu_core::types::{Qpn, Time};
 use emu_core::work::Completion;
@@ -107,19 +107,17 @@ impl Engine {
         let site = stale.map(|(region, _)| {
             if let Backing::Lent(watch) = region.backing { site_of(watch) } else { None }
         });
-        if !site.is_some_and(|site| view.find(Check::StaleMemory, &[("registered", site)], message))
-        {
-            view.explain(message);
+        match site {
+            Some(site) => {
+                _ = view.find_or_explain(Check::StaleMemory, &[("registered", site)], message)
+            }
+            None => view.explain(message),
         }
     }
 
     /// A line on the flushes that are staged for a QP, or nothing.
     pub(super) fn flushes(&self, qpn: Qpn) -> String {
-        if self
-            .slots
-            .peek(index_of(qpn))
-            .is_none_or(|slot| !matches!(slot.qp.state(), QpState::Error | QpState::Sqe))
-        {
+        if self.slots.peek(index_of(qpn)).is_none_or(|slot| !slot.qp.state().flushes_sends()) {
             return String::new();
         }
         match self

@@ -112,7 +112,5 @@ fn overran(follower: &Follower, cq: &CompletionQueue, qpn: Qpn) {
             cq.capacity()
         )
     };
-    if !follower.view.find(Check::CqOverrun, &[("created", cq.sites().0)], message) {
-        follower.view.explain(message);
-    }
+    follower.view.find_or_explain(Check::CqOverrun, &[("created", cq.sites().0)], message);
 }

@@ -47,6 +47,20 @@ impl HostView {
         self.checks(check)
     }
 
+    /// As [`HostView::find`], for a mistake that deserves an explanation with the check off too.
+    pub fn find_or_explain(
+        &self,
+        check: Check,
+        places: &[(&str, Option<Site>)],
+        message: impl Fn() -> String,
+    ) -> bool {
+        let found = self.find(check, places, &message);
+        if !found {
+            self.explain(message);
+        }
+        found
+    }
+
     /// How many mistakes have been found, in all the host's processes.
     pub fn findings(&self) -> u64 {
         self.ledger.board().findings.load(Acquire)

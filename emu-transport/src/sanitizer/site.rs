@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code, reason = "it walks the stack and asks the loader")]
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::path::Path;
 
 use crate::fork::NoFork;
+use crate::thread::NoCancel;
 
 /// Our own frames take up to half of these.
 const FRAMES: usize = 20;
@@ -27,10 +28,6 @@ const OURS: [&str; 8] = [
 /// The same by their files, since line tables alone give a function no path. The header has inline verbs.
 const OUR_SOURCES: [&str; 5] =
     ["emu-transport/src/", "emu-verbs/src/", "/backtrace-", "/rustc/", "infiniband/verbs.h"];
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
-}
 
 /// The return addresses of a call. They are turned into names only for a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,9 +100,8 @@ impl Site {
 
     /// "in post (main.c:12), from main (main.c:40)". This reads the program's files.
     pub fn describe(&self) -> String {
-        let (_no_fork, mut state, mut calls) = (NoFork::new(), 0, Vec::<String>::new());
-        // SAFETY: the pointer is to a local integer. 1 disables cancellation, which would abort.
-        unsafe { pthread_setcancelstate(1, &mut state) };
+        let (_no_fork, _no_cancel) = (NoFork::new(), NoCancel::begin());
+        let mut calls = Vec::<String>::new();
         for call in self.0.into_iter().take_while(|&address| address != 0).flat_map(calls_at) {
             let is_start = |call: &String| {
                 ["start_thread", "__libc_start", "libc.so"]
@@ -120,8 +116,7 @@ impl Site {
             }
             calls.push(call);
         }
-        // SAFETY: as above.
-        unsafe { pthread_setcancelstate(state, &mut state) };
+
         if calls.is_empty() {
             "at an unknown place".into()
         } else {

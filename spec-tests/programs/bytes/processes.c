@@ -73,18 +73,6 @@ void two_processes(void)
 static double soak_start, soak_seconds;
 static pid_t host;
 
-// Anonymous memory alone: the pages of files and of the host's tables come in as they are first touched.
-static long kibibytes_of(pid_t process)
-{
-	char path[64];
-	long resident, shared;
-	snprintf(path, sizeof path, "/proc/%d/statm", process);
-	FILE *file = fopen(path, "r");
-	CHECK(file && fscanf(file, "%*d %ld %ld", &resident, &shared) == 2);
-	fclose(file);
-	return (resident - shared) * (getpagesize() / 1024);
-}
-
 // Each side holds its peak in the second half against that in the first, and the parent the host's too.
 static bool soak_goes_on(int round, int socket, int side)
 {
@@ -96,7 +84,8 @@ static bool soak_goes_on(int round, int socket, int side)
 	else
 		write_all(socket, &progress, 1);
 	for (int whose = 0; whose <= !side; whose++) {
-		long *peak = peaks[whose], size = kibibytes_of(whose ? host : getpid());
+		// The pages of files and of the host's tables come in as they are first touched.
+		long *peak = peaks[whose], size = memory_of(whose ? host : getpid()).anonymous;
 		if (size > peak[progress >= 2])
 			peak[progress >= 2] = size;
 		if (progress < 4)

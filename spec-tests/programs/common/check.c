@@ -83,6 +83,17 @@ void check_child_passed(pid_t child)
 	CHECK_EQ(wait_status, 0);
 }
 
+struct kibibytes memory_of(pid_t process)
+{
+	char path[64];
+	long resident, shared, page = getpagesize() / 1024;
+	snprintf(path, sizeof path, "/proc/%d/statm", process);
+	FILE *file = fopen(path, "r");
+	CHECK(file && fscanf(file, "%*d %ld %ld", &resident, &shared) == 2);
+	fclose(file);
+	return (struct kibibytes){resident * page, (resident - shared) * page};
+}
+
 static void run_case(const struct test_case *test)
 {
 	current_case = test->name;

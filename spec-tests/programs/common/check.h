@@ -31,6 +31,12 @@ void write_all(int fd, const void *bytes, size_t length);
 void read_all(int fd, void *bytes, size_t length);
 void check_child_passed(pid_t child);
 
+// A process's resident memory, and the part of it that is neither a file's nor shared.
+struct kibibytes {
+	long resident, anonymous;
+};
+struct kibibytes memory_of(pid_t process);
+
 struct test_case {
 	const char *name;
 	void (*run)(void);

@@ -10,15 +10,6 @@
 
 #define QPS 10000
 
-static double resident_kibibytes(void)
-{
-	long pages;
-	FILE *file = fopen("/proc/self/statm", "r");
-	CHECK(file && fscanf(file, "%*d %ld", &pages) == 1);
-	fclose(file);
-	return pages * (getpagesize() / 1024.0);
-}
-
 static double cpu_milliseconds(void)
 {
 	struct timespec time;
@@ -32,7 +23,7 @@ int main(void)
 	struct pair model = pair_create(&device, (struct options){.type = IBV_QPT_RC});
 	struct ibv_qp_init_attr attributes = {.send_cq = model.requester.sends.cq, .recv_cq = model.requester.sends.cq,
 					      .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
-	double before = resident_kibibytes();
+	double before = memory_of(getpid()).resident;
 	for (int i = 0; i < QPS; i += 2) {
 		struct pair pair = model;
 		CHECK(pair.requester.qp = ibv_create_qp(device.pd, &attributes));
@@ -42,7 +33,7 @@ int main(void)
 		post_send(&pair.requester, &request);
 		queue_expect(&pair.requester.sends, i, IBV_WC_SUCCESS);
 	}
-	printf("memory %f\n", (resident_kibibytes() - before) / QPS);
+	printf("memory %f\n", (memory_of(getpid()).resident - before) / QPS);
 	// Past the last ACK timer.
 	usleep(200000);
 	before = cpu_milliseconds();

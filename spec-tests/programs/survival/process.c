@@ -98,7 +98,7 @@ void the_host_is_killed(void)
 }
 
 struct burden {
-	long descriptors, resident_pages;
+	long descriptors, kibibytes;
 };
 
 static struct burden burden_of_host(void)
@@ -111,10 +111,7 @@ static struct burden burden_of_host(void)
 	while (readdir(directory))
 		burden.descriptors++;
 	closedir(directory);
-	snprintf(path, sizeof path, "/proc/%d/statm", getppid());
-	FILE *file = fopen(path, "r");
-	CHECK(file && fscanf(file, "%*d %ld", &burden.resident_pages) == 1);
-	fclose(file);
+	burden.kibibytes = memory_of(getppid()).resident;
 	return burden;
 }
 
@@ -138,7 +135,7 @@ void a_thousand_short_processes(void)
 	}
 	// The host may not yet have seen the last few end.
 	struct burden late = burden_of_host();
-	if (late.descriptors > early.descriptors + 40 || late.resident_pages > early.resident_pages + 200)
-		FAIL("descriptors went from %ld to %ld, and pages from %ld to %ld", early.descriptors, late.descriptors,
-		     early.resident_pages, late.resident_pages);
+	if (late.descriptors > early.descriptors + 40 || late.kibibytes > early.kibibytes + 800)
+		FAIL("descriptors went from %ld to %ld, and KiB from %ld to %ld", early.descriptors, late.descriptors,
+		     early.kibibytes, late.kibibytes);
 }

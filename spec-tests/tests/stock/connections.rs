@@ -195,6 +195,25 @@ fn a_killed_process_is_disconnected_from_its_peer() {
 }
 
 #[test]
+fn a_killed_host_is_disconnected_from_its_peer() {
+    let lab = Lab::new();
+    let mut server = lab.spawn_script(&format!(
+        "rping -s 2>server.log & eventually '{CM_LISTENS}'; echo $RDMA_EMU_ADDR; wait $! || true"
+    ));
+    let address = server.wait_until("the server", |output| output.stdout.ends_with('\n')).stdout;
+    // The client is stopped, so that it has no last word either.
+    lab.spawn_script(&format!(
+        "rping -c -v -a {} >pings & eventually '[ -s pings ]'; kill -STOP $!; kill -KILL $PPID $!",
+        address.trim()
+    ))
+    .wait();
+    server.wait();
+    assert!(
+        fs::read_to_string(lab.path("server.log")).unwrap().contains("server DISCONNECT EVENT")
+    );
+}
+
+#[test]
 fn a_listener_in_another_run_is_named() {
     let (lab, port) = (Lab::new(), free_port());
     let mut server = lab.spawn_script(&format!(
