@@ -50,6 +50,10 @@ pub trait Nic {
 
     /// The program's memory.
     fn memory(&mut self) -> &mut Self::Memory;
+    /// Whether a send may be posted. Asking costs less than trying to take one.
+    fn has_send(&self) -> bool {
+        true
+    }
     /// Moves the oldest posted send into `wqe`, if there is one.
     fn take_send(&mut self, wqe: &mut SendWqe) -> bool;
     /// Has an XRC QP take its receives from an SRQ, if its domain has that one. Returns the SRQ's
@@ -103,6 +107,7 @@ pub trait Wire {
 
 /// Calls `copy` with each piece of memory that holds bytes `offset..offset + length` of a
 /// scatter/gather list, and with that piece's place among those bytes.
+#[inline]
 fn walk<M: Memory>(
     memory: &mut M,
     (pd, sges, needed): (PdId, &[Sge], Access),

@@ -94,12 +94,17 @@ impl Account {
     }
 
     #[inline]
-    pub fn count_received(&self, lane: Option<usize>, ip: &IpHeader) {
+    pub fn count_received(&self, lane: Option<usize>, ip: &IpHeader, packets: u64) {
         let multicast = ip.destination.is_multicast();
-        self.add(Counter::PacketsReceived, 1);
-        self.add(if multicast { Counter::MulticastReceived } else { Counter::UnicastReceived }, 1);
-        self.add(Counter::BytesReceived, u64::from(ip.payload_length) - UDP_LEN as u64);
-        lane.inspect(|&lane| self.add([Counter::Udma0Received, Counter::Udma1Received][lane], 1));
+        self.add(Counter::PacketsReceived, packets);
+        self.add(
+            if multicast { Counter::MulticastReceived } else { Counter::UnicastReceived },
+            packets,
+        );
+        self.add(Counter::BytesReceived, packets * (u64::from(ip.payload_length) - UDP_LEN as u64));
+        lane.inspect(|&lane| {
+            self.add([Counter::Udma0Received, Counter::Udma1Received][lane], packets)
+        });
     }
 
     /// Forgets its reader.

@@ -55,11 +55,17 @@ pub(crate) struct Origin {
     pub port: u8,
     pub flow: Flow,
     pub sealer: Sealer,
-    pub traffic_class: u8,
-    pub hop_limit: u8,
+    /// What all its packets share: there is no ID or length in it.
+    pub ip: IpHeader,
 }
 
 impl Origin {
+    pub fn new(port: u8, flow: Flow, traffic_class: u8, hop_limit: u8) -> Self {
+        let mut ip = IpHeader::new(flow.source.ip().into(), flow.destination.into());
+        (ip.traffic_class, ip.hop_limit) = (traffic_class, hop_limit);
+        Self { port, flow, sealer: Sealer::new(&flow), ip }
+    }
+
     /// Solving for the IPv4 ID weakens the ICRC's check, so from loopback only the IDs count that
     /// a local socket can send.
     #[inline]
@@ -75,14 +81,19 @@ pub(crate) struct Arrival<'a> {
     /// The likeliest IPv4 ID.
     pub id: u16,
     pub bytes: &'a [u8],
+    /// The later packets of its datagram. All but the last are of its length.
+    pub followers: &'a [u8],
 }
 
-impl Arrival<'_> {
+impl<'a> Arrival<'a> {
+    /// One that came alone.
+    pub fn new(origin: &'a Origin, id: u16, bytes: &'a [u8]) -> Self {
+        Self { origin, id, bytes, followers: &[] }
+    }
+
     #[inline]
     pub fn ip_header(&self) -> IpHeader {
-        let Origin { flow, traffic_class, hop_limit, .. } = self.origin;
-        let mut ip = IpHeader::new(flow.source.ip(), flow.destination);
-        (ip.traffic_class, ip.hop_limit) = (*traffic_class, *hop_limit);
+        let mut ip = self.origin.ip;
         (ip.id, ip.payload_length) = (self.id, (self.bytes.len() + UDP_LEN) as u16);
         ip
     }
@@ -129,7 +140,9 @@ pub(crate) trait Link: Send {
     fn fetch(&mut self) -> bool;
     /// The oldest packet that has been fetched and not consumed.
     fn peek(&self) -> Option<Arrival<'_>>;
-    fn consume(&mut self);
+    /// Is done with it, and with so many of its followers.
+    fn consume(&mut self, followers: usize);
+
     /// Tells senders that what was consumed has been answered, or that answers are `owing`.
     fn acknowledge(&mut self, _owing: bool) {}
 
@@ -178,7 +191,7 @@ impl Link for Unplugged {
         None
     }
 
-    fn consume(&mut self) {}
+    fn consume(&mut self, _: usize) {}
 
     fn wake_at(&mut self, _: Time, _: Option<Time>) {}
 

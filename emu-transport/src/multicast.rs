@@ -62,9 +62,9 @@ pub(crate) fn restore(
         && packet.header.bth.opcode.service == Service::Ud
         && let Some((data, &group)) = packet.payload.split_last_chunk()
         && Gid(group).is_multicast()
-        && is_own(ip.source.into())
+        && is_own(ip.source)
     {
-        (packet.payload, ip.destination) = (data, Gid(group).ip());
+        (packet.payload, ip.destination) = (data, Gid(group));
         ip.payload_length -= group.len() as u16;
     }
 }

@@ -62,11 +62,11 @@ impl Context {
     /// The path back to the sender of a datagram, given the first bytes of its receive buffer.
     pub fn reply_path(&self, port: u8, grh: &[u8; GRH_LEN]) -> Result<AddressVector> {
         let own = self.device().port(port)?.gids();
-        let ip = IpHeader::from_grh(grh)
-            .filter(|ip| own.iter().any(|own| own.gid == ip.destination.into()));
+        let ip =
+            IpHeader::from_grh(grh).filter(|ip| own.iter().any(|own| own.gid == ip.destination));
         let ip =
             ip.ok_or(Error::Invalid("the bytes are not the header of a datagram to this port"))?;
-        let mut path = self.path_to(port, ip.source.into())?;
+        let mut path = self.path_to(port, ip.source)?;
         (path.traffic_class, path.hop_limit) = (ip.traffic_class, u8::MAX);
         Ok(path)
     }

@@ -44,6 +44,7 @@ pub struct SendBatch<'a> {
 
 impl SendBatch<'_> {
     /// Checks a request, and copies it into a slot of the send queue.
+    #[inline]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<()> {
         match self.qp.check(request) {
             Err(Error::NotReady(_)) if self.qp.accepts_early_posts() => return Ok(()),
@@ -66,6 +67,7 @@ impl SendBatch<'_> {
     }
 
     /// Hands the requests to the device.
+    #[inline]
     pub fn post(self) {
         self.unposted.into_iter().for_each(Unposted::post);
         if let Some(streaming) = self.batch.publish() {
@@ -90,6 +92,7 @@ impl QueuePair {
     }
 
     /// Starts a group of sends, which costs less than posting them one at a time.
+    #[inline]
     pub fn batch(&self) -> SendBatch<'_> {
         SendBatch { qp: self, batch: self.queues.send.batch(), unposted: Unposted::new(self) }
     }

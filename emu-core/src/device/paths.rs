@@ -75,21 +75,16 @@ impl Device {
 
     /// What a UD receive on this port says of its sender, and the header before its data.
     pub(crate) fn origin(&self, number: u8, ip: &IpHeader) -> (Sender, Option<[u8; GRH_LEN]>) {
-        let sender = Sender {
-            ipv6: ip.source.is_ipv6() || ip.destination.is_ipv6(),
-            grh: true,
-            ..Sender::default()
-        };
+        let sender = Sender { ipv6: !ip.is_ipv4(), grh: true, ..Sender::default() };
         let own = self.port(number).filter(|port| port.link_layer == LinkLayer::InfiniBand);
-        let far = || self.subnet.iter().find(|port| port.address == ip.source.into());
+        let far = || self.subnet.iter().find(|port| port.address == ip.source);
         let Some((own, far)) = own.and_then(|own| Some((own, far()?))) else {
             return (sender, Some(ip.to_grh()));
         };
-        let group = Some(Gid::from(ip.destination)).filter(|gid| gid.is_multicast());
+        let group = Some(ip.destination).filter(|gid| gid.is_multicast());
         let grh = (ip.hop_limit & GLOBAL != 0 || group.is_some()).then(|| {
-            let [source, destination] =
-                [far.gid(GidKind::Guid), group.unwrap_or(own.gid(GidKind::Guid))]
-                    .map(|gid| gid.0.into());
+            let (source, destination) =
+                (far.gid(GidKind::Guid), group.unwrap_or(own.gid(GidKind::Guid)));
             let payload_length = ip.payload_length.saturating_sub(8);
             let mut grh =
                 IpHeader { source, destination, payload_length, hop_limit: 1, ..*ip }.to_grh();

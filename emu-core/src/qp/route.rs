@@ -21,9 +21,10 @@ impl Route {
         Self { local: port.address, peer, pkey: port.pkeys[usize::from(pkey_index)] }
     }
 
+    #[inline]
     pub fn admits(&self, ip: &IpHeader, header: &Header) -> Result<(), Dropped> {
-        let source = Gid::from(ip.source);
-        if Gid::from(ip.destination) != self.local && !ip.destination.is_multicast() {
+        let source = ip.source;
+        if ip.destination != self.local && !ip.destination.is_multicast() {
             Err(Dropped::OtherPort)
         } else if !self.pkey.admits(header.bth.pkey) {
             Err(Dropped::PKey(header.bth.pkey))

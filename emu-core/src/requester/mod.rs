@@ -32,7 +32,7 @@ pub(crate) enum SendFailed {
 }
 
 /// A send that has its PSNs.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Started {
     wqe: SendWqe,
     length: u32,
@@ -94,12 +94,13 @@ impl Requester {
 
     /// Ends the oldest started send.
     fn finish_oldest(&mut self, qp: &Context, failure: Option<Failure>, nic: &mut impl Nic) {
-        let Some(Started { wqe, length, .. }) = self.started.pop_front() else { return };
-        self.current = self.current.saturating_sub(1);
-        complete(qp, &wqe, failure.map_or(Ok(length), Err), nic);
+        let Some(Started { wqe, length, .. }) = self.started.front_mut() else { return };
+        complete(qp, wqe, failure.map_or(Ok(*length), Err), nic);
         if wqe.sges.spilled() || wqe.inline.spilled() {
-            self.spare.push(wqe);
+            self.spare.push(std::mem::take(wqe));
         }
+        self.started.pop_front();
+        self.current = self.current.saturating_sub(1);
     }
 
     fn fail_oldest(&mut self, qp: &Context, failure: Failure, nic: &mut impl Nic) -> SendFailed {
@@ -121,6 +122,7 @@ impl Requester {
     }
 }
 
+#[inline]
 fn complete(qp: &Context, wqe: &SendWqe, result: Result<u32, Failure>, nic: &mut impl Nic) {
     if let Err(failure) = result {
         nic.note(Note::SendFailed(failure));

@@ -76,18 +76,22 @@ impl Requester {
         if qp.attr.state != QpState::Rts {
             return false;
         }
-        let mut fresh = SendWqe::default();
-        if !nic.take_send(self.spare.last_mut().unwrap_or(&mut fresh)) {
+        if !nic.has_send() {
             return false;
         }
-        let wqe = self.spare.pop().unwrap_or(fresh);
-        let checked = checked_length(qp, &wqe);
-        let (first, length) = (self.assigned, checked.unwrap_or(0));
+        // A WQE is large, so it is taken straight into its place.
+        let send = self.started.push_back_mut(Started::default());
+        self.spare.pop().into_iter().for_each(|spare| send.wqe = spare);
+        if !nic.take_send(&mut send.wqe) {
+            self.started.pop_back();
+            return false;
+        }
+        let (checked, header) = (checked_length(qp, &send.wqe), &send.wqe.header);
+        (send.first, send.length) = (self.assigned, checked.unwrap_or(0));
         self.assigned +=
-            if wqe.header.op.is_local() { 0 } else { qp.attr.path_mtu.packets(length).into() };
-        let (end, failure) = (self.assigned, checked.err());
-        let claim = self.credits.claim(&wqe.header, first, end);
-        self.started.push_back(Started { wqe, length, first, end, failure, claim });
+            if header.op.is_local() { 0 } else { qp.attr.path_mtu.packets(send.length).into() };
+        (send.end, send.failure) = (self.assigned, checked.err());
+        send.claim = self.credits.claim(header, send.first, send.end);
         true
     }
 

@@ -12,6 +12,7 @@ use crate::reason::{Failure, Refusal};
 use crate::wire::{Header, Headers, Kind, Operation, Packet, Position, Reth};
 
 /// Opens remote memory. An access of no bytes checks no key, and so has no span.
+#[inline]
 pub(super) fn open(
     qp: &Context,
     pd: PdId,

@@ -8,6 +8,12 @@ use std::net::{IpAddr, Ipv6Addr};
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    /// Whether it stands for an IPv4 address.
+    #[inline]
+    pub fn is_ipv4(self) -> bool {
+        u128::from_be_bytes(self.0) >> 32 == 0xffff
+    }
+
     /// Whether it lies in fe80::/10.
     pub(crate) fn is_link_local(self) -> bool {
         std::net::Ipv6Addr::from(self.0).is_unicast_link_local()
@@ -23,7 +29,7 @@ impl Gid {
     /// Whether it names a multicast group, in IPv6's or IPv4's way.
     #[inline]
     pub fn is_multicast(self) -> bool {
-        self.ip().is_multicast()
+        self.0[0] == 0xff || self.is_ipv4() && self.0[12] >> 4 == 0xe
     }
 
     /// Whether a port with this address can send to another. One on loopback sends nothing off the
@@ -68,6 +74,27 @@ impl fmt::Debug for Gid {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn its_kind_is_that_of_its_address() {
+        for text in [
+            "223.255.255.255",
+            "224.0.0.0",
+            "239.1.2.3",
+            "240.0.0.0",
+            "ff02::1",
+            "fe80::e000:1",
+            "::e000:1",
+        ] {
+            let ip: std::net::IpAddr = text.parse().unwrap();
+            let gid = super::Gid::from(ip);
+            assert_eq!(
+                (gid.is_ipv4(), gid.is_multicast()),
+                (ip.is_ipv4(), ip.is_multicast()),
+                "{ip}"
+            );
+        }
+    }
+
     #[test]
     fn a_loopback_port_reaches_only_this_machine() {
         let reaches = |from: &str, to: &str| {

@@ -17,9 +17,9 @@ const IPV4_LEN: usize = 20;
 #[non_exhaustive]
 pub struct IpHeader {
     /// The sender.
-    pub source: IpAddr,
+    pub source: Gid,
     /// The receiver.
-    pub destination: IpAddr,
+    pub destination: Gid,
     /// IPv4's type of service, or IPv6's traffic class.
     pub traffic_class: u8,
     /// IPv4's time to live, or IPv6's hop limit.
@@ -32,17 +32,24 @@ pub struct IpHeader {
 
 impl IpHeader {
     /// A header between two addresses, with zero in its other fields.
-    pub const fn new(source: IpAddr, destination: IpAddr) -> Self {
+    pub const fn new(source: Gid, destination: Gid) -> Self {
         Self { source, destination, traffic_class: 0, hop_limit: 0, id: 0, payload_length: 0 }
     }
 
     /// The ECN bits of a packet that has met congestion.
     pub const CONGESTION: u8 = 0b11;
 
+    /// Whether it is of IPv4.
+    pub fn is_ipv4(&self) -> bool {
+        self.source.is_ipv4() && self.destination.is_ipv4()
+    }
+
     /// The IPv6 header, or 20 zeros and the IPv4 header.
     pub fn to_grh(&self) -> [u8; GRH_LEN] {
         let mut grh = [0; GRH_LEN];
-        if let (IpAddr::V4(source), IpAddr::V4(destination)) = (self.source, self.destination) {
+        if let (IpAddr::V4(source), IpAddr::V4(destination)) =
+            (self.source.ip(), self.destination.ip())
+        {
             let mut ip = MutableIpv4Packet::new(&mut grh[IPV4_LEN..]).expect("20 bytes");
             ip.set_version(4);
             ip.set_header_length(5);
@@ -63,8 +70,8 @@ impl IpHeader {
             ip.set_payload_length(self.payload_length);
             ip.set_next_header(Udp);
             ip.set_hop_limit(self.hop_limit);
-            ip.set_source(Gid::from(self.source).0.into());
-            ip.set_destination(Gid::from(self.destination).0.into());
+            ip.set_source(self.source.0.into());
+            ip.set_destination(self.destination.0.into());
         }
         grh
     }
@@ -79,14 +86,17 @@ impl IpHeader {
                 hop_limit: v4.get_ttl(),
                 id: v4.get_identification(),
                 payload_length: v4.get_total_length().saturating_sub(IPV4_LEN as u16),
-                ..Self::new(v4.get_source().into(), v4.get_destination().into())
+                ..Self::new(
+                    IpAddr::from(v4.get_source()).into(),
+                    IpAddr::from(v4.get_destination()).into(),
+                )
             });
         }
         (v6.get_version() == 6).then(|| Self {
             traffic_class: v6.get_traffic_class(),
             hop_limit: v6.get_hop_limit(),
             payload_length: v6.get_payload_length(),
-            ..Self::new(v6.get_source().into(), v6.get_destination().into())
+            ..Self::new(Gid(v6.get_source().octets()), Gid(v6.get_destination().octets()))
         })
     }
 }

@@ -133,6 +133,7 @@ impl Header {
     }
 
     /// Whether the opcode carries these headers.
+    #[inline]
     pub const fn has(&self, headers: Headers) -> bool {
         self.bth.opcode.headers().contains(headers)
     }

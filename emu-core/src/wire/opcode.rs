@@ -162,16 +162,19 @@ macro_rules! operations {
 
             /// The sort of message.
             #[doc(hidden)]
+            #[inline]
             pub const fn kind(self) -> Kind {
                 match self { $(Self::$name => Kind::$kind,)* }
             }
 
             /// The packet's place in the message.
             #[doc(hidden)]
+            #[inline]
             pub const fn position(self) -> Position {
                 match self { $(Self::$name => Position::$position,)* }
             }
 
+            #[inline]
             const fn headers(self) -> Headers {
                 match self { $(Self::$name => Headers::empty()$(.union(Headers::$header))*,)* }
             }
@@ -279,6 +282,7 @@ impl Opcode {
     }
 
     /// The headers between the BTH and the payload.
+    #[inline]
     pub const fn headers(self) -> Headers {
         match self.service {
             Service::Ud => self.operation.headers().union(Headers::DETH),

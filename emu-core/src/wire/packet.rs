@@ -84,7 +84,9 @@ impl<'a> Packet<'a> {
         header.bth.fecn = qp_word >> 31 != 0;
         header.bth.becn = qp_word >> 30 & 1 != 0;
         header.bth.ack_request = psn_word >> 31 != 0;
-        header.parse_extended(&mut rest)?;
+        if !opcode.headers().is_empty() {
+            header.parse_extended(&mut rest)?;
+        }
         if !rest.is_empty()
             && (!opcode.operation.kind().carries_data() || header.has(Headers::FETH))
         {
@@ -123,6 +125,7 @@ impl Bth {
 }
 
 impl Header {
+    #[inline]
     fn parse_extended(&mut self, rest: &mut &[u8]) -> Result<(), Malformed> {
         let headers = self.bth.opcode.headers();
         if headers.contains(Headers::XRCETH) {

@@ -151,10 +151,9 @@ pub fn completion_to_c(completion: &Completion) -> ibv_wc {
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_wc) -> c_int {
     // SAFETY: the contract gives room for `most` completions, and no more are written.
     let outcome = fast("ibv_poll_cq", || unsafe {
-        ensure(
-            most == 0 || most > 0 && !wc.is_null(),
-            invalid("num_entries is negative, or wc is NULL"),
-        )?;
+        if most < 0 || most > 0 && wc.is_null() {
+            return Err(invalid("num_entries is negative, or wc is NULL"));
+        }
         Ok(Cq::trusted(cq)?.queue.poll_many(most as usize, |completion| {
             wc.write(completion_to_c(&completion));
             wc = wc.add(1);

@@ -40,11 +40,13 @@ pub fn remote(address: u64, rkey: u32) -> RemoteAddress {
     RemoteAddress { address, rkey: Rkey(rkey) }
 }
 
+#[inline]
 pub fn with_flags(mut request: SendRequest<'_>, flags: u32) -> Outcome<SendRequest<'_>> {
-    ensure(
-        flags & !(IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE) == 0,
-        invalid("send_flags has a flag other than FENCE, SIGNALED, SOLICITED and INLINE"),
-    )?;
+    if flags & !(IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE) != 0 {
+        return Err(invalid(
+            "send_flags has a flag other than FENCE, SIGNALED, SOLICITED and INLINE",
+        ));
+    }
     if flags & IBV_SEND_SIGNALED == 0 {
         request = request.unsignaled();
     }

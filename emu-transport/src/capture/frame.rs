@@ -20,14 +20,12 @@ fn mac(address: IpAddr) -> [u8; 6] {
 /// The Ethernet frame of a packet whose IPv4 ID is `packet.id`.
 pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
     let (origin, ip) = (packet.origin, packet.ip_header());
-    let (grh, (ether_type, start)) = (
-        ip.to_grh(),
-        if ip.source.is_ipv4() { (EtherTypes::Ipv4, 20) } else { (EtherTypes::Ipv6, 0) },
-    );
+    let (grh, (ether_type, start)) =
+        (ip.to_grh(), if ip.is_ipv4() { (EtherTypes::Ipv4, 20) } else { (EtherTypes::Ipv6, 0) });
 
     let parts: [&[u8]; 6] = [
-        &mac(ip.destination),
-        &mac(ip.source),
+        &mac(origin.flow.destination),
+        &mac(origin.flow.source.ip()),
         &ether_type.0.to_be_bytes(),
         &grh[start..],
         &[0; UDP_LEN],
@@ -40,7 +38,9 @@ pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
     udp.set_destination(UDP_PORT);
     udp.set_length(ip.payload_length);
     // On IPv4, zero stands for no checksum.
-    if let (IpAddr::V6(source), IpAddr::V6(destination)) = (ip.source, ip.destination) {
+    if let (IpAddr::V6(source), IpAddr::V6(destination)) =
+        (origin.flow.source.ip(), origin.flow.destination)
+    {
         let checksum = udp::ipv6_checksum(&udp.to_immutable(), &source, &destination);
         udp.set_checksum(if checksum == 0 { u16::MAX } else { checksum });
     }

@@ -78,7 +78,7 @@ impl Link for Postbox {
         None
     }
 
-    fn consume(&mut self) {}
+    fn consume(&mut self, _: usize) {}
 
     fn wake_at(&mut self, _: Time, _: Option<Time>) {}
 }
@@ -122,7 +122,7 @@ impl GeneralQp {
         let pkey = port.pkeys.iter().copied().find(|pkey| pkey.admits(bth.pkey));
         let envelope = |pkey| Envelope {
             place: Place { device, port: number },
-            peer: ip.source.into(),
+            peer: ip.source,
             pkey,
             traffic_class: 0,
         };

@@ -216,7 +216,7 @@ impl Logic {
         let (own, port) =
             (&self.view.ledger[AccountId::new(index, 0)], &self.subnet.ports()[index]);
         let taken = admit(port, arrival).and_then(|(ip, packet)| {
-            own.count_received(None, &ip);
+            own.count_received(None, &ip, 1);
             let (envelope, mad) =
                 self.general.open((index, port), &ip, &packet).inspect_err(|dropped| {
                     if let Dropped::NoSuchQp(qpn) = *dropped {

@@ -95,12 +95,11 @@ impl Port {
                 self.logic.borrow_mut().receive(crate::udp::now(), self.index, &arrival);
                 self.stirred.notify_one();
             }
-            self.inbox.advance();
+            self.inbox.advance(0);
         }
         if forwarding {
             let own = &self.ledger[AccountId::new(self.index, 0)];
-            self.meter
-                .read(self.inbox.datagrams(), |address| self.addresses.contains(&address.into()));
+            self.meter.read(self.inbox.datagrams(), |address| self.addresses.contains(&address));
             self.meter.pay(own, true);
             if !more {
                 self.meter.emptied(own, self.buffer, || sys::drops(socket));

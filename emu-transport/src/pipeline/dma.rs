@@ -75,6 +75,7 @@ impl Memory for Dma {
         &self.regions
     }
 
+    #[inline]
     fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError> {
         let length = from.length().min(into.len());
         // SAFETY: the span lies in a registered region, and `into` is a buffer of our own.
@@ -84,6 +85,7 @@ impl Memory for Dma {
         Ok(())
     }
 
+    #[inline]
     fn write(&mut self, to: Span, from: &[u8]) -> Result<(), KeyError> {
         let from = &from[..to.length()];
         let Some((&last, rest)) = from.split_last() else { return Ok(()) };

@@ -8,7 +8,7 @@ use emu_core::nic::{Paused, Wire};
 use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Note};
 use emu_core::types::{Qpn, Time};
-use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind};
+use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind, Position};
 
 use super::tap::{Instruments, Tap};
 use crate::ledger::Accounts;
@@ -26,6 +26,7 @@ struct Started {
     length: usize,
     lost: Option<Dropped>,
     multicast: bool,
+    /// Only of a MIDDLE packet, which a run may follow.
     bth: [u8; BTH_LEN],
 }
 
@@ -158,8 +159,9 @@ impl Wire for Egress {
         if multicast {
             self.open_tap();
         }
-        self.started =
-            Started { port: path.port, length, lost: None, multicast, bth: header.bth.to_bytes(0) };
+        let is_middle = header.operation().position() == Position::Middle;
+        let bth = if is_middle { header.bth.to_bytes(0) } else { [0; BTH_LEN] };
+        self.started = Started { port: path.port, length, lost: None, multicast, bth };
         if let (Err(reason), Some(tap)) = (target, &self.tap) {
             Tracer::new(&self.instruments, &self.device.1)
                 .add(tap.source.qpn, || Act::Unsent(*header, payload, reason));

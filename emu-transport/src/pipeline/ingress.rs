@@ -9,6 +9,7 @@ use emu_core::types::Time;
 use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet};
 
 use super::engine::{Engine, Slot, index_of};
+use super::run::Run;
 use super::schedule::Half;
 use super::witness::report_stray;
 use crate::link::Arrival;
@@ -108,15 +109,17 @@ impl Engine {
         }
         // The program's count is read once, since it may be changing on another core.
         let visits = self.signals.visits.load(Relaxed);
+        // A tap records each packet by itself.
+        let takes_runs = self.egress.tap.is_none();
         // Copying the result whole would wait for every store before it, the last payload's included.
-        while let Some(Arrival { origin, id, bytes }) = self.egress.link.peek() {
-            let arrival = Arrival { origin, id, bytes };
-            let (mut touched, mut incident, port_number) = (None, None, arrival.origin.port);
-            let port = &self.shell.device.ports()[usize::from(arrival.origin.port) - 1];
+        while let Some(Arrival { origin, id, bytes, followers }) = self.egress.link.peek() {
+            let arrival = Arrival { origin, id, bytes, followers };
+            let (mut taken, port_number) = (None, origin.port);
+            let port = &self.shell.device.ports()[usize::from(port_number) - 1];
             let delivered = admit(port, &arrival).and_then(|(mut ip, mut packet)| {
                 let is_own = |gid| self.shell.device.subnet.iter().any(|port| port.address == gid);
-                multicast::restore(arrival.bytes, &mut ip, &mut packet, is_own);
-                let (qpn, kind) = (packet.header.bth.dest_qp, packet.header.operation().kind());
+                multicast::restore(bytes, &mut ip, &mut packet, is_own);
+                let (qpn, opcode) = (packet.header.bth.dest_qp, packet.header.bth.opcode);
                 let ours = range_of(qpn) == self.shell.accounts.range;
                 let mut slot = self.slots.get(index_of(qpn)).filter(|_| ours);
                 let held = self.delays.as_ref().map_or(0, |delays| delays.held());
@@ -126,32 +129,32 @@ impl Engine {
                 if self.ingress.holding {
                     return Ok(());
                 }
-                self.shell.accounts.on(arrival.origin.port).count_received(Some(self.lane), &ip);
+                self.shell.accounts.on(port_number).count_received(Some(self.lane), &ip, 1);
                 let Some(slot) = slot else {
                     let port = self.shell.accounts.first_port + usize::from(port_number) - 1;
                     let existed = !ours || (1..self.slots.0.len()).contains(&index_of(qpn));
                     report_stray(&self.follower.view, (port, now), (&ip, &packet.header), existed);
                     return Err(Dropped::NoSuchQp(qpn));
                 };
-                self.shell.tracer.add(qpn, || Act::Arrived(packet.header));
+
                 let (qp, mut nic) = slot.open(&mut self.shell);
-                qp.receive(&ip, &packet, &mut nic);
-                if let Some(note) = self.shell.incident.take() {
-                    incident = Some((note, ip.source.into(), packet.header));
+                let mut run = Run::after(&arrival, takes_runs && opcode.service.is_reliable());
+                loop {
+                    nic.shell.tracer.add(qpn, || Act::Arrived(packet.header));
+                    qp.receive(&ip, &packet, &mut nic);
+                    self.standby.saw(&packet.header, now, visits);
+                    if nic.shell.incident.is_some() || !run.advance(&mut packet) {
+                        break;
+                    }
                 }
-                self.schedule
-                    .wake(slot, if kind.is_response() { Half::Request } else { Half::Respond });
-                if slot.qp.owes_cnp() {
-                    self.schedule.wake(slot, Half::Respond);
-                }
-                self.standby.saw(&packet.header, now, visits);
-                self.ingress.writes = self
-                    .ingress
-                    .writes
-                    .filter(|_| kind == Kind::Write)
-                    .filter(|_| !slot.qp.owes_cnp())
-                    .map(|writes| writes + 1);
-                touched = Some(index_of(qpn));
+                self.shell.accounts.on(port_number).count_received(
+                    Some(self.lane),
+                    &ip,
+                    run.taken as u64,
+                );
+                let incident =
+                    self.shell.incident.take().map(|note| (note, ip.source, packet.header));
+                taken = Some((index_of(qpn), opcode.operation.kind(), run.taken, incident));
                 Ok(())
             });
             if self.ingress.holding {
@@ -159,17 +162,31 @@ impl Engine {
             }
             self.egress.tap.iter().for_each(|tap| tap.record_received(&arrival, self.shell.now));
             if let Err(dropped) = delivered {
-                let qpn = Packet::dest_qp(arrival.bytes).unwrap_or_default();
+                let qpn = Packet::dest_qp(bytes).unwrap_or_default();
                 self.shell.tracer.add(qpn, || Act::Noted(Note::Dropped(dropped)));
-                self.shell.accounts.note(arrival.origin.port, Note::Dropped(dropped));
+                self.shell.accounts.note(port_number, Note::Dropped(dropped));
             }
-            self.egress.link.consume();
-            self.ingress.packets += 1;
-            let Some(index) = touched else { continue };
-            if let Some((note, source, header)) = &incident {
-                self.witness(index, *note, (port_number, *source, header));
+            let followers = taken.as_ref().map_or(0, |taken| taken.2);
+            self.egress.link.consume(followers);
+            self.ingress.packets += 1 + followers as u64;
+            let Some((index, kind, _, incident)) = &taken else { continue };
+            self.took(*index, *kind, 1 + followers as u32);
+            if let Some((note, source, header)) = incident {
+                self.witness(*index, *note, (port_number, *source, header));
             }
-            self.touched(index);
+            self.touched(*index);
         }
+    }
+
+    /// Schedules what a QP may have to send, now that it has had packets of one kind.
+    fn took(&mut self, index: usize, kind: Kind, packets: u32) {
+        let Some(slot) = self.slots.get(index) else { return };
+        self.schedule.wake(slot, if kind.is_response() { Half::Request } else { Half::Respond });
+        if slot.qp.owes_cnp() {
+            self.schedule.wake(slot, Half::Respond);
+        }
+        let may_wait = kind == Kind::Write && !slot.qp.owes_cnp();
+        self.ingress.writes =
+            self.ingress.writes.filter(|_| may_wait).map(|writes| writes + packets);
     }
 }

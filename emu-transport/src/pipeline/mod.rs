@@ -14,6 +14,7 @@ mod explain;
 mod follow;
 mod ingress;
 mod publish;
+mod run;
 mod schedule;
 mod shell;
 mod standby;

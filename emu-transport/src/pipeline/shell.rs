@@ -144,6 +144,10 @@ impl Nic for QpShell<'_> {
         &mut self.shell.dma
     }
 
+    fn has_send(&self) -> bool {
+        self.queues.send.len() > 0
+    }
+
     fn take_send(&mut self, wqe: &mut SendWqe) -> bool {
         let taken = self.queues.send.take(wqe);
         self.sends.0 += u64::from(taken);
@@ -173,6 +177,7 @@ impl Nic for QpShell<'_> {
         self.queues.receive.len() as u32
     }
 
+    #[inline]
     fn complete_send(&mut self, completion: Option<Completion>) {
         self.sends.1 += 1;
         let record = self.end_record(completion.as_ref());

@@ -14,7 +14,7 @@ use emu_core::counter::Counter;
 use emu_core::fault::{FlowFaults, Installed, Sighting, Verdict};
 use emu_core::reason::Note;
 use emu_core::types::{Gid, Psn, Qpn, Time};
-use emu_core::wire::icrc::{Flow, Sealer};
+use emu_core::wire::icrc::Flow;
 use emu_core::wire::{Header, IpHeader, Kind, Packet, UDP_PORT};
 
 use crate::capture::{Record, Recorder, frame};
@@ -272,17 +272,11 @@ impl Tap {
             destination: gid.ip(),
         };
         let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
-        let (origin, mut bytes) = (
-            Origin { port, flow, sealer: Sealer::new(&flow), traffic_class, hop_limit },
-            held.bytes.clone(),
-        );
+        let (origin, mut bytes) =
+            (Origin::new(port, flow, traffic_class, hop_limit), held.bytes.clone());
         origin.sealer.seal(0, &mut bytes);
         held.verdict.corrupt.into_iter().for_each(|random| corrupt(&mut bytes, random));
-        self.instruments.record(
-            &Arrival { origin: &origin, id: 0, bytes: &bytes },
-            &held.verdict.comment,
-            now,
-        );
+        self.instruments.record(&Arrival::new(&origin, 0, &bytes), &held.verdict.comment, now);
     }
 
     pub fn record_received(&self, arrival: &Arrival<'_>, now: Time) {
@@ -303,9 +297,7 @@ impl Instruments {
 
     /// Records a packet, unless its sender has.
     pub fn record_received(&self, arrival: &Arrival<'_>, now: Time) {
-        if self.recorder.is_some()
-            && !(self.recorded_at_source)(arrival.origin.flow.source.ip().into())
-        {
+        if self.recorder.is_some() && !(self.recorded_at_source)(arrival.origin.ip.source) {
             let id = arrival.origin.sealer.verify(arrival.id, arrival.bytes).unwrap_or(arrival.id);
             self.record(&Arrival { id, ..*arrival }, "", now);
         }

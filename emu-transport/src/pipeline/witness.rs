@@ -80,7 +80,7 @@ pub(crate) fn report_stray(
     (ip, header): (&IpHeader, &Header),
     existed: bool,
 ) {
-    let (source, qpn) = (Gid::from(ip.source), header.bth.dest_qp);
+    let (source, qpn) = (ip.source, header.bth.dest_qp);
     let cause = Cause::Dropped(Dropped::NoSuchQp(qpn));
     if !is_request(header) {
         return;

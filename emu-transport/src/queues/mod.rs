@@ -17,3 +17,14 @@ pub(crate) use completion::{Entry, Scrutiny};
 pub use receive::{ReceiveQueue, SrqId, XrcSrq};
 
 pub use crate::ring::{QueueAllocator, QueueKind, Supplier};
+
+/// Replaces a list. Most have no item or one, for which a general copy costs too much.
+#[inline]
+fn refill<A: smallvec::Array<Item: Copy>>(list: &mut smallvec::SmallVec<A>, items: &[A::Item]) {
+    list.clear();
+    match items {
+        [] => {}
+        [only] => list.push(*only),
+        _ => list.extend_from_slice(items),
+    }
+}

@@ -10,7 +10,7 @@ use emu_core::memory::PdId;
 use emu_core::qp::XrcDomainId;
 use emu_core::work::{Marks, ReceiveWqe, Sge};
 
-use super::CompletionQueue;
+use super::{CompletionQueue, refill};
 use crate::ring::{Elastic, Full, QueueKind, Supplier};
 
 /// Names a shared receive queue in events. No two in a process ever share one.
@@ -65,8 +65,7 @@ impl ReceiveQueue {
     pub fn push(&self, wr_id: u64, sges: &[Sge], marks: Marks) -> Result<(), Full> {
         self.wqes.push(0, |wqe| {
             (wqe.wr_id, wqe.marks) = (wr_id, marks);
-            wqe.sges.clear();
-            wqe.sges.extend_from_slice(sges);
+            refill(&mut wqe.sges, sges);
         })
     }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use emu_core::qp::QpState;
 use emu_core::work::{SendHeader, SendOp, SendWqe, Sge, total_length};
 
-use super::{CompletionQueue, ReceiveQueue};
+use super::{CompletionQueue, ReceiveQueue, refill};
 use crate::ring::{Full, Queue, QueueKind, Staged, Supplier};
 
 /// The most bytes in a post of a stream, and the fewest sends ahead of it.
@@ -16,6 +16,9 @@ const SHORT: u64 = 8192;
 const DEEP: u64 = 32;
 /// The most if it has only SENDs. Their packets are all of one length, so even long ones share segmented sends.
 const SHORT_SENDS: u64 = 1 << 17;
+
+/// A signaled send after this many unsignaled ones is the one that the program will wait for.
+const RARE: u64 = 16;
 
 /// A send queue. As on hardware, a slot is free only once its completion, or a later one, has
 /// been polled.
@@ -26,29 +29,39 @@ pub struct SendQueue {
     reserved: AtomicU64,
     /// How many have given it up. Completions carry this to the poller.
     pub(crate) released: Arc<AtomicU64>,
+    /// How many had been given a slot before the last signaled one.
+    last_signaled: AtomicU64,
 }
 
 impl SendQueue {
     /// An empty queue of `depth` slots.
     pub fn new(depth: u32, supplier: Supplier<'_>) -> std::io::Result<Self> {
-        let (reserved, released) = Default::default();
+        let (reserved, released, last_signaled) = Default::default();
         Ok(Self {
             wqes: Queue::new_in(depth, supplier, QueueKind::Send)?,
             depth: depth.into(),
             reserved,
             released,
+            last_signaled,
         })
     }
 
     /// Starts a group of sends that enter the queue together or not at all.
     pub fn batch(&self) -> SendBatch<'_> {
-        SendBatch { queue: self, staged: self.wqes.stage(), bytes: 0, only_sends: true }
+        SendBatch {
+            queue: self,
+            staged: self.wqes.stage(),
+            bytes: 0,
+            only_sends: true,
+            awaited: false,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.wqes.len()
     }
 
+    #[inline]
     pub(crate) fn take(&self, wqe: &mut SendWqe) -> bool {
         self.wqes.pop(0, |cell| mem::swap(cell, wqe)).is_some()
     }
@@ -60,40 +73,45 @@ pub struct SendBatch<'a> {
     staged: Staged<'a, SendWqe>,
     bytes: u64,
     only_sends: bool,
+    awaited: bool,
 }
 
 impl SendBatch<'_> {
     /// Copies a request into a free slot. Its header is asked for once it has one.
+    #[inline]
     pub fn push(
         &mut self,
         header: impl FnOnce() -> SendHeader,
         sges: &[Sge],
         inline: &[u8],
     ) -> Result<(), Full> {
-        let SendQueue { depth, reserved, released, .. } = self.queue;
+        let SendQueue { depth, reserved, released, last_signaled, .. } = self.queue;
         let reserve = |count| (count < released.load(Acquire) + depth).then_some(count + 1);
-        reserved.fetch_update(AcqRel, Acquire, reserve).map_err(|_| Full)?;
+        let count = reserved.fetch_update(AcqRel, Acquire, reserve).map_err(|_| Full)?;
         let header = header();
         self.bytes += total_length(sges);
         self.only_sends &= header.op == SendOp::Send;
+        if header.signaled {
+            self.awaited |= count > last_signaled.load(Relaxed) + RARE;
+            last_signaled.store(count, Relaxed);
+        }
         // There is a cell for every slot.
         self.staged.push(|wqe| {
             wqe.header = header;
-            wqe.sges.clear();
-            wqe.sges.extend_from_slice(sges);
-            wqe.inline.clear();
-            wqe.inline.extend_from_slice(inline);
+            refill(&mut wqe.sges, sges);
+            refill(&mut wqe.inline, inline);
         })
     }
 
     /// Puts the sends in the queue. If there were any, says whether they are part of a stream:
-    /// short, and behind many whose completions have not been polled.
+    /// short, not awaited, and behind many whose completions have not been polled.
+    #[inline]
     pub fn publish(mut self) -> Option<bool> {
         let SendQueue { reserved, released, .. } = self.queue;
         let outstanding = reserved.load(Relaxed).saturating_sub(released.load(Relaxed));
         let short = if self.only_sends { SHORT_SENDS } else { SHORT };
-        let streaming =
-            (self.staged.count() > 0).then_some(self.bytes <= short && outstanding > DEEP);
+        let streaming = (self.staged.count() > 0)
+            .then_some(self.bytes <= short && outstanding > DEEP && !self.awaited);
         self.staged.publish(0);
         streaming
     }

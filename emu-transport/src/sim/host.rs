@@ -99,11 +99,7 @@ impl SimHost {
     pub fn wake(&self, arrival: Option<&(usize, Delivery)>) {
         let _ = self.decide(|logic, now| {
             if let Some((port, delivery)) = arrival {
-                logic.receive(
-                    now,
-                    *port,
-                    &Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes },
-                );
+                logic.receive(now, *port, &Arrival::new(&delivery.origin(1), 0, &delivery.bytes));
             }
         });
     }

@@ -120,10 +120,10 @@ impl Link for SimLink {
     }
 
     fn peek(&self) -> Option<Arrival<'_>> {
-        self.inbox.front().map(|(origin, bytes)| Arrival { origin, id: 0, bytes })
+        self.inbox.front().map(|(origin, bytes)| Arrival::new(origin, 0, bytes))
     }
 
-    fn consume(&mut self) {
+    fn consume(&mut self, _: usize) {
         self.inbox.pop_front();
     }
 

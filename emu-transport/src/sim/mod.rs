@@ -53,7 +53,7 @@ pub struct Delivery {
 impl Delivery {
     fn origin(&self, port: u8) -> Origin {
         let Self { flow, traffic_class, hop_limit, .. } = *self;
-        Origin { port, flow, sealer: Sealer::new(&flow), traffic_class, hop_limit }
+        Origin::new(port, flow, traffic_class, hop_limit)
     }
 }
 
@@ -246,8 +246,7 @@ impl Network {
         let delivery =
             Delivery { time: self.now(), flow, traffic_class, hop_limit: DEFAULT_HOP_LIMIT, bytes };
         if self.capturing {
-            let frame =
-                frame(&Arrival { origin: &delivery.origin(1), id: 0, bytes: &delivery.bytes });
+            let frame = frame(&Arrival::new(&delivery.origin(1), 0, &delivery.bytes));
             self.record(Record { time: delivery.time - Time(0), comment: String::new(), frame });
         }
         self.send(delivery, Port::DEFAULT_RATE);

@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::io::{Cursor, Write};
-use std::net::IpAddr;
+
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
@@ -268,12 +268,12 @@ pub(crate) struct Meter {
 
 impl Meter {
     /// `is_local` says whether an address is one of the host's, whose packets were charged for.
-    pub fn read(&mut self, datagrams: &[Datagram], is_local: impl Fn(IpAddr) -> bool) {
+    pub fn read(&mut self, datagrams: &[Datagram], is_local: impl Fn(Gid) -> bool) {
         for datagram in datagrams {
             let cost = datagram.cost();
             self.since_empty += cost;
             match datagram.probe {
-                _ if !is_local(datagram.origin.flow.source.ip()) => {}
+                _ if !is_local(datagram.origin.ip.source) => {}
                 None => self.owed += cost,
                 probe => self.probe = probe,
             }

@@ -8,7 +8,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 
 use emu_core::types::Gid;
-use emu_core::wire::icrc::{Flow, Sealer};
+use emu_core::wire::IpHeader;
+use emu_core::wire::icrc::Flow;
 
 use super::flow::cost;
 use super::probe::Probe;
@@ -47,6 +48,8 @@ pub(crate) struct Inbox {
     datagrams: Vec<Datagram>,
     /// The datagram, and the segment in it, of the next packet.
     next: (usize, usize),
+    /// That of the last datagram, which the next is likely to share.
+    last: Option<(Envelope, Origin)>,
 }
 
 impl Inbox {
@@ -56,6 +59,7 @@ impl Inbox {
             reader: Reader::new(),
             datagrams: Vec::with_capacity(BATCH),
             next: (0, 0),
+            last: None,
         }
     }
 
@@ -66,18 +70,18 @@ impl Inbox {
         self.datagrams.clear();
         self.next = (0, 0);
         for (envelope, bytes) in self.reader.receive(socket, most) {
-            let Envelope { peer, traffic_class, hop_limit, segment } = envelope;
-            let flow = Flow { source: peer, destination: self.port.1 };
-            let direct = Origin {
-                port: self.port.0,
-                flow,
-                sealer: Sealer::new(&flow),
-                traffic_class,
-                hop_limit,
-            };
-            let original = unwrap_relayed(&direct, bytes);
+            let (segment, envelope) = (envelope.segment, Envelope { segment: 0, ..envelope });
+            self.last.take_if(|(last, _)| *last != envelope);
+            let (_, direct) = self.last.get_or_insert_with(|| {
+                let flow = Flow { source: envelope.peer, destination: self.port.1 };
+                (
+                    envelope,
+                    Origin::new(self.port.0, flow, envelope.traffic_class, envelope.hop_limit),
+                )
+            });
+            let original = unwrap_relayed(direct, bytes);
             let length = bytes.len() - original.map_or(0, |_| TRAILER);
-            let (origin, relayed) = (original.unwrap_or(direct), original.is_some());
+            let (origin, relayed) = (original.unwrap_or(*direct), original.is_some());
             self.datagrams.push(Datagram {
                 origin,
                 relayed,
@@ -102,12 +106,14 @@ impl Inbox {
     pub fn peek(&self) -> Option<Arrival<'_>> {
         let Datagram { origin, length, segment, .. } = self.datagram()?;
         let start = self.next.1 * segment;
-        let bytes = &self.reader.buffer(self.next.0)[start..(start + segment).min(*length)];
-        Some(Arrival { origin, id: self.next.1 as u16, bytes })
+        let rest = &self.reader.buffer(self.next.0)[start..*length];
+        let (bytes, followers) = rest.split_at(rest.len().min(*segment));
+        Some(Arrival { origin, id: self.next.1 as u16, bytes, followers })
     }
 
-    pub fn advance(&mut self) {
-        let (datagram, segment) = self.next;
+    /// Moves past the next packet, and so many of its followers.
+    pub fn advance(&mut self, followers: usize) {
+        let (datagram, segment) = (self.next.0, self.next.1 + followers);
         let more = self
             .datagram()
             .is_some_and(|datagram| (segment + 1) * datagram.segment < datagram.length);
@@ -121,7 +127,7 @@ pub(crate) fn relay(
     arrival: &Arrival<'_>,
     to: SocketAddr,
 ) -> std::io::Result<()> {
-    let Origin { flow, traffic_class, hop_limit, .. } = *arrival.origin;
+    let Origin { flow, ip: IpHeader { traffic_class, hop_limit, .. }, .. } = *arrival.origin;
     let (mut trailer, [high, low]) = ([0; TRAILER], flow.source.port().to_be_bytes());
     trailer[..16].copy_from_slice(&Gid::from(flow.source.ip()).0);
     trailer[16..].copy_from_slice(&[high, low, traffic_class, hop_limit, MARK[0], MARK[1]]);
@@ -137,5 +143,5 @@ fn unwrap_relayed(direct: &Origin, bytes: &[u8]) -> Option<Origin> {
     }
     let source = SocketAddr::new(Gid(gid).ip(), u16::from_be_bytes([high, low]));
     let flow = Flow { source, destination };
-    Some(Origin { port: direct.port, flow, sealer: Sealer::new(&flow), traffic_class, hop_limit })
+    Some(Origin::new(direct.port, flow, traffic_class, hop_limit))
 }

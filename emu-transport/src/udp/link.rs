@@ -146,7 +146,7 @@ impl Port {
             {
                 return;
             }
-            self.inbox.advance();
+            self.inbox.advance(0);
         }
     }
 }
@@ -251,7 +251,7 @@ impl Link for UdpLink {
         self.ports.iter_mut().fold(false, |more, port| {
             port.emptied = !port.inbox.fill(&port.socket);
             port.meter.read(port.inbox.datagrams(), |address| {
-                self.throttle.local_port(address.into()).is_some()
+                self.throttle.local_port(address).is_some()
             });
             port.skip_to_ours(self.throttle.accounts.range);
             more || !port.emptied
@@ -262,12 +262,12 @@ impl Link for UdpLink {
         self.ports.iter().find_map(|port| port.inbox.peek())
     }
 
-    fn consume(&mut self) {
+    fn consume(&mut self, followers: usize) {
         let Some(port) = self.ports.iter_mut().find(|port| port.inbox.datagram().is_some()) else {
             return;
         };
 
-        port.inbox.advance();
+        port.inbox.advance(followers);
         port.skip_to_ours(self.throttle.accounts.range);
     }
 

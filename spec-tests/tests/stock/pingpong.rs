@@ -62,3 +62,12 @@ fn xrc() {
     lab.pair(Hosts::One, "ibv_xsrq_pingpong -g 0 -n 200").prints("success");
     assert!(lab.counter("port_rcv_packets") >= 800);
 }
+
+#[test]
+fn under_valgrind_which_finds_nothing() {
+    let command = "valgrind -q --error-exitcode=9 ibv_rc_pingpong -g 0 -n 20 -c";
+    Lab::new()
+        .with_run_flags("--timeout-scale 100")
+        .pair(Hosts::One, command)
+        .prints("20 iters in");
+}
