@@ -18,17 +18,19 @@ use emu_core::qp::QpSetup;
 use emu_core::types::{Lkey, Qpn, Time};
 use emu_core::window::{Window, WindowType};
 use emu_core::work::Sge;
+use rustix::io::Errno;
 
-use crate::PIPELINES;
 use crate::fabric::{Attachment, Fabric, Notice, QpStatus, Tenant};
 use crate::fork::{Generation, Guard, Lock};
 use crate::pipeline::{Pipeline, Surroundings, XrcSrqs, arming_delay};
 use crate::queues::{
     AsyncEvent, AsyncEvents, Channel, CompletionQueue, Scrutiny, Supplier, WorkQueues, XrcSrq,
 };
+use crate::refusal::refusal;
 use crate::sanitizer::{Auditor, Site, Work, wakeups};
 use crate::sim::Network;
 use crate::view::{DeviceInfo, HostView};
+use crate::{PIPELINES, RANGE_BITS};
 
 /// What a context's pipelines share, within one process.
 pub(crate) struct Health {
@@ -390,7 +392,7 @@ impl Adapter {
         control.qps += 1;
         let placements = &self.view.ledger.board().ports[self.info().first_port].placements;
         let first = placements.fetch_add(1, Relaxed) as usize % PIPELINES;
-        let mut failure = io::ErrorKind::QuotaExceeded.into();
+        let mut failure = None;
         for lane in (first..first + PIPELINES)
             .map(|lane| lane % PIPELINES)
             .filter(|lane| mask >> lane & 1 != 0)
@@ -401,10 +403,18 @@ impl Adapter {
                         return Ok((pipeline, qpn));
                     }
                 }
-                Err(error) => failure = error,
+                Err(error) => failure = Some(error),
             }
         }
-        Err(failure)
+        // A pipeline that has broken down takes no QP either.
+        self.running(&mut control)?;
+        let most = 1 << RANGE_BITS;
+        let full = || {
+            format!(
+                "a context can have at most {most} QPs on one pipeline, and the UDMA masks allow no other"
+            )
+        };
+        Err(failure.unwrap_or_else(|| refusal(Errno::NOMEM, full())))
     }
 
     fn pipeline(&self, control: &mut Control, lane: usize) -> io::Result<Arc<Pipeline>> {

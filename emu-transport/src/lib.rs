@@ -19,6 +19,7 @@ pub mod narrator;
 pub mod pinning;
 pub mod pipeline;
 pub mod queues;
+pub mod refusal;
 mod ring;
 pub mod sabotage;
 pub mod sanitizer;

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, unused_imports, reason = "the crate uses more of these modules")]
 
+#[path = "../src/refusal.rs"]
+mod refusal;
 #[path = "../src/ring/mod.rs"]
 mod ring;
 #[path = "../src/sync/real.rs"]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use emu_core::cm::{CmError, Command, Outcome, PortSpace};
 use emu_core::types::Time;
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -22,6 +22,7 @@ use super::{Answer, Order};
 use crate::capture::SpoolWriter;
 use crate::fabric::Notice;
 use crate::pipeline::Instruments;
+use crate::refusal::{self, refusal};
 use crate::view::{HostInfo, HostView};
 
 /// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
@@ -89,12 +90,17 @@ pub enum Reply {
 
 impl Reply {
     pub fn refusal(error: &io::Error) -> Self {
-        Self::Refused { errno: error.raw_os_error(), reason: error.to_string() }
+        Self::Refused {
+            errno: refusal::errno(error),
+            reason: refusal::reason_of("the host", error),
+        }
     }
 
     pub fn into_error(self) -> io::Error {
         match self {
-            Self::Refused { errno: Some(errno), .. } => io::Error::from_raw_os_error(errno),
+            Self::Refused { errno: Some(errno @ 1..4096), reason } => {
+                refusal(Errno::from_raw_os_error(errno), reason)
+            }
             Self::Refused { reason, .. } => io::Error::other(reason),
             other => io::Error::other(format!("the host answered out of turn: {other:?}")),
         }
@@ -194,6 +200,13 @@ pub fn send(
     files: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
     let text = serde_json::to_vec(message)?;
+    if text.len() > MAX_MESSAGE {
+        let (length, most) = (text.len(), MAX_MESSAGE >> 10);
+        let reason = format!(
+            "a request to the host, or its answer, is at most {most} KiB, and this has {length} bytes"
+        );
+        return Err(refusal(Errno::MSGSIZE, reason));
+    }
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !files.is_empty() {

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use rustix::io::Errno;
 use rustix::process::Pid;
 use tokio::task::{AbortHandle, spawn_local};
 
@@ -57,8 +56,7 @@ impl Leases {
                 Ok(())
             })
         };
-        let range =
-            self.ranges.borrow_mut()[device].lease(lane, io::Error::from(Errno::NOMEM), open)?;
+        let range = self.ranges.borrow_mut()[device].lease(lane, Ranges::exhausted(), open)?;
         for (index, port) in self.ports_of(device) {
             let id = AccountId::new(index, range);
             self.readers.borrow_mut().remove(&id.0).inspect(|reader| reader.abort());

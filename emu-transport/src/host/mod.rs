@@ -4,6 +4,7 @@
 mod address;
 mod channels;
 mod config;
+mod connection;
 pub(crate) mod control;
 mod general;
 mod group;
@@ -54,7 +55,7 @@ pub enum HostError {
     #[error("the loopback interface is down; `ip link set lo up` starts it")]
     LoopbackDown,
     /// A system call failed.
-    #[error("cannot {action}: {error}")]
+    #[error("cannot {action}: {}", crate::refusal::reason(.error))]
     #[non_exhaustive]
     Io {
         /// What was being done.

@@ -1,7 +1,11 @@
 //! Which of a device's ranges of QP numbers to lease next.
 
 use std::collections::VecDeque;
+use std::io;
 
+use rustix::io::Errno;
+
+use crate::refusal::refusal;
 use crate::{PIPELINES, RANGES, lane_of};
 
 /// How many of a pipeline's ranges rest before one is reused. Reuse lets a stale packet reach a new
@@ -18,6 +22,15 @@ pub(crate) struct Ranges {
 }
 
 impl Ranges {
+    /// Why there is no range, when all of a pipeline's are leased.
+    pub fn exhausted() -> io::Error {
+        let most = (RANGES as usize - 2) / PIPELINES;
+        let reason = format!(
+            "each of a device's {PIPELINES} pipelines serves at most {most} contexts, over all processes: close one, or use another device"
+        );
+        refusal(Errno::NOMEM, reason)
+    }
+
     /// Gives a new range if `open` can make one ready, or else the one that has rested longest.
     /// Ranges are opened in order.
     pub fn lease<E>(

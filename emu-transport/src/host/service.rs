@@ -5,11 +5,10 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::net::{Shutdown, SocketFlags};
-use rustix::process::{Pid, PidfdFlags};
+use rustix::net::Shutdown;
+use rustix::process::PidfdFlags;
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -17,6 +16,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 use super::address::Claim;
+use super::connection::{Connection, Door};
 use super::control::{self, Description, Reply, Request};
 use super::leases::Leases;
 use super::manager::ManagerDriver;
@@ -44,20 +44,9 @@ struct Service {
     logic: Rc<RefCell<Logic>>,
     leases: Leases,
     manager: Rc<ManagerDriver>,
+    door: Door,
     /// The open contexts, each with its device.
     tenants: RefCell<Vec<(usize, Weak<Connection>)>>,
-}
-
-/// Dropping it ends the connection, whoever has inherited a copy.
-struct Connection {
-    socket: AsyncFd<OwnedFd>,
-    pid: Option<Pid>,
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
-    }
 }
 
 /// A connected process.
@@ -71,10 +60,14 @@ struct Client {
 }
 
 /// Lets tokio wait for a descriptor to be readable.
-#[allow(unsafe_code, reason = "tokio cannot know that the descriptor is owned")]
 pub(super) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    watch_for(fd, Interest::READABLE)
+}
+
+#[allow(unsafe_code, reason = "tokio cannot know that the descriptor is owned")]
+pub(super) fn watch_for(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }
 
 /// Waits for a process to end, or for ever if it cannot be watched. The end of its socket would not
@@ -122,6 +115,7 @@ pub(super) fn run(
         logic,
         leases,
         manager,
+        door: Door::new(),
         tenants: RefCell::default(),
     });
     let serve = async {
@@ -155,29 +149,19 @@ pub(super) fn run(
 
 impl Service {
     async fn accept(self: Rc<Self>, listener: AsyncFd<OwnedFd>) {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         loop {
-            let accepted = listener
-                .async_io(Interest::READABLE, |fd| Ok(rustix::net::accept_with(fd, flags)?))
-                .await;
-            match accepted.and_then(watch) {
-                Ok(socket) => {
-                    if let Ok(pid) = control::peer(&socket) {
-                        spawn_local(self.clone().attend(Connection { socket, pid }));
-                    }
-                }
-                // Out of descriptors: the caller waits until one is free.
-                Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
-            }
+            let connection = self.door.admit(&listener).await;
+            spawn_local(self.clone().attend(connection));
         }
     }
 
     async fn attend(self: Rc<Self>, connection: Connection) {
         let died = death_of(connection.pid);
         let (connection, (device, ranges, stand_ins)) = (Rc::new(connection), Default::default());
-        let mut client = Client { connection, device, ranges, stand_ins };
+        let mut client = Client { connection: Rc::clone(&connection), device, ranges, stand_ins };
         tokio::select! {
             () = died => {}
+            _ = connection.catch_up() => {}
             _ = self.converse(&mut client) => {}
         }
         if let Some(device) = client.device {
@@ -191,10 +175,7 @@ impl Service {
     async fn converse(&self, client: &mut Client) -> io::Result<()> {
         let connection = client.connection.clone();
         loop {
-            let (request, files) = connection
-                .socket
-                .async_io(Interest::READABLE, |socket| control::receive(socket))
-                .await?;
+            let (request, files) = connection.request().await?;
             if let Err(error) = self.answer(client, request, files) {
                 control::send(&connection.socket, &Reply::refusal(&error), &[])?;
             }
@@ -261,8 +242,7 @@ impl Service {
     fn deliver(&self) {
         for (device, notice) in std::mem::take(&mut self.logic.borrow_mut().notices) {
             for (_, tenant) in self.tenants().iter().filter(|(other, _)| *other == device) {
-                // A process that is stopped through some hundreds of events misses the rest.
-                let _ = control::send(&tenant.socket, &Reply::Notice(notice), &[]);
+                tenant.tell(notice);
             }
         }
     }

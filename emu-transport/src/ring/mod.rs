@@ -16,8 +16,8 @@ pub(crate) use doorbells::Doorbells;
 pub(crate) use elastic::Elastic;
 use order::Order;
 use pool::Pool;
-use storage::Storage;
 pub use storage::{QueueAllocator, QueueKind, Supplier};
+use storage::{Storage, no_memory};
 
 /// Every cell is in use.
 #[derive(Debug, PartialEq, Eq)]
@@ -37,8 +37,11 @@ impl<T: Default, const LANES: usize> Queue<T, LANES> {
     }
 
     pub fn new_in(capacity: u32, supplier: Supplier<'_>, kind: QueueKind) -> std::io::Result<Self> {
-        let pool = Pool::new(Storage::new(capacity as usize, supplier, kind)?);
-        Ok(Self { pool, lanes: std::array::from_fn(|_| Order::new(capacity)) })
+        let count = capacity as usize;
+        let pool = Pool::new(Storage::new(count, supplier, kind)?);
+        let lanes: Vec<_> = (0..LANES).map_while(|_| Order::new(capacity)).collect();
+        let (pool, lanes) = pool.zip(lanes.try_into().ok()).ok_or_else(|| no_memory(count))?;
+        Ok(Self { pool, lanes })
     }
 
     pub fn push(&self, lane: usize, fill: impl FnOnce(&mut T)) -> Result<(), Full> {

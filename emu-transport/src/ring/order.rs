@@ -16,9 +16,9 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub fn new(capacity: u32) -> Self {
-        let slots = AtomicU64::zeroed(capacity.next_power_of_two() as usize);
-        Self { slots, head: Default::default(), tail: Default::default() }
+    pub fn new(capacity: u32) -> Option<Self> {
+        let slots = AtomicU64::zeroed(capacity.next_power_of_two() as usize)?;
+        Some(Self { slots, head: Default::default(), tail: Default::default() })
     }
 
     /// The slot of a position, and the lap that it has once that position is written.

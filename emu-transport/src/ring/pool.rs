@@ -23,13 +23,13 @@ const fn restack(old: u64, top: u32) -> u64 {
 }
 
 impl<T> Pool<T> {
-    pub fn new(cells: Storage<T>) -> Self {
-        Self {
-            links: AtomicU32::zeroed(cells.len()),
+    pub fn new(cells: Storage<T>) -> Option<Self> {
+        Some(Self {
+            links: AtomicU32::zeroed(cells.len())?,
             cells,
             used: AtomicU32::new(0),
             free: AtomicU64::new(0),
-        }
+        })
     }
 
     /// Makes the caller the owner of a cell, which holds a valid value.

@@ -6,6 +6,11 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use crate::refusal::refusal;
+
 /// What a piece of memory is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,6 +41,17 @@ pub unsafe trait QueueAllocator: Send + Sync {
 /// Where a queue gets its memory, if not from the heap.
 pub type Supplier<'a> = Option<&'a Arc<dyn QueueAllocator>>;
 
+/// Why a queue of this many entries could not be made.
+pub(super) fn no_memory(count: usize) -> io::Error {
+    let limit = getrlimit(Resource::As).current;
+    let limit =
+        limit.map(|bytes| format!(": its `ulimit -v` is {}", bytes >> 10)).unwrap_or_default();
+    refusal(
+        Errno::NOMEM,
+        format!("this process has no memory for a queue of {count} entries{limit}"),
+    )
+}
+
 /// Room for values, which it neither initialises nor drops.
 pub(super) struct Storage<T> {
     cells: NonNull<[MaybeUninit<T>]>,
@@ -46,21 +62,25 @@ pub(super) struct Storage<T> {
 unsafe impl<T: Send> Send for Storage<T> {}
 
 impl<T> Storage<T> {
-    fn on_heap(count: usize) -> Self {
-        Self { cells: Box::leak(Box::new_uninit_slice(count)).into(), lender: None }
+    fn on_heap(count: usize) -> io::Result<Self> {
+        let mut cells = Vec::<MaybeUninit<T>>::new();
+        cells.try_reserve_exact(count).map_err(|_| no_memory(count))?;
+        // SAFETY: there is room for them, and they need no initialising.
+        unsafe { cells.set_len(count) };
+        Ok(Self { cells: Box::leak(cells.into_boxed_slice()).into(), lender: None })
     }
 
     pub fn new(count: usize, supplier: Supplier<'_>, kind: QueueKind) -> io::Result<Self> {
         let layout = Layout::array::<T>(count).map_err(io::Error::other)?;
         let Some(allocator) = supplier.filter(|_| count > 0) else {
-            return Ok(Self::on_heap(count));
+            return Self::on_heap(count);
         };
         Ok(match allocator.allocate(layout, kind)? {
             Some(start) => Self {
                 cells: NonNull::slice_from_raw_parts(start.cast(), count),
                 lender: Some((allocator.clone(), layout, kind)),
             },
-            None => Self::on_heap(count),
+            None => Self::on_heap(count)?,
         })
     }
 

@@ -229,7 +229,7 @@ struct Stay {
 impl Attachment for Stay {
     fn plug(&mut self, lane: usize) -> io::Result<Plug> {
         let SimHost { network, view, instruments, ranges, .. } = &*self.host;
-        let range = ranges.lock()[self.device].lease(lane, rustix::io::Errno::NOMEM, |_| Ok(()))?;
+        let range = ranges.lock()[self.device].lease(lane, Ranges::exhausted(), |_| Ok(()))?;
         self.leases.push(range);
         let device = &view.info.devices[self.device];
         let addresses: Vec<_> = device.ports.iter().map(|port| port.address).collect();

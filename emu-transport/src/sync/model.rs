@@ -8,8 +8,8 @@ pub(crate) use loom::sync::atomic::{
 pub(crate) use loom::thread::yield_now;
 
 pub(crate) trait Zeroed: Default {
-    fn zeroed(count: usize) -> Box<[Self]> {
-        std::iter::repeat_with(Self::default).take(count).collect()
+    fn zeroed(count: usize) -> Option<Box<[Self]>> {
+        Some(std::iter::repeat_with(Self::default).take(count).collect())
     }
 }
 
