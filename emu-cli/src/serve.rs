@@ -48,7 +48,7 @@ pub struct Options {
 
 /// The next line of standard input that is not blank.
 fn next_line() -> Result<String, Failure> {
-    let mut input = stdin().lock().take(LONGEST_LINE);
+    let mut input = stdin().lock().take(LONGEST_LINE + 1);
     let line =
         input.by_ref().lines().find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()));
     let why = match line {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+/// A time's nanoseconds fit 64 bits, with room to add to them.
+const MOST_SECONDS: u64 = 1_000_000_000;
 const UNITS: [(&str, u64); 5] =
     [("ns", 1), ("us", 1_000), ("µs", 1_000), ("ms", 1_000_000), ("s", 1_000_000_000)];
 
@@ -12,7 +14,10 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
         Some(lower.strip_suffix(unit)?.trim().parse::<f64>().ok()? * nanos as f64)
     });
     match number.or((lower == "0").then_some(0.0)) {
-        Some(nanos @ 0.0..=1e18) => Ok(Duration::from_nanos(nanos.round() as u64)),
+        Some(nanos) if nanos > MOST_SECONDS as f64 * 1e9 => {
+            Err(format!("{text:?} is over the limit of {} s", grouped(MOST_SECONDS)))
+        }
+        Some(nanos @ 0.0..) => Ok(Duration::from_nanos(nanos.round() as u64)),
         _ => Err(format!("{text:?} is not a time: give one in ns, us, ms or s, such as 1.5ms")),
     }
 }

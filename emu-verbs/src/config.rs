@@ -1,5 +1,7 @@
 //! Configuration files.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::IpAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -16,6 +18,7 @@ use crate::{Error, FaultRule, Mtu, PKey, Profile, Result, Speed, Width};
 
 /// Raised only for a change that an older release would misread.
 const FORMAT: i64 = 1;
+const MAX_TEXT: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -103,15 +106,24 @@ where
     values.clone().enumerate().find(is_repeat).map(|(_, value)| value.span())
 }
 
+/// The path may name a pipe or a device that never ends.
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes)? > MAX_TEXT {
+        return Err(io::Error::other(format!("a configuration is at most {} MiB", MAX_TEXT >> 20)));
+    }
+    io::read_to_string(&bytes[..])
+}
+
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let unreadable = |error: std::io::Error| Error::Config {
+        let unreadable = |error: io::Error| Error::Config {
             file: path.to_owned(),
             line: None,
             reason: error.to_string(),
         };
         // No value holds free text, so this makes letter case count for nothing.
-        let text = std::fs::read_to_string(path).map_err(unreadable)?.to_ascii_lowercase();
+        let text = read_text(path).map_err(unreadable)?.to_ascii_lowercase();
         let empty = Self { source: (path.to_owned(), text), ..Self::default() };
         let parsed = toml::from_str(&empty.source.1).map_err(|error: toml::de::Error| {
             let reason = match error.message().trim_end() {

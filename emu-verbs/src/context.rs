@@ -80,22 +80,21 @@ impl Shared {
     }
 
     pub fn admit_many(self: &Arc<Self>, object: Object, amount: u32) -> Result<Ticket> {
-        let limits = self.limits();
-        let (objects, max) = match object {
-            Object::Pd => ("protection domains", limits.max_pd),
-            Object::Mr => ("memory regions", limits.max_mr),
-            Object::Cq => ("completion queues", limits.max_cq),
-            Object::Qp => ("queue pairs", limits.max_qp),
-            Object::Srq => ("shared receive queues", limits.max_srq),
-            Object::Mw => ("memory windows", limits.max_mw),
-            Object::DeviceByte => ("bytes of device memory", limits.max_dm_size),
-            Object::Unlimited => ("domains", u32::MAX),
-            Object::Ah => ("address handles", limits.max_ah),
+        let (objects, (limit, max)) = match object {
+            Object::Pd => ("protection domains", limit!(self, max_pd)),
+            Object::Mr => ("memory regions", limit!(self, max_mr)),
+            Object::Cq => ("completion queues", limit!(self, max_cq)),
+            Object::Qp => ("queue pairs", limit!(self, max_qp)),
+            Object::Srq => ("shared receive queues", limit!(self, max_srq)),
+            Object::Mw => ("memory windows", limit!(self, max_mw)),
+            Object::DeviceByte => ("bytes of device memory", limit!(self, max_dm_size)),
+            Object::Unlimited => ("domains", ("count", u32::MAX)),
+            Object::Ah => ("address handles", limit!(self, max_ah)),
         };
         let counted = self.counts[object as usize].fetch_update(Relaxed, Relaxed, |count| {
             count.checked_add(amount).filter(|&count| count <= max)
         });
-        counted.map_err(|_| Error::TooMany { objects, max })?;
+        counted.map_err(|_| Error::TooMany { objects, limit, max })?;
         Ok(Ticket { context: self.clone(), object, amount })
     }
 

@@ -1,8 +1,8 @@
 //! Watching and changing a running host, from any of its processes.
 
-use emu_transport::host::{Answer, Order};
+use emu_transport::host::{Answer, MAX_FAULTS, Order};
 
-use crate::error::require;
+use crate::error::{in_range, require};
 use crate::{Error, FaultRule, Host, Result, Survey};
 
 /// Checks that a rule can match. `ports` has the number of ports of each device.
@@ -17,6 +17,10 @@ pub(crate) fn check_place(rule: &FaultRule, ports: &[usize]) -> Result<()> {
     Err(Error::FaultPlace { rule: rule.to_string(), reason })
 }
 
+pub(crate) fn check_count(rules: usize) -> Result<()> {
+    in_range("the number of fault rules", rules, 0, MAX_FAULTS as u64)
+}
+
 impl Host {
     /// Its fault rules, oldest first.
     pub fn faults(&self) -> Vec<FaultRule> {
@@ -27,8 +31,12 @@ impl Host {
     pub fn add_faults(&self, rules: &[FaultRule]) -> Result<()> {
         let ports: Vec<_> = self.0.info().devices.iter().map(|device| device.ports.len()).collect();
         rules.iter().try_for_each(|rule| check_place(rule, &ports))?;
+        check_count(self.faults().len() + rules.len())?;
         let answer = self.0.fabric.order(Order::AddFaults(rules.into()))?;
-        require(answer == Answer::Done, "the host has no room for more fault rules: it takes 64")
+        require(
+            answer == Answer::Done,
+            "another process has just taken the room for these fault rules",
+        )
     }
 
     /// Removes every rule that is written like this one.

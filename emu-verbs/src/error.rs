@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use emu_transport::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
+use emu_transport::refusal;
 
 use crate::{CmError, HostError, KeyError, ModifyError, Profile, QpState, WorkError};
 
@@ -19,7 +20,7 @@ pub enum Error {
     #[error(transparent)]
     Host(#[from] HostError),
     /// A running host could not be joined.
-    #[error("cannot reach the host at {address}: {error}")]
+    #[error("cannot reach the host at {address}: {}", refusal::reason(.error))]
     #[non_exhaustive]
     Unreachable {
         /// Its address.
@@ -55,6 +56,19 @@ pub enum Error {
         /// The device's profile.
         profile: Profile,
     },
+    /// A work request is larger than its queue was made for.
+    #[error("{name} is {value}, but the queue was created with {limit} {max}")]
+    #[non_exhaustive]
+    Capacity {
+        /// What is too large.
+        name: &'static str,
+        /// Its value.
+        value: u64,
+        /// The field of [`Capacity`](crate::Capacity) that it is over, or an SRQ's `max_sge`.
+        limit: &'static str,
+        /// That field's value.
+        max: u32,
+    },
     /// The device's profile lacks this.
     #[error("the device's profile has no {0}")]
     Unsupported(&'static str),
@@ -85,12 +99,14 @@ pub enum Error {
     #[error(transparent)]
     Modify(#[from] ModifyError),
     /// The context has as many objects of a kind as the device allows.
-    #[error("a context can have at most {max} {objects}")]
+    #[error("a context can have at most {max} {objects}, the device's {limit}")]
     #[non_exhaustive]
     TooMany {
         /// The kind.
         objects: &'static str,
-        /// The limit.
+        /// The field of [`Limits`](crate::Limits) that counts them.
+        limit: &'static str,
+        /// That field's value.
         max: u32,
     },
     /// The host has as many multicast groups or members as it can.
@@ -112,12 +128,20 @@ pub enum Error {
     NotReady(QpState),
     /// Every slot of the send queue is in use.
     #[error(
-        "the send queue is full: a slot is freed when its completion, or a later one, is polled"
+        "the send queue is full, at its max_send_wr of {depth}: a slot is freed when its completion, or a later one, is polled"
     )]
-    SendQueueFull,
+    #[non_exhaustive]
+    SendQueueFull {
+        /// How many it has.
+        depth: u32,
+    },
     /// Every slot of the receive queue is in use.
-    #[error("the receive queue is full")]
-    ReceiveQueueFull,
+    #[error("the receive queue is full: it was made for {depth} requests")]
+    #[non_exhaustive]
+    ReceiveQueueFull {
+        /// How many it has.
+        depth: u32,
+    },
     /// The completion queue has lost a completion, and those before it have all been polled.
     #[error("the completion queue overran, and takes no more completions")]
     Overrun,
@@ -155,7 +179,7 @@ pub enum Error {
     #[error("the device is gone: it was closed, its host ended, or it broke down")]
     DeviceFatal,
     /// A system call failed.
-    #[error(transparent)]
+    #[error("{}", refusal::reason(.0))]
     Io(io::Error),
 }
 
@@ -176,6 +200,7 @@ impl Error {
             Self::Unsupported(_) => libc::EOPNOTSUPP,
             Self::Range { .. }
             | Self::Limit { .. }
+            | Self::Capacity { .. }
             | Self::Config { .. }
             | Self::MadStatus(_)
             | Self::Invalid(_)
@@ -184,8 +209,8 @@ impl Error {
             | Self::FaultPlace { .. } => libc::EINVAL,
             Self::TooMany { .. }
             | Self::MulticastFull
-            | Self::SendQueueFull
-            | Self::ReceiveQueueFull => libc::ENOMEM,
+            | Self::SendQueueFull { .. }
+            | Self::ReceiveQueueFull { .. } => libc::ENOMEM,
             Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
             Self::Cm(CmError::Unknown) => libc::ENOENT,
             Self::Cm(CmError::InUse(_)) => libc::EADDRINUSE,
@@ -209,7 +234,7 @@ impl Error {
             Self::Stalled => libc::EDEADLK,
             Self::Inherited => libc::EBADF,
             Self::Completion(_) | Self::DeviceFatal => libc::EIO,
-            Self::Io(error) => error.raw_os_error().unwrap_or(libc::EIO),
+            Self::Io(error) => refusal::errno(error).unwrap_or(libc::EIO),
         }
     }
 }
@@ -223,6 +248,17 @@ pub(crate) fn in_range(
 ) -> Result<()> {
     let (value, max) = (value.try_into().unwrap_or(u64::MAX), max.into());
     if (min..=max).contains(&value) { Ok(()) } else { Err(Error::Range { name, value, min, max }) }
+}
+
+/// Checks a work request against the size of its queue that has this name and value.
+#[inline]
+pub(crate) fn fits(
+    name: &'static str,
+    value: usize,
+    (limit, max): (&'static str, u32),
+) -> Result<()> {
+    let value = value as u64;
+    if value <= max.into() { Ok(()) } else { Err(Error::Capacity { name, value, limit, max }) }
 }
 
 /// Checks that a rule holds.

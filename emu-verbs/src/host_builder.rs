@@ -7,11 +7,11 @@ use emu_core::debugging::Debugging;
 use emu_core::port::PortSetup;
 use emu_core::profile::Traits;
 use emu_transport::host::{
-    self, DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MAX_FAULTS, MIN_SOCKET_BUFFER,
+    self, DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER,
 };
 
 use crate::config::{Config, DeviceSection, PortSection, Switch};
-use crate::control::check_place;
+use crate::control::{check_count, check_place};
 use crate::error::{in_range, require};
 use crate::{Check, FaultRule, Host, Mtu, PKey, Profile, Result, Simulation, Speed, Width};
 
@@ -232,7 +232,7 @@ impl HostBuilder {
             faults.iter().filter_map(FaultRule::strike).all(|(delay, ..)| !delay.is_zero()),
             "a fatal rule would strike before there is anything to fail: add nth=N for the Nth send, or time=2s..",
         )?;
-        in_range("the number of fault rules", faults.len(), 0, MAX_FAULTS as u64)?;
+        check_count(faults.len())?;
         let (manager, seed) =
             (self.manager.or(config.manager).unwrap_or(true), self.seed.or(config.seed));
         Ok(HostConfig {

@@ -9,7 +9,7 @@ use emu_core::work::{SendHeader, SendOp};
 use emu_transport::queues;
 use emu_transport::sanitizer::Owner;
 
-use crate::error::{in_range, require};
+use crate::error::{fits, require};
 use crate::scrutiny::Unposted;
 use crate::{Access, Error, QpState, QueuePair, Result, SendRequest, Service, Sge};
 
@@ -62,7 +62,7 @@ impl SendBatch<'_> {
         };
         self.batch.push(header, request.sges, request.inline.unwrap_or_default()).map_err(|_| {
             self.unposted.iter().for_each(Unposted::refused);
-            Error::SendQueueFull
+            Error::SendQueueFull { depth: self.qp.capacity.max_send_wr }
         })
     }
 
@@ -123,13 +123,9 @@ impl QueuePair {
         if !state.takes_sends() {
             return Err(Error::NotReady(state));
         }
-        in_range("num_sge", request.sges.len(), 0, self.capacity.max_send_sge)?;
-        in_range(
-            "the inline length",
-            request.inline.map_or(0, <[u8]>::len),
-            0,
-            self.capacity.max_inline_data,
-        )?;
+        fits("num_sge", request.sges.len(), ("max_send_sge", self.capacity.max_send_sge))?;
+        let inline = request.inline.map_or(0, <[u8]>::len);
+        fits("the inline length", inline, ("max_inline_data", self.capacity.max_inline_data))?;
         if !matches!(op, SendOp::Send | SendOp::Write(_)) {
             require(
                 op.is_local() || self.service.is_reliable(),
@@ -167,7 +163,7 @@ impl QueuePair {
         if self.state() == QpState::Reset {
             return self.accepts_early_posts().then_some(()).ok_or(Error::NotReady(QpState::Reset));
         }
-        in_range("num_sge", sges.len(), 0, self.capacity.max_recv_sge)?;
+        fits("num_sge", sges.len(), ("max_recv_sge", self.capacity.max_recv_sge))?;
         let queue = (Owner::Qp(self.qpn), &*self.queues.receive);
         context.push_receive(queue, self.state() == QpState::Error, wr_id, sges)?;
         // Either we see ERR, or the pipeline's flush sees this receive.

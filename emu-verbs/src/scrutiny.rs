@@ -106,7 +106,7 @@ impl context::Shared {
         }
         queue.push(wr_id, sges, marks).map_err(|_| {
             self.cancel(marks.record);
-            Error::ReceiveQueueFull
+            Error::ReceiveQueueFull { depth: queue.depth() }
         })
     }
 }

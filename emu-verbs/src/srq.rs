@@ -9,7 +9,7 @@ use emu_transport::queues::{ReceiveQueue, XrcSrq};
 use emu_transport::sanitizer::Owner;
 
 use crate::context::{Object, Ticket, limit};
-use crate::error::{in_range, require};
+use crate::error::{fits, in_range, require};
 use crate::{
     AsyncEvent, CompletionQueue, Error, ProtectionDomain, Result, Sge, SrqId, XrcDomain,
     completion, pd, xrc,
@@ -170,7 +170,7 @@ impl SharedReceiveQueue {
     pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         self.0.check_owner()?;
         self.0.ticket.context.trip(Verb::PostSrqRecv, None)?;
-        in_range("num_sge", sges.len(), 0, self.0.max_sge)?;
+        fits("num_sge", sges.len(), ("max_sge", self.0.max_sge))?;
         self.0.ticket.context.push_receive(
             (Owner::Srq(self.id()), &self.0.queue),
             false,

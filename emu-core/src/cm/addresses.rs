@@ -11,7 +11,7 @@ use crate::qp::AddressVector;
 use crate::types::{Gid, Qpn};
 
 /// Linux's default `ip_local_port_range`.
-const EPHEMERAL: Range<u16> = 32_768..61_000;
+pub(super) const EPHEMERAL: Range<u16> = 32_768..61_000;
 const MAX_BACKLOG: u32 = 1024;
 /// Linux takes a RoCE packet to live for 4.096 µs times 2^16, and waits twice that for an ACK.
 const ACK_TIMEOUT: u8 = 17;

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::Description;
+use super::addresses::EPHEMERAL;
 use crate::qp::AddressVector;
 use crate::types::{QKey, Qpn};
 
@@ -270,7 +271,7 @@ pub enum CmError {
     #[error("port {0} is in use on this host")]
     PortTaken(u16),
     /// Every port number that could be picked is bound.
-    #[error("the host has no free port number")]
+    #[error("all {} port numbers that the host picks from are bound", EPHEMERAL.len())]
     NoFreePort,
     /// The ACK timeout is too large, or the identifier is for UD.
     #[error("an ACK timeout is from 0 to 31, and only for RC")]

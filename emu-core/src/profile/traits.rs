@@ -115,7 +115,7 @@ traits! {
         /// Address handles.
         max_ah: u32 [as Bounded<1, 2_147_483_647>] = 1 << 20,
         /// Shared receive queues. With none, the device does not offer them.
-        max_srq: u32 [as Bounded<0, 16_777_216>] = 65_536,
+        max_srq: u32 [as Bounded<0, 16_777_215>] = 65_536,
         /// Work requests in one shared receive queue.
         max_srq_wr: u32 [as Bounded<0, 1_048_576>] = 32_768,
         /// Scatter/gather entries in one of those.

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use emu_core::mad::MAD_LEN;
 use emu_transport::fork::Lock;
 use emu_verbs::Port;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -17,6 +18,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 
 use super::next::next;
 use crate::boundary::*;
+use crate::message::explain;
 use crate::verbs::host;
 
 const REGISTER_AGENT: u32 = 0xc01c_1b01;
@@ -60,7 +62,8 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
         Server { socket: ours, port, agents, unanswered: Vec::new() }.run();
         FILES.lock().retain(|file| file.0 != inode);
     };
-    emu_transport::thread::spawn("rdma-emu-umad", serve).map_err(|_| Errno::bare(libc::ENOMEM))?;
+    emu_transport::thread::spawn("rdma-emu-umad", serve)
+        .map_err(|error| Errno::new(libc::ENOMEM, format!("cannot start a thread: {error}")))?;
     Ok(theirs.into_raw_fd())
 }
 
@@ -74,7 +77,7 @@ struct Server {
 
 impl Server {
     fn run(mut self) {
-        let mut request = [0; HEADER[1] + 256];
+        let mut request = [0; HEADER[1] + MAD_LEN];
         loop {
             let now = Instant::now();
             for (_, message) in self.unanswered.extract_if(.., |(due, _)| *due <= now) {
@@ -90,14 +93,15 @@ impl Server {
                 continue;
             }
             request.fill(0);
-            match rustix::net::recv(&self.socket, &mut request, RecvFlags::empty()) {
-                Ok((1.., _)) => self.send(&request),
+            match rustix::net::recv(&self.socket, &mut request, RecvFlags::TRUNC) {
+                Ok((1.., length)) => self.send(&request, length),
                 _ => return,
             }
         }
     }
 
-    fn send(&mut self, request: &[u8]) {
+    /// `written` is how long the request was, before it was cut or padded.
+    fn send(&mut self, request: &[u8], written: usize) {
         let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|byte| request[at + byte]));
         let (header, mad) =
             request.split_at(HEADER[usize::from(self.agents.long_header.load(Relaxed))]);
@@ -107,13 +111,7 @@ impl Server {
             .load(Relaxed)
             .checked_shr(word(0))
             .is_some_and(|bits| bits & 1 != 0);
-        let Some(mad) = mad.first_chunk().filter(|_| registered) else { return };
-        let response =
-            self.port.exchange_mad(u16::from_be_bytes([header[LID], header[LID + 1]]), mad);
-        // As in Linux, only a request with a timeout waits for its response.
-        if word(TIMEOUT) == 0 {
-            return;
-        }
+        let Some(mad) = mad.first_chunk::<MAD_LEN>().filter(|_| registered) else { return };
         let message = |status: c_int, mad: &[u8]| {
             let mut message = [header, mad].concat();
             let length = message.len() as u32;
@@ -121,7 +119,25 @@ impl Server {
             message[LENGTH..][..4].copy_from_slice(&length.to_ne_bytes());
             message
         };
-        let patience = Duration::from_millis(word(TIMEOUT).into()) * (word(RETRIES).min(1000) + 1);
+        let length = written.saturating_sub(header.len());
+        if length > MAD_LEN {
+            // The program's `write` has succeeded already.
+            explain(|| {
+                format!(
+                    "a MAD of {length} bytes was not sent\na MAD has at most {MAD_LEN} bytes: there is no RMPP"
+                )
+            });
+            self.unanswered.push((Instant::now(), message(libc::EINVAL, &mad[..MAD_HEADER])));
+            return;
+        }
+        let response =
+            self.port.exchange_mad(u16::from_be_bytes([header[LID], header[LID + 1]]), mad);
+        // As in Linux, only a request with a timeout waits for its response.
+        if word(TIMEOUT) == 0 {
+            return;
+        }
+        let patience =
+            Duration::from_millis(word(TIMEOUT).into()) * word(RETRIES).saturating_add(1);
         self.unanswered.push(match response {
             Ok(Some(response)) => (Instant::now(), message(0, &response)),
             _ => (Instant::now() + patience, message(libc::ETIMEDOUT, &mad[..MAD_HEADER])),
@@ -154,8 +170,9 @@ unsafe fn command(fd: c_int, request: u32, id: *mut u32) -> Option<Outcome> {
             _ => {
                 agents.long_header.fetch_or(request == REGISTER_AGENT2, Relaxed);
                 let before = change(&|bits| Some(bits | bits.checked_add(1)?));
+                let full = || format!("an open umad file has at most {} agents", u32::BITS);
                 before
-                    .map_err(|_| Errno::bare(libc::ENOMEM))
+                    .map_err(|_| Errno::new(libc::ENOMEM, full()))
                     .and_then(|bits| answer(id, bits.trailing_ones()))
             }
         }

@@ -31,7 +31,7 @@ pub fn within(name: &str, value: u64, (capacity, max): (&str, u32)) -> Outcome {
         true => Ok(()),
         false => Err(Errno::new(
             libc::EINVAL,
-            format!("{name} is {value}, but the QP was created with {capacity} {max}"),
+            format!("{name} is {value}, but the queue was created with {capacity} {max}"),
         )),
     }
 }

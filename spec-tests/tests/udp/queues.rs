@@ -26,7 +26,7 @@ fn a_send_slot_is_freed_only_when_its_completion_or_a_later_one_is_polled() {
         qp.post_send(&request).unwrap();
     }
     eventually(|| channel.poll_event() == Some(cq.id()));
-    assert!(matches!(qp.post_send(&nothing(3)), Err(Error::SendQueueFull)));
+    assert!(matches!(qp.post_send(&nothing(3)), Err(Error::SendQueueFull { depth: 3, .. })));
 
     assert_eq!(cq.poll().unwrap().unwrap().wr_id, 1);
     let posted = [3, 4, 5].map(|id| qp.post_send(&nothing(id)).is_ok());
