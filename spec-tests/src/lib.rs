@@ -1,3 +1,4 @@
 //! Conformance tests, runs of stock programs and benchmarks for rdma-emu.
 
 pub mod harness;
+pub mod manual;

@@ -59,3 +59,20 @@ fn the_manual_lists_every_trait_of_a_profile() {
         assert!(page.contains(&format!("`{name}`")), "{name}");
     }
 }
+
+#[test]
+fn a_test_names_every_limit_of_the_manual() {
+    let tests = [
+        include_str!("stock/limits.rs"),
+        include_str!("simulation/limits.rs"),
+        include_str!("udp/connections.rs"),
+        include_str!("../../emu-teach/tests/teach/limits.rs"),
+        include_str!("../../emu-teach/tests/teach/captures.rs"),
+        include_str!("../../emu-teach/tests/teach/scenarios.rs"),
+    ]
+    .concat();
+    assert!(spec_tests::manual::limits().count() > 50);
+    for (name, _) in spec_tests::manual::limits() {
+        assert!(tests.contains(&format!("\"{name}\"")), "{name}");
+    }
+}

@@ -6,6 +6,7 @@ use emu_teach::{Lesson, Story, Viewing};
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 use pcap_file::pcapng::{Block, PcapNgReader};
 
+use crate::manual::{figure, most};
 use crate::{assert_has, run, words};
 
 const CLEAN: &str = "✓ No gap";
@@ -200,9 +201,21 @@ fn connections_beyond_the_limit_are_counted_and_can_be_picked() {
     let (time, frame) = downstream(&lesson("segmentation", &[])).remove(4);
     let to_qp = |qpn: u16| (time, [&frame[..48], &qpn.to_be_bytes(), &frame[50..]].concat());
     let (capture, mut viewing) = (pcap(&(2..16_396).map(to_qp).collect()), Viewing::default());
-    assert_has(&show(&capture), &["Not followed: 10 packets"]);
+    let limit = format!("limit of {} connections", figure("A capture's connections"));
+    assert_has(&show(&capture), &["Not followed: 10 packets", &limit]);
     viewing.qps = vec![16_395];
     assert_has(&view(&capture, &viewing), &["Shown: 1,"]);
+}
+
+#[test]
+fn the_reading_stops_at_one_interface_too_many() {
+    let (capture, most) = (lesson("segmentation", &[]), most("A capture's interfaces"));
+    // Ethernet, with no snap length, in the byte order of the capture.
+    let (link, length) = (1u16.to_ne_bytes(), 20u32.to_ne_bytes());
+    let interface = [&1u32.to_ne_bytes()[..], &length, &link, &[0; 6], &length].concat();
+    let with = |count: usize| show(&[capture.clone(), interface.repeat(count - 1)].concat());
+    assert_eq!(with(most), show(&capture));
+    assert_has(&with(most + 1), &[&format!("over the limit of {most} interfaces")]);
 }
 
 #[test]
@@ -215,13 +228,14 @@ fn a_file_that_cannot_be_read_says_why() {
     );
     let overlong = [&whole[..32], &[0x7f; 8], &vec![0; 9_000_000]].concat();
     let wireless = [&whole[..20], &105u32.to_be_bytes(), &whole[24..]].concat();
+    let too_long = format!("over the limit of {}", figure("A capture's record"));
     let cases: [(&[u8], &str); 7] = [
         (b"", "c: it is empty"),
         (b"title = 1", "neither pcap nor pcapng"),
         (b"\x28\xb5\x2f\xfd", "packed with zstd"),
         (&whole[..10], "cut short"),
         (&whole[..24], "holds no packets"),
-        (&overlong, "over the limit of 8 MB"),
+        (&overlong, &too_long),
         (&wireless, "link type"),
     ];
     cases.iter().for_each(|(bytes, why)| assert_has(&show(bytes), &[why]));

@@ -2,6 +2,9 @@
 
 mod captures;
 mod lessons;
+mod limits;
+#[path = "../../../spec-tests/src/manual.rs"]
+mod manual;
 mod mutation;
 mod scenarios;
 mod target;

@@ -2,6 +2,7 @@
 
 use emu_teach::{Lesson, Style};
 
+use crate::manual::figure;
 use crate::{assert_has, run, words};
 
 const WRITE: &str = "step = [{ do = \"write\" }]\n";
@@ -56,16 +57,12 @@ fn a_mistake_gets_its_line_and_the_valid_choices() {
 }
 
 #[test]
-fn work_beyond_the_limits_is_refused_or_ended() {
+fn deep_nesting_is_refused_and_an_endless_run_is_ended() {
     let refusal = |text: &str| run(text, &[]).unwrap_err().to_string();
-    assert_has(&refusal(&"#".repeat(300_000)), &["at most 256 KiB"]);
-    assert_has(
-        &refusal("step = [{ do = \"write\", bytes = 16000000, count = 2 }]"),
-        &["limit is 16,384"],
-    );
     assert_has(&refusal(&format!("a = {}", "[".repeat(100_000))), &["line 1"]);
     let endless = run("step = [{ do = \"send\" }]", &[]).unwrap();
-    assert_has(&words(endless.story()), &["ended by the limit of 50,000 packets"]);
+    let ending = format!("ended by the limit of {} packets", figure("Packets in a run"));
+    assert_has(&words(endless.story()), &[&ending]);
 }
 
 #[test]

@@ -92,6 +92,25 @@ fn a_message_that_is_too_long_or_too_deep_ends_only_its_connection() {
     host.survey().unwrap();
 }
 
+#[test]
+fn a_process_that_reads_nothing_for_long_misses_no_event() {
+    let host = Host::start().unwrap();
+    let (socket, port) = (connect_to(&host), host.devices()[0].port(1).unwrap());
+    exchange(&socket, br#"{"Attach":{"device":0}}"#, None).unwrap();
+    let flaps = 400;
+    (0..flaps).for_each(|_| port.disable().and_then(|()| port.enable()).unwrap());
+
+    let mut text = [0; 64];
+    let mut notices = std::iter::repeat_with(|| {
+        let length = recv(&socket, &mut text, RecvFlags::empty()).expect("a notice was lost").0;
+        String::from_utf8_lossy(&text[..length]).into_owned()
+    });
+    for event in ["Error", "Active"].repeat(flaps) {
+        let notice = notices.next().unwrap();
+        assert!(notice.contains(event), "{notice} came in place of {event}");
+    }
+}
+
 fn number() -> impl Strategy<Value = &'static str> {
     let wild = &["255", "65535", "16777216", "4294967295", "18446744073709551615", "-1", "[]"][..];
     prop_oneof![3 => select(&["0", "1", "2"][..]), 1 => select(wild)]

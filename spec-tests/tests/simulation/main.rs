@@ -3,6 +3,7 @@
 mod connections;
 mod debugging;
 mod faults;
+mod limits;
 mod management;
 mod network;
 mod ports;

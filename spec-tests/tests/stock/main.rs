@@ -39,6 +39,7 @@ mod devices;
 mod errors;
 mod fallbacks;
 mod faults;
+mod limits;
 mod middleware;
 mod mistakes;
 mod namespaces;

@@ -1,6 +1,18 @@
 //! The connection manager's Rust form, on real sockets.
 
-use emu_verbs::{CmEvent, CmParams, Host, QpInit, Service};
+use emu_verbs::{CmEvent, CmParams, Error, Host, QpInit, Service};
+use spec_tests::manual::{figure, most};
+
+#[test]
+fn a_request_that_is_too_long_for_the_host_is_refused() {
+    let name = "A request to the host, or its answer";
+    let id = Host::start().unwrap().cm_id(Service::Rc).unwrap();
+    // Each byte takes two on the way.
+    let error = id.reject(&vec![0; most(name) / 2]).unwrap_err();
+    assert!(error.to_string().contains(&format!("at most {}", figure(name))), "{error}");
+    assert_eq!(error.errno(), libc::EMSGSIZE);
+    assert!(matches!(id.reject(&vec![0; most(name) / 2 - 100]), Err(Error::Cm(_))));
+}
 
 #[tokio::test]
 async fn two_hosts_connect_and_a_dropped_end_disconnects() {
