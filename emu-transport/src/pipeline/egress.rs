@@ -19,6 +19,9 @@ use crate::trace::{Act, Tracer};
 /// The window where flow control covers the path. It only bounds what one loss makes us resend.
 const LOSSLESS_WINDOW: u32 = 1024;
 
+/// Any error has the next packet's path looked up.
+const UNAIMED: Result<Target, Dropped> = Err(Dropped::OtherPort);
+
 /// The packet that was started last.
 #[derive(Clone, Copy, Default)]
 struct Started {
@@ -39,6 +42,8 @@ pub(super) struct Egress {
     /// The device, and its place among its host's.
     device: (usize, Device),
     accounts: Accounts,
+    /// The last packet's path, and where that led.
+    aim: (AddressVector, Result<Target, Dropped>),
     started: Started,
     /// Takes the payload of a packet that goes nowhere.
     void: Vec<u8>,
@@ -68,6 +73,7 @@ impl Egress {
             instruments,
             device,
             accounts,
+            aim: (AddressVector::default(), UNAIMED),
             started: Started::default(),
             void: Vec::new(),
             packets: 0,
@@ -84,6 +90,7 @@ impl Egress {
             .zip(device.ports())
             .for_each(|(number, port)| self.link.set_rate(number, port.rate()));
         (self.device.1, self.members) = (device, members.clone());
+        self.aim.1 = UNAIMED;
         if !rules.is_empty() || self.instruments.recorder.is_some() || self.deadline().is_some() {
             let tap = self.open_tap();
             (tap.rules, tap.members) = (rules, members);
@@ -147,13 +154,19 @@ impl Wire for Egress {
         header: &Header,
         payload: usize,
     ) -> Result<&mut [u8], Paused> {
-        let target = self.device.1.next_hop(path).map(|hop| Target {
-            port: path.port,
-            gid: hop.address,
-            range: crate::range_of(header.bth.dest_qp),
-            traffic_class: path.traffic_class,
-            hop_limit: hop.hop_limit,
-        });
+        let range = crate::range_of(header.bth.dest_qp);
+        let is_aimed =
+            self.aim.0 == *path && self.aim.1.as_ref().is_ok_and(|target| target.range == range);
+        if !is_aimed {
+            let target = self.device.1.next_hop(path).map(|hop| Target {
+                port: path.port,
+                gid: hop.address,
+                range,
+                traffic_class: path.traffic_class,
+                hop_limit: hop.hop_limit,
+            });
+            self.aim = (*path, target);
+        }
         let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
         let multicast = header.bth.dest_qp == Qpn::MULTICAST && path.dgid.is_multicast();
         if multicast {
@@ -162,17 +175,18 @@ impl Wire for Egress {
         let is_middle = header.operation().position() == Position::Middle;
         let bth = if is_middle { header.bth.to_bytes(0) } else { [0; BTH_LEN] };
         self.started = Started { port: path.port, length, lost: None, multicast, bth };
-        if let (Err(reason), Some(tap)) = (target, &self.tap) {
+        let target = &self.aim.1;
+        if let (&Err(reason), Some(tap)) = (target, &self.tap) {
             Tracer::new(&self.instruments, &self.device.1)
                 .add(tap.source.qpn, || Act::Unsent(*header, payload, reason));
         }
         let started = match (target, &mut self.tap) {
-            (Err(dropped), _) => Err(Refused::Lost(dropped)),
+            (Err(dropped), _) => Err(Refused::Lost(*dropped)),
             (Ok(target), Some(tap)) => {
-                tap.start(&mut *self.link, target, header, payload).map_err(Refused::Full)
+                tap.start(&mut *self.link, *target, header, payload).map_err(Refused::Full)
             }
             (Ok(target), None) => {
-                self.link.start(&target, length, urgent).map(|packet| header.emit(payload, packet))
+                self.link.start(target, length, urgent).map(|packet| header.emit(payload, packet))
             }
         };
         match started {

@@ -31,6 +31,18 @@ pub(super) const fn index_of(qpn: Qpn) -> usize {
     (qpn.get() & ((1 << RANGE_BITS) - 1)) as usize
 }
 
+/// A turn that sends this many packets takes long enough for the time to matter.
+const LONG_TURN: u64 = 64;
+
+/// Who is taking a turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holder {
+    Caller,
+    Driver,
+    /// The driver, which will take another turn before it sleeps.
+    WakefulDriver,
+}
+
 /// A QP, and what its pipeline keeps about it.
 pub(super) struct Slot {
     pub qp: QueuePair,
@@ -141,7 +153,7 @@ impl Engine {
     }
 
     /// Does a bounded share of the work. Returns whether more could be done at once.
-    pub(super) fn turn(&mut self, arrived: bool, attended: bool) -> bool {
+    pub(super) fn turn(&mut self, arrived: bool, holder: Holder) -> bool {
         self.read_clock();
         if self.is_stalled() {
             return false;
@@ -153,7 +165,9 @@ impl Engine {
         self.expire_timers();
         self.answer_doorbells(self.shell.now);
 
-        let coalescing = attended && self.shell.staged.is_empty() && self.ingress.can_coalesce();
+        let coalescing = holder == Holder::WakefulDriver
+            && self.shell.staged.is_empty()
+            && self.ingress.can_coalesce();
         let ack_held = !coalescing && self.respond();
         self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
         if !self.schedule.is_holding_an_ack() {
@@ -182,7 +196,10 @@ impl Engine {
         if busy {
             self.signals.visits_at_traffic.store(self.signals.visits.load(Relaxed), Relaxed);
         }
-        self.plan_wake_up(busy, attended, ack_held && !requested);
+        if self.egress.packets - before_requests >= LONG_TURN {
+            self.read_clock();
+        }
+        self.plan_wake_up(busy, holder, ack_held && !requested);
         if ack_held && !self.signals.standby.load(Relaxed) {
             self.flush();
         }

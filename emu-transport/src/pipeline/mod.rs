@@ -40,7 +40,7 @@ pub(crate) use control::Surroundings;
 pub(crate) use delays::arming_delay;
 pub(crate) use dma::checksum;
 pub use dma::{check_mapped, copy};
-use engine::Engine;
+use engine::{Engine, Holder};
 pub(crate) use ingress::admit;
 pub(crate) use shell::XrcSrqs;
 pub(crate) use tap::{Instruments, Source, Tap};
@@ -55,10 +55,13 @@ const ARRIVED: u32 = 1 << 3;
 /// The holder will be back at once.
 const ATTENDED: u32 = 1 << 4;
 
+/// The holder is the program's own thread.
+const CALLER: u32 = 1 << 5;
+
 /// The turns that a caller takes before it leaves the rest to the driver.
 const CALLER_TURNS: u32 = 4;
 /// The posts of a stream that are sent together.
-const STREAM: u32 = 32;
+const STREAM: u32 = 48;
 /// The empty polls after which a spinning program lets others have its core.
 const SPINS_BEFORE_YIELD: u32 = 32;
 
@@ -160,7 +163,7 @@ impl Pipeline {
         // A poller will be back, so it leaves no mark: that would keep the holder for ever.
         let claimed = self.claim.take_if_free();
         if claimed {
-            self.hold(ARRIVED, CALLER_TURNS);
+            self.hold(ARRIVED | CALLER, CALLER_TURNS);
         }
         claimed
             && count.wrapping_sub(self.signals.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
@@ -222,7 +225,7 @@ impl Pipeline {
 
     fn run(&self, marks: u32, turns: u32) {
         if self.claim.take(marks) {
-            self.hold(0, turns);
+            self.hold(CALLER, turns);
         }
     }
 
@@ -230,7 +233,7 @@ impl Pipeline {
     fn hold(&self, mut marks: u32, turns: u32) {
         let turn = |left| {
             let more = self.turn(marks | left);
-            marks &= ATTENDED;
+            marks &= ATTENDED | CALLER;
             // In standby a poller is about to come back for the rest.
             more && !self.signals.standby.load(Relaxed)
         };
@@ -246,7 +249,12 @@ impl Pipeline {
             if marks & COMMANDED != 0 {
                 self.commands.1.try_iter().for_each(|command| command(engine));
             }
-            engine.turn(marks & ARRIVED != 0, marks & ATTENDED != 0)
+            let holder = match marks & (CALLER | ATTENDED) {
+                0 => Holder::Driver,
+                ATTENDED => Holder::WakefulDriver,
+                _ => Holder::Caller,
+            };
+            engine.turn(marks & ARRIVED != 0, holder)
         }));
         // A bug of ours must look like a broken device, and leave no caller waiting.
         turn.unwrap_or_else(|_| {

@@ -11,7 +11,7 @@ use emu_core::types::Time;
 use emu_core::wire::{Header, Headers, Kind};
 
 use super::echo::Echo;
-use super::engine::Engine;
+use super::engine::{Engine, Holder};
 
 const TICK: Duration = Duration::from_millis(1);
 /// This many visits within one tick show a spinning program.
@@ -78,11 +78,14 @@ impl Engine {
         }
     }
 
-    /// `attended` says that the driver is awake, and will take another turn before it sleeps.
-    pub(super) fn plan_wake_up(&mut self, busy: bool, attended: bool, ack_held: bool) {
+    pub(super) fn plan_wake_up(&mut self, busy: bool, holder: Holder, ack_held: bool) {
         let (now, before) = (self.shell.now, self.signals.standby.load(Relaxed));
         if busy {
             self.standby.last_traffic = now;
+        }
+        // A caller is there for as long as its turns last.
+        if holder == Holder::Caller {
+            self.standby.last_visit.0 = now;
         }
         // In an exchange of WRITEs the program is either about to post, or polling for its completion.
         let is_exchanging = self.standby.echo.holds(now) && (ack_held || self.egress.senders > 0);
@@ -93,7 +96,7 @@ impl Engine {
         if standby != before {
             self.signals.standby.store(standby, Relaxed);
         }
-        let unwatched = standby || attended;
+        let unwatched = standby || holder == Holder::WakefulDriver;
         if unwatched != std::mem::replace(&mut self.standby.unwatched, unwatched) {
             self.egress.link.watch(!unwatched);
         }

@@ -25,7 +25,7 @@ use crate::range_of;
 use crate::view::Netdev;
 use emu_core::wire::icrc::{Flow, Sealer};
 
-const SOON: Duration = Duration::from_micros(200);
+const SOON: Duration = Duration::from_micros(400);
 /// Stands for our own socket's send buffer.
 const SEND_BUFFER: Bottleneck = Bottleneck(u32::MAX);
 /// Less the number of a port, stands for its line.

@@ -11,6 +11,10 @@ use crate::link::{MAX_SEGMENTS, Target};
 /// The largest UDP payload on IPv4.
 const MAX_DATAGRAM: usize = 65_507;
 
+/// ICRCs are taken once this many bytes wait. They are then still in the nearest cache, their
+/// stores have landed, and the processor can overlap one packet's CRC with the next.
+const UNSEALED: usize = 16 << 10;
+
 /// All that follows from a packet's target. It is worked out once for a run of packets.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
@@ -41,6 +45,8 @@ pub(super) struct Outbox {
     length: usize,
     packets: u16,
     segment: usize,
+    /// The packets that have their ICRCs.
+    sealed: u16,
     /// The length of the packet that was started last.
     started: usize,
     /// The bytes that have gone out one packet at a time.
@@ -65,6 +71,7 @@ impl Outbox {
             length: 0,
             packets: 0,
             segment: 0,
+            sealed: 0,
             started: 0,
             sent: 0,
             segmenting,
@@ -113,13 +120,22 @@ impl Outbox {
     }
 
     pub fn commit(&mut self) {
-        let (length, prefix) = &mut self.prefixes[usize::from(self.packets)];
-        if *length != self.started {
-            (*length, *prefix) =
-                (self.started, self.route.sealer.prefix(self.packets, self.started));
-        }
-        prefix.seal(&mut self.buffer.bytes[self.length..][..self.started]);
         (self.length, self.packets) = (self.length + self.started, self.packets + 1);
+        if self.length - usize::from(self.sealed) * self.segment >= UNSEALED {
+            self.seal();
+        }
+    }
+
+    fn seal(&mut self) {
+        for id in std::mem::replace(&mut self.sealed, self.packets)..self.packets {
+            let start = usize::from(id) * self.segment;
+            let packet = &mut self.buffer.bytes[start..self.length.min(start + self.segment)];
+            let (length, prefix) = &mut self.prefixes[usize::from(id)];
+            if *length != packet.len() {
+                (*length, *prefix) = (packet.len(), self.route.sealer.prefix(id, packet.len()));
+            }
+            prefix.seal(packet);
+        }
     }
 
     pub fn last_length(&self) -> usize {
@@ -127,19 +143,23 @@ impl Outbox {
     }
 
     pub fn last_packet(&mut self) -> &mut [u8] {
+        self.seal();
         &mut self.buffer.bytes[self.length - self.started..self.length]
     }
 
     /// Takes the packet back, if there is exactly one and it is of this length.
     pub fn take_only<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let packet =
-            self.buffer.bytes[..self.length].try_into().ok().filter(|_| self.packets == 1)?;
-        (self.length, self.packets) = (0, 0);
-        Some(packet)
+        if (self.packets, self.length) != (1, N) {
+            return None;
+        }
+        self.seal();
+        (self.length, self.packets, self.sealed) = (0, 0, 0);
+        self.buffer.bytes.first_chunk().copied()
     }
 
     /// Empties the outbox, unless the socket is full: then it returns `None`, and keeps the rest.
     pub fn send(&mut self, socket: impl AsFd) -> Option<Result<(), Undeliverable>> {
+        self.seal();
         let mut result = Ok(());
         if self.segmenting && self.packets > 1 {
             let envelope = Envelope { segment: self.segment, ..self.route.envelope };
@@ -155,7 +175,7 @@ impl Outbox {
             return None;
         }
         let packets = (self.length - self.sent).div_ceil(self.segment);
-        (self.length, self.packets, self.sent) = (0, 0, 0);
+        (self.length, self.packets, self.sealed, self.sent) = (0, 0, 0, 0);
         Some(result.map_err(|_| Undeliverable { packets }))
     }
 
