@@ -1,6 +1,8 @@
 //! `rdma-emu port` and `rdma-emu fault`: changing a host that is running.
 
 use std::net::IpAddr;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use emu_verbs::{FaultRule, Host, Port, Speed, Width};
 
@@ -14,10 +16,27 @@ pub struct Target {
     address: Option<IpAddr>,
 }
 
+/// Joins a host, and says so if that is slow. It may be stopped, and will answer when it is continued.
+pub fn reach<T>(join: impl FnOnce() -> T) -> T {
+    let (joining, joined) = mpsc::channel::<()>();
+    let remark = move || {
+        if joined.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+            say("waiting for the host to answer: is it stopped?");
+        }
+    };
+    std::thread::scope(|scope| {
+        // With no thread there is only no remark.
+        let _ = std::thread::Builder::new().spawn_scoped(scope, remark);
+        let _joining = joining;
+        join()
+    })
+}
+
 impl Target {
     pub fn host(&self) -> Result<Host, Failure> {
-        let host =
-            self.address.map_or_else(Host::from_env, |address| Host::join(address).map(Some))?;
+        let host = reach(|| {
+            self.address.map_or_else(Host::from_env, |address| Host::join(address).map(Some))
+        })?;
         host.ok_or(Failure::Usage(
             "this is not inside `rdma-emu run`: give the host's address with --addr".into(),
         ))
@@ -146,6 +165,11 @@ pub fn fault(options: FaultOptions) -> Result<(), Failure> {
         }
         (Some(FaultChange::Add { rules }), _) => rules,
         (None, false) => options.rules,
+        (Some(FaultChange::Remove { rule }), _) if !host.faults().contains(&rule) => {
+            return Err(Failure::Usage(format!(
+                "the host has no such fault rule: write {rule} as `rdma-emu fault list` does"
+            )));
+        }
         (Some(FaultChange::Remove { rule }), _) => return Ok(host.remove_fault(&rule)?),
         (Some(FaultChange::Clear), _) => return Ok(host.clear_faults()?),
         (Some(FaultChange::List) | None, _) => {

@@ -9,7 +9,7 @@ Examples:
 pub const RUN: &str = "\
 Examples:
   # A server and its client, on one host
-  rdma-emu run -- sh -c 'ib_write_bw & sleep 1; ib_write_bw localhost'
+  rdma-emu run -- sh -c 'ib_write_bw & sleep 1; ib_write_bw localhost; wait'
   # Lose packets, and capture the recovery
   rdma-emu run --fault drop=2% --pcap run.pcapng -- ./my-test
   # Look for hidden mistakes, within a ConnectX's limits
@@ -55,9 +55,9 @@ Examples:
 
 pub const COMPLETIONS: &str = "\
 Examples:
-  rdma-emu completions bash > ~/.local/share/bash-completion/completions/rdma-emu
-  rdma-emu completions zsh > ~/.zfunc/_rdma-emu   # a directory in $fpath
-  rdma-emu completions fish > ~/.config/fish/completions/rdma-emu.fish";
+  rdma-emu completions bash > rdma-emu.bash   # source it from ~/.bashrc
+  rdma-emu completions zsh > _rdma-emu        # put it in a directory of $fpath
+  rdma-emu completions fish > rdma-emu.fish   # put it in ~/.config/fish/completions";
 
 #[cfg(test)]
 mod tests {

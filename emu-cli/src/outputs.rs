@@ -1,6 +1,7 @@
 //! Where a story goes: the terminal, and the files of `--pcap` and `--html`.
 
 use crate::message::Failure;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use emu_teach::Style;
 use std::fs::{self, File, Metadata};
 use std::io::{self, IsTerminal, Write};
@@ -27,6 +28,14 @@ pub fn style(stream: impl AsFd + IsTerminal, all: bool) -> Style {
         stream.is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb";
     style.all = all;
     style
+}
+
+/// Reads the name of a file to write.
+pub fn file_name() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.as_os_str() == "-" {
+        true => Err("standard output is in use: name a file, or ./- for one of that name"),
+        false => Ok(path),
+    })
 }
 
 /// What tells a regular file from every other.

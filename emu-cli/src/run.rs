@@ -1,6 +1,6 @@
 //! `rdma-emu run`: one command, on one host.
 
-use crate::control::announce_seed;
+use crate::control::{announce_seed, reach};
 use crate::library::Library;
 use crate::loader;
 use crate::message::{Failure, say};
@@ -31,7 +31,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
-    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap", "quiet", "checks", "spared", "chaos", "timeout_scale"])]
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
     join: Option<IpAddr>,
     /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
@@ -90,11 +90,11 @@ pub struct Options {
     seed: Option<u64>,
 
     /// Write the host's packets to a pcapng file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
     pcap: Option<PathBuf>,
 
     /// Write the host's counters to a JSON file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
     stats: Option<PathBuf>,
 
     /// The program to run, and its arguments
@@ -139,10 +139,7 @@ impl Options {
             .collect()
     }
 
-    fn host(&self) -> emu_verbs::Result<Host> {
-        if let Some(address) = self.join {
-            return Host::join(address);
-        }
+    fn start_host(&self) -> emu_verbs::Result<Host> {
         let mut host = self.config.iter().try_fold(Host::builder(), HostBuilder::config)?;
         host = self.profile.into_iter().fold(host, HostBuilder::profile);
         host = self.addresses.iter().copied().fold(host, HostBuilder::address);
@@ -165,11 +162,13 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     if stats.iter().zip(&options.pcap).any(|(stats, pcap)| stats.is(pcap)) {
         return Err(Failure::Usage("--pcap and --stats name the same file".into()));
     }
+    // Signals must still end a wait for a host that is stopped.
+    let joined = options.join.map(|address| reach(|| Host::join(address))).transpose()?;
     let supervisor = Supervisor::new();
     // The host keeps a socket for every range that it has leased.
     let files = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let host = options.host()?;
+    let host = joined.map_or_else(|| options.start_host(), Ok)?;
     let library = Library::install()?;
     if options.chaos {
         say(format_args!("chaos; repeat it with --seed {}", host.seed()));

@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     to: Option<Duration>,
     /// Save a report to open in a browser
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
     html: Option<PathBuf>,
     /// Print every connection, with no stretch folded
     #[arg(long)]

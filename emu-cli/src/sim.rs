@@ -15,10 +15,10 @@ pub struct Common {
     #[arg(long, value_name = "NAME=VALUE")]
     pub set: Vec<String>,
     /// Save the packets as pcapng
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
     pcap: Option<PathBuf>,
     /// Save a report to open in a browser
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
     html: Option<PathBuf>,
     /// Print every row, with no stretch folded
     #[arg(long)]

@@ -32,10 +32,6 @@ fn qps_of(survey: &Survey, device: usize) -> impl Iterator<Item = &QpStatus> {
     survey.qps.iter().filter(move |qp| qp.device == device)
 }
 
-fn service(service: Service) -> String {
-    format!("{service:?}").to_uppercase()
-}
-
 /// Its peer's port and number, once it has one.
 fn peer(QpStatus { service, attr, .. }: &QpStatus) -> Option<(String, u32)> {
     let connected = *service != Service::Ud && attr.path.port != 0 && attr.state != QpState::Init;
@@ -67,7 +63,7 @@ fn port_json(port: &Port) -> Value {
 fn qp_json(qp: &QpStatus) -> Value {
     json!({
         "qpn": qp.qpn,
-        "type": service(qp.service),
+        "service": qp.service.to_string(),
         "state": qp.attr.state.to_string(),
         "pid": qp.process,
         "port": qp.attr.port,
@@ -85,7 +81,7 @@ fn as_json(host: &Host, survey: &Survey, listeners: &[(Service, SocketAddr)]) ->
     let mut status = crate::stats::counters(host, port_json);
     status["address"] = json!(host.address());
     status["faults"] = json!(host.faults());
-    status["listeners"] = listeners.iter().map(|&(kind, address)| json!({ "type": service(kind), "address": address.ip(), "port": address.port() })).collect();
+    status["listeners"] = listeners.iter().map(|&(kind, address)| json!({ "service": kind.to_string(), "address": address.ip(), "port": address.port() })).collect();
     status["silent_pids"] = json!(survey.silent);
     for (index, device) in host.devices().iter().enumerate() {
         let entry = &mut status["devices"][device.name()];
@@ -135,13 +131,7 @@ fn write_device<'a>(
         }
         let (qpn, state) = (qp.qpn.to_string(), qp.attr.state.to_string());
         let peer = peer(qp).map_or("-".into(), |(port, qpn)| format!("{qpn:#x} at {port}"));
-        write!(
-            out,
-            "  {qpn:<10}{:<6}{state:<7}{:<9}{:<10}",
-            service(qp.service),
-            qp.process,
-            qp.pipeline
-        )?;
+        write!(out, "  {qpn:<10}{:<6}{state:<7}{:<9}{:<10}", qp.service, qp.process, qp.pipeline)?;
         writeln!(out, "{:<7}{:<10}{peer}", qp.sends, qp.receives)?;
     }
     Ok(())
@@ -151,9 +141,7 @@ fn as_text(host: &Host, survey: &Survey, listeners: &[(Service, SocketAddr)]) ->
     let mut out = format!("host {}, seed {}\n", host.address(), host.seed());
     out.extend(host.faults().iter().map(|rule| format!("fault: {rule}\n")));
     out.extend(
-        listeners
-            .iter()
-            .map(|&(kind, address)| format!("listening: {} on {address}\n", service(kind))),
+        listeners.iter().map(|&(kind, address)| format!("listening: {kind} on {address}\n")),
     );
     for (index, device) in host.devices().iter().enumerate() {
         write_device(&mut out, device, qps_of(survey, index)).expect("a string has room");

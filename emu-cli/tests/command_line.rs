@@ -100,5 +100,19 @@ fn bash_completes_commands_and_flags() {
     };
     assert_eq!(complete("sta"), "status\n");
     assert_eq!(complete("run --pca"), "--pcap\n");
+    assert_eq!(complete("run --profile m"), "mlx5\n");
+    assert_eq!(complete("run --no-check cq"), "cq-overrun\n");
+    assert_eq!(complete("learn lost-p"), "lost-packet\n");
     assert_fails_in_one_line(&["completions", "csh"], 2, "zsh");
+}
+
+#[test]
+fn a_dash_is_not_taken_for_a_file_to_write() {
+    for words in [
+        &["run", "--pcap", "-", "true"][..],
+        &["run", "--stats", "-", "true"],
+        &["learn", "rnr", "--html", "-"],
+    ] {
+        assert_fails_in_one_line(words, 2, "name a file");
+    }
 }

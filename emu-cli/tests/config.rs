@@ -80,7 +80,7 @@ fn a_mistake_gets_its_file_its_line_and_the_choices() {
     for (config, line, mention) in [
         ("\nprofile = 'mlx4'", 2, "the choices are default, ionic, mlx5, rxe, infiniband"),
         ("profil = 'rxe'", 1, "expected one of `format`, `profile`"),
-        ("format = 2", 1, "needs a newer release"),
+        ("format = 2\nnew = 1", 1, "needs a newer release"),
         ("[device]", 1, "write [[device]]"),
         ("[[device]]\n[[device.port]]\nwidth = 4", 3, "1X, 2X"),
         ("seed = 1\nseed = 2", 2, "duplicate key"),

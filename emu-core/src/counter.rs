@@ -112,11 +112,13 @@ impl Default for Counters {
 
 impl Counters {
     /// Takes each value from `read`.
+    #[doc(hidden)]
     pub fn from_fn(mut read: impl FnMut(Counter) -> u64) -> Self {
         Self(std::array::from_fn(|index| read(Counter::ALL[index])))
     }
 
     /// Each counter as sysfs shows it: its directory under a port, its name and its value.
+    #[doc(hidden)]
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
         let words =
             [("port_xmit_data", Counter::BytesSent), ("port_rcv_data", Counter::BytesReceived)];

@@ -3,7 +3,8 @@
 //! Nothing here does I/O, reads a clock or starts a thread. A [`qp::QueuePair`] is handed packets
 //! and told the time, and reaches queues, memory and the link through the traits in [`nic`].
 //!
-//! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`.
+//! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`, and the types
+//! that it exports from here are kept compatible.
 
 #![forbid(unsafe_code)]
 

@@ -139,6 +139,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// The NAK that RC answers with.
+    #[doc(hidden)]
     pub const fn nak(&self) -> Nak {
         match self {
             Self::Key(_) | Self::Receive(Failure::Window(_)) => Nak::RemoteAccess,

@@ -18,6 +18,7 @@ pub enum WindowType {
 
 /// What a window is to open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct WindowBind {
     /// The window's next key. Only its low 8 bits differ from the last.
     pub rkey: Rkey,
@@ -29,6 +30,13 @@ pub struct WindowBind {
     pub length: u64,
     /// What peers may do. With `ZERO_BASED` they call the first byte 0.
     pub access: Access,
+}
+
+impl WindowBind {
+    #[doc(hidden)]
+    pub fn new(rkey: Rkey, lkey: Lkey, address: u64, length: u64, access: Access) -> Self {
+        Self { rkey, lkey, address, length, access }
+    }
 }
 
 /// Why a window was not bound, or not invalidated.

@@ -31,7 +31,7 @@ pub fn total_length(sges: &[Sge]) -> u64 {
 }
 
 /// A place in a peer's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RemoteAddress {
     /// The address.
     pub address: u64,
@@ -384,6 +384,8 @@ impl Completion {
     pub fn check(self) -> Result<Self, WorkError> {
         let Some(failure) = self.failure else { return Ok(self) };
         Err(WorkError {
+            wr_id: self.wr_id,
+            qpn: self.qpn,
             failure,
             diagnosis: self.diagnosis.unwrap_or(crate::diagnosis::Cause::Failed(failure).into()),
         })
@@ -395,6 +397,10 @@ impl Completion {
 #[error("{}: {diagnosis}", .failure.status())]
 #[non_exhaustive]
 pub struct WorkError {
+    /// The request's own number.
+    pub wr_id: u64,
+    /// Its QP.
+    pub qpn: Qpn,
     /// What its own QP saw.
     pub failure: Failure,
     /// What lay behind that.

@@ -26,7 +26,7 @@ use crate::pipeline::{Pipeline, Surroundings, XrcSrqs, arming_delay};
 use crate::queues::{
     AsyncEvent, AsyncEvents, Channel, CompletionQueue, Scrutiny, Supplier, WorkQueues, XrcSrq,
 };
-use crate::refusal::refusal;
+use crate::refusal::{host_gone, refusal};
 use crate::sanitizer::{Auditor, Site, Work, wakeups};
 use crate::sim::Network;
 use crate::view::{DeviceInfo, HostView};
@@ -241,12 +241,12 @@ impl Adapter {
 
     fn running<'a>(&self, control: &'a mut Control) -> io::Result<&'a mut Running> {
         let running = match &mut control.running {
-            _ if control.closed => return Err(io::ErrorKind::NotConnected.into()),
+            _ if control.closed => return Err(host_gone()),
             Some(running) => running,
             running @ None => running.insert(self.attach()?),
         };
         match running.household.health.failed.load(Acquire) {
-            true => Err(io::ErrorKind::NotConnected.into()),
+            true => Err(host_gone()),
             false => Ok(running),
         }
     }

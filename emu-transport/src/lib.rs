@@ -1,6 +1,7 @@
 //! Drives rdma-emu's protocol core: pipelines and their rings, links, and the host.
 //!
-//! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`.
+//! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`, and the types
+//! that it exports from here are kept compatible.
 
 pub mod adapter;
 mod board;

@@ -36,3 +36,17 @@ pub(crate) fn reason_of(who: &str, error: &io::Error) -> String {
         _ => error.to_string(),
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the host has ended")]
+struct HostGone;
+
+/// The error for a host that has ended, or a device that has been closed.
+pub(crate) fn host_gone() -> io::Error {
+    io::Error::new(io::ErrorKind::NotConnected, HostGone)
+}
+
+/// Whether it is that error, and not just one of its kind.
+pub fn is_host_gone(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<HostGone>())
+}

@@ -14,6 +14,7 @@ use event_listener::EventListener;
 
 use crate::context::{self, Object, Ticket, limit};
 use crate::error::require;
+use crate::setters::setters;
 use crate::udma::ALL_PIPELINES;
 use crate::wait::Source;
 use crate::{Arm, AsyncEvent, Completion, Context, CqId, Error, ProtectionDomain, Result, pd};
@@ -133,10 +134,15 @@ pub struct CqInit<'a> {
     pub parent_domain: Option<&'a ProtectionDomain>,
 }
 
-impl CqInit<'_> {
+impl<'a> CqInit<'a> {
     /// A queue with no channel and no parent domain.
     pub fn new(capacity: u32) -> Self {
         Self { capacity, channel: None, parent_domain: None }
+    }
+
+    setters! {
+        channel: &'a CompletionChannel => Some,
+        parent_domain: &'a ProtectionDomain => Some,
     }
 }
 

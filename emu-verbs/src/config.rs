@@ -20,10 +20,16 @@ use crate::{Error, FaultRule, Mtu, PKey, Profile, Result, Speed, Width};
 const FORMAT: i64 = 1;
 const MAX_TEXT: usize = 1 << 20;
 
+#[derive(Deserialize)]
+struct Version {
+    format: Spanned<i64>,
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
-    format: Option<Spanned<i64>>,
+    #[serde(rename = "format")]
+    _format: Option<i64>,
     pub profile: Option<Profile>,
     pub overrides: Overrides,
     pub manager: Option<bool>,
@@ -125,6 +131,14 @@ impl Config {
         // No value holds free text, so this makes letter case count for nothing.
         let text = read_text(path).map_err(unreadable)?.to_ascii_lowercase();
         let empty = Self { source: (path.to_owned(), text), ..Self::default() };
+        // A later format may have keys that this one lacks.
+        if let Ok(Version { format }) = toml::from_str(&empty.source.1)
+            && *format.get_ref() != FORMAT
+        {
+            let reason =
+                format!("this rdma-emu reads format {FORMAT}: a later one needs a newer release");
+            return Err(empty.blame(format.span(), reason));
+        }
         let parsed = toml::from_str(&empty.source.1).map_err(|error: toml::de::Error| {
             let reason = match error.message().trim_end() {
 "invalid type: map, expected a sequence" => "write [[device]] for each device, and then [[device.port]] for each of its ports",
@@ -155,13 +169,6 @@ empty.blame(error.span().unwrap_or_default(), reason)
         let devices = || self.device.iter().map(Spanned::get_ref);
         let ports = || devices().flat_map(|device| &device.port).map(Spanned::get_ref);
         let mistakes = [
-            (
-                self.format
-                    .as_ref()
-                    .filter(|format| *format.get_ref() != FORMAT)
-                    .map(Spanned::span),
-                format!("this rdma-emu reads format {FORMAT}: a later one needs a newer release"),
-            ),
             (
                 self.device.get(usize::from(MAX_DEVICES)).map(Spanned::span),
                 format!("a host has at most {MAX_DEVICES} devices"),

@@ -124,7 +124,7 @@ impl Drop for Ticket {
 /// use emu_verbs::{Context, PortState};
 ///
 /// let context = Context::open_default()?;
-/// assert_eq!(context.port(1)?.port_state, PortState::Active);
+/// assert_eq!(context.query_port(1)?.port_state, PortState::Active);
 /// assert!(context.create_cq(context.limits().max_cqe + 1).is_err());
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
@@ -174,6 +174,18 @@ impl Context {
     }
 
     /// Takes the oldest asynchronous event, and sleeps for up to `timeout` if there is none.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use emu_verbs::{AsyncEvent, Counter, PortEvent};
+    ///
+    /// let context = emu_verbs::Host::start()?.open(0)?;
+    /// context.device().port(1)?.disable()?;
+    /// let event = context.wait_event(Duration::from_secs(60))?;
+    /// assert_eq!(event, AsyncEvent::Port(1, PortEvent::Error));
+    /// assert_eq!(context.device().counters()[Counter::LinkDowned], 1);
+    /// # Ok::<(), emu_verbs::Error>(())
+    /// ```
     pub fn wait_event(&self, timeout: Duration) -> Result<AsyncEvent> {
         self.0.wait(timeout)
     }

@@ -28,6 +28,13 @@ impl Host {
     }
 
     /// Adds fault rules, in every process, or none if one is wrong. A `time` filter counts from now.
+    ///
+    /// ```
+    /// let host = emu_verbs::Host::start()?;
+    /// host.add_faults(&["fail=ibv_alloc_pd".parse()?])?;
+    /// assert!(host.open(0)?.alloc_pd().is_err());
+    /// # Ok::<(), emu_verbs::Error>(())
+    /// ```
     pub fn add_faults(&self, rules: &[FaultRule]) -> Result<()> {
         let ports: Vec<_> = self.0.info().devices.iter().map(|device| device.ports.len()).collect();
         rules.iter().try_for_each(|rule| check_place(rule, &ports))?;

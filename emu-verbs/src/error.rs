@@ -7,7 +7,10 @@ use std::path::PathBuf;
 use emu_transport::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
 use emu_transport::refusal;
 
-use crate::{CmError, HostError, KeyError, ModifyError, Profile, QpState, WorkError};
+use crate::{
+    ChoiceError, CmError, FaultRuleError, HostError, KeyError, ModifyError, Profile, QpState,
+    WorkError,
+};
 
 /// The result of a verb.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -74,7 +77,7 @@ pub enum Error {
     Unsupported(&'static str),
     /// UDMA pipelines cannot be chosen under the device's profile.
     #[error("the device is not an ionic: its profile has no UDMA masks")]
-    NotIonic,
+    NoUdma,
     /// A configuration file is wrong, or cannot be read.
     #[error("{}{}: {reason}", .file.display(), .line.map(|line| format!(":{line}")).unwrap_or_default())]
     #[non_exhaustive]
@@ -98,6 +101,12 @@ pub enum Error {
     /// A change to a QP, or a path, was refused.
     #[error(transparent)]
     Modify(#[from] ModifyError),
+    /// A text is not a fault rule.
+    #[error(transparent)]
+    FaultRule(#[from] FaultRuleError),
+    /// A word is not one of the choices.
+    #[error(transparent)]
+    Choice(#[from] ChoiceError),
     /// The context has as many objects of a kind as the device allows.
     #[error("a context can have at most {max} {objects}, the device's {limit}")]
     #[non_exhaustive]
@@ -185,10 +194,7 @@ pub enum Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::NotConnected => Self::DeviceFatal,
-            _ => Self::Io(error),
-        }
+        if refusal::is_host_gone(&error) { Self::DeviceFatal } else { Self::Io(error) }
     }
 }
 
@@ -196,7 +202,7 @@ impl Error {
     /// The code that libibverbs gives for it.
     pub fn errno(&self) -> i32 {
         match self {
-            Self::Modify(ModifyError::ControlledQKey(_)) | Self::NotIonic => libc::EPERM,
+            Self::Modify(ModifyError::ControlledQKey(_)) | Self::NoUdma => libc::EPERM,
             Self::Unsupported(_) => libc::EOPNOTSUPP,
             Self::Range { .. }
             | Self::Limit { .. }
@@ -205,6 +211,8 @@ impl Error {
             | Self::MadStatus(_)
             | Self::Invalid(_)
             | Self::Modify(_)
+            | Self::FaultRule(_)
+            | Self::Choice(_)
             | Self::NotReady(_)
             | Self::FaultPlace { .. } => libc::EINVAL,
             Self::TooMany { .. }

@@ -162,10 +162,14 @@ impl Device {
         self.info().traits.features
     }
 
-    /// The IDs of its maker and its model.
-    pub fn vendor(&self) -> (u32, u16) {
-        let identity = &self.info().traits.identity;
-        (identity.vendor_id, identity.vendor_part_id)
+    /// The ID of its maker.
+    pub fn vendor_id(&self) -> u32 {
+        self.info().traits.identity.vendor_id
+    }
+
+    /// The ID of its model.
+    pub fn vendor_part_id(&self) -> u16 {
+        self.info().traits.identity.vendor_part_id
     }
 
     /// How many ports it has. They are numbered from 1.

@@ -24,6 +24,9 @@
 //!
 //! Every type may be shared between threads. An object keeps alive the objects that it was made
 //! from, so they may be dropped in any order.
+//!
+//! What is hidden from these pages is for rdma-emu's own crates, and may change. So may the form that serde
+//! gives a type, except for [`Endpoint`] and [`RemoteAddress`], which programs send to each other.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
@@ -38,6 +41,7 @@ pub mod conformance;
 mod connect;
 mod context;
 mod control;
+pub mod diagnosis;
 mod error;
 mod host;
 mod host_builder;
@@ -51,6 +55,7 @@ mod qp;
 mod request;
 mod sabotage;
 mod scrutiny;
+mod setters;
 mod simulation;
 mod srq;
 mod udma;
@@ -61,7 +66,7 @@ mod xrc;
 pub use address::AddressHandle;
 pub use cm::{CmEvent, CmId, DatagramPeer, RejectReason};
 pub use completion::{CompletionChannel, CompletionQueue, CqInit};
-pub use connect::{Connection, Endpoint};
+pub use connect::{ConnectOptions, Endpoint};
 pub use context::Context;
 pub use error::{Error, Result};
 pub use host::{ADDRESS_VARIABLE, Device, Host};
@@ -81,7 +86,7 @@ pub use xrc::{XrcDomain, XrcOpen};
 pub use emu_core::cm::{CmError, CmOption, CmParams};
 pub use emu_core::counter::{Counter, Counters};
 pub use emu_core::debugging::Check;
-pub use emu_core::diagnosis::{Cause, Diagnosis, Extent};
+
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};
 pub use emu_core::port::{
@@ -92,10 +97,10 @@ pub use emu_core::qp::{
     AddressVector, AlternatePath, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent,
     QpState,
 };
-pub use emu_core::reason::{Dropped, Failure, Refusal};
+
 pub use emu_core::types::{ChoiceError, Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
 pub use emu_core::window::{WindowBind, WindowError, WindowType};
-pub use emu_core::wire::{GRH_LEN, Malformed, Operation, Service};
+pub use emu_core::wire::{GRH_LEN, Operation, Service};
 pub use emu_core::work::{
     Completion, CompletionKind, RemoteAddress, Sender, Sge, Status, WorkError,
 };

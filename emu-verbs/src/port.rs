@@ -212,7 +212,7 @@ impl fmt::Debug for Port {
 
 impl Context {
     /// Describes a port.
-    pub fn port(&self, port: u8) -> Result<PortAttr> {
+    pub fn query_port(&self, port: u8) -> Result<PortAttr> {
         Ok(self.device().port(port)?.attr())
     }
 
@@ -221,7 +221,7 @@ impl Context {
         if !self.device().features().port_speed {
             return Err(Error::Unsupported("port speed query"));
         }
-        let PortAttr { port_state, active_width, active_speed, .. } = self.port(port)?;
+        let PortAttr { port_state, active_width, active_speed, .. } = self.query_port(port)?;
         Ok(if port_state == PortState::Down {
             0
         } else {

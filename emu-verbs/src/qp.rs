@@ -14,6 +14,7 @@ use emu_transport::queues::{ReceiveQueue, SendQueue, WorkQueues};
 
 use crate::context::{self, Object, Ticket, limit};
 use crate::error::require;
+use crate::setters::setters;
 use crate::{
     AsyncEvent, CompletionQueue, Error, ProtectionDomain, QpAttr, QpChange, QpState, Qpn, Result,
     Service, SharedReceiveQueue, completion, pd, srq, xrc,
@@ -48,6 +49,14 @@ impl Default for Capacity {
 }
 
 impl Capacity {
+    setters! {
+        max_send_wr: u32,
+        max_recv_wr: u32,
+        max_send_sge: u32,
+        max_recv_sge: u32,
+        max_inline_data: u32,
+    }
+
     /// What a QP gets when it asks for this. Programs count on one entry, whatever they ask for.
     fn granted(mut self, context: &context::Shared, shares_receives: bool) -> Result<Self> {
         context.within("max_send_wr", self.max_send_wr, limit!(context, max_qp_wr))?;
@@ -100,18 +109,25 @@ impl<'a> QpInit<'a> {
             signal_all: false,
         }
     }
+
+    setters! {
+        send_cq: &'a CompletionQueue,
+        recv_cq: &'a CompletionQueue,
+        srq: &'a SharedReceiveQueue => Some,
+        capacity: Capacity,
+        signal_all: bool,
+    }
 }
 
 /// A send queue and a receive queue. Dropping it abandons its work, and takes its completions out of their
 /// queues.
 ///
 /// ```
-/// use emu_verbs::{QpInit, QpState, Service};
+/// use emu_verbs::{Capacity, QpInit, QpState, Service};
 ///
 /// # let context = emu_verbs::Host::start()?.open(0)?;
 /// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
-/// let mut init = QpInit::new(Service::Rc, &cq);
-/// init.capacity.max_send_wr = 16;
+/// let init = QpInit::new(Service::Rc, &cq).capacity(Capacity::default().max_send_wr(16));
 /// let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
 /// // Two programs would exchange their endpoints over a socket.
 /// a.connect(&b.endpoint())?;
@@ -244,6 +260,18 @@ impl QueuePair {
     }
 
     /// Applies all of a change, or none of it.
+    ///
+    /// ```
+    /// use emu_verbs::{Access, QpChange, QpState};
+    ///
+    /// # let context = emu_verbs::Host::start()?.open(0)?;
+    /// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+    /// # let init = emu_verbs::QpInit::new(emu_verbs::Service::Rc, &cq);
+    /// # let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+    /// assert!(a.modify(&QpChange::to(QpState::Init)).is_err(), "INIT needs three attributes");
+    /// a.modify(&QpChange::to(QpState::Init).port(1).pkey_index(0).access(Access::FULL))?;
+    /// # Ok::<(), emu_verbs::Error>(())
+    /// ```
     pub fn modify(&self, change: &QpChange) -> Result<()> {
         self.ticket.context.trip(Verb::ModifyQp, Some(self.qpn))?;
         self.pipeline()?.modify_qp(self.qpn, *change).ok_or(Error::DeviceFatal)??;

@@ -17,13 +17,13 @@ use crate::{Error, Host, Result};
 ///
 /// ```
 /// use std::time::Duration;
-/// use emu_verbs::{Connection, Host, QpInit, SendRequest, Service, Simulation, Status};
+/// use emu_verbs::{ConnectOptions, Host, QpInit, SendRequest, Service, Simulation, Status};
 ///
 /// let simulation = Simulation::new(1);
 /// let context = Host::builder().fault("drop".parse()?).start_in(&simulation)?.open(0)?;
 /// let cq = context.create_cq(1)?;
 /// let qp = context.alloc_pd()?.create_qp(&QpInit::new(Service::Rc, &cq))?;
-/// let mut slow = Connection::default();
+/// let mut slow = ConnectOptions::default();
 /// slow.timeout = 18;
 /// qp.connect_with(&qp.endpoint(), &slow)?;
 ///

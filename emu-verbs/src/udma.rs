@@ -72,7 +72,7 @@ impl Clone for Placement {
 }
 
 fn check_ionic(features: &Features) -> Result<()> {
-    if features.udma { Ok(()) } else { Err(Error::NotIonic) }
+    if features.udma { Ok(()) } else { Err(Error::NoUdma) }
 }
 
 impl Context {

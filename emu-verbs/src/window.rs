@@ -14,6 +14,25 @@ use crate::{
 
 /// A key to part of a region, which work requests grant and revoke: see
 /// [`SendRequest::bind`](crate::SendRequest::bind). Dropping it revokes the key.
+///
+/// ```
+/// use std::time::Duration;
+/// use emu_verbs::{Access, SendRequest, WindowType};
+///
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+/// # let init = emu_verbs::QpInit::new(emu_verbs::Service::Rc, &cq);
+/// # let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+/// # a.connect(&b.endpoint())?;
+/// # b.connect(&a.endpoint())?;
+/// let region = pd.register(4096, Access::LOCAL_WRITE | Access::MW_BIND)?;
+/// let window = pd.alloc_window(WindowType::Two)?;
+/// let bind = window.over(&region, 1024..2048, Access::REMOTE_WRITE);
+/// a.post_send(&SendRequest::bind(1, bind))?;
+/// cq.wait(Duration::from_secs(60))?.check()?;
+/// assert_eq!(window.rkey(), bind.rkey);
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct MemoryWindow {
     window: Arc<Window>,
     ticket: Ticket,
@@ -62,13 +81,13 @@ impl MemoryWindow {
     ) -> WindowBind {
         let (range, rkey) =
             (region.bounds(range), self.rkey_with((self.rkey().0 as u8).wrapping_add(1)));
-        WindowBind {
+        WindowBind::new(
             rkey,
-            lkey: region.lkey(),
-            address: region.remote(range.start).address,
-            length: range.len() as u64,
+            region.lkey(),
+            region.remote(range.start).address,
+            range.len() as u64,
             access,
-        }
+        )
     }
 }
 

@@ -56,7 +56,10 @@ fn the_list_of_rules_and_the_conformance_suite_are_in_step() {
 fn the_manual_lists_every_trait_of_a_profile() {
     let page = include_str!("../../docs/profiles.md");
     for name in emu_core::profile::Traits::NAMES {
-        assert!(page.contains(&format!("`{name}`")), "{name}");
+        assert!(
+            [page, include_str!("../../docs/limits.md")].concat().contains(&format!("`{name}`")),
+            "{name}"
+        );
     }
 }
 

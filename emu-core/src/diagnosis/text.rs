@@ -146,7 +146,7 @@ impl Diagnosis {
                 "use such an index at both ends, for sgid_index and for the GID that is exchanged"
             }
             Cause::FaultRules => "raise retry_cnt or timeout, or soften the rules",
-            Cause::PeerStopped => "continue it, or raise timeout",
+            Cause::PeerStopped => "continue it, raise timeout, or give this run --timeout-scale",
             Cause::Unanswered { on_host: true, .. } => {
                 "check the peer's dest_qp_num, and that timeout and retry_cnt leave it time"
             }

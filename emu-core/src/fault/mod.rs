@@ -85,11 +85,13 @@ pub struct Rule {
 
 impl Rule {
     /// Whether the seed has a say in what it does.
+    #[doc(hidden)]
     pub fn is_random(&self) -> bool {
         self.chance > 0.0 && self.chance < 1.0
     }
 
     /// The index of the device and the port that it is limited to.
+    #[doc(hidden)]
     pub fn place(&self) -> (Option<usize>, Option<u8>) {
         (self.device, self.port)
     }

@@ -79,6 +79,7 @@ fn class_of(kind: CompletionKind) -> Option<Class> {
 
 impl Rule {
     /// If it strikes once by the clock, and not at a post: how long after it is added, and what.
+    #[doc(hidden)]
     pub fn strike(&self) -> Option<(Duration, Victim, Option<Qpn>)> {
         let counts = self.nth != (1..=u64::MAX) || self.class.is_some() || self.chance < 1.0;
         match self.action {

@@ -35,16 +35,19 @@ impl QpState {
         [Self::Reset, Self::Init, Self::Rtr, Self::Rts, Self::Sqd, Self::Sqe, Self::Error];
 
     /// Whether a send may be posted.
+    #[doc(hidden)]
     pub const fn takes_sends(self) -> bool {
         !matches!(self, Self::Reset | Self::Init | Self::Rtr)
     }
 
     /// Whether sends are flushed in place of being carried out.
+    #[doc(hidden)]
     pub const fn flushes_sends(self) -> bool {
         matches!(self, Self::Sqe | Self::Error)
     }
 
     /// Whether arriving packets are processed.
+    #[doc(hidden)]
     pub const fn takes_packets(self) -> bool {
         !matches!(self, Self::Reset | Self::Init | Self::Error)
     }
@@ -298,6 +301,7 @@ impl QpChange {
 
     /// Sets bits of the mask without giving values, as a C caller can.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_mask(mut self, mask: AttrMask) -> Self {
         self.mask |= mask;
         self

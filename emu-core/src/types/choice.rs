@@ -77,6 +77,7 @@ macro_rules! choices {
             }
         }
 
+        #[doc(hidden)]
         impl TryFrom<$crate::types::Word> for $name {
             type Error = $crate::types::ChoiceError;
 

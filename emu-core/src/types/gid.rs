@@ -60,6 +60,15 @@ impl From<IpAddr> for Gid {
     }
 }
 
+impl std::str::FromStr for Gid {
+    type Err = std::net::AddrParseError;
+
+    /// Reads an IP address of either version.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse::<IpAddr>().map(Self::from)
+    }
+}
+
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Ipv6Addr::from(self.0).fmt(f)

@@ -42,6 +42,7 @@ impl Mtu {
     }
 
     /// The largest MTU whose packets fit a network interface's.
+    #[doc(hidden)]
     pub fn within(interface_mtu: u32) -> Option<Self> {
         Self::ALL.into_iter().rfind(|mtu| mtu.bytes() + HEADER_ROOM <= interface_mtu)
     }
@@ -57,6 +58,7 @@ impl Mtu {
     }
 
     /// How many packets, and so PSNs, a message takes. An empty one takes one.
+    #[doc(hidden)]
     pub const fn packets(self, length: u32) -> u32 {
         if length == 0 { 1 } else { length.div_ceil(self.bytes()) }
     }

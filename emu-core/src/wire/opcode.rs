@@ -16,6 +16,17 @@ pub enum Service {
     Xrc = 0xa0,
 }
 
+impl std::fmt::Display for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+            Self::Xrc => "XRC",
+        })
+    }
+}
+
 impl Service {
     /// Whether it acknowledges and resends.
     pub const fn is_reliable(self) -> bool {

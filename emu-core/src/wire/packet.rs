@@ -15,6 +15,7 @@ use crate::types::{Msn, PKey, Psn, QKey, Qpn, Rkey};
 pub enum Malformed {
     /// It ends inside its headers, padding or ICRC.
     #[error("{length} bytes are too few for its headers, padding and ICRC, which take {needed}")]
+    #[non_exhaustive]
     Truncated {
         /// The bytes that came.
         length: usize,

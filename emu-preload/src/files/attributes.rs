@@ -67,7 +67,8 @@ pub fn fixed(port: &Port) -> Vec<File> {
 }
 
 pub fn of_device(device: &Device) -> Vec<File> {
-    let (guid, (vendor, part)) = (in_groups(&device.guid().to_be_bytes()), device.vendor());
+    let guid = in_groups(&device.guid().to_be_bytes());
+    let (vendor, part) = (device.vendor_id(), device.vendor_part_id());
     let files = [
         ("node_type", "1: CA".into()),
         ("node_guid", guid.clone()),

@@ -82,7 +82,7 @@ unsafe extern "C" fn ibv_init_ah_from_wc(
             _ => context.reply_path(port, argument(grh.cast::<[u8; GRH_LEN]>())?)?,
         };
         ensure(
-            path.global || context.port(port)?.link_layer == LinkLayer::InfiniBand,
+            path.global || context.query_port(port)?.link_layer == LinkLayer::InfiniBand,
             invalid("the completion has no IBV_WC_GRH, which a reply on RoCE needs"),
         )?;
         (path.port, path.service_level) = (port, if wc.slid == 0 { 0 } else { wc.sl });

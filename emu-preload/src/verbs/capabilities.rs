@@ -41,7 +41,7 @@ fn on_demand(context: &emu_verbs::Context) -> (ibv_odp_caps, u32) {
 fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
     let (limits, guid) = (context.limits(), context.device().guid().to_be());
     let (fetches, features) = (c_int::from(limits.max_rd_atomic), context.device().features());
-    let (vendor_id, part) = context.device().vendor();
+    let (vendor_id, part) = (context.device().vendor_id(), context.device().vendor_part_id());
     Ok(ibv_device_attr {
         fw_ver: text(env!("CARGO_PKG_VERSION")),
         node_guid: guid,
@@ -85,7 +85,7 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         max_srq: limits.max_srq as c_int,
         max_srq_wr: limits.max_srq_wr as c_int,
         max_srq_sge: limits.max_srq_sge as c_int,
-        max_pkeys: context.port(1)?.pkey_tbl_len,
+        max_pkeys: context.query_port(1)?.pkey_tbl_len,
         // 4.096 µs times 2 to this power: a thread may have to wait for a core before it answers.
         local_ca_ack_delay: 15,
         phys_port_cnt: context.device().port_count(),

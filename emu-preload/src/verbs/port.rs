@@ -35,7 +35,7 @@ pub unsafe extern "C" fn query_port(
 }
 
 fn describe(context: &Context, port: u8) -> Outcome<ibv_port_attr> {
-    let attr = context.port(port)?;
+    let attr = context.query_port(port)?;
     let ethernet = attr.link_layer == LinkLayer::Ethernet;
     Ok(ibv_port_attr {
         state: attr.port_state as u32,
@@ -82,7 +82,7 @@ fn gid_entry(context: &Context, port_num: u32, gid_index: u32) -> Outcome<Option
         return Ok(None);
     };
     let ndev_ifindex =
-        if gid_type == GidType::InfiniBand { 0 } else { context.port(port)?.interface };
+        if gid_type == GidType::InfiniBand { 0 } else { context.query_port(port)?.interface };
     Ok(Some(ibv_gid_entry {
         gid: ibv_gid { raw: gid.0 },
         gid_index,
@@ -154,7 +154,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
         trip(context, Verb::QueryGid, None)?;
         let (context, mut count) = (&opened(context)?.context, 0);
         for port in 1..=context.device().port_count() {
-            for index in 0..context.port(port)?.gid_tbl_len {
+            for index in 0..context.query_port(port)?.gid_tbl_len {
                 let Some(entry) = gid_entry(context, port.into(), index)? else { continue };
                 ensure(count < most, invalid("the table has more entries than max_entries"))?;
                 answer_sized(entries.byte_add(count * size), size, entry)?;
@@ -202,7 +202,7 @@ unsafe extern "C" fn ibv_get_pkey_index(context: *mut ibv_context, port: u8, pke
         let matches = |&index: &u16| {
             context.pkey(port, index.into()).is_ok_and(|entry| entry.0.to_be() == pkey)
         };
-        (0..context.port(port)?.pkey_tbl_len).find(matches).ok_or(Errno::bare(libc::ENOENT))
+        (0..context.query_port(port)?.pkey_tbl_len).find(matches).ok_or(Errno::bare(libc::ENOENT))
     });
     outcome.map_or(-1, c_int::from)
 }

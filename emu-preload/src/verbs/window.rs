@@ -65,13 +65,7 @@ pub unsafe fn bind_from_c(
             Access::from_bits(info.mw_access_flags)
                 .ok_or(invalid("mw_access_flags has a bit that is no IBV_ACCESS flag"))?,
         );
-        Ok(WindowBind {
-            rkey: window.rkey_with(rkey as u8),
-            lkey,
-            address: info.addr,
-            length: info.length,
-            access,
-        })
+        Ok(WindowBind::new(window.rkey_with(rkey as u8), lkey, info.addr, info.length, access))
     }
 }
 

@@ -8,7 +8,7 @@ use emu_core::wire::{Kind, Service};
 
 use super::lane::{Lane, Reading};
 use super::troubles::{Trouble, Troubles};
-use crate::packet::{Icrc, Seen, Unreadable, refusal_reason, service_name};
+use crate::packet::{Icrc, Seen, Unreadable, refusal_reason};
 use crate::story::{Diagram, Plot, Reel, Row, Side, Tone};
 use crate::units::{counted, grouped};
 
@@ -156,7 +156,7 @@ impl Connection {
             qpn.map_or(address.to_string(), |qpn| format!("{address} QP {qpn}"))
         });
         let what = match self.service {
-            Some(service) => service_name(service),
+            Some(service) => service.to_string(),
             None if self.messages != [""; 2] => "Connection manager".into(),
             None => "Other packets".into(),
         };

@@ -2,7 +2,7 @@
 
 use emu_core::wire::{Header, Headers, Syndrome, credit_count, rnr_wait};
 
-use super::{Hidden, Icrc, Seen, service_name};
+use super::{Hidden, Icrc, Seen};
 use crate::units::span;
 
 /// A header's name, and the name and value of each of its fields.
@@ -64,7 +64,7 @@ impl Seen {
     }
 
     fn base(&self, header: &Header) -> Section {
-        let (bth, service) = (header.bth, service_name(header.bth.opcode.service));
+        let (bth, service) = (header.bth, header.bth.opcode.service.to_string());
         let fields = [
             ("Opcode", format!("{:#04x} ({service})", bth.opcode.byte())),
             ("Destination QP", bth.dest_qp.to_string()),

@@ -14,7 +14,7 @@ use emu_core::types::{Mtu, Qpn};
 use emu_core::wire::{BTH_LEN, Header, Headers, ICRC_LEN, IpHeader, Kind, Malformed, Packet};
 
 pub(crate) use frame::{Datagram, Foreign, Link};
-pub(crate) use names::{all_names, refusal_reason, service_name};
+pub(crate) use names::{all_names, refusal_reason};
 
 /// What became of checking an ICRC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! What packets are called, in diagrams and in a scenario's expectations.
 
 use emu_core::cm::rejection;
-use emu_core::wire::{Headers, Kind, Nak, Opcode, Operation, Service, Syndrome};
+use emu_core::wire::{Headers, Kind, Nak, Opcode, Operation, Syndrome};
 
 use super::{Hidden, Seen, is_management};
 
@@ -49,10 +49,6 @@ pub(crate) fn all_names() -> Vec<String> {
     names.extend(NAKS.iter().map(|(_, name)| *name).chain(["RNR NAK"]).map(String::from));
     names.extend(CM_MESSAGES.map(|message| format!("CM {message}")));
     names
-}
-
-pub(crate) fn service_name(service: Service) -> String {
-    format!("{service:?}").to_uppercase()
 }
 
 /// The reason of a REJ.

@@ -11,7 +11,6 @@ use std::io::Write;
 use emu_core::wire::Kind;
 use emu_verbs::Simulation;
 
-use crate::packet::service_name;
 use crate::scenario::{Difference, Fact, Topic, first_difference};
 use crate::story::{Diagram, Plot, Reel, Remark, Tone, What};
 use crate::units::{counted, grouped, moment, span};
@@ -131,7 +130,7 @@ impl Scenario {
 
     /// Its QPs, `link`, its faults and the changes made to it.
     pub(crate) fn setting(&self, link: &str) -> String {
-        let mut kinds: Vec<_> = self.pairs.iter().map(|pair| service_name(pair.service)).collect();
+        let mut kinds: Vec<_> = self.pairs.iter().map(|pair| pair.service.to_string()).collect();
         kinds.dedup();
         let mut text = format!("Setting: {}{link}.", kinds.join(", "));
         for (side, host) in

@@ -301,7 +301,7 @@ impl Stage {
 }
 
 fn port_state(player: &Player, port: u8) -> String {
-    let states = player.context.port(port).map(|attr| (attr.port_state, attr.phys_state));
+    let states = player.context.query_port(port).map(|attr| (attr.port_state, attr.phys_state));
     states.map_or_else(
         |error| error.to_string(),
         |(state, physical)| format!("port {port} is {state} and {physical}"),

@@ -3,7 +3,8 @@
 use emu_core::qp::Vitals;
 use emu_core::reason::{Dropped, Note, Retry};
 use emu_core::wire::{Header, Kind, rnr_wait};
-use emu_verbs::{Completion, CompletionKind, Failure, Psn, QpEvent, QpState, Service};
+use emu_verbs::diagnosis::Failure;
+use emu_verbs::{Completion, CompletionKind, Psn, QpEvent, QpState, Service};
 
 use crate::scenario::{Event, Operation, Work};
 use crate::story::Tone;

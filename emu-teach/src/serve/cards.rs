@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use emu_verbs::{Psn, QKey, Qpn, RemoteAddress, Rkey, Service};
 use serde_json::{Value, json};
 
-use crate::packet::service_name;
 use crate::play::Card;
 use crate::scenario::{Operation, Step};
 use crate::units::{counted, parse_number};
@@ -19,7 +18,7 @@ pub(super) fn write(scenario: &Scenario, side: Side, cards: &[Card]) -> String {
     let qp = |(pair, card): (&crate::scenario::Pair, &Card)| {
         let own = &pair.ends[side as usize];
         json!({
-            "name": pair.name, "service": service_name(pair.service), "mtu": own.mtu.bytes(),
+            "name": pair.name, "service": pair.service.to_string(), "mtu": own.mtu.bytes(),
             "qpn": card.qpn.get(), "psn": card.psn.get(), "qkey": card.qkey.0,
             "va": card.memory.address, "rkey": card.memory.rkey.0, "length": own.memory,
         })

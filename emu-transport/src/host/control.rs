@@ -22,7 +22,7 @@ use super::{Answer, Order};
 use crate::capture::SpoolWriter;
 use crate::fabric::Notice;
 use crate::pipeline::Instruments;
-use crate::refusal::{self, refusal};
+use crate::refusal::{self, host_gone, refusal};
 use crate::view::{HostInfo, HostView};
 
 /// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
@@ -98,6 +98,7 @@ impl Reply {
 
     pub fn into_error(self) -> io::Error {
         match self {
+            Self::Refused { errno: Some(libc::ENOTCONN), .. } => host_gone(),
             Self::Refused { errno: Some(errno @ 1..4096), reason } => {
                 refusal(Errno::from_raw_os_error(errno), reason)
             }
@@ -232,7 +233,7 @@ pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Vec<Own
         )
     })?;
     if received.bytes == 0 {
-        return Err(io::ErrorKind::NotConnected.into());
+        return Err(host_gone());
     }
     let files = control.drain().filter_map(|message| match message {
         RecvAncillaryMessage::ScmRights(files) => Some(files),

@@ -18,6 +18,7 @@ use crate::host::{Answer, HostConfig, HostError, Logic, Order};
 use crate::ledger::{AccountId, Accounts, Ledger};
 use crate::link::{Arrival, DEFAULT_HOP_LIMIT};
 use crate::pipeline::Instruments;
+use crate::refusal::host_gone;
 use crate::view::{HostInfo, HostView, Netdev};
 
 /// Open contexts, each with its device.
@@ -40,7 +41,7 @@ pub(super) struct SimHost {
 impl SimHost {
     fn tenants(&self) -> io::Result<Vec<(usize, Arc<dyn Tenant>)>> {
         let tenants = self.tenants.lock();
-        let tenants = tenants.as_ref().ok_or(io::ErrorKind::NotConnected)?.iter();
+        let tenants = tenants.as_ref().ok_or_else(host_gone)?.iter();
         Ok(tenants.filter_map(|(device, tenant)| Some((*device, tenant.upgrade()?))).collect())
     }
 
@@ -211,10 +212,7 @@ impl Fabric for SimFabric {
 
     fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>> {
         let mut tenants = self.0.tenants.lock();
-        tenants
-            .as_mut()
-            .ok_or(io::ErrorKind::NotConnected)?
-            .push((device, Arc::downgrade(&tenant)));
+        tenants.as_mut().ok_or_else(host_gone)?.push((device, Arc::downgrade(&tenant)));
         Ok(Box::new(Stay { host: self.0.clone(), device, leases: Vec::new(), _tenant: tenant }))
     }
 }

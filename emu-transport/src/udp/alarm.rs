@@ -1,8 +1,8 @@
 //! A pipeline's own thread. It sleeps until a packet, a deadline or a caller wakes it.
 
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Once, Weak};
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use emu_core::types::Time;
 use rustix::event::{EventfdFlags, epoll, eventfd};
-use rustix::io::Errno;
+
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
 use super::linger::Linger;
@@ -63,11 +63,19 @@ impl Alarm {
         super::set_timer(&self.timer, deadline);
     }
 
+    /// Returns false if the program has closed the descriptor.
+    #[allow(unsafe_code, reason = "rustix leaves an argument unset, which valgrind reports")]
+    fn sleep(&self) -> bool {
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 4];
+        let (epoll, most) = (self.epoll.as_fd().as_raw_fd(), events.len() as _);
+        // SAFETY: the pointer and count describe `events`.
+        let count = unsafe { libc::epoll_wait(epoll, events.as_mut_ptr(), most, -1) };
+        count >= 0 || io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+    }
+
     fn serve(&self, pipeline: &Pipeline) {
-        let (mut events, mut linger) = ([MaybeUninit::uninit(); 4], Linger::default());
-        while matches!(epoll::wait(&self.epoll, &mut events, None), Ok(_) | Err(Errno::INTR))
-            && !self.stopped.load(Acquire)
-        {
+        let mut linger = Linger::default();
+        while self.sleep() && !self.stopped.load(Acquire) {
             let before = pipeline.activity().0;
             pipeline.serve(false);
             if matches!(pipeline.activity(), (reads, false) if reads != before) {

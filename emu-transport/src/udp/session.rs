@@ -23,6 +23,7 @@ use crate::host::control::{self, Description, Reply, Request};
 use crate::host::{Answer, Order, machine};
 use crate::ledger::{Accounts, Ledger};
 use crate::pipeline::Instruments;
+use crate::refusal::host_gone;
 use crate::view::HostView;
 
 /// A host on this machine, reached through its control socket.
@@ -68,7 +69,7 @@ impl UdpFabric {
         let gone = |error: io::Error| match error.kind() {
             io::ErrorKind::ConnectionRefused
             | io::ErrorKind::ConnectionReset
-            | io::ErrorKind::BrokenPipe => io::ErrorKind::NotConnected.into(),
+            | io::ErrorKind::BrokenPipe => host_gone(),
             _ => error,
         };
         let socket = dial(self.address).map_err(gone)?;
@@ -192,7 +193,7 @@ impl Attachment for Session {
         let alarm = Arc::new(Alarm::new()?);
         let sent = control::send(&self.line.socket, &Request::Lease { lane }, &[]);
         let reply = sent.ok().and_then(|()| self.replies.recv().ok());
-        let (range, mut sockets) = match reply.ok_or(io::ErrorKind::NotConnected)? {
+        let (range, mut sockets) = match reply.ok_or_else(host_gone)? {
             (Reply::Leased { range }, sockets) => (range, sockets),
             (other, _) => return Err(other.into_error()),
         };

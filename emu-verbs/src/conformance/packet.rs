@@ -86,7 +86,7 @@ packet! {
     deth: (QKey, Qpn),
     /// The RETH: the place and the length.
     reth: (RemoteAddress, u32),
-    /// The AtomicETH: the place, the value to swap in or add, and the value to compare.
+    /// The AtomicETH, in the wire's order: the place, the value to swap in or add, and the value to compare.
     atomic: (RemoteAddress, u64, u64),
     /// The AETH's syndrome, as on the wire. The default is 0x1f: an ACK that gives no credits.
     syndrome: u8,

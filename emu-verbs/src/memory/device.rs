@@ -12,6 +12,15 @@ use crate::error::require;
 use crate::{Access, Context, Error, MemoryRegion, ProtectionDomain, Result};
 
 /// Memory on the device. A program reaches it by copying, and work requests through a region.
+///
+/// ```
+/// # let context = emu_verbs::Host::start()?.open(0)?;
+/// let (memory, mut bytes) = (context.alloc_device_memory(64)?, [0; 4]);
+/// memory.write(8, b"word")?;
+/// memory.read(8, &mut bytes)?;
+/// assert_eq!(&bytes, b"word");
+/// # Ok::<(), emu_verbs::Error>(())
+/// ```
 pub struct DeviceMemory(Arc<(Allocation, Ticket)>);
 
 impl Context {

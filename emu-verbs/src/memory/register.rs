@@ -47,6 +47,27 @@ impl ProtectionDomain {
     /// While the region lives, the memory must stay mapped, and writable if `access` allows
     /// writing; on demand, only while work uses it. No reference to bytes that the device may be
     /// using can be live.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use emu_verbs::{Access, SendRequest};
+    ///
+    /// # let context = emu_verbs::Host::start()?.open(0)?;
+    /// # let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+    /// # let init = emu_verbs::QpInit::new(emu_verbs::Service::Rc, &cq);
+    /// # let (a, b) = (pd.create_qp(&init)?, pd.create_qp(&init)?);
+    /// # a.connect(&b.endpoint())?;
+    /// # b.connect(&a.endpoint())?;
+    /// let mut bytes = [0; 2];
+    /// let start = bytes.as_mut_ptr();
+    /// // SAFETY: the bytes outlive the region, and are not touched while it lives.
+    /// let region = unsafe { pd.register_raw(start, 2, start.addr() as u64, Access::FULL) }?;
+    /// a.post_send(&SendRequest::write(1, region.remote(0)).inline(b"hi"))?;
+    /// cq.wait(Duration::from_secs(60))?.check()?;
+    /// drop(region);
+    /// assert_eq!(&bytes, b"hi");
+    /// # Ok::<(), emu_verbs::Error>(())
+    /// ```
     pub unsafe fn register_raw(
         &self,
         start: *mut u8,

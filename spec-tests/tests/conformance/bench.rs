@@ -31,7 +31,7 @@ pub fn ours(range: std::ops::Range<usize>) -> Vec<u8> {
 
 pub struct Setup {
     pub service: Service,
-    pub connection: Connection,
+    pub connection: ConnectOptions,
     pub theirs: u32,
     pub host: HostBuilder,
     pub srq: bool,
@@ -54,7 +54,7 @@ impl Bench {
     pub fn reset(change: impl FnOnce(&mut Setup)) -> Self {
         let mut setup = Setup {
             service: Service::Rc,
-            connection: Connection::default(),
+            connection: ConnectOptions::default(),
             theirs: THEIRS,
             host: Host::builder(),
             srq: false,

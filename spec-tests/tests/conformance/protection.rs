@@ -1,6 +1,7 @@
 //! Keys, bounds, rights and protection domains.
 
 use crate::bench::*;
+use emu_verbs::diagnosis::Refusal;
 
 #[track_caller]
 fn is_access_error(bench: &Bench, psn: u32) {

@@ -91,7 +91,7 @@ fn a_response_that_does_not_fit_its_request_is_a_bad_response() {
 #[test]
 fn max_rd_atomic_holds_back_a_read_and_all_behind_it() {
     for (limit, outstanding) in [(0, 1), (1, 1), (3, 3)] {
-        let bench = Bench::with(|setup| setup.connection.max_rd_atomic = limit);
+        let bench = Bench::with(|setup| setup.connection.max_rd_atomic = Some(limit));
         (0..=outstanding).for_each(|wr_id| bench.post(SendRequest::read(wr_id.into(), FAR), 0));
         bench.send(9, 0);
         bench.sends((0..outstanding).map(|index| request(OURS + index, 0, 0)));
@@ -152,7 +152,7 @@ fn a_duplicate_read_is_answered_from_memory_as_it_is_now_in_whole_or_part() {
 
 #[test]
 fn a_duplicate_with_no_record_is_dropped() {
-    let bench = Bench::with(|setup| setup.connection.max_dest_rd_atomic = 2);
+    let bench = Bench::with(|setup| setup.connection.max_dest_rd_atomic = Some(2));
     for psn in THEIRS..THEIRS + 3 {
         bench.answers(bench.their_read(psn, 0, 8), responses(psn, 0..8));
     }
@@ -165,10 +165,10 @@ fn a_duplicate_with_no_record_is_dropped() {
 
 #[test]
 fn more_reads_at_once_than_max_dest_rd_atomic_are_an_invalid_request() {
-    let none = Bench::with(|setup| setup.connection.max_dest_rd_atomic = 0);
+    let none = Bench::with(|setup| setup.connection.max_dest_rd_atomic = Some(0));
     none.answers(none.their_read(THEIRS, 0, 8), [Packet::nak(THEIRS, 0x61)]);
 
-    let bench = Bench::with(|setup| setup.connection.max_dest_rd_atomic = 1);
+    let bench = Bench::with(|setup| setup.connection.max_dest_rd_atomic = Some(1));
     bench.slow_down();
     bench.answers(bench.their_read(THEIRS, 0, 2 * MTU), [Packet::new(ReadResponseFirst, THEIRS)]);
     bench.peer.send(bench.their_read(THEIRS + 2, 0, 8));
@@ -178,7 +178,7 @@ fn more_reads_at_once_than_max_dest_rd_atomic_are_an_invalid_request() {
 
 #[test]
 fn a_read_that_is_being_answered_again_does_not_hold_its_resource() {
-    let bench = Bench::with(|setup| setup.connection.max_dest_rd_atomic = 1);
+    let bench = Bench::with(|setup| setup.connection.max_dest_rd_atomic = Some(1));
     bench.answers(bench.their_read(THEIRS, 0, 2 * MTU), responses(THEIRS, 0..2 * MTU));
     bench.slow_down();
     bench.answers(bench.their_read(THEIRS, 0, 2 * MTU), [Packet::new(ReadResponseFirst, THEIRS)]);

@@ -8,7 +8,7 @@ use crate::bench::*;
 fn neighbour(bench: &Bench) -> QueuePair {
     let [_, qp] =
         [(); 2].map(|()| bench.pd.create_qp(&QpInit::new(Service::Rc, &bench.cq)).unwrap());
-    let mut with = Connection::default();
+    let mut with = ConnectOptions::default();
     (with.path_mtu, with.sq_psn) = (Some(Mtu::Mtu256), Some(Psn::new(5000)));
     qp.connect_with(&bench.peer.endpoint(Psn::new(9000)), &with).unwrap();
     qp

@@ -176,16 +176,9 @@ fn each_value_is_held_to_its_range() {
 #[test]
 fn every_attribute_reads_back() {
     let bench = Bench::with(|setup| {
-        let with = &mut setup.connection;
-        (
-            with.timeout,
-            with.retry_cnt,
-            with.rnr_retry,
-            with.min_rnr_timer,
-            with.max_rd_atomic,
-            with.max_dest_rd_atomic,
-        ) = (1, 2, 3, 4, 5, 6);
-        (with.access, with.path_mtu) = (Access::REMOTE_READ, Some(Mtu::Mtu1024));
+        let with = setup.connection.timeout(1).retry_cnt(2).rnr_retry(3).min_rnr_timer(4);
+        let with = with.max_rd_atomic(5).max_dest_rd_atomic(6);
+        setup.connection = with.access(Access::REMOTE_READ).path_mtu(Mtu::Mtu1024);
     });
     let attr = bench.qp.query().unwrap();
     assert_eq!(

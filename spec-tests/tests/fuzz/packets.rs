@@ -94,7 +94,7 @@ fn attack(service: Service, forgeries: &[Forgery]) -> Result<()> {
     let (open, keys) = (&regions[0], [0, 0, 0, 1, 2].map(|region| regions[region].rkey()));
     let qp = pd.create_qp(&QpInit::new(service, &cq))?;
     let peer = Peer::facing(&simulation, &qp)?;
-    let mut connection = Connection::default();
+    let mut connection = ConnectOptions::default();
     connection.path_mtu = Some(Mtu::Mtu256);
 
     for forgery in forgeries {

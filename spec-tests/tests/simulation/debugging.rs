@@ -1,6 +1,7 @@
 //! Reasons as values, chaos, checks, and the rules that fail calls and requests.
 
 use super::*;
+use emu_verbs::diagnosis::{Cause, Dropped, Failure};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -14,7 +15,7 @@ fn neighbours(host: HostBuilder, service: Service) -> (Simulation, Host, Side, S
 
 fn connected(host: HostBuilder) -> (Simulation, Host, Side, Side) {
     let (simulation, host, a, b) = neighbours(host, Service::Rc);
-    connect(&a, &b, &Connection::default());
+    connect(&a, &b, &ConnectOptions::default());
     (simulation, host, a, b)
 }
 
@@ -191,7 +192,7 @@ fn a_timeout_scale_stretches_ack_timeouts_and_rnr_waits() {
         let simulation = Simulation::builder().delay(Duration::ZERO).rate(0).start();
         let a = Side::new(&simulation, Host::builder().timeout_scale(scale), rules, Service::Rc);
         let b = Side::new(&simulation, Host::builder(), "", Service::Rc);
-        let mut with = Connection::default();
+        let mut with = ConnectOptions::default();
         with.rnr_retry = 3;
         connect(&a, &b, &with);
         a.qp.post_send(&SendRequest::send(1)).unwrap();

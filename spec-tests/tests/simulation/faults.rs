@@ -9,7 +9,7 @@ fn scripted(rules: &str, service: Service) -> (Simulation, Side, Peer) {
     let simulation = Simulation::builder().delay(Duration::ZERO).rate(0).start();
     let side = Side::new(&simulation, Host::builder(), rules, service);
     let peer = Peer::facing(&simulation, &side.qp).unwrap();
-    let mut with = Connection::default();
+    let mut with = ConnectOptions::default();
     with.sq_psn = Some(Psn::new(0xff_fffe));
     side.qp.connect_with(&peer.endpoint(Psn::new(40)), &with).unwrap();
     (simulation, side, peer)
@@ -116,7 +116,7 @@ fn every_corrupted_packet_fails_its_icrc() {
     let simulation = Simulation::new(0);
     let [a, b] =
         ["corrupt", ""].map(|rules| Side::new(&simulation, Host::builder(), rules, Service::Uc));
-    connect(&a, &b, &Connection::default());
+    connect(&a, &b, &ConnectOptions::default());
     for _ in 0..2000 {
         a.qp.post_send(&SendRequest::send(0)).unwrap();
         a.sends.wait(Duration::MAX).unwrap();

@@ -67,7 +67,7 @@ fn a_host_picks_from_only_so_many_port_numbers() {
 
 #[test]
 fn a_port_reports_the_longest_message() {
-    let port = host().1.open(0).unwrap().port(1).unwrap();
+    let port = host().1.open(0).unwrap().query_port(1).unwrap();
     assert_eq!(port.max_msg_sz as usize, most("Message"));
 }
 

@@ -56,7 +56,7 @@ impl Side {
     }
 }
 
-fn connect(a: &Side, b: &Side, with: &Connection) {
+fn connect(a: &Side, b: &Side, with: &ConnectOptions) {
     for (side, mut peer) in [(a, b.qp.endpoint()), (b, a.qp.endpoint())] {
         peer.psn = with.sq_psn.unwrap_or(peer.psn);
         side.qp.connect_with(&peer, with).unwrap();
@@ -66,7 +66,7 @@ fn connect(a: &Side, b: &Side, with: &Connection) {
 /// Two connected hosts, each with its rules.
 fn pair(simulation: &Simulation, rules: [&str; 2]) -> (Side, Side) {
     let [a, b] = rules.map(|rules| Side::new(simulation, Host::builder(), rules, Service::Rc));
-    connect(&a, &b, &Connection::default());
+    connect(&a, &b, &ConnectOptions::default());
     (a, b)
 }
 
@@ -74,4 +74,21 @@ fn pattern(seed: u32, length: usize) -> Vec<u8> {
     (0..length as u32)
         .map(|index| (index.wrapping_add(seed << 20).wrapping_mul(0x9e37_79b1) >> 24) as u8)
         .collect()
+}
+
+#[test]
+fn what_programs_send_each_other_keeps_its_form() {
+    let gid: emu_verbs::Gid = "127.0.0.1".parse().unwrap();
+    let endpoint = emu_verbs::Endpoint::new(gid, emu_verbs::Qpn::new(17), emu_verbs::Psn::new(5));
+    let place = emu_verbs::RemoteAddress { address: 4096, rkey: emu_verbs::Rkey(9) };
+    let text = r#"[{"gid":[0,0,0,0,0,0,0,0,0,0,255,255,127,0,0,1],"qpn":17,"psn":5},{"address":4096,"rkey":9}]"#;
+    assert_eq!(serde_json::to_string(&(endpoint, place)).unwrap(), text);
+    assert_eq!(serde_json::from_str(text).ok(), Some((endpoint, place)));
+    assert_eq!(gid.to_string().parse(), Ok(gid));
+}
+
+#[test]
+fn a_programs_own_io_error_is_not_taken_for_the_devices() {
+    let own = std::io::Error::from(std::io::ErrorKind::NotConnected);
+    assert!(matches!(own.into(), emu_verbs::Error::Io(_)));
 }

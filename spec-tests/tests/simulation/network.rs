@@ -89,7 +89,7 @@ fn an_armed_connection_loses_nothing_when_its_first_path_dies() {
     let [a, b] = [(); 2].map(|()| {
         Side::new(&simulation, Host::builder().ports(2), "drop,port=1,time=30us..", Service::Rc)
     });
-    connect(&a, &b, &Connection::default());
+    connect(&a, &b, &ConnectOptions::default());
     for (side, peer) in [(&a, &b), (&b, &a)] {
         let mut path = AddressVector::new(peer.context.gid(2, 0).unwrap().unwrap().gid);
         path.port = 2;

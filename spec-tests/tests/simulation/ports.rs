@@ -117,7 +117,7 @@ fn a_stall_stops_one_pipeline_and_leaves_the_other() {
             side.qp = side.pd.create_qp(&QpInit::new(Service::Rc, &side.sends)).unwrap();
             side
         });
-        connect(&a, &b, &Connection::default());
+        connect(&a, &b, &ConnectOptions::default());
         (a, b)
     };
     let (stalled, running) = (connection(0b10), connection(0b01));

@@ -7,7 +7,7 @@ use super::*;
 fn pair_under(simulation: &Simulation, profile: Profile, rules: &str) -> (Side, Side) {
     let [a, b] = [rules, ""]
         .map(|rules| Side::new(simulation, Host::builder().profile(profile), rules, Service::Rc));
-    connect(&a, &b, &Connection::default());
+    connect(&a, &b, &ConnectOptions::default());
     (a, b)
 }
 
@@ -44,17 +44,34 @@ fn a_limit_is_reached_and_then_named() {
 fn ionics_responder_resources_are_shared_by_contexts_and_given_back() {
     let host = Host::builder().profile(Profile::Ionic).start_in(&Simulation::new(0)).unwrap();
     let [a, b] = [0; 2].map(|_| Side::on(host.open(0).unwrap(), Service::Rc));
-    a.qp.connect(&b.qp.endpoint()).unwrap();
-    let error = b.qp.connect(&a.qp.endpoint()).unwrap_err();
+    let connect = |own: &Side, peer: &Side| {
+        own.qp.connect_with(&peer.qp.endpoint(), &ConnectOptions::default().max_dest_rd_atomic(16))
+    };
+    connect(&a, &b).unwrap();
+    let error = connect(&b, &a).unwrap_err();
     assert_eq!(
         error.to_string(),
         "max_dest_rd_atomic is 16, but only 0 of the device's max_res_rd_atomic, 16, are left"
     );
     assert_eq!((error.errno(), b.qp.state()), (libc::EINVAL, QpState::Init));
     a.qp.modify(&QpChange::to(QpState::Reset)).unwrap();
-    b.qp.connect(&a.qp.endpoint()).unwrap();
+    connect(&b, &a).unwrap();
     b.context.close();
-    a.qp.connect(&b.qp.endpoint()).unwrap();
+    connect(&a, &b).unwrap();
+}
+
+#[test]
+fn the_default_options_connect_a_pair_under_every_profile() {
+    for &profile in Profile::ALL {
+        let host = Host::builder().profile(profile).start_in(&Simulation::new(0)).unwrap();
+        let [a, b] = [0; 2].map(|_| Side::on(host.open(0).unwrap(), Service::Rc));
+        a.qp.connect(&b.qp.endpoint()).unwrap();
+        b.qp.connect(&a.qp.endpoint()).unwrap();
+        assert_eq!(
+            a.qp.query().unwrap().max_rd_atomic,
+            if profile == Profile::Ionic { 1 } else { 16 }
+        );
+    }
 }
 
 #[test]

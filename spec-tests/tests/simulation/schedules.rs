@@ -162,12 +162,13 @@ fn run(schedule: &Schedule) {
         let host = Host::builder().chaos(schedule.seed.is_multiple_of(3));
         Side::new(&simulation, host, &rules.join(" "), Service::Rc)
     });
-    let mut with = Connection::default();
+    let mut with = ConnectOptions::default();
     (with.path_mtu, with.sq_psn, with.timeout) =
         (Some(Mtu::ALL[schedule.mtu]), Some(Psn::new(schedule.first_psn)), schedule.timeout);
     (with.retry_cnt, with.rnr_retry, with.min_rnr_timer) =
         (schedule.retry_cnt, schedule.rnr_retry, 8);
-    (with.max_rd_atomic, with.max_dest_rd_atomic) = (schedule.fetches, schedule.fetches);
+    (with.max_rd_atomic, with.max_dest_rd_atomic) =
+        (Some(schedule.fetches), Some(schedule.fetches));
     connect(&sides[0], &sides[1], &with);
 
     let ends = |from: usize| (&schedule.directions[from], &sides[from], &sides[1 - from]);

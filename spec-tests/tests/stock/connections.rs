@@ -266,3 +266,13 @@ fn two_jobs_have_their_own_devices_and_ports() {
     );
     assert_ne!(outputs[0].lines().next(), outputs[1].lines().next());
 }
+
+#[test]
+fn rping_under_valgrind_which_finds_nothing() {
+    let [server, client] = ["-s", "-c -a $SERVER"]
+        .map(|side| format!("valgrind -q --error-exitcode=9 rping {side} -V -v -C 3"));
+    Lab::new()
+        .with_run_flags("--timeout-scale 100")
+        .duet(Hosts::One, (&server, CM_LISTENS), &client)
+        .prints("rdma-ping-2");
+}

@@ -52,8 +52,9 @@ fn looped(context: &Context, pipeline: u8, cq: &CompletionQueue) -> QueuePair {
     let pd = context.alloc_pd().unwrap();
     pd.set_udma_mask(1 << pipeline).unwrap();
     let qp = pd.create_qp(&QpInit::new(Service::Rc, cq)).unwrap();
-    let mut connection = Connection::default();
-    (connection.timeout, connection.max_rd_atomic, connection.max_dest_rd_atomic) = (0, 0, 0);
+    let mut connection = ConnectOptions::default();
+    (connection.timeout, connection.max_rd_atomic, connection.max_dest_rd_atomic) =
+        (0, Some(0), Some(0));
     qp.connect_with(&qp.endpoint(), &connection).unwrap();
     assert_eq!(qp.udma_index(), pipeline);
     qp

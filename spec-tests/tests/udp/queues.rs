@@ -1,6 +1,7 @@
 //! The rules of send slots, completion queues and their events.
 
 use super::*;
+use emu_verbs::diagnosis::Refusal;
 
 fn looped(context: &Context, cq: &CompletionQueue, depth: u32) -> QueuePair {
     let mut init = QpInit::new(Service::Rc, cq);

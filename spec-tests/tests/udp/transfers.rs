@@ -29,7 +29,7 @@ fn every_mtu_carries_writes_and_reads_between_hosts_across_the_psn_wrap() {
     let (near, far) = (Host::start().unwrap(), Host::start().unwrap());
     for mtu in Mtu::ALL {
         let (a, b) = (Side::new(&near, Service::Rc), Side::new(&far, Service::Rc));
-        let (mut with, psn) = (Connection::default(), Psn::new(0xff_fff0));
+        let (mut with, psn) = (ConnectOptions::default(), Psn::new(0xff_fff0));
         (with.path_mtu, with.sq_psn) = (Some(mtu), Some(psn));
         for (side, peer) in [(&a, b.qp.endpoint()), (&b, a.qp.endpoint())] {
             side.qp.connect_with(&Endpoint::new(peer.gid, peer.qpn, psn), &with).unwrap();
