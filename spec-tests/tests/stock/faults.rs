@@ -5,6 +5,8 @@ use std::fs;
 use spec_tests::harness::perftest::rows;
 use spec_tests::harness::{Hosts, Lab};
 
+use crate::overlapped;
+
 const STORM: &str =
     "--fault drop=2% --fault reorder=2% --fault duplicate=2% --fault corrupt=1% --seed 1";
 
@@ -79,12 +81,10 @@ storms! {
 
 #[test]
 fn perftest_finishes_with_its_default_sizes() {
-    for program in ["ib_send_bw", "ib_write_bw", "ib_read_bw"] {
-        assert_eq!(
-            rows(&Lab::new().with_run_flags(STORM).pair(Hosts::One, program))[0].size(),
-            65536
-        );
-    }
+    let lab = Lab::new().with_run_flags(STORM);
+    overlapped(3, ["ib_send_bw", "ib_write_bw", "ib_read_bw"], |program| {
+        assert_eq!(rows(&lab.pair(Hosts::One, program))[0].size(), 65536);
+    });
 }
 
 #[test]
@@ -98,16 +98,9 @@ fn rc_pingpong() {
 #[test]
 fn every_byte_arrives() {
     let lab = Lab::new().quiet().with_run_flags(STORM).with_c_program("bytes");
-    // They spend their time waiting for ACK timers, so several can share the cores.
-    for cases in lab.run("bytes --list").stdout.lines().collect::<Vec<_>>().chunks(5) {
-        let jobs: Vec<_> = cases
-            .iter()
-            .map(|case| (case, lab.spawn(&format!("bytes --rc-only {case}"))))
-            .collect();
-        for (case, mut job) in jobs {
-            job.wait().clean().prints(&format!("ok {case}"));
-        }
-    }
+    overlapped(8, lab.run("bytes --list").stdout.lines(), |case| {
+        lab.run(&format!("bytes --rc-only {case}")).prints(&format!("ok {case}"));
+    });
 }
 
 #[test]
@@ -210,22 +203,21 @@ fn sysfs_shows_the_same_counters_as_the_file() {
 fn a_message_survives_the_failure_of_each_socket_send_in_turn() {
     let lab = Lab::new().with_c_program("bytes");
     // A full socket keeps its packets for another try. Any other error loses them, and RC resends.
-    for (error, call) in ["ENOBUFS", "ENETUNREACH"]
+    let failures = ["ENOBUFS", "ENETUNREACH"]
         .into_iter()
-        .flat_map(|error| (5..13).map(move |call| (error, call)))
-    {
+        .flat_map(|error| (5..13).map(move |call| (error, call)));
+    overlapped(2, failures, |(error, call)| {
         // The main thread's first four calls speak to the host.
         let strace = format!(
-            "strace -o trace -e trace=sendmsg -e inject=sendmsg:error={error}:when={}",
-            call
+            "strace -o {error}{call} -e trace=sendmsg -e inject=sendmsg:error={error}:when={call}"
         );
         lab.run(&format!("{strace} bytes --rc-only uneven_sges")).prints("ok uneven_sges");
-        let trace = fs::read_to_string(lab.path("trace")).unwrap();
+        let trace = fs::read_to_string(lab.path(&format!("{error}{call}"))).unwrap();
         assert!(
             trace.lines().any(|line| line.contains("htons(4791)") && line.ends_with("(INJECTED)")),
             "{error} {call}"
         );
-    }
+    });
 }
 
 /// `SOAK_SECONDS=600` makes it a real one.

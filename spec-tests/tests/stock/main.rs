@@ -29,6 +29,22 @@ macro_rules! c_cases {
     };
 }
 
+/// Tries every item, so many at a time. It is for runs that mostly wait, for timers or while perftest
+/// measures the processor's speed.
+fn overlapped<T: Send>(
+    at_once: usize,
+    items: impl IntoIterator<Item = T, IntoIter: Send>,
+    test: impl Fn(T) + Sync,
+) {
+    let items = std::sync::Mutex::new(items.into_iter());
+    let next = || items.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..at_once {
+            scope.spawn(|| std::iter::from_fn(next).for_each(&test));
+        }
+    });
+}
+
 mod allocation;
 mod bytes;
 mod cm;

@@ -3,6 +3,8 @@
 use spec_tests::harness::perftest::{Row, rows};
 use spec_tests::harness::{Hosts, Lab, Output, is_listening};
 
+use crate::overlapped;
+
 fn sizes(output: &Output) -> Vec<u64> {
     rows(output).iter().map(Row::size).collect()
 }
@@ -26,10 +28,6 @@ macro_rules! perftests {
     )*};
 }
 
-fn all_sizes() -> Vec<u64> {
-    (1..=23).map(|power| 1 << power).collect()
-}
-
 perftests! {
     send_bw: "ib_send_bw" => [65536],
     write_bw: "ib_write_bw" => [65536],
@@ -40,21 +38,13 @@ perftests! {
     read_lat: "ib_read_lat" => [2],
     atomic_lat: "ib_atomic_lat" => [8],
 
-    // The default iterations would move 16 GB or more. 150 still overfills the send queue.
-    send_bw_all_sizes: "ib_send_bw -a -n 150" => all_sizes(),
-    write_bw_all_sizes: "ib_write_bw -a -n 150" => all_sizes(),
-    read_bw_all_sizes: "ib_read_bw -a -n 150" => all_sizes(),
-    send_lat_all_sizes: "ib_send_lat -a -n 30" => all_sizes(),
-    write_lat_all_sizes: "ib_write_lat -a -n 30" => all_sizes(),
-    read_lat_all_sizes: "ib_read_lat -a -n 30" => all_sizes(),
-
     send_bw_both_ways: "ib_send_bw -b" => [65536],
     write_bw_both_ways: "ib_write_bw -b" => [65536],
     read_bw_both_ways: "ib_read_bw -b" => [65536],
     atomic_bw_both_ways: "ib_atomic_bw -b" => [8],
 
     send_bw_16_qps: "ib_send_bw -q 16" => [65536],
-    write_bw_16_qps: "ib_write_bw -q 16" => [65536],
+    write_bw_16_qps: "ib_write_bw -q 16 -N" => [65536],
     read_bw_16_qps: "ib_read_bw -q 16" => [65536],
     atomic_bw_16_qps: "ib_atomic_bw -q 16" => [8],
 
@@ -77,9 +67,22 @@ perftests! {
 }
 
 #[test]
+fn all_sizes() {
+    let lab = Lab::new();
+    // The default iterations would move 16 GB or more. 150 still overfills the send queue.
+    let commands = [("lat", 30), ("bw", 150)].map(|(kind, count)| {
+        ["send", "write", "read"].map(|verb| format!("ib_{verb}_{kind} -a -n {count}"))
+    });
+    overlapped(2, commands.as_flattened(), |command| {
+        let output = lab.pair(Hosts::One, command);
+        assert!(sizes(&output).into_iter().eq((1..=23).map(|power| 1 << power)), "{output}");
+    });
+}
+
+#[test]
 fn with_xrc_srqs_and_on_demand_paging() {
     let lab = Lab::new();
-    for command in [
+    let commands = [
         "send_bw -c XRC",
         "send_lat -c XRC",
         "write_bw -c XRC",
@@ -90,10 +93,11 @@ fn with_xrc_srqs_and_on_demand_paging() {
         "send_bw --odp",
         "write_bw --odp",
         "read_lat --odp",
-    ] {
+    ];
+    overlapped(2, commands, |command| {
         for hosts in [Hosts::One, Hosts::Two] {
             let output = lab.pair(hosts, &format!("ib_{command} -n 200"));
             assert_eq!(rows(&output).len(), 1, "{output}");
         }
-    }
+    });
 }
