@@ -190,6 +190,10 @@ impl<W: Wire> Wire for Paced<'_, W> {
         self.wire.window(path)
     }
 
+    fn ack_interval(&self, path: &AddressVector) -> u32 {
+        self.wire.ack_interval(path)
+    }
+
     fn read_limit(&self, path: &AddressVector) -> u32 {
         self.wire.read_limit(path)
     }

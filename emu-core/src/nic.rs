@@ -101,6 +101,8 @@ pub trait Wire {
     /// How many full packets a reliable QP may have unacknowledged on this path.
     fn window(&self, path: &AddressVector) -> u32;
 
+    /// A long message asks for an ACK after this many packets, so that the window keeps moving.
+    fn ack_interval(&self, path: &AddressVector) -> u32;
     /// The most packets to ask for in one READ request on this path. It never changes.
     fn read_limit(&self, path: &AddressVector) -> u32;
 }

@@ -8,8 +8,6 @@ use crate::reason::Failure;
 use crate::wire::{AtomicEth, Deth, Feth, Operation, Position, Reth, Service};
 use crate::work::{RemoteAddress, SendOp, SendWqe};
 
-/// A long message asks for an ACK after this many packets, so that the window keeps moving.
-const ACK_INTERVAL: u64 = 16;
 /// Caps the window and the size of one READ request. Twice this is the half of the PSN space
 /// in which a responder can tell a new packet from a duplicate.
 const MAX_WINDOW: u32 = 1 << 22;
@@ -157,7 +155,7 @@ impl Requester {
         header.bth.ack_request = qp.is_reliable()
             && (self.credits.tries(*claim, self.cursor)
                 || position.ends()
-                || (next - first).is_multiple_of(ACK_INTERVAL)
+                || (next - first).is_multiple_of(wire.ack_interval(&qp.attr.path).into())
                 || next - self.acknowledged >= window);
         let mut path = &qp.attr.path;
         if qp.setup.service == Service::Ud {
@@ -198,12 +196,13 @@ impl Requester {
             return;
         }
         let (mut next, mut asked) = (self.cursor, None);
+        let interval = wire.ack_interval(&qp.attr.path).into();
         wire.repeat((stop - self.cursor) as u32, |payload| {
             let offset = (next - first) as u32 * qp.attr.path_mtu.bytes();
             // The packet that fails is tried again on its own, which reports it.
             gather(nic.memory(), qp.setup.pd, &wqe.sges, offset, payload).ok()?;
             next += 1;
-            let asks = qp.is_reliable() && (next - first).is_multiple_of(ACK_INTERVAL);
+            let asks = qp.is_reliable() && (next - first).is_multiple_of(interval);
             asked = if asks { Some(next) } else { asked };
             Some(asks)
         });

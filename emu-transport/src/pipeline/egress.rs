@@ -18,6 +18,7 @@ use crate::trace::{Act, Tracer};
 
 /// The window where flow control covers the path. It only bounds what one loss makes us resend.
 const LOSSLESS_WINDOW: u32 = 1024;
+const ACK_INTERVAL: u32 = 16;
 
 /// Any error has the next packet's path looked up.
 const UNAIMED: Result<Target, Dropped> = Err(Dropped::OtherPort);
@@ -240,6 +241,12 @@ impl Wire for Egress {
     fn window(&self, path: &AddressVector) -> u32 {
         self.shared_window(path)
             .map_or(LOSSLESS_WINDOW, |window| (window / self.senders.max(1)).max(2))
+    }
+
+    fn ack_interval(&self, path: &AddressVector) -> u32 {
+        // Reading an ACK from a socket costs as much as sending a full packet.
+        let is_sparing = self.link.has_thread() && self.shared_window(path).is_none();
+        if is_sparing { LOSSLESS_WINDOW / 4 } else { ACK_INTERVAL }
     }
 
     fn read_limit(&self, path: &AddressVector) -> u32 {

@@ -79,7 +79,7 @@ fn report(Measure((name, _), unit, reference, target): &Measure, samples: &[(f64
     let ratio = median(samples.iter().map(|(reference, figure)| figure / reference));
     let comparison = reference.map_or(String::new(), |(name, _)| {
         format!(
-            "{ratio:5.2} x {name} ({:.2})",
+            "{ratio:5.3} x {name} ({:.2})",
             median(samples.iter().map(|(reference, _)| *reference))
         )
     });
