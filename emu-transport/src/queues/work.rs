@@ -13,7 +13,7 @@ use crate::ring::{Full, Queue, QueueKind, Staged, Supplier};
 
 /// The most bytes in a post of a stream, and the fewest sends ahead of it.
 const SHORT: u64 = 8192;
-const DEEP: u64 = 32;
+const DEEP: u64 = 16;
 /// The most if it has only SENDs. Their packets are all of one length, so even long ones share segmented sends.
 const SHORT_SENDS: u64 = 1 << 17;
 
