@@ -136,6 +136,22 @@ fn walk<M: Memory>(
     Ok(())
 }
 
+/// Opens up to `most` bytes of a scatter/gather list for reading, from `offset` to the end of that entry.
+pub(crate) fn open_piece(
+    memory: &impl Memory,
+    pd: PdId,
+    sges: &[Sge],
+    mut offset: u32,
+    most: u32,
+) -> Option<Span> {
+    let sge = sges
+        .iter()
+        .find(|sge| offset.checked_sub(sge.length).map(|rest| offset = rest).is_none())?;
+    let (address, length) =
+        (sge.address.wrapping_add(offset.into()), most.min(sge.length - offset));
+    memory.regions().open(pd, Key::Local(sge.lkey), address, length, Access::empty()).ok()
+}
+
 /// Fills `into` from a scatter/gather list, starting `offset` bytes into it.
 pub(crate) fn gather(
     memory: &mut impl Memory,

@@ -2,7 +2,7 @@
 
 use super::{Requester, SendFailed, Started};
 use crate::device::MAX_MESSAGE;
-use crate::nic::{Memory, Nic, Wire, gather};
+use crate::nic::{Memory, Nic, Wire, gather, open_piece};
 use crate::qp::{Context, QpState, Stop, Timer};
 use crate::reason::Failure;
 use crate::wire::{AtomicEth, Deth, Feth, Operation, Position, Reth, Service};
@@ -195,15 +195,23 @@ impl Requester {
         if !wqe.inline.is_empty() || stop <= self.cursor {
             return;
         }
-        let (mut next, mut asked) = (self.cursor, None);
-        let interval = wire.ack_interval(&qp.attr.path).into();
-        wire.repeat((stop - self.cursor) as u32, |payload| {
-            let offset = (next - first) as u32 * qp.attr.path_mtu.bytes();
-            // The packet that fails is tried again on its own, which reports it.
-            gather(nic.memory(), qp.setup.pd, &wqe.sges, offset, payload).ok()?;
+        // A packet that spans two entries, or that fails, is left to be sent on its own.
+        let (mtu, start) = (qp.attr.path_mtu.bytes(), self.cursor);
+        let (offset, most) = ((start - first) as u32 * mtu, (stop - start) as u32 * mtu);
+        let Some(span) = open_piece(nic.memory(), qp.setup.pd, &wqe.sges, offset, most) else {
+            return;
+        };
+        let interval = u64::from(wire.ack_interval(&qp.attr.path));
+        let (mut next, mut asked) = (start, None);
+        let mut ask_at = first + (start + 1 - first).next_multiple_of(interval);
+        wire.repeat(span.length() as u32 / mtu, |payload| {
+            let piece = span.part((next - start) as usize * payload.len(), payload.len());
+            nic.memory().read(piece, payload).ok()?;
             next += 1;
-            let asks = qp.is_reliable() && (next - first).is_multiple_of(interval);
-            asked = if asks { Some(next) } else { asked };
+            let asks = qp.is_reliable() && next == ask_at;
+            if asks {
+                (asked, ask_at) = (Some(next), next + interval);
+            }
             Some(asks)
         });
         asked.into_iter().for_each(|asked| self.advance(qp, true, asked, nic));

@@ -112,11 +112,12 @@ impl Record {
     fn send_run(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) {
         let Reply::Read { psn, rest, .. } = &mut self.reply else { return };
         let length = qp.attr.path_mtu.bytes();
+        // A response that fails is tried again on its own, which reports it.
+        let Ok(Some(span)) = open(qp, self.pd, *rest, Access::REMOTE_READ, nic) else { return };
         wire.repeat(qp.attr.path_mtu.packets(rest.length) - 1, |payload| {
-            // The response that fails is tried again on its own, which reports it.
-            let span =
-                open(qp, self.pd, Reth { length, ..*rest }, Access::REMOTE_READ, nic).ok()??;
-            nic.memory().read(span, payload).ok()?;
+            nic.memory()
+                .read(span.part(span.length() - rest.length as usize, payload.len()), payload)
+                .ok()?;
             *psn = psn.plus(1);
             (rest.address, rest.length) =
                 (rest.address.wrapping_add(length.into()), rest.length - length);
