@@ -17,7 +17,7 @@ pub struct Options {
 }
 
 /// Our own parsers read these arguments, so clap knows none of their values.
-fn with_choices(program: Command) -> Command {
+fn with_choices(program: Command, shell: Shell) -> Command {
     let offer = |command: Command, argument: &str, names: Vec<&'static str>| {
         // Unlike `mut_arg`, this keeps the order of the positional arguments.
         command.mut_args(|each| match each.get_id() == argument {
@@ -30,7 +30,9 @@ fn with_choices(program: Command) -> Command {
         .mut_subcommand("run", |run| {
             let run =
                 offer(run, "profile", Profile::ALL.iter().map(|&profile| profile.into()).collect());
-            offer(offer(run, "checks", checks()), "spared", checks())
+            let run = offer(run, "spared", checks());
+            // The script for bash would offer them after a space, and `--check` needs `=`.
+            if shell == Shell::Bash { run } else { offer(run, "checks", checks()) }
         })
         .mut_subcommand("learn", |learn| {
             offer(learn, "name", Lesson::ALL.iter().map(Lesson::name).collect())
@@ -42,7 +44,7 @@ pub fn run(options: Options) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(
         options.shell,
-        &mut with_choices(Cli::command()),
+        &mut with_choices(Cli::command(), options.shell),
         "rdma-emu",
         &mut script,
     );

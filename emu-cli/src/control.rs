@@ -1,12 +1,11 @@
 //! `rdma-emu port` and `rdma-emu fault`: changing a host that is running.
 
 use std::net::IpAddr;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
 use emu_verbs::{FaultRule, Host, Port, Speed, Width};
 
 use crate::message::{Failure, print, say};
+use crate::reach::reach;
 
 /// Names a running host.
 #[derive(clap::Args)]
@@ -14,22 +13,6 @@ pub struct Target {
     /// The address of one of the host's ports [default: the surrounding run's]
     #[arg(long = "addr", value_name = "IP", global = true)]
     address: Option<IpAddr>,
-}
-
-/// Joins a host, and says so if that is slow. It may be stopped, and will answer when it is continued.
-pub fn reach<T>(join: impl FnOnce() -> T) -> T {
-    let (joining, joined) = mpsc::channel::<()>();
-    let remark = move || {
-        if joined.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-            say("waiting for the host to answer: is it stopped?");
-        }
-    };
-    std::thread::scope(|scope| {
-        // With no thread there is only no remark.
-        let _ = std::thread::Builder::new().spawn_scoped(scope, remark);
-        let _joining = joining;
-        join()
-    })
 }
 
 impl Target {

@@ -9,6 +9,7 @@ mod library;
 mod loader;
 mod message;
 mod outputs;
+mod reach;
 mod run;
 mod serve;
 mod show;

@@ -1,9 +1,10 @@
 //! `rdma-emu run`: one command, on one host.
 
-use crate::control::{announce_seed, reach};
+use crate::control::announce_seed;
 use crate::library::Library;
 use crate::loader;
 use crate::message::{Failure, say};
+use crate::reach::reach;
 use crate::stats::StatsFile;
 use crate::supervise::Supervisor;
 use emu_transport::ROOT_VARIABLE;
@@ -128,9 +129,9 @@ impl Options {
 
     fn checks(&self) -> Vec<Check> {
         let wanted = |check: &Check| {
-            self.checks.as_ref().is_some_and(|named| named.is_empty() || named.contains(check))
- // Chaos provokes a stall that would otherwise be a hang.
- || self.chaos && *check == Check::LostWakeup
+            let is_named = |named: &Vec<Check>| named.is_empty() || named.contains(check);
+            // Chaos provokes a stall that would otherwise be a hang.
+            self.checks.as_ref().is_some_and(is_named) || self.chaos && *check == Check::LostWakeup
         };
         Check::ALL
             .iter()

@@ -62,6 +62,7 @@ impl Host {
             kind @ std::io::ErrorKind::ConnectionRefused => {
                 std::io::Error::new(kind, "no running host has that address")
             }
+            kind @ std::io::ErrorKind::ConnectionReset => std::io::Error::new(kind, "it has ended"),
             _ => error,
         });
         let fabric = fabric.map_err(|error| Error::Unreachable { address, error })?;

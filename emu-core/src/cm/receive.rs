@@ -65,14 +65,20 @@ impl Manager {
         let theirs = |entry: &Entry| entry.about.route.is_some_and(|route| route.address == peer);
         let lost = self.entries.iter().filter(|(_, entry)| theirs(entry));
         for (id, state) in lost.map(|(id, entry)| (*id, entry.state)).collect::<Vec<_>>() {
-            match state {
-                State::Established | State::ReplySent | State::ReplyReceived => {
-                    self.enter(id, State::DisconnectReceived)
+            let datagram = self.entry(id).about.datagram;
+            let (next, kind, offer) = match state {
+                State::RequestSent if datagram => (State::Closed, EventKind::Unreachable, None),
+                State::RequestSent | State::RequestReceived if !datagram => {
+                    (State::Closed, EventKind::Rejected(rejection::PROGRAM), Some(data_only(&[])))
                 }
-                State::DisconnectSent => self.enter(id, State::Timewait),
+                State::Established | State::ReplySent | State::ReplyReceived => {
+                    (State::DisconnectReceived, EventKind::Disconnected(true), None)
+                }
+                State::DisconnectSent => (State::Timewait, EventKind::Disconnected(true), None),
                 _ => continue,
-            }
-            self.raise(id, EventKind::Disconnected(true), None);
+            };
+            self.enter(id, next);
+            self.raise(id, kind, offer);
         }
     }
 

@@ -15,7 +15,7 @@ use rustix::net::{RecvFlags, SendFlags, SocketAddrUnix};
 use tokio::io::unix::AsyncFd;
 
 use super::control;
-use super::service::watch;
+use super::waiting::watch;
 
 const PREFIX: &str = "rdma-emu-cm/";
 

@@ -15,7 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
 use super::control::{self, Reply, Request};
-use super::service::watch_for;
+use super::waiting::watch_for;
 use crate::fabric::Notice;
 
 /// How long a caller that is to be turned away has to make its request.

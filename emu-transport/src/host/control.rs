@@ -59,6 +59,8 @@ pub enum Request {
     Manage(Command),
     /// Asks where the host listens on a port number.
     Listener(PortSpace, u16),
+    /// From another host, which only waits for the connection to end.
+    Watch,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -166,7 +168,9 @@ pub fn connect(address: IpAddr) -> io::Result<OwnedFd> {
 pub fn call_on(address: IpAddr) -> io::Result<(OwnedFd, Option<Pid>)> {
     let (socket, name) = socket_and_name(address, SocketFlags::NONBLOCK)?;
     rustix::net::connect(&socket, &name)?;
-    peer(&socket).map(|pid| (socket, pid))
+    let pid = peer(&socket)?;
+    send(&socket, &Request::Watch, &[])?;
+    Ok((socket, pid))
 }
 
 /// The process at the other end, if it is our own user's. It has no number if it is outside

@@ -38,7 +38,7 @@ impl ManagerDriver {
         let mut logic = self.logic.borrow_mut();
         for parcel in logic.settle(now()) {
             // The watch comes first, so that no connection is ever without one.
-            self.watch(parcel.flow.destination);
+            self.follow(parcel.flow.destination);
             let group = &self.ports[parcel.port].borrow().group;
             let peer = sys::socket_address(parcel.flow.destination, UDP_PORT, group.interface());
             let envelope = Envelope {
@@ -53,9 +53,9 @@ impl ManagerDriver {
         logic.deadline().map(|deadline| deadline - now())
     }
 
-    fn watch(&self, peer: IpAddr) {
+    fn follow(&self, peer: IpAddr) {
         let (logic, stirred) = (self.logic.clone(), self.stirred.clone());
-        self.neighbours.watch(peer, move || {
+        self.neighbours.follow(peer, move || {
             logic.borrow_mut().manager.lose(now(), peer.into());
             stirred.notify_one();
         });

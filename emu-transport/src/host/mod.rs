@@ -16,6 +16,7 @@ mod neighbours;
 pub(crate) mod ranges;
 mod service;
 mod unowned;
+mod waiting;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;

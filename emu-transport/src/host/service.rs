@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::net::Shutdown;
-use rustix::process::{Pid, PidfdFlags};
+
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
-use tokio::io::Interest;
+
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
@@ -22,6 +22,7 @@ use super::leases::Leases;
 use super::manager::ManagerDriver;
 use super::neighbours::Neighbours;
 use super::unowned::Port;
+use super::waiting::{death_of, watch};
 use super::{Answer, Logic};
 use crate::PIPELINES;
 use crate::pipeline::Instruments;
@@ -59,27 +60,6 @@ struct Client {
     stand_ins: JoinSet<io::Result<()>>,
 }
 
-/// Lets tokio wait for a descriptor to be readable.
-pub(super) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    watch_for(fd, Interest::READABLE)
-}
-
-#[allow(unsafe_code, reason = "tokio cannot know that the descriptor is owned")]
-pub(super) fn watch_for(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
-}
-
-/// Waits for a process to end, or for ever if it cannot be watched. The end of its socket would not
-/// do: a child made without our fork handlers keeps that open.
-pub(super) async fn death_of(pid: Option<Pid>) {
-    let process = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-    match process.and_then(|process| watch(process).ok()) {
-        Some(process) => drop(process.readable().await),
-        None => std::future::pending().await,
-    }
-}
-
 /// Serves until `stopped` ends. Whether it could begin goes to `report`.
 pub(super) fn run(
     estate: Estate,
@@ -105,7 +85,7 @@ pub(super) fn run(
         logic: logic.clone(),
         ports: ports.clone(),
         channels: RefCell::default(),
-        neighbours: Neighbours::default(),
+        neighbours: Neighbours::new(&view),
         stirred,
     });
     let leases = Leases::new(view, ports);
@@ -228,6 +208,7 @@ impl Service {
             Request::Listener(space, port) => {
                 Reply::Listener(self.logic.borrow().manager.listening_address(space, port))
             }
+            Request::Watch => Reply::Answer(Answer::Done),
             Request::Survey => Reply::Asked(self.survey(files.first().ok_or(Errno::MFILE)?)),
         };
         control::send(&client.connection.socket, &reply, &[])

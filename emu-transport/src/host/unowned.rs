@@ -73,7 +73,7 @@ impl Port {
     pub async fn read_socket(port: Rc<RefCell<Self>>, range: u32) -> io::Result<()> {
         // A copy, because the task that last read this socket may not have been dropped yet.
         let socket = port.borrow().group.sockets[range as usize].try_clone()?;
-        let socket = super::service::watch(socket.into())?;
+        let socket = super::waiting::watch(socket.into())?;
         loop {
             let mut ready = socket.readable().await?;
             if !port.borrow_mut().read_batch(range) {
@@ -121,7 +121,7 @@ impl Port {
 
     /// Sends the ACK that the reader of a range is holding, each time that its timer fires.
     pub async fn stand_in(port: Rc<RefCell<Self>>, range: u32, timer: OwnedFd) -> io::Result<()> {
-        let timer = super::service::watch(timer)?;
+        let timer = super::waiting::watch(timer)?;
         loop {
             timer.readable().await?.clear_ready();
             port.borrow().wind_up(range);

@@ -114,7 +114,7 @@ impl Engine {
         // Copying the result whole would wait for every store before it, the last payload's included.
         while let Some(Arrival { origin, id, bytes, followers }) = self.egress.link.peek() {
             let arrival = Arrival { origin, id, bytes, followers };
-            let (mut taken, port_number) = (None, origin.port);
+            let (mut taken, mut followers_taken, port_number) = (None, 0, origin.port);
             let port = &self.shell.device.ports()[usize::from(port_number) - 1];
             let delivered = admit(port, &arrival).and_then(|(mut ip, mut packet)| {
                 let is_own = |gid| self.shell.device.subnet.iter().any(|port| port.address == gid);
@@ -154,7 +154,8 @@ impl Engine {
                 );
                 let incident =
                     self.shell.incident.take().map(|note| (note, ip.source, packet.header));
-                taken = Some((index_of(qpn), opcode.operation.kind(), run.taken, incident));
+                followers_taken = run.taken;
+                taken = Some((index_of(qpn), opcode.operation.kind(), incident));
                 Ok(())
             });
             if self.ingress.holding {
@@ -166,11 +167,11 @@ impl Engine {
                 self.shell.tracer.add(qpn, || Act::Noted(Note::Dropped(dropped)));
                 self.shell.accounts.note(port_number, Note::Dropped(dropped));
             }
-            let followers = taken.as_ref().map_or(0, |taken| taken.2);
-            self.egress.link.consume(followers);
-            self.ingress.packets += 1 + followers as u64;
-            let Some((index, kind, _, incident)) = &taken else { continue };
-            self.took(*index, *kind, 1 + followers as u32);
+
+            self.egress.link.consume(followers_taken);
+            self.ingress.packets += 1 + followers_taken as u64;
+            let Some((index, kind, incident)) = &taken else { continue };
+            self.took(*index, *kind, 1 + followers_taken as u32);
             if let Some((note, source, header)) = incident {
                 self.witness(*index, *note, (port_number, *source, header));
             }

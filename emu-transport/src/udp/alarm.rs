@@ -1,7 +1,6 @@
 //! A pipeline's own thread. It sleeps until a packet, a deadline or a caller wakes it.
 
 use std::io;
-
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -11,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use emu_core::types::Time;
 use rustix::event::{EventfdFlags, epoll, eventfd};
-
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
 use super::linger::Linger;

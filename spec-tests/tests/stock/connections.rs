@@ -3,7 +3,7 @@
 use std::fs;
 
 use spec_tests::harness::perftest::rows;
-use spec_tests::harness::{CM_LISTENS, Hosts, Lab, Output, free_port};
+use spec_tests::harness::{CM_LISTENS, Hosts, Job, Lab, Output, free_port};
 
 /// Runs a pair under one run and under two, and checks that so many bytes went through the device.
 fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
@@ -197,20 +197,56 @@ fn a_killed_process_is_disconnected_from_its_peer() {
 #[test]
 fn a_killed_host_is_disconnected_from_its_peer() {
     let lab = Lab::new();
-    let mut server = lab.spawn_script(&format!(
-        "rping -s 2>server.log & eventually '{CM_LISTENS}'; echo $RDMA_EMU_ADDR; wait $! || true"
-    ));
-    let address = server.wait_until("the server", |output| output.stdout.ends_with('\n')).stdout;
+    let (mut server, address) = rping_server(&lab, "echo $RDMA_EMU_ADDR; wait $SERVER_PID || true");
     // The client is stopped, so that it has no last word either.
     lab.spawn_script(&format!(
-        "rping -c -v -a {} >pings & eventually '[ -s pings ]'; kill -STOP $!; kill -KILL $PPID $!",
-        address.trim()
+        "rping -c -v -a {address} >pings & eventually '[ -s pings ]'; kill -STOP $!; kill -KILL $PPID $!"
     ))
     .wait();
     server.wait();
     assert!(
         fs::read_to_string(lab.path("server.log")).unwrap().contains("server DISCONNECT EVENT")
     );
+}
+
+/// Starts a run that has an rping server in `$SERVER_PID`, and then runs `then` in it. Returns its address too.
+fn rping_server(lab: &Lab, then: &str) -> (Job, String) {
+    let mut server = lab.spawn_script(&format!(
+        "rping -s 2>server.log & SERVER_PID=$!; eventually '{CM_LISTENS}'; {then}"
+    ));
+    let told = server.wait_until("the server", |output| output.stdout.ends_with('\n'));
+    (server, told.stdout.trim().into())
+}
+
+#[test]
+fn a_request_to_a_host_that_is_then_killed_is_rejected() {
+    let lab = Lab::new();
+    let asked = "/sys/class/infiniband/emu0/ports/1/hw_counters/cm_rx_packets";
+    let (mut server, address) = rping_server(
+        &lab,
+        &format!(
+            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '[ $(cat {asked}) != 0 ]'; kill -KILL $PPID $SERVER_PID"
+        ),
+    );
+    let output = lab.spawn(&format!("rping -c -a {address}")).wait();
+    assert!(output.stderr.contains("RDMA_CM_EVENT_REJECTED"), "{output}");
+    server.wait();
+}
+
+#[test]
+fn a_host_that_hangs_up_for_want_of_descriptors_is_not_taken_for_dead() {
+    let lab = Lab::new();
+    // With the server stopped, its host has no new caller but the client's host.
+    let (mut server, address) = rping_server(
+        &lab,
+        r#"kill -STOP $SERVER_PID; sleep 0.2
+        free=0; while [ -e /proc/$PPID/fd/$free ]; do free=$((free + 1)); done
+        prlimit --pid $PPID --nofile=$free:; echo $RDMA_EMU_ADDR
+        eventually '[ -e client.started ]'; sleep 1.5
+        prlimit --pid $PPID --nofile=1024:; kill -CONT $SERVER_PID; wait $SERVER_PID || true"#,
+    );
+    lab.script(&format!(": >client.started; rping -c -v -C 3 -a {address}")).prints("rdma-ping-2");
+    server.wait().success();
 }
 
 #[test]
