@@ -13,7 +13,10 @@ fn sizes(output: &Output) -> Vec<u64> {
 fn the_headline_command_works_as_written() {
     let lab = Lab::new();
     assert!(!is_listening(18515), "another program holds perftest's default port, 18515");
-    let output = lab.run("sh -c 'ib_write_bw & sleep 1; ib_write_bw localhost'");
+    let mut commands = include_str!("../../../README.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("rdma-emu run -- "));
+    let output = lab.run(commands.next().expect("the README runs a program"));
     assert_eq!(sizes(&output)[0], 65536, "{output}");
 }
 
