@@ -1,5 +1,10 @@
 //! Data crosses real sockets whole.
 
+use std::collections::BTreeSet;
+
+use emu_core::wire::Packet;
+use pcap_file::pcapng::{Block, PcapNgReader};
+
 use super::*;
 
 #[tokio::test]
@@ -42,6 +47,30 @@ fn every_mtu_carries_writes_and_reads_between_hosts_across_the_psn_wrap() {
         assert!(back.to_vec(..).unwrap() == data, "{mtu:?}");
         assert_eq!(a.qp.query().unwrap().sq_psn, psn.plus(2 * mtu.packets(3_000_001)));
     }
+}
+
+#[test]
+fn a_long_message_asks_for_an_ack_every_256_packets_within_a_host() {
+    const ETHERNET_IPV4_UDP: usize = 42;
+    let capture = tempfile::NamedTempFile::new().unwrap();
+    let host = Host::builder().capture(capture.path()).start().unwrap();
+    let side = Side::new(&host, Service::Rc);
+    // With no timer, a slow machine resends nothing.
+    let (mut with, first) = (ConnectOptions::default(), Psn::new(1));
+    (with.path_mtu, with.sq_psn, with.timeout) = (Some(Mtu::ALL[0]), Some(first), 0);
+    let own = side.qp.endpoint();
+    side.qp.connect_with(&Endpoint::new(own.gid, own.qpn, first), &with).unwrap();
+    let [source, target] = [(); 2].map(|()| side.region(&pattern(1000 * 256)));
+    side.perform(SendRequest::write(1, target.remote(0)).sges(&[source.sge(..)]));
+    host.shut_down().unwrap();
+
+    let (mut reader, mut asking) = (PcapNgReader::new(capture.as_file()).unwrap(), BTreeSet::new());
+    while let Some(block) = reader.next_block() {
+        let Block::EnhancedPacket(frame) = block.unwrap() else { continue };
+        let bth = Packet::parse(&frame.data[ETHERNET_IPV4_UDP..]).unwrap().header.bth;
+        asking.extend(bth.ack_request.then_some(bth.psn.get()));
+    }
+    assert_eq!(Vec::from_iter(asking), [256, 512, 768, 1000]);
 }
 
 #[test]
