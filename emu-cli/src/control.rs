@@ -148,11 +148,6 @@ pub fn fault(options: FaultOptions) -> Result<(), Failure> {
         }
         (Some(FaultChange::Add { rules }), _) => rules,
         (None, false) => options.rules,
-        (Some(FaultChange::Remove { rule }), _) if !host.faults().contains(&rule) => {
-            return Err(Failure::Usage(format!(
-                "the host has no such fault rule: write {rule} as `rdma-emu fault list` does"
-            )));
-        }
         (Some(FaultChange::Remove { rule }), _) => return Ok(host.remove_fault(&rule)?),
         (Some(FaultChange::Clear), _) => return Ok(host.clear_faults()?),
         (Some(FaultChange::List) | None, _) => {

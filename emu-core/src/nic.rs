@@ -51,9 +51,7 @@ pub trait Nic {
     /// The program's memory.
     fn memory(&mut self) -> &mut Self::Memory;
     /// Whether a send may be posted. Asking costs less than trying to take one.
-    fn has_send(&self) -> bool {
-        true
-    }
+    fn has_send(&self) -> bool;
     /// Moves the oldest posted send into `wqe`, if there is one.
     fn take_send(&mut self, wqe: &mut SendWqe) -> bool;
     /// Has an XRC QP take its receives from an SRQ, if its domain has that one. Returns the SRQ's
@@ -107,31 +105,36 @@ pub trait Wire {
     fn read_limit(&self, path: &AddressVector) -> u32;
 }
 
+/// The address, key and length of what each entry of a scatter/gather list holds from `offset` on.
+#[inline]
+fn pieces(sges: &[Sge], mut offset: u32) -> impl Iterator<Item = (u64, Key, u32)> {
+    sges.iter().filter_map(move |sge| {
+        let skipped = offset.min(sge.length);
+        offset -= skipped;
+        let address = sge.address.wrapping_add(skipped.into());
+        (skipped < sge.length).then_some((address, Key::Local(sge.lkey), sge.length - skipped))
+    })
+}
+
 /// Calls `copy` with each piece of memory that holds bytes `offset..offset + length` of a
 /// scatter/gather list, and with that piece's place among those bytes.
 #[inline]
 fn walk<M: Memory>(
     memory: &mut M,
     (pd, sges, needed): (PdId, &[Sge], Access),
-    mut offset: u32,
+    offset: u32,
     length: usize,
     mut copy: impl FnMut(&mut M, Span, std::ops::Range<usize>) -> Result<(), KeyError>,
 ) -> Result<(), KeyError> {
     let mut done = 0;
-    for sge in sges {
+    for (address, key, available) in pieces(sges, offset) {
         if done == length {
             break;
         }
-        if offset >= sge.length {
-            offset -= sge.length;
-            continue;
-        }
-        let piece = (length - done).min((sge.length - offset) as usize);
-        let address = sge.address.wrapping_add(offset.into());
-        let span =
-            memory.regions().open(pd, Key::Local(sge.lkey), address, piece as u32, needed)?;
+        let piece = (length - done).min(available as usize);
+        let span = memory.regions().open(pd, key, address, piece as u32, needed)?;
         copy(memory, span, done..done + piece)?;
-        (done, offset) = (done + piece, 0);
+        done += piece;
     }
     Ok(())
 }
@@ -141,15 +144,11 @@ pub(crate) fn open_piece(
     memory: &impl Memory,
     pd: PdId,
     sges: &[Sge],
-    mut offset: u32,
+    offset: u32,
     most: u32,
 ) -> Option<Span> {
-    let sge = sges
-        .iter()
-        .find(|sge| offset.checked_sub(sge.length).map(|rest| offset = rest).is_none())?;
-    let (address, length) =
-        (sge.address.wrapping_add(offset.into()), most.min(sge.length - offset));
-    memory.regions().open(pd, Key::Local(sge.lkey), address, length, Access::empty()).ok()
+    let (address, key, available) = pieces(sges, offset).next()?;
+    memory.regions().open(pd, key, address, most.min(available), Access::empty()).ok()
 }
 
 /// Fills `into` from a scatter/gather list, starting `offset` bytes into it.

@@ -66,11 +66,12 @@ impl Origin {
         Self { port, flow, sealer: Sealer::new(&flow), ip }
     }
 
-    /// Solving for the IPv4 ID weakens the ICRC's check, so from loopback only the IDs count that
-    /// a local socket can send.
+    /// The IPv4 ID with which a packet's ICRC holds. Solving for it weakens the check, so from
+    /// loopback only the IDs count that a local socket can send.
     #[inline]
-    pub fn can_have_id(&self, id: u16) -> bool {
-        id < MAX_SEGMENTS || !self.flow.source.ip().is_loopback()
+    pub fn verify(&self, likeliest: u16, packet: &[u8]) -> Option<u16> {
+        let id = self.sealer.verify(likeliest, packet)?;
+        (id < MAX_SEGMENTS || !self.flow.source.ip().is_loopback()).then_some(id)
     }
 }
 

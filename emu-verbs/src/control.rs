@@ -48,7 +48,10 @@ impl Host {
 
     /// Removes every rule that is written like this one.
     pub fn remove_fault(&self, rule: &FaultRule) -> Result<()> {
-        require(self.faults().contains(rule), "the host has no such fault rule")?;
+        require(
+            self.faults().contains(rule),
+            "the host has no such fault rule: write it as the host lists it",
+        )?;
         Ok(self.0.fabric.order(Order::RemoveFaults(Some(rule.clone()))).map(drop)?)
     }
 

@@ -260,11 +260,7 @@ pub(crate) fn in_range(
 
 /// Checks a work request against the size of its queue that has this name and value.
 #[inline]
-pub(crate) fn fits(
-    name: &'static str,
-    value: usize,
-    (limit, max): (&'static str, u32),
-) -> Result<()> {
+pub fn fits(name: &'static str, value: usize, (limit, max): (&'static str, u32)) -> Result<()> {
     let value = value as u64;
     if value <= max.into() { Ok(()) } else { Err(Error::Capacity { name, value, limit, max }) }
 }

@@ -68,6 +68,8 @@ pub use cm::{CmEvent, CmId, DatagramPeer, RejectReason};
 pub use completion::{CompletionChannel, CompletionQueue, CqInit};
 pub use connect::{ConnectOptions, Endpoint};
 pub use context::Context;
+#[doc(hidden)]
+pub use error::fits;
 pub use error::{Error, Result};
 pub use host::{ADDRESS_VARIABLE, Device, Host};
 pub use host_builder::HostBuilder;

@@ -6,6 +6,7 @@ use std::ptr::with_exposed_provenance;
 use emu_core::work::total_length;
 use emu_verbs::{
     QKey, Qpn, QueuePair, RemoteAddress, Rkey, SendBatch, SendRequest, Service, Sge, WindowType,
+    fits,
 };
 
 use smallvec::SmallVec;
@@ -23,17 +24,6 @@ pub unsafe fn sges<'a>(start: *const ibv_sge, count: impl TryInto<usize>) -> Out
     const { assert!(size_of::<Sge>() == size_of::<ibv_sge>()) };
     // SAFETY: the two structs have the same fields, and the caller vouches for the rest.
     unsafe { list(start.cast(), count) }
-}
-
-/// Checks a value against the capacity of a QP that has this name and size.
-pub fn within(name: &str, value: u64, (capacity, max): (&str, u32)) -> Outcome {
-    match value <= max.into() {
-        true => Ok(()),
-        false => Err(Errno::new(
-            libc::EINVAL,
-            format!("{name} is {value}, but the queue was created with {capacity} {max}"),
-        )),
-    }
 }
 
 pub fn remote(address: u64, rkey: u32) -> RemoteAddress {
@@ -110,10 +100,10 @@ unsafe fn push_send(
         if flags & IBV_SEND_INLINE == 0 {
             return Ok(batch.push(&request.sges(sges))?);
         }
-        within("num_sge", sges.len() as u64, ("max_send_sge", qp.capacity().max_send_sge))?;
-        within(
+        fits("num_sge", sges.len(), ("max_send_sge", qp.capacity().max_send_sge))?;
+        fits(
             "the inline length",
-            total_length(sges),
+            total_length(sges) as usize,
             ("max_inline_data", qp.capacity().max_inline_data),
         )?;
         let mut gathered = SmallVec::<[u8; 1024]>::new();

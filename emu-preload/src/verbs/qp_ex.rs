@@ -3,11 +3,11 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, WindowType};
+use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, WindowType, fits};
 
 use super::address::Ah;
 use super::capabilities::only_if;
-use super::post::{remote, sges, with_flags, within};
+use super::post::{remote, sges, with_flags};
 use super::qp::{Pair, Qp};
 use super::window::bind_from_c;
 use crate::abi::*;
@@ -205,14 +205,14 @@ steps! {
         builder.set_sges(&[Sge { address, length, lkey: emu_verbs::Lkey(lkey) }])
     };
     set_sge_list(count: usize, start: *const ibv_sge) |builder, qp| {
-        within("num_sge", count as u64, ("max_send_sge", qp.init.cap.max_send_sge))?;
+        fits("num_sge", count, ("max_send_sge", qp.init.cap.max_send_sge))?;
         builder.set_sges(sges(start, count)?)
     };
     set_inline_data_list(count: usize, pieces: *const ibv_data_buf) |builder, qp| {
         let start = builder.inline.len();
         for piece in list(pieces, count)? {
-            let length = piece.length.saturating_add(builder.inline.len() - start) as u64;
-within("the inline length", length, ("max_inline_data", qp.init.cap.max_inline_data))?;
+            let length = piece.length.saturating_add(builder.inline.len() - start);
+            fits("the inline length", length, ("max_inline_data", qp.init.cap.max_inline_data))?;
             builder.inline.extend_from_slice(list(piece.addr.cast(), piece.length)?);
         }
         builder.last()?.1 = Data::Inline(start..builder.inline.len());

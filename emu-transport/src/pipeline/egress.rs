@@ -20,9 +20,6 @@ use crate::trace::{Act, Tracer};
 const LOSSLESS_WINDOW: u32 = 1024;
 const ACK_INTERVAL: u32 = 16;
 
-/// Any error has the next packet's path looked up.
-const UNAIMED: Result<Target, Dropped> = Err(Dropped::OtherPort);
-
 /// The packet that was started last.
 #[derive(Clone, Copy, Default)]
 struct Started {
@@ -44,7 +41,7 @@ pub(super) struct Egress {
     device: (usize, Device),
     accounts: Accounts,
     /// The last packet's path, and where that led.
-    aim: (AddressVector, Result<Target, Dropped>),
+    aim: Option<(AddressVector, Target)>,
     started: Started,
     /// Takes the payload of a packet that goes nowhere.
     void: Vec<u8>,
@@ -74,7 +71,7 @@ impl Egress {
             instruments,
             device,
             accounts,
-            aim: (AddressVector::default(), UNAIMED),
+            aim: None,
             started: Started::default(),
             void: Vec::new(),
             packets: 0,
@@ -91,7 +88,7 @@ impl Egress {
             .zip(device.ports())
             .for_each(|(number, port)| self.link.set_rate(number, port.rate()));
         (self.device.1, self.members) = (device, members.clone());
-        self.aim.1 = UNAIMED;
+        self.aim = None;
         if !rules.is_empty() || self.instruments.recorder.is_some() || self.deadline().is_some() {
             let tap = self.open_tap();
             (tap.rules, tap.members) = (rules, members);
@@ -108,6 +105,20 @@ impl Egress {
             tap.members = self.members.clone();
             tap
         })
+    }
+
+    /// Looks up where a path leads, and keeps that for the packets that follow.
+    fn aim_at(&mut self, path: &AddressVector, range: u32) -> Result<Target, Dropped> {
+        let hop = self.device.1.next_hop(path)?;
+        let target = Target {
+            port: path.port,
+            gid: hop.address,
+            range,
+            traffic_class: path.traffic_class,
+            hop_limit: hop.hop_limit,
+        };
+        self.aim = Some((*path, target));
+        Ok(target)
     }
 
     /// How many full packets may be on a path, unless flow control covers it.
@@ -156,18 +167,10 @@ impl Wire for Egress {
         payload: usize,
     ) -> Result<&mut [u8], Paused> {
         let range = crate::range_of(header.bth.dest_qp);
-        let is_aimed =
-            self.aim.0 == *path && self.aim.1.as_ref().is_ok_and(|target| target.range == range);
-        if !is_aimed {
-            let target = self.device.1.next_hop(path).map(|hop| Target {
-                port: path.port,
-                gid: hop.address,
-                range,
-                traffic_class: path.traffic_class,
-                hop_limit: hop.hop_limit,
-            });
-            self.aim = (*path, target);
-        }
+        let target = match self.aim {
+            Some((aimed, target)) if aimed == *path && target.range == range => Ok(target),
+            _ => self.aim_at(path, range),
+        };
         let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
         let multicast = header.bth.dest_qp == Qpn::MULTICAST && path.dgid.is_multicast();
         if multicast {
@@ -176,18 +179,17 @@ impl Wire for Egress {
         let is_middle = header.operation().position() == Position::Middle;
         let bth = if is_middle { header.bth.to_bytes(0) } else { [0; BTH_LEN] };
         self.started = Started { port: path.port, length, lost: None, multicast, bth };
-        let target = &self.aim.1;
-        if let (&Err(reason), Some(tap)) = (target, &self.tap) {
+        if let (Err(reason), Some(tap)) = (target, &self.tap) {
             Tracer::new(&self.instruments, &self.device.1)
                 .add(tap.source.qpn, || Act::Unsent(*header, payload, reason));
         }
         let started = match (target, &mut self.tap) {
-            (Err(dropped), _) => Err(Refused::Lost(*dropped)),
+            (Err(dropped), _) => Err(Refused::Lost(dropped)),
             (Ok(target), Some(tap)) => {
-                tap.start(&mut *self.link, *target, header, payload).map_err(Refused::Full)
+                tap.start(&mut *self.link, target, header, payload).map_err(Refused::Full)
             }
             (Ok(target), None) => {
-                self.link.start(target, length, urgent).map(|packet| header.emit(payload, packet))
+                self.link.start(&target, length, urgent).map(|packet| header.emit(payload, packet))
             }
         };
         match started {

@@ -90,7 +90,7 @@ pub(crate) fn admit<'a>(
         return Err(Dropped::NotReceiving(port.state));
     }
     let Arrival { origin, bytes, .. } = *arrival;
-    let id = origin.sealer.verify(arrival.id, bytes).filter(|&id| origin.can_have_id(id));
+    let id = origin.verify(arrival.id, bytes);
     if id.is_none() && bytes.len() >= BTH_LEN + ICRC_LEN {
         return Err(Dropped::Icrc);
     }

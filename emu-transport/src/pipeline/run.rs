@@ -37,7 +37,7 @@ impl<'a> Run<'a> {
         let follows = next.header.bth.dest_qp == bth.dest_qp
             && next.header.bth.opcode.service == bth.opcode.service
             && next.header.operation().kind() == bth.opcode.operation.kind()
-            && self.origin.sealer.verify(id, bytes).is_some_and(|id| self.origin.can_have_id(id));
+            && self.origin.verify(id, bytes).is_some();
         if follows {
             (*packet, self.taken) = (next, self.taken + 1);
         }

@@ -35,7 +35,7 @@ impl Network {
     /// Adds a packet to the capture and the trace, and does not deliver it.
     pub fn record_raw(&self, packet: &Delivery, comment: String) {
         let origin = packet.origin(1);
-        let id = origin.sealer.verify(0, &packet.bytes).filter(|&id| origin.can_have_id(id));
+        let id = origin.verify(0, &packet.bytes);
         let frame = frame(&Arrival::new(&origin, id.unwrap_or(0), &packet.bytes));
         self.record(Record { time: packet.time - Time(0), comment, frame });
     }
