@@ -126,7 +126,7 @@ enum FaultChange {
         #[arg(value_name = "RULE", required = true)]
         rules: Vec<FaultRule>,
     },
-    /// Remove the rule that is written like this
+    /// Remove each rule that `list` prints like this
     Remove { rule: FaultRule },
     /// Remove every rule
     Clear,
@@ -144,7 +144,9 @@ pub fn fault(options: FaultOptions) -> Result<(), Failure> {
     let host = options.target.host()?;
     let rules = match (options.change, options.rules.is_empty()) {
         (Some(_), false) => {
-            return Err(Failure::Usage("give the rules after `add` or `remove`".into()));
+            return Err(Failure::Usage(
+                "a rule cannot come before `add`, `remove`, `clear` or `list`".into(),
+            ));
         }
         (Some(FaultChange::Add { rules }), _) => rules,
         (None, false) => options.rules,

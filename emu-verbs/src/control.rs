@@ -50,7 +50,7 @@ impl Host {
     pub fn remove_fault(&self, rule: &FaultRule) -> Result<()> {
         require(
             self.faults().contains(rule),
-            "the host has no such fault rule: write it as the host lists it",
+            "the host has no such fault rule: write it as `rdma-emu fault list` prints it",
         )?;
         Ok(self.0.fabric.order(Order::RemoveFaults(Some(rule.clone()))).map(drop)?)
     }
