@@ -13,6 +13,7 @@ const ACK_DELAY: u8 = 15;
 impl Manager {
     /// Sends a message to an identifier's peer, in the transaction that is under way.
     pub(super) fn transmit(&mut self, id: Id, message: Message) {
+        self.strangers.insert(id);
         let entry = &self.entries[&id];
         if let Some((place, route)) = entry.about.place.zip(entry.about.route) {
             let envelope = Envelope {

@@ -10,6 +10,7 @@ mod description;
 mod digest;
 mod exchange;
 mod messages;
+mod peers;
 mod receive;
 mod timers;
 
@@ -22,6 +23,7 @@ pub use commands::{
 };
 pub use description::{Description, Place, Route};
 pub use digest::Digest;
+pub use peers::Incarnation;
 
 use crate::device::Device;
 use crate::mad::Mad;
@@ -95,6 +97,7 @@ struct Entry {
     retry_count: u8,
     /// The peer's number for the connection.
     remote: u32,
+    peer_host: Option<Incarnation>,
     /// That of the exchange that is under way.
     transaction: u64,
     /// What it sent last, for its timer or a duplicate to have sent again.
@@ -122,6 +125,8 @@ pub struct Manager {
     bindings: HashMap<(PortSpace, u16), Vec<Id>>,
     /// The identifiers that requests made, by the sender's address and its number for them.
     requests: HashMap<(Gid, u32), Id>,
+    /// The identifiers for [`Manager::identify_peers`] to look at.
+    strangers: BTreeSet<Id>,
     timers: BTreeSet<(Time, Id)>,
     /// Requests that wait for a listener, each until its time.
     parked: VecDeque<(Time, receive::Arrival, Message)>,
@@ -217,6 +222,7 @@ impl Manager {
                 options,
                 retry_count,
                 remote,
+                peer_host: None,
                 transaction,
                 sent,
                 timer,

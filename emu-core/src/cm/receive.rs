@@ -5,11 +5,9 @@ use super::messages::{
     Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses, subject,
 };
 use super::timers::{GRACE, LOOKUP_TIMEOUT, SERVICE_TIMEOUT};
-use super::{
-    CmParams, Entry, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection,
-};
+use super::{CmParams, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection};
 use crate::mad::Mad;
-use crate::types::{Gid, Mtu, Psn, QKey, Qpn, Time};
+use crate::types::{Mtu, Psn, QKey, Qpn, Time};
 
 /// A message's addressing, and its transaction.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +23,7 @@ struct Call {
     offer: Offer,
 }
 
-fn data_only(private_data: &[u8]) -> Offer {
+pub(super) fn data_only(private_data: &[u8]) -> Offer {
     let params = CmParams {
         private_data: private_data.into(),
         responder_resources: 0,
@@ -57,29 +55,6 @@ impl Manager {
         self.now = now;
         self.dispatch(Arrival(envelope, transaction), message, now + GRACE);
         true
-    }
-
-    /// Ends the connections to a host that has died, as its own last messages would have.
-    pub fn lose(&mut self, now: Time, peer: Gid) {
-        self.now = now;
-        let theirs = |entry: &Entry| entry.about.route.is_some_and(|route| route.address == peer);
-        let lost = self.entries.iter().filter(|(_, entry)| theirs(entry));
-        for (id, state) in lost.map(|(id, entry)| (*id, entry.state)).collect::<Vec<_>>() {
-            let datagram = self.entry(id).about.datagram;
-            let (next, kind, offer) = match state {
-                State::RequestSent if datagram => (State::Closed, EventKind::Unreachable, None),
-                State::RequestSent | State::RequestReceived if !datagram => {
-                    (State::Closed, EventKind::Rejected(rejection::PROGRAM), Some(data_only(&[])))
-                }
-                State::Established | State::ReplySent | State::ReplyReceived => {
-                    (State::DisconnectReceived, EventKind::Disconnected(true), None)
-                }
-                State::DisconnectSent => (State::Timewait, EventKind::Disconnected(true), None),
-                _ => continue,
-            };
-            self.enter(id, next);
-            self.raise(id, kind, offer);
-        }
     }
 
     /// `until` ends a request's wait for a server that is between two listeners.
@@ -193,6 +168,7 @@ impl Manager {
         route.path.traffic_class = entry.options.traffic_class.unwrap_or(route.path.traffic_class);
         let id = self.create(channel, None, space, datagram);
         self.requests.insert((envelope.peer, call.remote), id);
+        self.strangers.insert(id);
         let entry = self.entry(id);
         (entry.state, entry.remote, entry.transaction) =
             (State::RequestReceived, call.remote, transaction);

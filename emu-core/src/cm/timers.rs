@@ -85,6 +85,7 @@ impl Manager {
 
     fn forget(&mut self, id: Id) {
         self.set_timer(id, None);
+        self.strangers.remove(&id);
         let key = self
             .entries
             .remove(&id)

@@ -2,12 +2,11 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
-use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use emu_core::cm::Command;
+use emu_core::cm::{Command, Manager};
 use emu_core::wire::UDP_PORT;
 use rustix::io::Errno;
 use tokio::sync::Notify;
@@ -34,11 +33,12 @@ pub(super) struct ManagerDriver {
 
 impl ManagerDriver {
     /// Sends what is due, and signals the events. Returns how long until more is due.
-    fn deliver(&self) -> Option<Duration> {
+    fn deliver(self: &Rc<Self>) -> Option<Duration> {
         let mut logic = self.logic.borrow_mut();
-        for parcel in logic.settle(now()) {
-            // The watch comes first, so that no connection is ever without one.
-            self.follow(parcel.flow.destination);
+        let parcels = logic.settle(now());
+        // This comes first, because a peer may die as soon as it has heard from us.
+        self.follow_peers(&mut logic.manager);
+        for parcel in parcels {
             let group = &self.ports[parcel.port].borrow().group;
             let peer = sys::socket_address(parcel.flow.destination, UDP_PORT, group.interface());
             let envelope = Envelope {
@@ -53,16 +53,21 @@ impl ManagerDriver {
         logic.deadline().map(|deadline| deadline - now())
     }
 
-    fn follow(&self, peer: IpAddr) {
-        let (logic, stirred) = (self.logic.clone(), self.stirred.clone());
-        self.neighbours.follow(peer, move || {
-            logic.borrow_mut().manager.lose(now(), peer.into());
-            stirred.notify_one();
+    fn follow_peers(self: &Rc<Self>, manager: &mut Manager) {
+        manager.identify_peers(|peer| {
+            let driver = self.clone();
+            self.neighbours.follow(peer.ip(), move |host| {
+                let manager = &mut driver.logic.borrow_mut().manager;
+                // Its successor's request may have come since the last round.
+                driver.follow_peers(manager);
+                manager.lose(now(), peer, host);
+                driver.stirred.notify_one();
+            })
         });
     }
 
     /// Keeps up with packets and timers while `goes_on`, which is called after each round, holds.
-    pub async fn run(&self, goes_on: impl Fn() -> bool) {
+    pub async fn run(self: &Rc<Self>, goes_on: impl Fn() -> bool) {
         loop {
             let wait = self.deliver();
             if !goes_on() {
@@ -74,7 +79,7 @@ impl ManagerDriver {
     }
 
     /// Ends every connection, and waits a short while for the peers to answer.
-    pub async fn wind_down(&self) {
+    pub async fn wind_down(self: &Rc<Self>) {
         self.logic.borrow_mut().manager.wind_down(now());
         self.run(|| self.logic.borrow().manager.is_disconnecting()).await;
     }
@@ -99,7 +104,7 @@ impl ManagerDriver {
     }
 
     /// `files` has the command's channel, and then any other that it may take events from.
-    pub fn command(&self, command: Command, files: &[OwnedFd]) -> io::Result<Reply> {
+    pub fn command(self: &Rc<Self>, command: Command, files: &[OwnedFd]) -> io::Result<Reply> {
         let channel = channel_of(files.first().ok_or(Errno::MFILE)?).ok_or(Errno::BADF)?;
         let outcome =
             self.logic.borrow_mut().manager.command(now(), channel, command, &machine::is_alias);

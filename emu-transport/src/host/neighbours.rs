@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
+use emu_core::cm::Incarnation;
 use rustix::process::Pid;
 use tokio::io::Interest;
 use tokio::task::spawn_local;
@@ -19,31 +20,40 @@ use crate::view::HostView;
 /// The wait after a host that lives has hung up, or could not be called.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// The addresses that need no new watch: our own, and those that have one.
-pub(super) struct Neighbours(Rc<RefCell<HashSet<IpAddr>>>);
+pub(super) struct Neighbours {
+    own: HashSet<IpAddr>,
+    watched: Rc<RefCell<HashSet<(IpAddr, Incarnation)>>>,
+}
 
 impl Neighbours {
     pub fn new(view: &HostView) -> Self {
-        Self(Rc::new(RefCell::new(view.addresses().iter().map(|gid| gid.ip()).collect())))
+        Self { own: view.addresses().iter().map(|gid| gid.ip()).collect(), watched: Rc::default() }
     }
 
-    /// Calls `ended` once the host at an address has ended. It does nothing if that host is watched
-    /// already, or if its control socket is out of our reach.
-    pub fn follow(&self, address: IpAddr, ended: impl FnOnce() + 'static) {
-        if self.0.borrow().contains(&address) {
-            return;
+    /// Names the host that is now at an address, if it is another and its control socket is in our
+    /// reach. Unless that host is watched already, `ended` is called once it has ended.
+    pub fn follow(
+        &self,
+        address: IpAddr,
+        ended: impl FnOnce(Incarnation) + 'static,
+    ) -> Option<Incarnation> {
+        if self.own.contains(&address) {
+            return None;
         }
-        let Ok((socket, pid)) = control::call_on(address) else { return };
-        let watched = self.0.clone();
-        watched.borrow_mut().insert(address);
-        spawn_local(async move {
-            tokio::select! {
-                () = end_of_host(address, pid, socket) => {}
-                () = death_of(pid) => {}
-            }
-            watched.borrow_mut().remove(&address);
-            ended();
-        });
+        // A watch proves nothing: its host may have a successor by now.
+        let (socket, pid) = control::call_on(address).ok()?;
+        let (host, watched) = (Incarnation(Pid::as_raw(pid).cast_unsigned()), self.watched.clone());
+        if watched.borrow_mut().insert((address, host)) {
+            spawn_local(async move {
+                tokio::select! {
+                    () = end_of_host(address, pid, socket) => {}
+                    () = death_of(pid) => {}
+                }
+                watched.borrow_mut().remove(&(address, host));
+                ended(host);
+            });
+        }
+        Some(host)
     }
 }
 

@@ -5,6 +5,9 @@ use std::fs;
 use spec_tests::harness::perftest::rows;
 use spec_tests::harness::{CM_LISTENS, Hosts, Job, Lab, Output, free_port};
 
+const CM_HEARD: &str =
+    "[ $(cat /sys/class/infiniband/emu0/ports/1/hw_counters/cm_rx_packets) != 0 ]";
+
 /// Runs a pair under one run and under two, and checks that so many bytes went through the device.
 fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
     [Hosts::One, Hosts::Two].map(|hosts| {
@@ -221,15 +224,75 @@ fn rping_server(lab: &Lab, then: &str) -> (Job, String) {
 #[test]
 fn a_request_to_a_host_that_is_then_killed_is_rejected() {
     let lab = Lab::new();
-    let asked = "/sys/class/infiniband/emu0/ports/1/hw_counters/cm_rx_packets";
     let (mut server, address) = rping_server(
         &lab,
         &format!(
-            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '[ $(cat {asked}) != 0 ]'; kill -KILL $PPID $SERVER_PID"
+            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{CM_HEARD}'; kill -KILL $PPID $SERVER_PID"
         ),
     );
     let output = lab.spawn(&format!("rping -c -a {address}")).wait();
     assert!(output.stderr.contains("RDMA_CM_EVENT_REJECTED"), "{output}");
+    server.wait();
+}
+
+/// Runs a client that is heard only once, and kills its host when `ready` holds.
+fn request_and_die(lab: &Lab, address: &str, ready: &str) {
+    lab.spawn_script(&format!(
+        "rdma-emu fault add drop,op=cm,nth=2.. drop,op=send
+        rping -c -a {address} & eventually '{ready}'; kill -KILL $PPID $!"
+    ))
+    .wait();
+}
+
+#[test]
+fn a_reply_to_a_host_that_is_then_killed_is_rejected() {
+    let lab = Lab::new();
+    let (mut server, address) = rping_server(&lab, "echo $RDMA_EMU_ADDR; wait $SERVER_PID || true");
+    request_and_die(&lab, &address, CM_HEARD);
+    server.wait();
+    let log = fs::read_to_string(lab.path("server.log")).unwrap();
+    assert!(log.contains("RDMA_CM_EVENT_REJECTED"), "{log}");
+}
+
+#[test]
+fn an_unanswered_request_from_a_host_that_is_then_killed_is_not_left_to_time_out() {
+    let lab = Lab::new();
+    // By the time that the host has answered a command, it has finished with the request.
+    let (mut server, address) = rping_server(
+        &lab,
+        &format!(
+            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{CM_HEARD}'
+            rdma-emu fault clear; : >heard; read killed
+            kill -CONT $SERVER_PID; wait $SERVER_PID || true"
+        ),
+    );
+    request_and_die(&lab, &address, "[ -e heard ]");
+    server.send_line("");
+    server.wait();
+    let log = fs::read_to_string(lab.path("server.log")).unwrap();
+    assert!(log.contains("rdma_accept") || log.contains("RDMA_CM_EVENT_REJECTED"), "{log}");
+}
+
+#[test]
+fn a_host_is_not_taken_for_the_dead_one_whose_address_it_has() {
+    let lab = Lab::new();
+    let mut server = lab.spawn_script(&format!(
+        "rping -s -P & eventually '{CM_LISTENS}'; echo $RDMA_EMU_ADDR $PPID; read finished; kill $!"
+    ));
+    let told = server.wait_until("the server", |output| output.stdout.ends_with('\n')).stdout;
+    let (address, host) = told.trim().split_once(' ').unwrap();
+    // The stopped host will find a DREQ, the end of its sender, and a request from the next host.
+    let first = lab.script(&format!(
+        "echo $RDMA_EMU_ADDR; rping -c -v -a {address} >pings & eventually '[ -s pings ]'
+        kill -STOP {host}; kill -KILL $!"
+    ));
+    let lab = lab.with_run_flags(&format!("--addr {}", first.stdout.trim()));
+    lab.script(&format!(
+        "rping -c -v -C 3 -a {address} & eventually '[ $(cat /sys/class/infiniband/emu0/ports/1/hw_counters/cm_tx_packets) != 0 ]'
+        kill -CONT {host}; wait $!"
+    ))
+    .prints("rdma-ping-2");
+    server.send_line("");
     server.wait();
 }
 
