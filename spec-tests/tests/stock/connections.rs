@@ -5,8 +5,10 @@ use std::fs;
 use spec_tests::harness::perftest::rows;
 use spec_tests::harness::{CM_LISTENS, Hosts, Job, Lab, Output, free_port};
 
-const CM_HEARD: &str =
-    "[ $(cat /sys/class/infiniband/emu0/ports/1/hw_counters/cm_rx_packets) != 0 ]";
+/// A shell condition: one of the port's hardware counters has reached a value.
+fn counted(name: &str, least: u32) -> String {
+    format!("[ $(cat /sys/class/infiniband/emu0/ports/1/hw_counters/{name}) -ge {least} ]")
+}
 
 /// Runs a pair under one run and under two, and checks that so many bytes went through the device.
 fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
@@ -223,11 +225,11 @@ fn rping_server(lab: &Lab, then: &str) -> (Job, String) {
 
 #[test]
 fn a_request_to_a_host_that_is_then_killed_is_rejected() {
-    let lab = Lab::new();
+    let (lab, asked) = (Lab::new(), counted("cm_rx_packets", 1));
     let (mut server, address) = rping_server(
         &lab,
         &format!(
-            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{CM_HEARD}'; kill -KILL $PPID $SERVER_PID"
+            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{asked}'; kill -KILL $PPID $SERVER_PID"
         ),
     );
     let output = lab.spawn(&format!("rping -c -a {address}")).wait();
@@ -248,7 +250,7 @@ fn request_and_die(lab: &Lab, address: &str, ready: &str) {
 fn a_reply_to_a_host_that_is_then_killed_is_rejected() {
     let lab = Lab::new();
     let (mut server, address) = rping_server(&lab, "echo $RDMA_EMU_ADDR; wait $SERVER_PID || true");
-    request_and_die(&lab, &address, CM_HEARD);
+    request_and_die(&lab, &address, &counted("cm_rx_packets", 1));
     server.wait();
     let log = fs::read_to_string(lab.path("server.log")).unwrap();
     assert!(log.contains("RDMA_CM_EVENT_REJECTED"), "{log}");
@@ -256,12 +258,12 @@ fn a_reply_to_a_host_that_is_then_killed_is_rejected() {
 
 #[test]
 fn an_unanswered_request_from_a_host_that_is_then_killed_is_not_left_to_time_out() {
-    let lab = Lab::new();
+    let (lab, asked) = (Lab::new(), counted("cm_rx_packets", 1));
     // By the time that the host has answered a command, it has finished with the request.
     let (mut server, address) = rping_server(
         &lab,
         &format!(
-            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{CM_HEARD}'
+            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{asked}'
             rdma-emu fault clear; : >heard; read killed
             kill -CONT $SERVER_PID; wait $SERVER_PID || true"
         ),
@@ -282,13 +284,16 @@ fn a_host_is_not_taken_for_the_dead_one_whose_address_it_has() {
     let told = server.wait_until("the server", |output| output.stdout.ends_with('\n')).stdout;
     let (address, host) = told.trim().split_once(' ').unwrap();
     // The stopped host will find a DREQ, the end of its sender, and a request from the next host.
+    // The first client stalls in mid-ping, so that the server has nothing to send again to that host.
+    let (stalled, asked) = (counted("injected_faults", 2), counted("cm_tx_packets", 1));
     let first = lab.script(&format!(
-        "echo $RDMA_EMU_ADDR; rping -c -v -a {address} >pings & eventually '[ -s pings ]'
+        "echo $RDMA_EMU_ADDR; rdma-emu fault add drop,op=send,nth=2..
+        rping -c -a {address} & eventually '{stalled}'
         kill -STOP {host}; kill -KILL $!"
     ));
     let lab = lab.with_run_flags(&format!("--addr {}", first.stdout.trim()));
     lab.script(&format!(
-        "rping -c -v -C 3 -a {address} & eventually '[ $(cat /sys/class/infiniband/emu0/ports/1/hw_counters/cm_tx_packets) != 0 ]'
+        "rping -c -v -C 3 -a {address} & eventually '{asked}'
         kill -CONT {host}; wait $!"
     ))
     .prints("rdma-ping-2");
