@@ -190,6 +190,14 @@ impl Manager {
         true
     }
 
+    /// Whether a server shows signs of listening on this service soon.
+    fn expects_listener(&self, service: u64, addresses: &[u8; 36]) -> bool {
+        let holders = read_addresses(service, addresses)
+            .and_then(|(space, _, local)| self.bindings.get(&(space, local.port())));
+        holders.into_iter().flatten().any(|id| self.entries[id].state == State::Bound)
+            || self.is_served(service)
+    }
+
     /// Whether a connection that was accepted on this service's port number, in any space, still stands.
     fn is_served(&self, service: u64) -> bool {
         self.requests.values().map(|id| &self.entries[id]).any(|entry| {
@@ -226,7 +234,10 @@ impl Manager {
             _ if request.transport != 0 => rejection::TRANSPORT,
             None => rejection::MTU,
             Some(mtu) if self.announce(arrival, call, |route| shape(route, mtu)) => return,
-            Some(_) if self.now < until && self.is_served(request.service) => {
+            Some(_)
+                if self.now < until
+                    && self.expects_listener(request.service, &request.addresses) =>
+            {
                 return self.parked.push_back((until, arrival, Message::Request(*request)));
             }
             Some(_) => rejection::NO_LISTENER,
@@ -254,7 +265,7 @@ impl Manager {
         if self.announce(arrival, call, |_| {}) {
             return;
         }
-        if self.now < until && self.is_served(service) {
+        if self.now < until && self.expects_listener(service, &addresses) {
             self.parked.push_back((until, arrival, Message::Lookup(*asked)));
         } else {
             self.respond(

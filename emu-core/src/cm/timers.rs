@@ -12,8 +12,8 @@ pub(super) const LOOKUP_TIMEOUT: u8 = 20;
 /// 69 s: how long an MRA asks for.
 pub(super) const SERVICE_TIMEOUT: u8 = 24;
 pub(super) const MAX_RETRIES: u8 = 15;
-/// How long a request waits for a server that has closed its listener, and kept a connection. perftest
-/// opens another, and counts on being quicker at that than its client is at resolving a route.
+/// How long a request waits for a server that is about to listen. perftest and qperf tell their clients
+/// to connect first, and count on being quicker to listen than those are at resolving a route.
 pub(super) const GRACE: Duration = Duration::from_millis(400);
 /// How long a destroyed identifier still answers duplicates.
 const MEMORY: Duration = Duration::from_secs(10);

@@ -276,3 +276,23 @@ fn a_request_waits_briefly_for_a_server_that_is_between_listeners() {
     let _request = scene.request();
     assert_eq!(scene.simulation.now(), Duration::from_millis(500));
 }
+
+#[test]
+fn a_request_waits_briefly_for_a_server_that_has_only_bound_its_port() {
+    for service in [Service::Rc, Service::Ud] {
+        let mut scene = Scene::new(0, service, ["", ""]);
+        scene.listener = scene.hosts[0].cm_id(service).unwrap();
+        scene.listener.bind("0.0.0.0:7001".parse().unwrap()).unwrap();
+        assert!(matches!(
+            next(&scene.call(7001)),
+            CmEvent::Rejected { reason: RejectReason::NO_LISTENER, .. }
+        ));
+        assert_eq!(scene.simulation.now(), Duration::from_millis(400));
+
+        let _call = scene.call(7001);
+        scene.simulation.run_for(Duration::from_millis(100));
+        scene.listener.listen(1).unwrap();
+        let _request = scene.request();
+        assert_eq!(scene.simulation.now(), Duration::from_millis(500));
+    }
+}
