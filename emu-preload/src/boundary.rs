@@ -39,6 +39,15 @@ pub fn quietly<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
     result.ok()?
 }
 
+/// Goes on with a wait whose descriptor another thread has closed. The kernel would hold the file
+/// open for it, so it does not fail: only a signal or cancellation ends it. Sets `errno`.
+pub fn wait_in_vain() {
+    unsafe extern "C-unwind" {
+        safe fn pause() -> c_int;
+    }
+    pause();
+}
+
 /// For verbs that return 0 or the error number.
 pub fn status(outcome: Outcome) -> c_int {
     outcome.map_or_else(|error| error.code, |()| 0)

@@ -140,8 +140,14 @@ unsafe extern "C-unwind" {
 /// Calls `take` until it has an event, blocking on `fd` in between.
 ///
 /// A plain `read` gives the program what it would get from the kernel: `O_NONBLOCK`, `SA_RESTART`
-/// and cancellation. Cancelling unwinds this frame, so it owns nothing.
-fn wait_for_event(name: &str, fd: c_int, take: impl Fn() -> Outcome<bool> + Copy) -> c_int {
+/// and cancellation. Cancelling unwinds this frame, so it owns nothing. `lives` tells whether the
+/// descriptor's owner has outlasted a sleep.
+fn wait_for_event(
+    name: &str,
+    fd: c_int,
+    lives: impl Fn() -> bool,
+    take: impl Fn() -> Outcome<bool> + Copy,
+) -> c_int {
     loop {
         match control(name, take) {
             Ok(false) => {}
@@ -151,6 +157,10 @@ fn wait_for_event(name: &str, fd: c_int, take: impl Fn() -> Outcome<bool> + Copy
         // SAFETY: the buffer is a local of the size given.
         unsafe {
             if read(fd, (&raw mut token).cast(), 8) != 8 {
+                return -1;
+            }
+            if quietly(|| lives().then_some(())).is_none() {
+                wait_in_vain();
                 return -1;
             }
             // The token goes back, for `take` to find with its event.
@@ -170,6 +180,7 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
         wait_for_event(
             "ibv_get_cq_event",
             channel.as_ref().map_or(-1, |channel| channel.fd),
+            || Channel::get(channel).is_ok(),
             || {
                 ensure(!cq.is_null() && !cq_context.is_null(), NULL_ARGUMENT)?;
                 let watched = Channel::trusted(channel)?;
@@ -241,6 +252,7 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
         wait_for_event(
             "ibv_get_async_event",
             context.as_ref().map_or(-1, |context| context.async_fd),
+            || opened(context).is_ok(),
             || {
                 ensure(!event.is_null(), NULL_ARGUMENT)?;
                 let opened = opened(context)?;

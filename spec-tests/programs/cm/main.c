@@ -9,6 +9,7 @@
 
 #include "../common/check.h"
 #include "../common/device.h"
+#include "../common/sleeper.h"
 
 static struct sockaddr_in address(const char *ip, uint16_t port)
 {
@@ -170,9 +171,20 @@ static void *wait_for_ever(void *channel)
 static void a_wait_can_be_cancelled(void)
 {
 	pthread_t thread;
-	void *result;
 	CHECK_EQ(pthread_create(&thread, NULL, wait_for_ever, rdma_create_event_channel()), 0);
-	CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+	sleeper_cancel(thread);
+}
+
+// rping closes its channel under a waiting thread, which would end the process if its wait failed.
+static void a_wait_outlasts_its_channel(void)
+{
+	struct rdma_cm_id *server = listener(), *active = new_id(rdma_create_event_channel(), RDMA_PS_TCP);
+	resolve(active);
+	pthread_t thread = sleeper_start(wait_for_ever, server->channel);
+	CHECK_EQ(close(server->channel->fd), 0);
+	CHECK_EQ(rdma_connect(active, NULL), 0);
+	expect(active, RDMA_CM_EVENT_REJECTED);
+	sleeper_cancel(thread);
 }
 
 static void an_attached_qp_cannot_be_destroyed(void)
@@ -198,6 +210,7 @@ static const struct test_case cases[] = {
 	CASE(binds_conflict_as_in_linux),
 	CASE(a_channel_is_readable_exactly_while_it_has_events),
 	CASE(a_wait_can_be_cancelled),
+	CASE(a_wait_outlasts_its_channel),
 	CASE(an_attached_qp_cannot_be_destroyed),
 };
 

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "../common/sleeper.h"
 #include "cases.h"
 #include "scene.h"
 
@@ -25,16 +26,11 @@ static void *wait_for_async_event(void *context)
 // The first thread is cancelled on its way in, and the later ones once they are asleep.
 static void cancel_waiters(void *(*wait)(void *), void *argument)
 {
-	for (int round = 0; round < 3; round++) {
-		pthread_t thread;
-		void *result;
-		CHECK_EQ(pthread_create(&thread, NULL, wait, argument), 0);
-		if (round)
-			usleep(50000);
-		CHECK_EQ(pthread_cancel(thread), 0);
-		CHECK_EQ(pthread_join(thread, &result), 0);
-		CHECK(result == PTHREAD_CANCELED);
-	}
+	pthread_t thread;
+	CHECK_EQ(pthread_create(&thread, NULL, wait, argument), 0);
+	sleeper_cancel(thread);
+	for (int round = 0; round < 2; round++)
+		sleeper_cancel(sleeper_start(wait, argument));
 }
 
 void cancel_cq_wait(void)
@@ -70,4 +66,30 @@ void cancel_event_wait(void)
 	pair_destroy(&pair);
 	CHECK_EQ(ibv_destroy_srq(srq), 0);
 	device_close(&device);
+}
+
+// Stands for an event that woke the thread, which then had no core until its descriptor was closed.
+static void wake_late(pthread_t thread, int copy)
+{
+	write_all(copy, &(uint64_t){1}, 8);
+	while (readable_within(copy, 0))
+		usleep(1000);
+	sleeper_cancel(thread);
+	close(copy);
+}
+
+void waits_outlast_their_objects(void)
+{
+	struct device device = device_open();
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(device.context);
+	CHECK(channel);
+	pthread_t thread = sleeper_start(wait_for_cq_event, channel);
+	int copy = dup(channel->fd);
+	CHECK_EQ(ibv_destroy_comp_channel(channel), 0);
+	wake_late(thread, copy);
+
+	thread = sleeper_start(wait_for_async_event, device.context);
+	copy = dup(device.context->async_fd);
+	device_close(&device);
+	wake_late(thread, copy);
 }

@@ -30,6 +30,7 @@ void last_wqe_reached(void);
 // cancel.c
 void cancel_cq_wait(void);
 void cancel_event_wait(void);
+void waits_outlast_their_objects(void);
 
 // lifetimes.c
 void close_stops_what_is_left(void);

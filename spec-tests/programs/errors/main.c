@@ -27,6 +27,7 @@ static const struct test_case cases[] = {
 	CASE(last_wqe_reached),
 	CASE(cancel_cq_wait),
 	CASE(cancel_event_wait),
+	CASE(waits_outlast_their_objects),
 	CASE(receiver_exits_at_once),
 	CASE(close_stops_what_is_left),
 	CASE(receiver_stops_after_its_completion),

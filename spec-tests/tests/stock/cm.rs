@@ -6,5 +6,6 @@ c_cases! { "cm" quiet:
     binds_conflict_as_in_linux,
     a_channel_is_readable_exactly_while_it_has_events,
     a_wait_can_be_cancelled,
+    a_wait_outlasts_its_channel,
     an_attached_qp_cannot_be_destroyed
 }

@@ -23,6 +23,7 @@ c_cases! { "errors" quiet:
     last_wqe_reached,
     cancel_cq_wait,
     cancel_event_wait,
+    waits_outlast_their_objects,
     receiver_exits_at_once,
     close_stops_what_is_left,
     receiver_stops_after_its_completion,
