@@ -22,6 +22,8 @@ impl Manager {
     /// that are known to be with its successor stay.
     pub fn lose(&mut self, now: Time, peer: Gid, host: Incarnation) {
         self.now = now;
+        // A successor sends its request again.
+        self.parked.retain(|(_, arrival, _)| arrival.0.peer != peer);
         let theirs = |entry: &Entry| {
             entry.about.route.is_some_and(|route| route.address == peer)
                 && entry.peer_host.is_none_or(|known| known == host)

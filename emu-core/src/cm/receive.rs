@@ -11,7 +11,7 @@ use crate::types::{Mtu, Psn, QKey, Qpn, Time};
 
 /// A message's addressing, and its transaction.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Arrival(Envelope, u64);
+pub(super) struct Arrival(pub Envelope, u64);
 
 /// What REQ and SIDR_REQ share.
 struct Call {
@@ -57,7 +57,7 @@ impl Manager {
         true
     }
 
-    /// `until` ends a request's wait for a server that is between two listeners.
+    /// `until` ends a request's wait for a server that seems about to listen.
     pub(super) fn dispatch(&mut self, arrival: Arrival, message: Message, until: Time) {
         match message {
             Message::Request(request) => self.requested(arrival, &request, until),
@@ -336,6 +336,10 @@ impl Manager {
     }
 
     fn rejected(&mut self, arrival: Arrival, reject: &Reject) {
+        self.parked.retain(|(_, Arrival(from, _), message)| {
+            from.peer != arrival.0.peer
+                || !matches!(message, Message::Request(request) if request.local == reject.local)
+        });
         // A sender that gives up before any answer does not know our number.
         let ours = self
             .requests

@@ -296,3 +296,17 @@ fn a_request_waits_briefly_for_a_server_that_has_only_bound_its_port() {
         assert_eq!(scene.simulation.now(), Duration::from_millis(500));
     }
 }
+
+#[test]
+fn a_waiting_request_goes_with_the_client_that_gives_it_up() {
+    let mut scene = plain();
+    scene.listener = scene.hosts[0].cm_id(Service::Rc).unwrap();
+    scene.listener.bind("0.0.0.0:7001".parse().unwrap()).unwrap();
+    let (abandoned, kept) = (scene.call(7001), scene.call(7001));
+    scene.simulation.run_for(Duration::from_millis(100));
+    drop(abandoned);
+    scene.simulation.run_for(Duration::from_millis(100));
+    scene.listener.listen(2).unwrap();
+    assert_eq!(scene.request().peer_address().unwrap(), kept.local_address().unwrap());
+    assert_eq!(scene.simulation.now(), Duration::from_millis(200));
+}
