@@ -1,9 +1,12 @@
 //! Crossing from C to Rust and back: no panic gets out, and no cancellation gets in.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use emu_transport::thread::NoCancel;
+use rustix::fs::{OFlags, fcntl_getfl};
 
 use crate::errno;
 pub use crate::errno::{Errno, NULL_ARGUMENT, Outcome, UNKNOWN_MASK, ensure, invalid, unsupported};
@@ -33,19 +36,33 @@ pub fn control<T>(name: &str, verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
 
 /// Does work of our own inside a call of the program's, and leaves `errno` as it was.
 pub fn quietly<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
-    let before = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
+    let before = errno::get();
     let result = control("a call of the C library", || Ok(work()));
     errno::set(before);
     result.ok()?
 }
 
+/// Whether a read of this descriptor may sleep.
+pub fn blocks(fd: impl AsFd) -> bool {
+    fcntl_getfl(fd).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK))
+}
+
 /// Goes on with a wait whose descriptor another thread has closed. The kernel would hold the file
-/// open for it, so it does not fail: only a signal or cancellation ends it. Sets `errno`.
-pub fn wait_in_vain() {
+/// open for it, so one that `blocks` ends only by a signal or cancellation. Sets `errno`.
+pub fn wait_in_vain(blocks: bool) {
     unsafe extern "C-unwind" {
-        safe fn pause() -> c_int;
+        // Unlike `pause`, it obeys `SA_RESTART`.
+        fn sem_wait(semaphore: *mut libc::sem_t) -> c_int;
     }
-    pause();
+    if !blocks {
+        return errno::set(libc::EBADF);
+    }
+    let mut never = MaybeUninit::uninit();
+    // SAFETY: the semaphore is a local, and is set up before its use.
+    unsafe {
+        libc::sem_init(never.as_mut_ptr(), 0, 0);
+        sem_wait(never.as_mut_ptr());
+    }
 }
 
 /// For verbs that return 0 or the error number.

@@ -84,6 +84,11 @@ pub fn ensure(holds: bool, otherwise: Errno) -> Outcome {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
+/// The calling thread's `errno`.
+pub fn get() -> c_int {
+    std::io::Error::last_os_error().raw_os_error().unwrap_or(0)
+}
+
 /// Sets the calling thread's `errno`.
 pub fn set(code: c_int) {
     // SAFETY: the C library gives each thread a location that is valid for its whole life.

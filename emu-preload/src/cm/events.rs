@@ -4,15 +4,13 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
 
 use emu_core::cm::{Command, Event, EventKind, Outcome as Answer};
-use emu_transport::host::channel_of;
 use emu_verbs::{AddressVector, Error};
-use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::commands::Written;
 use super::convert::offer_to_c;
 use super::{File, host};
 use crate::abi::*;
-use crate::boundary::{Outcome, control, wait_in_vain};
+use crate::boundary::{Outcome, blocks, control, wait_in_vain};
 use crate::errno;
 use crate::message::explain;
 
@@ -28,37 +26,34 @@ unsafe extern "C-unwind" {
 /// # Safety
 /// The command's response must have the room that it says.
 pub unsafe fn next(file: File, command: Written) -> bool {
-    let channel = channel_of(file.0);
-    let blocks = fcntl_getfl(file.0).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK));
-    let is_closed = || channel_of(file.0) != channel;
+    let blocks = blocks(file.0);
     loop {
         let mut byte = 0u8;
         // SAFETY: the buffer is a local of the size given.
         if unsafe { recv(file.0.as_raw_fd(), (&raw mut byte).cast(), 1, libc::MSG_PEEK) } < 0 {
+            if errno::get() != libc::EINTR && file.is_closed() {
+                break;
+            }
             return false;
         }
-        let take = || match (!is_closed()).then(|| file.command(Command::Take, None)) {
+        let take = || match (!file.is_closed()).then(|| file.command(Command::Take, None)) {
             Some(Ok(Answer::Event(Some(event)))) => {
                 // Advice that cannot be had is no reason to lose the event.
                 let _ = advise(file, &event);
                 // SAFETY: the caller vouches for it.
                 unsafe { command.respond(command.body(), event_to_c(&event)) }.map(|()| true)
             }
-            Some(Err(error)) if !is_closed() => Err(error),
+            Some(Err(error)) if !file.is_closed() => Err(error),
             _ => Ok(false),
         };
         match control("rdma_get_cm_event", take) {
-            Ok(false) if is_closed() => {
-                match blocks {
-                    true => wait_in_vain(),
-                    false => errno::set(libc::EBADF),
-                }
-                return false;
-            }
+            Ok(false) if file.is_closed() => break,
             Ok(false) => {}
             outcome => return outcome.is_ok(),
         }
     }
+    wait_in_vain(blocks);
+    false
 }
 
 fn event_to_c(event: &Event) -> rdma_ucm_event_resp {

@@ -13,8 +13,9 @@ use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emu_core::cm::{Action, Command, Description, Id, Outcome as Answer};
+use emu_core::cm::{Action, ChannelId, Command, Description, Id, Outcome as Answer};
 use emu_transport::fabric::Channel;
+use emu_transport::host::channel_of;
 use emu_verbs::{Error, Host};
 
 use crate::boundary::{Errno, Outcome};
@@ -37,7 +38,7 @@ pub fn open(flags: c_int) -> Outcome<c_int> {
 
 /// A descriptor that is a channel, for the length of one call.
 #[derive(Clone, Copy)]
-struct File(BorrowedFd<'static>);
+struct File(BorrowedFd<'static>, ChannelId);
 
 impl File {
     /// Takes no lock and allocates nothing, since any `write` may get here.
@@ -45,7 +46,12 @@ impl File {
         // SAFETY: at worst the descriptor is not open, and calls on it fail.
         let fd =
             (fd >= 0 && IN_USE.load(Relaxed)).then(|| unsafe { BorrowedFd::borrow_raw(fd) })?;
-        emu_transport::host::channel_of(fd).map(|_| Self(fd))
+        channel_of(fd).map(|channel| Self(fd, channel))
+    }
+
+    /// Whether another thread has closed it since it was found.
+    fn is_closed(self) -> bool {
+        channel_of(self.0) != Some(self.1)
     }
 
     fn command(self, command: Command, other: Option<Self>) -> Outcome<Answer> {

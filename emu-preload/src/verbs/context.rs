@@ -32,9 +32,9 @@ pub struct Opened {
     pub xrc_qps: Lock<HashMap<u32, Weak<emu_verbs::QueuePair>>>,
 }
 
-type Context = Object<verbs_context, Opened>;
+pub type Context = Object<verbs_context, Opened>;
 
-fn surrounding(context: *mut ibv_context) -> Outcome<*mut verbs_context> {
+pub fn surrounding(context: *mut ibv_context) -> Outcome<*mut verbs_context> {
     ensure(!context.is_null(), invalid("the context is NULL"))?;
     Ok(context.wrapping_byte_sub(offset_of!(verbs_context, context)).cast())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
+use std::os::fd::AsFd;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -11,10 +12,11 @@ use std::time::{Duration, Instant};
 use emu_transport::fork::{Generation, Lock};
 use emu_verbs::{AsyncEvent, Check, CqId, PortEvent, QpEvent, Qpn, SrqId};
 
-use super::context::opened;
+use super::context::{Context, surrounding};
 use super::cq::{Channel, Cq};
 use super::qp::Qp;
 use super::srq::Srq;
+use super::waiting::wait_for_event;
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -133,42 +135,6 @@ impl Drop for Target {
     }
 }
 
-unsafe extern "C-unwind" {
-    fn read(fd: c_int, buffer: *mut c_void, size: usize) -> isize;
-}
-
-/// Calls `take` until it has an event, blocking on `fd` in between.
-///
-/// A plain `read` gives the program what it would get from the kernel: `O_NONBLOCK`, `SA_RESTART`
-/// and cancellation. Cancelling unwinds this frame, so it owns nothing. `lives` tells whether the
-/// descriptor's owner has outlasted a sleep.
-fn wait_for_event(
-    name: &str,
-    fd: c_int,
-    lives: impl Fn() -> bool,
-    take: impl Fn() -> Outcome<bool> + Copy,
-) -> c_int {
-    loop {
-        match control(name, take) {
-            Ok(false) => {}
-            outcome => return if outcome.is_ok() { 0 } else { -1 },
-        }
-        let mut token = 0u64;
-        // SAFETY: the buffer is a local of the size given.
-        unsafe {
-            if read(fd, (&raw mut token).cast(), 8) != 8 {
-                return -1;
-            }
-            if quietly(|| lives().then_some(())).is_none() {
-                wait_in_vain();
-                return -1;
-            }
-            // The token goes back, for `take` to find with its event.
-            libc::syscall(libc::SYS_write, fd, &raw const token, 8);
-        }
-    }
-}
-
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ibv_get_cq_event(
     channel: *mut ibv_comp_channel,
@@ -179,11 +145,10 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
     unsafe {
         wait_for_event(
             "ibv_get_cq_event",
-            channel.as_ref().map_or(-1, |channel| channel.fd),
-            || Channel::get(channel).is_ok(),
-            || {
+            || Channel::watch(channel),
+            |watched| watched.channel.as_fd(),
+            |watched| {
                 ensure(!cq.is_null() && !cq_context.is_null(), NULL_ARGUMENT)?;
-                let watched = Channel::trusted(channel)?;
                 let mut events = std::iter::from_fn(|| watched.channel.poll_event());
                 let found = events.find_map(|id| watched.targets.claim::<ibv_cq>(Key::Cq(id)));
                 Ok(found.map(|found| (*cq, *cq_context) = (found, (*found).cq_context)).is_some())
@@ -251,11 +216,10 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
     unsafe {
         wait_for_event(
             "ibv_get_async_event",
-            context.as_ref().map_or(-1, |context| context.async_fd),
-            || opened(context).is_ok(),
-            || {
+            || Context::watch(surrounding(context)?),
+            |opened| opened.context.as_fd(),
+            |opened| {
                 ensure(!event.is_null(), NULL_ARGUMENT)?;
-                let opened = opened(context)?;
                 let found = std::iter::from_fn(|| opened.context.poll_event())
                     .find_map(|event| event_to_c(event, &opened.targets));
                 Ok(found.map(|found| event.write(found)).is_some())

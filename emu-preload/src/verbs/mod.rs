@@ -26,6 +26,7 @@ mod qp_attr;
 mod qp_ex;
 mod srq;
 mod values;
+mod waiting;
 mod window;
 mod xrc;
 

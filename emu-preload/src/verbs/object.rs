@@ -4,8 +4,9 @@ use std::any::TypeId;
 use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use emu_transport::fork::{Generation, Lock};
 
@@ -25,11 +26,33 @@ pub struct Listing {
     type_id: TypeId,
     /// The one that it was given.
     handle: u32,
+    /// Tells it from others that have had its address.
+    serial: u64,
     pub origin: Option<Box<Origin>>,
 }
 
 /// The objects that exist, by address.
 pub static LIVE: Lock<BTreeMap<usize, Listing>> = Lock::new(BTreeMap::new());
+
+/// Finds an object again after a sleep, in which another thread may have destroyed it. It owns
+/// nothing, so its thread may be cancelled.
+pub struct Watch<T> {
+    object: *const T,
+    serial: u64,
+}
+
+impl<T> Watch<T> {
+    /// Puts off the freeing of the object, unless it has been destroyed.
+    pub fn hold(&self) -> Option<Arc<T>> {
+        let live = LIVE.lock();
+        live.get(&self.object.addr()).filter(|known| known.serial == self.serial)?;
+        // SAFETY: it came from an `Arc`, whose first count lasts for as long as it is listed.
+        unsafe {
+            Arc::increment_strong_count(self.object);
+            Some(Arc::from_raw(self.object))
+        }
+    }
+}
 
 /// A C struct, which may have a `handle` for the kernel to know it by.
 pub trait Handled: 'static {
@@ -67,14 +90,16 @@ handled! {
 impl<C: Handled, R> Object<C, R> {
     /// The pointer is also one to the first member of `C`, which is how extended objects work.
     pub fn create(c: C, rust: R) -> *mut C {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let serial = SERIAL.fetch_add(1, Relaxed);
         // SAFETY: it is a local.
         let handle = unsafe { C::handle(&raw const c) };
-        let pointer = Box::into_raw(Box::new(Self { c: UnsafeCell::new(c), rust }));
+        let pointer = Arc::into_raw(Arc::new(Self { c: UnsafeCell::new(c), rust })).cast_mut();
         // The list of devices is ours to keep.
         let type_id = TypeId::of::<C>();
         let origin =
             (type_id != TypeId::of::<ibv_device>()).then(|| Origin::here(C::NOUN)).flatten();
-        LIVE.lock().insert(pointer.addr(), Listing { type_id, handle, origin });
+        LIVE.lock().insert(pointer.addr(), Listing { type_id, handle, serial, origin });
         pointer.cast()
     }
 
@@ -83,16 +108,26 @@ impl<C: Handled, R> Object<C, R> {
     /// # Safety
     /// No other thread may destroy the object while the result is in use.
     pub unsafe fn get<'a, P>(pointer: *mut P) -> Outcome<&'a Self> {
+        // SAFETY: the caller vouches for it.
+        unsafe { Self::watch(pointer).map(|watch| &*watch.object) }
+    }
+
+    /// The same, for a call that sleeps.
+    ///
+    /// # Safety
+    /// No other thread may be destroying an object that has a handle.
+    pub unsafe fn watch<P>(pointer: *mut P) -> Outcome<Watch<Self>> {
         let known = LIVE
             .lock()
             .get(&pointer.addr())
             .filter(|known| known.type_id == TypeId::of::<C>())
-            .map(|known| known.handle);
-        // SAFETY: it is listed, and so is an object of this type.
-        let fault = match known.map(|handle| unsafe { C::handle(pointer.cast()) } == handle) {
-            // SAFETY: as above.
-            Some(true) => return unsafe { Self::trusted(pointer) },
-            Some(false) => "has had its handle overwritten",
+            .map(|known| (known.handle, known.serial));
+        let fault = match known {
+            // SAFETY: it is listed, and so is an object of this type.
+            Some((handle, serial)) if unsafe { C::handle(pointer.cast()) } == handle => {
+                return Ok(Watch { object: pointer.cast(), serial });
+            }
+            Some(_) => "has had its handle overwritten",
             None if pointer.is_null() => "is NULL",
             None => "has been destroyed, or never was one",
         };
@@ -136,7 +171,7 @@ impl<C: Handled, R> Object<C, R> {
                 error
             })?)?;
             LIVE.lock().remove(&pointer.addr());
-            drop(Box::from_raw(pointer.cast::<Self>()));
+            drop(Arc::from_raw(pointer.cast::<Self>()));
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 // pthread_cancel of a thread that is blocked in the library, which is how rping and libfabric stop theirs.
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "../common/sleeper.h"
@@ -68,12 +69,23 @@ void cancel_event_wait(void)
 	device_close(&device);
 }
 
+static _Atomic int signals;
+
+static void count_signal(int number)
+{
+	(void)number;
+	signals++;
+}
+
 // Stands for an event that woke the thread, which then had no core until its descriptor was closed.
 static void wake_late(pthread_t thread, int copy)
 {
 	write_all(copy, &(uint64_t){1}, 8);
 	while (readable_within(copy, 0))
 		usleep(1000);
+	CHECK_EQ(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count_signal, .sa_flags = SA_RESTART}, NULL), 0);
+	for (signals = 0; signals < 20; usleep(1000))
+		CHECK_EQ(pthread_kill(thread, SIGUSR1), 0);
 	sleeper_cancel(thread);
 	close(copy);
 }
@@ -86,7 +98,15 @@ void waits_outlast_their_objects(void)
 	pthread_t thread = sleeper_start(wait_for_cq_event, channel);
 	int copy = dup(channel->fd);
 	CHECK_EQ(ibv_destroy_comp_channel(channel), 0);
+	// The allocator gives one of these the old channel's address, and the first has its descriptor's number.
+	struct ibv_comp_channel *successors[8];
+	for (int i = 0; i < 8; i++)
+		CHECK((successors[i] = ibv_create_comp_channel(device.context)));
 	wake_late(thread, copy);
+	for (int i = 0; i < 8; i++) {
+		CHECK(!readable_within(successors[i]->fd, 0));
+		CHECK_EQ(ibv_destroy_comp_channel(successors[i]), 0);
+	}
 
 	thread = sleeper_start(wait_for_async_event, device.context);
 	copy = dup(device.context->async_fd);
