@@ -3,6 +3,12 @@
 use super::{ChannelId, CmError, Event, EventKind, Id, Manager, Offer, State};
 use crate::types::Time;
 
+impl Event {
+    fn concerns(&self, id: Id) -> bool {
+        self.id == id || self.parent == Some(id)
+    }
+}
+
 impl Manager {
     /// Makes a channel.
     pub fn open_channel(&mut self) -> ChannelId {
@@ -24,6 +30,11 @@ impl Manager {
     /// Whether a channel has events to take.
     pub fn has_events(&self, channel: ChannelId) -> bool {
         self.channels.get(&channel).is_some_and(|events| !events.is_empty())
+    }
+
+    /// Whether a channel has events, and would have none without this identifier's.
+    pub(super) fn has_only_events_of(&self, channel: ChannelId, id: Id) -> bool {
+        self.has_events(channel) && self.channels[&channel].iter().all(|event| event.concerns(id))
     }
 
     pub(super) fn raise(&mut self, id: Id, kind: EventKind, offer: Option<Offer>) {
@@ -61,7 +72,7 @@ impl Manager {
             return Default::default();
         };
         let (events, others): (Vec<_>, Vec<_>) =
-            queue.drain(..).partition(|event| event.id == id || event.parent == Some(id));
+            queue.drain(..).partition(|event| event.concerns(id));
         *queue = others.into();
         let mut dependents: Vec<_> = events
             .iter()

@@ -130,6 +130,8 @@ pub enum Command {
 pub enum Action {
     /// Ends whatever it has begun, and drops its unread events.
     Destroy,
+    /// The same, unless that would take the last events from a channel that has some.
+    DestroyUnlessUnread,
     /// Describes it.
     Query,
     /// Sets an option.
@@ -167,6 +169,8 @@ pub enum Outcome {
     Created(Id),
     /// How many of the identifier's events have been taken.
     Reported(u32),
+    /// Nothing was done, because of its unread events.
+    Unread,
     /// The oldest event.
     Event(Option<Box<Event>>),
     /// The answer to a query.

@@ -161,7 +161,12 @@ impl Manager {
         let entry = self.entries.get(&id).filter(|entry| entry.channel == Some(channel));
         let Entry { about, state, .. } = *entry.ok_or(CmError::Unknown)?;
         match action {
-            Action::Destroy => return Ok(Outcome::Reported(self.destroy(id))),
+            Action::DestroyUnlessUnread if self.has_only_events_of(channel, id) => {
+                return Ok(Outcome::Unread);
+            }
+            Action::Destroy | Action::DestroyUnlessUnread => {
+                return Ok(Outcome::Reported(self.destroy(id)));
+            }
             Action::Query => {
                 let settled = matches!(
                     state,

@@ -7,7 +7,7 @@ use emu_core::cm::{Action, CmOption, Command, Id, Outcome as Answer, PortSpace, 
 use emu_verbs::{Error, QpState};
 
 use super::convert::{address_from_c, change_to_c, offer_from_c, route_to_c};
-use super::{File, host};
+use super::{File, host, readers};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -100,7 +100,7 @@ impl Written {
             }
             RDMA_USER_CM_CMD_DESTROY_ID | RDMA_USER_CM_CMD_LEAVE_MCAST => {
                 let rdma_ucm_destroy_id { response, id, .. } = self.body();
-                (response, file.act(id, Action::Destroy)?)
+                (response, readers::destroy(file, id)?)
             }
             RDMA_USER_CM_CMD_JOIN_IP_MCAST => {
                 let rdma_ucm_join_ip_mcast { response, uid, addr, id } = self.body();

@@ -8,7 +8,7 @@ use emu_verbs::{AddressVector, Error};
 
 use super::commands::Written;
 use super::convert::offer_to_c;
-use super::{File, host};
+use super::{File, host, readers};
 use crate::abi::*;
 use crate::boundary::{Outcome, blocks, control, wait_in_vain};
 use crate::errno;
@@ -38,6 +38,7 @@ pub unsafe fn next(file: File, command: Written) -> bool {
         }
         let take = || match (!file.is_closed()).then(|| file.command(Command::Take, None)) {
             Some(Ok(Answer::Event(Some(event)))) => {
+                readers::note_a_read();
                 // Advice that cannot be had is no reason to lose the event.
                 let _ = advise(file, &event);
                 // SAFETY: the caller vouches for it.

@@ -7,6 +7,7 @@ mod calls;
 mod commands;
 mod convert;
 mod events;
+mod readers;
 
 use std::ffi::c_int;
 use std::os::fd::{BorrowedFd, IntoRawFd};

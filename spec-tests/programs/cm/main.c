@@ -187,6 +187,55 @@ static void a_wait_outlasts_its_channel(void)
 	sleeper_cancel(thread);
 }
 
+static void *take_address(void *id)
+{
+	rdma_ack_cm_event(expect(id, RDMA_CM_EVENT_ADDR_RESOLVED));
+	return NULL;
+}
+
+// Returns an identifier whose route's event is unread, after another thread has read an earlier one.
+static struct rdma_cm_id *read_by_another_thread(void)
+{
+	struct rdma_cm_id *id = new_id(rdma_create_event_channel(), RDMA_PS_TCP);
+	struct sockaddr_in peer = address("127.0.0.1", 7000);
+	pthread_t thread;
+	CHECK_EQ(rdma_resolve_addr(id, NULL, (struct sockaddr *)&peer, 1000), 0);
+	CHECK(!pthread_create(&thread, NULL, take_address, id) && !pthread_join(thread, NULL));
+	CHECK_EQ(rdma_resolve_route(id, 1000), 0);
+	CHECK(readable_within(id->channel->fd, 0));
+	return id;
+}
+
+static void *take_route_late(void *channel)
+{
+	struct rdma_cm_event *event;
+	usleep(50000);
+	CHECK_EQ(rdma_get_cm_event(channel, &event), 0);
+	// librdmacm asks for the route next, and the destroy may come before that.
+	CHECK(event->event == RDMA_CM_EVENT_ROUTE_RESOLVED || event->event == RDMA_CM_EVENT_ROUTE_ERROR);
+	rdma_ack_cm_event(event);
+	return NULL;
+}
+
+// Newer rpings poll, and then block in their read. This needs a large --timeout-scale.
+static void a_destroy_lets_a_reader_take_what_it_has_polled(void)
+{
+	struct rdma_cm_id *id = read_by_another_thread();
+	pthread_t thread;
+	set_nonblocking(id->channel->fd);
+	CHECK_EQ(pthread_create(&thread, NULL, take_route_late, id->channel), 0);
+	CHECK_EQ(rdma_destroy_id(id), 0);
+	CHECK_EQ(pthread_join(thread, NULL), 0);
+}
+
+static void a_destroy_drops_the_events_of_a_reader_that_has_gone(void)
+{
+	struct rdma_cm_id *id = read_by_another_thread();
+	int fd = id->channel->fd;
+	CHECK_EQ(rdma_destroy_id(id), 0);
+	CHECK(!readable_within(fd, 0));
+}
+
 static void an_attached_qp_cannot_be_destroyed(void)
 {
 	struct device device = device_open();
@@ -211,6 +260,8 @@ static const struct test_case cases[] = {
 	CASE(a_channel_is_readable_exactly_while_it_has_events),
 	CASE(a_wait_can_be_cancelled),
 	CASE(a_wait_outlasts_its_channel),
+	CASE(a_destroy_lets_a_reader_take_what_it_has_polled),
+	CASE(a_destroy_drops_the_events_of_a_reader_that_has_gone),
 	CASE(an_attached_qp_cannot_be_destroyed),
 };
 

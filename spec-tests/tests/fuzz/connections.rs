@@ -55,6 +55,7 @@ fn actions(address: SocketAddr, number: u8) -> Vec<Action> {
     (offer.params.retry_count, offer.params.responder_resources) = (number, number);
     vec![
         Action::Destroy,
+        Action::DestroyUnlessUnread,
         Action::Query,
         Action::Set(CmOption::AckTimeout(number)),
         Action::Set(CmOption::ReuseAddress(number > 127)),
