@@ -20,6 +20,12 @@ eventually() { until eval "$1"; do sleep 0.02; done; }
 listening() { eventually "ss -Hltn sport = :$1 | grep -q ."; }
 "#;
 
+/// Where commands find stock programs. `$MENDED_PROGRAMS` has later releases of those that race.
+pub fn search_path() -> String {
+    let mended = env::var("MENDED_PROGRAMS").map(|directory| directory + ":").unwrap_or_default();
+    format!("{mended}/usr/bin:/bin:/usr/sbin:/sbin")
+}
+
 /// A temporary directory that holds `rdma-emu` and a test's own programs, and is first on `PATH`.
 ///
 /// Under root, commands run as `nobody`, who may be unable to read the checkout: hence the copies.
@@ -154,7 +160,7 @@ impl Lab {
         let home = self.directory.path();
         let mut command = Command::new("/bin/sh");
         command.args(["-c", script]).current_dir(home).env_clear();
-        command.env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", home.display()));
+        command.env("PATH", format!("{}:{}", home.display(), search_path()));
         command.env("HOME", home).env("TMPDIR", home).env("RUST_BACKTRACE", "1");
         if let Some(user) = self.user {
             command.uid(user).gid(user);

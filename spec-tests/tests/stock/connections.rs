@@ -22,11 +22,11 @@ fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
 }
 
 #[test]
-fn rping() {
+fn debians_own_rping() {
     both_ways(
         &Lab::new(),
-        "rping -s -V -S 9000 -C 50",
-        "rping -c -a $SERVER -V -S 9000 -C 50",
+        "/usr/bin/rping -s -V -S 9000 -C 50",
+        "/usr/bin/rping -c -a $SERVER -V -S 9000 -C 50",
         900_000,
     );
 }
