@@ -38,7 +38,7 @@ pub unsafe fn next(file: File, command: Written) -> bool {
         }
         let take = || match (!file.is_closed()).then(|| file.command(Command::Take, None)) {
             Some(Ok(Answer::Event(Some(event)))) => {
-                readers::note_a_read();
+                readers::note_a_read(file);
                 // Advice that cannot be had is no reason to lose the event.
                 let _ = advise(file, &event);
                 // SAFETY: the caller vouches for it.

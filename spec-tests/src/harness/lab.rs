@@ -21,7 +21,7 @@ listening() { eventually "ss -Hltn sport = :$1 | grep -q ."; }
 "#;
 
 /// Where commands find stock programs. `$MENDED_PROGRAMS` has later releases of those that race.
-pub fn search_path() -> String {
+fn search_path() -> String {
     let mended = env::var("MENDED_PROGRAMS").map(|directory| directory + ":").unwrap_or_default();
     format!("{mended}/usr/bin:/bin:/usr/sbin:/sbin")
 }

@@ -21,6 +21,6 @@ mod tcp;
 pub use c_program::rdma_core_65;
 pub use duet::CM_LISTENS;
 pub use job::{Job, Output};
-pub use lab::{Lab, search_path};
+pub use lab::Lab;
 pub use pair::Hosts;
 pub use tcp::{free_port, is_listening};

@@ -14,6 +14,6 @@ c_cases! { "cm" quiet:
 
 #[test]
 fn a_destroy_lets_a_reader_take_what_it_has_polled() {
-    let lab = lab().with_run_flags("--timeout-scale 1000");
+    let lab = lab().with_run_flags("--timeout-scale 100");
     lab.run("cm a_destroy_lets_a_reader_take_what_it_has_polled").prints("ok ");
 }

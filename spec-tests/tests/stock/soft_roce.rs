@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spec_tests::harness::{CM_LISTENS, Job, Lab, search_path};
+use spec_tests::harness::{CM_LISTENS, Job, Lab};
 
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
@@ -70,9 +70,7 @@ impl Bench {
         let lab = lab
             .with_launcher(&format!("nsenter --net={namespace} {AS_NOBODY}"))
             .with_deadline(Duration::from_secs(90));
-        let mut bench = Self { guest, lab: Some(lab), commands: 0 };
-        bench.in_guest(&format!("PATH={}", search_path()));
-        bench
+        Self { guest, lab: Some(lab), commands: 0 }
     }
 
     /// Runs a command in the guest, which must succeed, and returns what the console showed.
