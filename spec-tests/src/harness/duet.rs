@@ -1,6 +1,6 @@
 //! A server and a client that are different commands, and meet by the server's address.
 
-use super::{Hosts, Lab, Output};
+use super::{Hosts, Lab, Output, calibrated};
 
 /// A shell condition: something listens through the connection manager.
 pub const CM_LISTENS: &str = "rdma-emu status | grep -q ^listening";
@@ -10,11 +10,10 @@ impl Lab {
     /// address to use in `$SERVER`. Asserts that both are [clean](Output::clean).
     ///
     /// The result's `stdout` is the client's, and [`Lab::counter`] then reads its host's counters.
-    #[track_caller]
     pub fn duet(&self, hosts: Hosts, (server, ready): (&str, &str), client: &str) -> Output {
         let start = format!("({server}) >&2 & eventually '{ready}'");
         let client = format!("{client}\nrdma-emu status --json >run.json");
-        match hosts {
+        calibrated(|| match hosts {
             Hosts::One => self.script(&format!("{start}\nSERVER=127.0.0.1\n{client}\nwait $!")),
             Hosts::Two => {
                 let mut server =
@@ -26,6 +25,6 @@ impl Lab {
                 server.wait().clean();
                 output
             }
-        }
+        })
     }
 }

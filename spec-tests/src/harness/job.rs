@@ -100,8 +100,10 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
+        let output = self.output();
+        super::calibration::note(&output);
         if thread::panicking() {
-            eprintln!("{}", self.output());
+            eprintln!("{output}");
         }
         // `wait` closes the leader's input first. The kill covers a command that left the group.
         let _ = self.group_leader.wait();

@@ -11,6 +11,7 @@
 //! ```
 
 mod c_program;
+mod calibration;
 mod duet;
 mod job;
 mod lab;
@@ -19,6 +20,7 @@ pub mod perftest;
 mod tcp;
 
 pub use c_program::rdma_core_65;
+pub use calibration::calibrated;
 pub use duet::CM_LISTENS;
 pub use job::{Job, Output};
 pub use lab::Lab;

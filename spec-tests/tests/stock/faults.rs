@@ -3,7 +3,7 @@
 use std::fs;
 
 use spec_tests::harness::perftest::rows;
-use spec_tests::harness::{Hosts, Lab};
+use spec_tests::harness::{Hosts, Lab, calibrated};
 
 use crate::overlapped;
 
@@ -125,10 +125,8 @@ fn random_faults_print_a_seed_that_repeats_them() {
         let lab = lab(&format!("--fault drop=20% {seed}"));
         let port = spec_tests::harness::free_port();
         let command = format!("ib_write_bw -c UC -s 8 -n 200 -p {port}");
-        let output = lab
-            .spawn(&format!("sh -c '{command} & sleep 1; {command} 127.0.0.1'"))
-            .wait()
-            .success();
+        let script = format!("sh -c '{command} & sleep 1; {command} 127.0.0.1'");
+        let output = calibrated(|| lab.spawn(&script).wait().success());
         let comments = tshark(&lab, "udp", "frame.comment");
         (
             comments,

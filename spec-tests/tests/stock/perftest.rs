@@ -1,7 +1,7 @@
 //! perftest's eight programs, with each common flag that they offer.
 
 use spec_tests::harness::perftest::{Row, rows};
-use spec_tests::harness::{Hosts, Lab, Output, is_listening};
+use spec_tests::harness::{Hosts, Lab, Output, calibrated, is_listening};
 
 use crate::overlapped;
 
@@ -16,8 +16,21 @@ fn the_headline_command_works_as_written() {
     let mut commands = include_str!("../../../README.md")
         .lines()
         .filter_map(|line| line.strip_prefix("rdma-emu run -- "));
-    let output = lab.run(commands.next().expect("the README runs a program"));
+    let command = commands.next().expect("the README runs a program");
+    let output = calibrated(|| lab.run(command));
     assert_eq!(sizes(&output)[0], 65536, "{output}");
+}
+
+#[test]
+fn only_a_failure_to_time_the_cpu_is_tried_again() {
+    let lab = Lab::new();
+    let fails_once = |said: &str| {
+        let script = format!("rm tried 2>/dev/null || {{ : >tried; echo '{said}' >&2; exit 1; }}");
+        let attempt = || calibrated(|| lab.spawn_shell(&script).wait().success());
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)).is_ok()
+    };
+    assert!(fails_once("Correlation coefficient r^2: 0.88 < 0.9"));
+    assert!(!fails_once("Completion with error at client"));
 }
 
 /// Each line gives a test's name, its command, and the message sizes that it must report.
