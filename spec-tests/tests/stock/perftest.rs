@@ -23,14 +23,23 @@ fn the_headline_command_works_as_written() {
 
 #[test]
 fn only_a_failure_to_time_the_cpu_is_tried_again() {
-    let lab = Lab::new();
-    let fails_once = |said: &str| {
-        let script = format!("rm tried 2>/dev/null || {{ : >tried; echo '{said}' >&2; exit 1; }}");
+    // Only the first attempt prints the words, and ends with the status.
+    let runs_again = |said: &str, status: u8| {
+        let lab = Lab::new();
+        let first = format!(": >tried; echo \"{said}\" >&2; exit {status}");
+        let script = format!("test -e tried || {{ {first}; }}; echo again");
         let attempt = || calibrated(|| lab.spawn_shell(&script).wait().success());
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)).is_ok()
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt))
+            .is_ok_and(|output| output.stdout.contains("again"))
     };
-    assert!(fails_once("Correlation coefficient r^2: 0.88 < 0.9"));
-    assert!(!fails_once("Completion with error at client"));
+    let warned = "Correlation coefficient r^2: 0.88 < 0.9";
+    let gave_up = format!("{warned}\nCan't produce a report");
+    assert!(runs_again(&gave_up, 1));
+    assert!(runs_again(warned, 0));
+    assert!(!runs_again("", 0));
+    assert!(!runs_again("Completion with error", 1));
+    assert!(!runs_again(&format!("{warned}\nCompletion with error"), 1));
+    assert!(!runs_again(&format!("thread panicked at\n{gave_up}"), 1));
 }
 
 /// Each line gives a test's name, its command, and the message sizes that it must report.

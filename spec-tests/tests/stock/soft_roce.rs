@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spec_tests::harness::{CM_LISTENS, Job, Lab, calibrated};
+use spec_tests::harness::{CM_LISTENS, Job, Lab};
 
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
@@ -131,10 +131,6 @@ impl Bench {
 
 #[test]
 fn pingpongs_and_perftest() {
-    calibrated(run_pingpongs_and_perftest);
-}
-
-fn run_pingpongs_and_perftest() {
     let mut bench = Bench::boot();
     for service in ["rc", "uc", "ud -s 1000"] {
         let (name, flags) = service.split_at(2);
