@@ -3,11 +3,11 @@
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use emu_core::fault::Verb;
 use emu_transport::fork::Generation;
-use emu_transport::pipeline::Pipeline;
+use emu_transport::pipeline::{Pipeline, linger};
 use emu_transport::sim::Network;
 use emu_transport::{PIPELINES, queues};
 use event_listener::EventListener;
@@ -103,11 +103,7 @@ impl Shared {
             while self.queue.is_empty() && network.step(Some(deadline)) {}
             return;
         }
-        let start = Instant::now();
-        while self.pipelines().next().is_some() && self.queue.is_empty() && start.elapsed() < most {
-            self.pipelines().for_each(|pipeline| _ = pipeline.poll());
-            std::thread::yield_now();
-        }
+        linger(&self.pipelines().collect::<Vec<_>>(), most, || !self.queue.is_empty());
     }
 }
 

@@ -13,6 +13,7 @@ mod engine;
 mod explain;
 mod follow;
 mod ingress;
+mod linger;
 mod publish;
 mod run;
 mod schedule;
@@ -42,6 +43,7 @@ pub(crate) use dma::checksum;
 pub use dma::{check_mapped, copy};
 use engine::{Engine, Holder};
 pub(crate) use ingress::admit;
+pub use linger::linger;
 pub(crate) use shell::XrcSrqs;
 pub(crate) use tap::{Instruments, Source, Tap};
 pub(crate) use witness::report_stray;
@@ -160,13 +162,19 @@ impl Pipeline {
     /// Returns false if the caller has spun for so long that it should give way.
     pub fn poll(&self) -> bool {
         let count = self.signals.visit();
+        self.try_turn()
+            && count.wrapping_sub(self.signals.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
+    }
+
+    /// Looks for packets, unless another thread is in a turn. Returns whether it did.
+    #[inline]
+    fn try_turn(&self) -> bool {
         // A poller will be back, so it leaves no mark: that would keep the holder for ever.
         let claimed = self.claim.take_if_free();
         if claimed {
             self.hold(ARRIVED | CALLER, CALLER_TURNS);
         }
         claimed
-            && count.wrapping_sub(self.signals.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
     }
 
     /// Gives the watch for packets back to the driver, for a caller that is about to sleep.

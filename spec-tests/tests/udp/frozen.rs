@@ -143,3 +143,30 @@ fn the_same_holds_wherever_a_signal_stops_a_busy_thread() {
     DONE.store(true, SeqCst);
     worker.join().unwrap();
 }
+
+#[test]
+fn an_arming_that_chaos_delays_outlasts_a_stall_but_not_a_freeze() {
+    // This seed delays the first and the third arming.
+    let host = Host::builder().profile(Profile::Ionic).chaos(true).seed(4).start().unwrap();
+    let (context, ice) = (host.open(0).unwrap(), Arc::<Ice>::default());
+    let channel = context.create_channel().unwrap();
+    let [idle, cq] = [(); 2].map(|()| context.create_cq_on(64, &channel).unwrap());
+    let trap = context.create_cq(64).unwrap();
+    let [bait, _idle, late] = [&trap, &idle, &cq].map(|cq| looped(&context, 0, cq));
+
+    let (mut waiting, waker) = (pin!(trap.next()), Waker::from(ice.clone()));
+    assert!(waiting.as_mut().poll(&mut task::Context::from_waker(&waker)).is_pending());
+    thread::scope(|scope| {
+        scope.spawn(|| post(&bait, 0));
+        ice.while_it_holds(|| {
+            (0..2).for_each(|_| idle.arm(Arm::Any).unwrap());
+            late.post_receive(1, &[]).unwrap();
+            late.post_send(&SendRequest::send(2).unsignaled()).unwrap();
+            scope.spawn(|| cq.arm(Arm::Any).unwrap());
+            // Longer than any delay that chaos chooses.
+            thread::sleep(Duration::from_millis(100));
+        });
+    });
+    assert_eq!(cq.wait(PATIENCE).unwrap().wr_id, 1);
+    assert_eq!(channel.poll_event(), None, "the completion came after the arming");
+}
