@@ -16,8 +16,15 @@ static void write_with(void (*spoil)(struct scene *, struct ibv_mr *))
 	struct ibv_mr told = *scene.b.mr;
 	if (!fixed)
 		spoil(&scene, &told);
-	for (int wr_id = 7; wr_id < 10; wr_id++)
-		CHECK_EQ(post(&scene.a, wr_id, IBV_WR_RDMA_WRITE, 16, &told), 0);
+	// One list, so that the others are queued by the time the first fails.
+	struct ibv_sge piece = {(uintptr_t)scene.a.mr->addr, 16, scene.a.mr->lkey};
+	struct ibv_send_wr *refused, requests[3];
+	for (int i = 0; i < 3; i++)
+		requests[i] = (struct ibv_send_wr){
+			.wr_id = 7 + i, .next = i < 2 ? &requests[i + 1] : NULL, .sg_list = &piece, .num_sge = 1,
+			.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED,
+			.wr.rdma = {(uintptr_t)told.addr, told.rkey}};
+	CHECK_EQ(ibv_post_send(scene.a.qp, requests, &refused), 0);
 	expect_failure(&scene.a, 7, IBV_WC_REM_ACCESS_ERR);
 	expect_failure(&scene.a, 8, IBV_WC_WR_FLUSH_ERR);
 	expect_failure(&scene.a, 9, IBV_WC_WR_FLUSH_ERR);
