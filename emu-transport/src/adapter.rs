@@ -22,7 +22,7 @@ use rustix::io::Errno;
 
 use crate::fabric::{Attachment, Fabric, Notice, QpStatus, Tenant};
 use crate::fork::{Generation, Guard, Lock};
-use crate::pipeline::{Pipeline, Surroundings, XrcSrqs, arming_delay};
+use crate::pipeline::{Pipeline, Surroundings, XrcSrqs, arming_delay, await_landing};
 use crate::queues::{
     AsyncEvent, AsyncEvents, Channel, CompletionQueue, Scrutiny, Supplier, WorkQueues, XrcSrq,
 };
@@ -202,6 +202,12 @@ impl Adapter {
             .debugging
             .chaos
             .then(|| arming_delay(self.view.info.seed, self.armings.fetch_add(1, Relaxed)))?
+    }
+
+    /// Lets a completion land, for about `most`. Every pipeline runs, since the peer's QP may be on any of them.
+    pub fn await_landing(&self, most: Duration, has_landed: impl Fn() -> bool) {
+        let pipelines: Vec<_> = self.control().pipelines().cloned().collect();
+        await_landing(&pipelines, most, has_landed);
     }
 
     /// Fails a QP of this context, or the device as this context sees it.

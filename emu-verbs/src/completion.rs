@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use emu_core::fault::Verb;
 use emu_transport::fork::Generation;
-use emu_transport::pipeline::{Pipeline, linger};
+use emu_transport::pipeline::Pipeline;
 use emu_transport::sim::Network;
 use emu_transport::{PIPELINES, queues};
 use event_listener::EventListener;
@@ -101,9 +101,9 @@ impl Shared {
         if let Some(network) = self.network() {
             let deadline = network.now() + most;
             while self.queue.is_empty() && network.step(Some(deadline)) {}
-            return;
+        } else if self.pipelines().next().is_some() {
+            self.ticket.context.adapter.await_landing(most, || !self.queue.is_empty());
         }
-        linger(&self.pipelines().collect::<Vec<_>>(), most, || !self.queue.is_empty());
     }
 }
 

@@ -155,6 +155,9 @@ impl Engine {
     /// Does a bounded share of the work. Returns whether more could be done at once.
     pub(super) fn turn(&mut self, arrived: bool, holder: Holder) -> bool {
         self.read_clock();
+        if self.delays.is_some() {
+            self.signals.turns.fetch_add(1, Relaxed);
+        }
         if self.is_stalled() {
             return false;
         }

@@ -3,6 +3,7 @@
 //! Whoever is there does the work. A thread that posts or polls runs the engine if it wins
 //! the claim. If not, it leaves a mark, and the holder cannot let go without seeing that mark.
 
+mod arming;
 mod budget;
 mod control;
 mod delays;
@@ -13,7 +14,6 @@ mod engine;
 mod explain;
 mod follow;
 mod ingress;
-mod linger;
 mod publish;
 mod run;
 mod schedule;
@@ -37,13 +37,13 @@ use crate::claim::Claim;
 use crate::fabric::{Driver, Plug};
 use crate::fork::Generation;
 use crate::ring::Doorbells;
+pub(crate) use arming::await_landing;
 pub(crate) use control::Surroundings;
 pub(crate) use delays::arming_delay;
 pub(crate) use dma::checksum;
 pub use dma::{check_mapped, copy};
 use engine::{Engine, Holder};
 pub(crate) use ingress::admit;
-pub use linger::linger;
 pub(crate) use shell::XrcSrqs;
 pub(crate) use tap::{Instruments, Source, Tap};
 pub(crate) use witness::report_stray;
@@ -77,6 +77,8 @@ struct Signals {
     visits: AtomicU32,
     /// That count when a packet last came or went.
     visits_at_traffic: AtomicU32,
+    /// Counts the turns, if the host asks for delays.
+    turns: AtomicU32,
     /// Counts the turns that read a packet.
     reads: AtomicU32,
     /// Arriving packets do not wake the driver, since a poller is reading them.
@@ -162,19 +164,13 @@ impl Pipeline {
     /// Returns false if the caller has spun for so long that it should give way.
     pub fn poll(&self) -> bool {
         let count = self.signals.visit();
-        self.try_turn()
-            && count.wrapping_sub(self.signals.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
-    }
-
-    /// Looks for packets, unless another thread is in a turn. Returns whether it did.
-    #[inline]
-    fn try_turn(&self) -> bool {
         // A poller will be back, so it leaves no mark: that would keep the holder for ever.
         let claimed = self.claim.take_if_free();
         if claimed {
             self.hold(ARRIVED | CALLER, CALLER_TURNS);
         }
         claimed
+            && count.wrapping_sub(self.signals.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
     }
 
     /// Gives the watch for packets back to the driver, for a caller that is about to sleep.

@@ -47,16 +47,26 @@ impl Wake for Ice {
     }
 }
 
-/// A QP on one pipeline that is connected to itself, and that never times out.
-fn looped(context: &Context, pipeline: u8, cq: &CompletionQueue) -> QueuePair {
+fn placed(context: &Context, pipeline: u8, cq: &CompletionQueue) -> QueuePair {
     let pd = context.alloc_pd().unwrap();
     pd.set_udma_mask(1 << pipeline).unwrap();
     let qp = pd.create_qp(&QpInit::new(Service::Rc, cq)).unwrap();
+    assert_eq!(qp.udma_index(), pipeline);
+    qp
+}
+
+/// Connects a QP so that it never times out.
+fn connect(qp: &QueuePair, peer: &QueuePair) {
     let mut connection = ConnectOptions::default();
     (connection.timeout, connection.max_rd_atomic, connection.max_dest_rd_atomic) =
         (0, Some(0), Some(0));
-    qp.connect_with(&qp.endpoint(), &connection).unwrap();
-    assert_eq!(qp.udma_index(), pipeline);
+    qp.connect_with(&peer.endpoint(), &connection).unwrap();
+}
+
+/// A QP on one pipeline that is connected to itself.
+fn looped(context: &Context, pipeline: u8, cq: &CompletionQueue) -> QueuePair {
+    let qp = placed(context, pipeline, cq);
+    connect(&qp, &qp);
     qp
 }
 
@@ -145,23 +155,28 @@ fn the_same_holds_wherever_a_signal_stops_a_busy_thread() {
 }
 
 #[test]
-fn an_arming_that_chaos_delays_outlasts_a_stall_but_not_a_freeze() {
+fn an_arming_that_chaos_delays_outlasts_a_peers_stall_but_not_a_freeze() {
     // This seed delays the first and the third arming.
     let host = Host::builder().profile(Profile::Ionic).chaos(true).seed(4).start().unwrap();
     let (context, ice) = (host.open(0).unwrap(), Arc::<Ice>::default());
     let channel = context.create_channel().unwrap();
     let [idle, cq] = [(); 2].map(|()| context.create_cq_on(64, &channel).unwrap());
     let trap = context.create_cq(64).unwrap();
-    let [bait, _idle, late] = [&trap, &idle, &cq].map(|cq| looped(&context, 0, cq));
+    let bait = looped(&context, 0, &trap);
+    let (sender, peer) = (placed(&context, 1, &cq), placed(&context, 0, &idle));
+    connect(&sender, &peer);
+    connect(&peer, &sender);
+    peer.post_receive(0, &[]).unwrap();
 
     let (mut waiting, waker) = (pin!(trap.next()), Waker::from(ice.clone()));
     assert!(waiting.as_mut().poll(&mut task::Context::from_waker(&waker)).is_pending());
     thread::scope(|scope| {
         scope.spawn(|| post(&bait, 0));
         ice.while_it_holds(|| {
-            (0..2).for_each(|_| idle.arm(Arm::Any).unwrap());
-            late.post_receive(1, &[]).unwrap();
-            late.post_send(&SendRequest::send(2).unsignaled()).unwrap();
+            let start = Instant::now();
+            (0..2).for_each(|_| idle.arm(Arm::Solicited).unwrap());
+            assert!(start.elapsed() >= Duration::from_secs(1), "no arming waited");
+            sender.post_send(&SendRequest::send(1)).unwrap();
             scope.spawn(|| cq.arm(Arm::Any).unwrap());
             // Longer than any delay that chaos chooses.
             thread::sleep(Duration::from_millis(100));
