@@ -5,7 +5,7 @@ use std::io;
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use emu_core::debugging::Check;
@@ -97,6 +97,18 @@ impl Tenant for Household {
 
     fn evict(&self) {
         self.fail("its host has ended: a process must not outlive its `rdma-emu run`");
+    }
+}
+
+/// Reaches a context's pipelines without its lock, whose holder may be waiting for a frozen one.
+pub struct Roster(Weak<Household>);
+
+impl Roster {
+    /// Lets a completion land, for about `most`. Every pipeline runs, since the peer's QP may be on any of them.
+    pub fn await_landing(&self, most: Duration, has_landed: impl Fn() -> bool) {
+        if let Some(household) = self.0.upgrade() {
+            await_landing(&household.pipelines().cloned().collect::<Vec<_>>(), most, has_landed);
+        }
     }
 }
 
@@ -204,10 +216,9 @@ impl Adapter {
             .then(|| arming_delay(self.view.info.seed, self.armings.fetch_add(1, Relaxed)))?
     }
 
-    /// Lets a completion land, for about `most`. Every pipeline runs, since the peer's QP may be on any of them.
-    pub fn await_landing(&self, most: Duration, has_landed: impl Fn() -> bool) {
-        let pipelines: Vec<_> = self.control().pipelines().cloned().collect();
-        await_landing(&pipelines, most, has_landed);
+    /// Its pipelines in this process, with those that start later.
+    pub fn roster(&self) -> io::Result<Roster> {
+        Ok(Roster(Arc::downgrade(&self.running(&mut self.control())?.household)))
     }
 
     /// Fails a QP of this context, or the device as this context sees it.

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use emu_core::fault::Verb;
+use emu_transport::adapter::Roster;
 use emu_transport::fork::Generation;
 use emu_transport::pipeline::Pipeline;
 use emu_transport::sim::Network;
@@ -78,6 +79,8 @@ pub(crate) struct Shared {
     pub queue: Arc<queues::CompletionQueue>,
     /// Those that have served one of its QPs.
     pub pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
+    /// All those of its context.
+    roster: Roster,
     pub ticket: Ticket,
     generation: Generation,
     /// The pipelines that may serve its QPs.
@@ -102,7 +105,7 @@ impl Shared {
             let deadline = network.now() + most;
             while self.queue.is_empty() && network.step(Some(deadline)) {}
         } else if self.pipelines().next().is_some() {
-            self.ticket.context.adapter.await_landing(most, || !self.queue.is_empty());
+            self.roster.await_landing(most, || !self.queue.is_empty());
         }
     }
 }
@@ -214,6 +217,7 @@ impl Context {
         }
         let ticket = self.0.admit(counted_as)?;
         let allocator = init.parent_domain.and_then(|domain| domain.0.allocator.as_ref());
+        let roster = self.0.adapter.roster()?;
         let queue = self.0.adapter.create_cq(
             capacity,
             channel.as_ref().map(|shared| &shared.channel),
@@ -223,6 +227,7 @@ impl Context {
         Ok(CompletionQueue(Arc::new(Shared {
             queue,
             pipelines,
+            roster,
             ticket,
             generation,
             udma_mask,

@@ -10,7 +10,7 @@ use rustix::time::Timespec;
 use super::{ARRIVED, CALLER_TURNS, Pipeline};
 
 const NAP: Duration = Duration::from_micros(200);
-/// A pipeline that never gets a turn ends the wait after this many naps, a second's worth.
+/// A pipeline that never gets a turn ends the wait after this many naps, which take a second or more.
 const MOST_NAPS: u32 = 5000;
 
 /// Runs the pipelines until `has_landed`, or until they have had `most` to do it in.

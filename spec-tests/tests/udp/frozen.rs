@@ -155,13 +155,13 @@ fn the_same_holds_wherever_a_signal_stops_a_busy_thread() {
 }
 
 #[test]
-fn an_arming_that_chaos_delays_outlasts_a_peers_stall_but_not_a_freeze() {
+fn an_arming_that_chaos_delays_outlasts_a_paused_thread_but_not_a_frozen_one() {
     // This seed delays the first and the third arming.
     let host = Host::builder().profile(Profile::Ionic).chaos(true).seed(4).start().unwrap();
     let (context, ice) = (host.open(0).unwrap(), Arc::<Ice>::default());
     let channel = context.create_channel().unwrap();
     let [idle, cq] = [(); 2].map(|()| context.create_cq_on(64, &channel).unwrap());
-    let trap = context.create_cq(64).unwrap();
+    let (trap, pd) = (context.create_cq(64).unwrap(), context.alloc_pd().unwrap());
     let bait = looped(&context, 0, &trap);
     let (sender, peer) = (placed(&context, 1, &cq), placed(&context, 0, &idle));
     connect(&sender, &peer);
@@ -173,9 +173,13 @@ fn an_arming_that_chaos_delays_outlasts_a_peers_stall_but_not_a_freeze() {
     thread::scope(|scope| {
         scope.spawn(|| post(&bait, 0));
         ice.while_it_holds(|| {
+            // A registration waits for every pipeline, and holds the context's lock meanwhile.
+            let registering = scope.spawn(|| drop(pd.register(1, Access::FULL).unwrap()));
+            thread::sleep(Duration::from_millis(100));
             let start = Instant::now();
             (0..2).for_each(|_| idle.arm(Arm::Solicited).unwrap());
             assert!(start.elapsed() >= Duration::from_secs(1), "no arming waited");
+            assert!(!registering.is_finished(), "the arming waited for the registration");
             sender.post_send(&SendRequest::send(1)).unwrap();
             scope.spawn(|| cq.arm(Arm::Any).unwrap());
             // Longer than any delay that chaos chooses.
