@@ -127,6 +127,9 @@ impl HostBuilder {
     }
 
     /// Whether its devices are as awkward as the specification allows. The seed decides how.
+    ///
+    /// Unlike `--chaos`, this turns on no check. Add [`Check::LostWakeup`] to have a report of the hang
+    /// that it provokes in a program that polls a CQ, arms it and sleeps.
     pub fn chaos(mut self, awkward: bool) -> Self {
         self.debugging.chaos = awkward;
         self
