@@ -73,11 +73,24 @@ void every_descriptor_is_closed_behind_our_back(void)
 	working_pair(&device);
 }
 
+static bool is_stopped(pid_t process)
+{
+	char path[64], state;
+	snprintf(path, sizeof path, "/proc/%d/stat", process);
+	FILE *stat = fopen(path, "r");
+	CHECK(stat);
+	CHECK_EQ(fscanf(stat, "%*d (%*[^)]) %c", &state), 1);
+	fclose(stat);
+	return state == 'T';
+}
+
 void the_host_is_stopped(void)
 {
 	struct device device = device_open();
 	struct pair pair = working_pair(&device);
 	CHECK_EQ(kill(getppid(), SIGSTOP), 0);
+	for (double end = now() + PATIENCE; !is_stopped(getppid()); usleep(1000))
+		CHECK(now() < end);
 	for (int i = 0; i < 100; i++)
 		send_one(&device, &pair);
 	CHECK_EQ(kill(getppid(), SIGCONT), 0);

@@ -18,6 +18,7 @@ const NOBODY: u32 = 65534;
 const WAITS: &str = r#"
 eventually() { until eval "$1"; do sleep 0.02; done; }
 listening() { eventually "ss -Hltn sport = :$1 | grep -q ."; }
+freeze() { kill -STOP $1; eventually "! cat /proc/$1/task/*/stat 2>/dev/null | grep -qv ') T '"; }
 "#;
 
 /// Where commands find stock programs. `$MENDED_PROGRAMS` has later releases of those that race.
@@ -185,7 +186,8 @@ impl Lab {
     }
 
     /// Starts a shell script under `rdma-emu run`. It ends at the first command that fails, and has
-    /// `eventually CONDITION` and `listening TCP_PORT` to wait with.
+    /// `eventually CONDITION` and `listening TCP_PORT` to wait with. `freeze PID` returns once every thread
+    /// of that process has stopped: after a bare SIGSTOP, they all run on until one gets a core to take it.
     pub fn spawn_script(&self, script: &str) -> Job {
         self.spawn(&format!("sh -ec {}", quote(&format!("{WAITS}{script}"))))
     }

@@ -205,7 +205,7 @@ fn a_killed_host_is_disconnected_from_its_peer() {
     let (mut server, address) = rping_server(&lab, "echo $RDMA_EMU_ADDR; wait $SERVER_PID || true");
     // The client is stopped, so that it has no last word either.
     lab.spawn_script(&format!(
-        "rping -c -v -a {address} >pings & eventually '[ -s pings ]'; kill -STOP $!; kill -KILL $PPID $!"
+        "rping -c -v -a {address} >pings & eventually '[ -s pings ]'; freeze $!; kill -KILL $PPID $!"
     ))
     .wait();
     server.wait();
@@ -229,7 +229,7 @@ fn a_request_to_a_host_that_is_then_killed_is_rejected() {
     let (mut server, address) = rping_server(
         &lab,
         &format!(
-            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{asked}'; kill -KILL $PPID $SERVER_PID"
+            "freeze $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{asked}'; kill -KILL $PPID $SERVER_PID"
         ),
     );
     let output = lab.spawn(&format!("rping -c -a {address}")).wait();
@@ -263,7 +263,7 @@ fn an_unanswered_request_from_a_host_that_is_then_killed_is_not_left_to_time_out
     let (mut server, address) = rping_server(
         &lab,
         &format!(
-            "kill -STOP $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{asked}'
+            "freeze $SERVER_PID; echo $RDMA_EMU_ADDR; eventually '{asked}'
             rdma-emu fault clear; : >heard; read killed
             kill -CONT $SERVER_PID; wait $SERVER_PID || true"
         ),
@@ -289,7 +289,7 @@ fn a_host_is_not_taken_for_the_dead_one_whose_address_it_has() {
     let first = lab.script(&format!(
         "echo $RDMA_EMU_ADDR; rdma-emu fault add drop,op=send,nth=2..
         rping -c -a {address} & eventually '{stalled}'
-        kill -STOP {host}; kill -KILL $!"
+        freeze {host}; kill -KILL $!"
     ));
     let lab = lab.with_run_flags(&format!("--addr {}", first.stdout.trim()));
     lab.script(&format!(
@@ -307,7 +307,7 @@ fn a_host_that_hangs_up_for_want_of_descriptors_is_not_taken_for_dead() {
     // With the server stopped, its host has no new caller but the client's host.
     let (mut server, address) = rping_server(
         &lab,
-        r#"kill -STOP $SERVER_PID; sleep 0.2
+        r#"freeze $SERVER_PID; sleep 0.2
         free=0; while [ -e /proc/$PPID/fd/$free ]; do free=$((free + 1)); done
         prlimit --pid $PPID --nofile=$free:; echo $RDMA_EMU_ADDR
         eventually '[ -e client.started ]'; sleep 1.5

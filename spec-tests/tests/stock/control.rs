@@ -11,7 +11,7 @@ fn status_shows_the_qps_of_every_process_and_names_a_stopped_one() {
          listening {port}; ibv_rc_pingpong -g 0 -e -n 1000000000 -p {port} 127.0.0.1 >/dev/null 2>&1 & client=$!
          eventually '[ $(rdma-emu status | grep -c \"RC  *RTS\") = 2 ]'
          rdma-emu status --json >both.json
-         kill -STOP $server; rdma-emu status; kill -KILL $server $client 2>/dev/null || true
+         freeze $server; rdma-emu status; kill -KILL $server $client 2>/dev/null || true
          echo $server >server"
     ));
     let read =

@@ -106,9 +106,10 @@ fn every_byte_arrives() {
 #[test]
 fn with_every_packet_dropped_a_send_fails_after_eight_timeouts() {
     let lab = lab("--fault drop");
-    let script = "ibv_rc_pingpong -g 0 -s 1 -p $0 & sleep 1; ibv_rc_pingpong -g 0 -s 1 -p $0 127.0.0.1; kill $!";
-    let output =
-        lab.spawn(&format!("sh -c '{script}' {}", spec_tests::harness::free_port())).wait();
+    let port = spec_tests::harness::free_port();
+    let command = format!("ibv_rc_pingpong -g 0 -s 1 -p {port}");
+    let script = format!("{command} & listening {port}; {command} 127.0.0.1 || kill $!");
+    let output = lab.spawn_script(&script).wait();
     assert!(output.stderr.contains("transport retry counter exceeded (12)"), "{output}");
     // The exact times are tested on the virtual clock. A real one can only be late.
     let gaps = tshark(&lab, "udp", "frame.time_delta");
@@ -125,8 +126,8 @@ fn random_faults_print_a_seed_that_repeats_them() {
         let lab = lab(&format!("--fault drop=20% {seed}"));
         let port = spec_tests::harness::free_port();
         let command = format!("ib_write_bw -c UC -s 8 -n 200 -p {port}");
-        let script = format!("sh -c '{command} & sleep 1; {command} 127.0.0.1'");
-        let output = calibrated(|| lab.spawn(&script).wait().success());
+        let script = format!("{command} & listening {port}; {command} 127.0.0.1");
+        let output = calibrated(|| lab.spawn_script(&script).wait().success());
         let comments = tshark(&lab, "udp", "frame.comment");
         (
             comments,
@@ -148,9 +149,9 @@ fn the_capture_and_counters_are_complete_after_the_program_is_killed() {
     let command = format!("ibv_rc_pingpong -g 0 -s 64 -n 100000000 -p {port}");
     let sent = "/sys/class/infiniband/emu0/ports/1/counters/port_xmit_packets";
     let script = format!(
-        "{command} & a=$!; sleep 1; {command} 127.0.0.1 & b=$!; until [ $(cat {sent}) -gt 1000 ]; do sleep 0.01; done; kill -KILL $a $b; wait; kill -KILL $$"
+        "{command} & a=$!; listening {port}; {command} 127.0.0.1 & b=$!; until [ $(cat {sent}) -gt 1000 ]; do sleep 0.01; done; kill -KILL $a $b; wait; kill -KILL $$"
     );
-    assert!(!lab.spawn(&format!("sh -c '{script}'")).wait().status.unwrap().success());
+    assert!(!lab.spawn_script(&script).wait().status.unwrap().success());
     // Each process may have died between recording a packet and counting it.
     let (captured, counted) =
         (tshark(&lab, "infiniband", "frame.number").len() as u64, lab.counter("port_xmit_packets"));

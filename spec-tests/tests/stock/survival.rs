@@ -61,8 +61,7 @@ fn twenty_runs_at_once_lose_nothing() {
 #[test]
 fn joining_a_stopped_host_says_so_and_can_be_interrupted() {
     Lab::new().script(
-        r#"trap 'kill -CONT $PPID' EXIT; kill -STOP $PPID
-        eventually "grep -q ') T ' /proc/$PPID/stat"
+        r#"trap 'kill -CONT $PPID' EXIT; freeze $PPID
         rdma-emu run --join $RDMA_EMU_ADDR --quiet true 2>said &
         eventually 'grep -q "is it stopped" said'
         kill -TERM $!; { wait $!; } 2>/dev/null && exit 1
