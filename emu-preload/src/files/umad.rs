@@ -5,9 +5,9 @@
 
 use std::ffi::{c_int, c_ulong, c_void};
 use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use emu_core::mad::MAD_LEN;
@@ -35,16 +35,43 @@ const LID: usize = 28;
 const HEADER: [usize; 2] = [56, 64];
 /// A request that times out comes back with this much of its MAD.
 const MAD_HEADER: usize = 24;
+/// How long a program that is leaving waits for its requests to be sent. The host may be stopped.
+const LINGER: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
-struct Agents {
-    /// A bit for each that is registered.
+struct File {
+    /// Our end. A request stays in it until it has been sent.
+    socket: OwnedFd,
+    /// A bit for each agent that is registered.
     registered: AtomicU32,
     long_header: AtomicBool,
 }
 
+impl File {
+    /// Linux has sent a MAD when `write` returns, so a program need not wait before it leaves.
+    fn wait_until_sent(&self, deadline: Instant) {
+        while rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+}
+
 /// The open files, by the inode of the program's socket.
-static FILES: Lock<Vec<(u64, Arc<Agents>)>> = Lock::new(Vec::new());
+static FILES: Lock<Vec<(u64, Arc<File>)>> = Lock::new(Vec::new());
+
+extern "C" fn finish_at_exit() {
+    let deadline = Instant::now() + LINGER;
+    // `exit` may have been called by a signal handler, in a thread that holds the lock.
+    let files = loop {
+        match FILES.try_lock() {
+            Some(files) => break files.clone(),
+            None if Instant::now() < deadline => std::thread::yield_now(),
+            None => return,
+        }
+    };
+    files.iter().for_each(|(_, file)| file.wait_until_sent(deadline));
+}
 
 pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
     let devices = host().map_err(|_| Errno::bare(libc::ENOENT))?.devices();
@@ -56,10 +83,14 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
     let (theirs, ours) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     rustix::io::ioctl_fionbio(&theirs, flags & libc::O_NONBLOCK != 0)?;
-    let (inode, agents) = (rustix::fs::fstat(&theirs)?.st_ino, Arc::<Agents>::default());
-    FILES.lock().push((inode, agents.clone()));
+    let inode = rustix::fs::fstat(&theirs)?.st_ino;
+    let file = Arc::new(File { socket: ours, registered: 0.into(), long_header: false.into() });
+    FILES.lock().push((inode, file.clone()));
+    static HANDLER: Once = Once::new();
+    // SAFETY: the handler is a plain function, in code that is never unloaded.
+    HANDLER.call_once(|| _ = unsafe { libc::atexit(finish_at_exit) });
     let serve = move || {
-        Server { socket: ours, port, agents, unanswered: Vec::new() }.run();
+        Server { file, port, unanswered: Vec::new() }.run();
         FILES.lock().retain(|file| file.0 != inode);
     };
     emu_transport::thread::spawn("rdma-emu-umad", serve)
@@ -68,20 +99,20 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
 }
 
 struct Server {
-    socket: OwnedFd,
+    file: Arc<File>,
     port: Port,
-    agents: Arc<Agents>,
     /// What to return for each request that has had no response, and when.
     unanswered: Vec<(Instant, Vec<u8>)>,
 }
 
 impl Server {
     fn run(mut self) {
+        let file = self.file.clone();
         let mut request = [0; HEADER[1] + MAD_LEN];
         loop {
             let now = Instant::now();
             for (_, message) in self.unanswered.extract_if(.., |(due, _)| *due <= now) {
-                let _ = rustix::net::send(&self.socket, &message, SendFlags::NOSIGNAL);
+                let _ = rustix::net::send(&file.socket, &message, SendFlags::NOSIGNAL);
             }
             let wait = self
                 .unanswered
@@ -89,14 +120,16 @@ impl Server {
                 .map(|(due, _)| *due - now)
                 .min()
                 .and_then(|wait| wait.try_into().ok());
-            if poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], wait.as_ref()) != Ok(1) {
+            if poll(&mut [PollFd::new(&file.socket, PollFlags::IN)], wait.as_ref()) != Ok(1) {
                 continue;
             }
             request.fill(0);
-            match rustix::net::recv(&self.socket, &mut request, RecvFlags::TRUNC) {
+            match rustix::net::recv(&file.socket, &mut request, RecvFlags::TRUNC | RecvFlags::PEEK)
+            {
                 Ok((1.., length)) => self.send(&request, length),
                 _ => return,
             }
+            let _ = rustix::net::recv(&file.socket, &mut request, RecvFlags::DONTWAIT);
         }
     }
 
@@ -104,9 +137,9 @@ impl Server {
     fn send(&mut self, request: &[u8], written: usize) {
         let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|byte| request[at + byte]));
         let (header, mad) =
-            request.split_at(HEADER[usize::from(self.agents.long_header.load(Relaxed))]);
+            request.split_at(HEADER[usize::from(self.file.long_header.load(Relaxed))]);
         let registered = self
-            .agents
+            .file
             .registered
             .load(Relaxed)
             .checked_shr(word(0))
@@ -152,23 +185,24 @@ impl Server {
 unsafe fn command(fd: c_int, request: u32, id: *mut u32) -> Option<Outcome> {
     // SAFETY: at worst the descriptor is not open, and the call fails.
     let inode = rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(fd) }).ok()?.st_ino;
-    let agents = FILES.lock().iter().find(|file| file.0 == inode)?.1.clone();
+    let file = FILES.lock().iter().find(|file| file.0 == inode)?.1.clone();
     let change = |change: &dyn Fn(u32) -> Option<u32>| {
-        agents.registered.fetch_update(Relaxed, Relaxed, change)
+        file.registered.fetch_update(Relaxed, Relaxed, change)
     };
     // SAFETY: the caller vouches for it. Each argument starts with an agent's ID.
     Some(unsafe {
         match request {
-            ENABLE_PKEY => ensure(agents.registered.load(Relaxed) == 0, Errno::bare(libc::EINVAL))
-                .map(|()| agents.long_header.store(true, Relaxed)),
+            ENABLE_PKEY => ensure(file.registered.load(Relaxed) == 0, Errno::bare(libc::EINVAL))
+                .map(|()| file.long_header.store(true, Relaxed)),
             UNREGISTER_AGENT => argument(id).and_then(|&id| {
+                file.wait_until_sent(Instant::now() + LINGER);
                 let bit = 1u32.checked_shl(id).unwrap_or(0);
                 change(&|bits| (bits & bit != 0).then_some(bits & !bit))
                     .map(drop)
                     .map_err(|_| Errno::bare(libc::EINVAL))
             }),
             _ => {
-                agents.long_header.fetch_or(request == REGISTER_AGENT2, Relaxed);
+                file.long_header.fetch_or(request == REGISTER_AGENT2, Relaxed);
                 let before = change(&|bits| Some(bits | bits.checked_add(1)?));
                 let full = || format!("an open umad file has at most {} agents", u32::BITS);
                 before

@@ -7,6 +7,7 @@ use spec_tests::harness::{Lab, Output, free_port};
 c_cases! { "ports":
     a_flap_raises_both_events,
     a_short_flap_loses_nothing,
+    a_mad_is_sent_though_its_sender_leaves_at_once,
     extended_speeds_follow_the_modifier;
     besides all_views_agree
 }
@@ -123,14 +124,16 @@ fn ibportstate_fails_a_running_pingpong_and_new_traffic_passes_after_it() {
 
 #[test]
 fn a_wrong_m_key_is_not_answered() {
-    Lab::new()
+    let output = Lab::new()
         .script(
             "ibportstate -D 0 1 mkey 7 mkeyprot 2 >/dev/null
-             smpquery -t 5 -D portinfo 0 1 2>/dev/null || echo refused
+             smpquery -e -t 5 -D portinfo 0 1 2>&1 || echo refused
              smpquery -y 7 -D portinfo 0 1",
         )
-        .prints("refused")
-        .prints("MkeyViolations:..................1 ");
+        .prints("refused");
+    // It asks again if the device reports the timeout before its own wait, which is as long, ends.
+    let requests = 1 + output.stdout.matches(": retry ").count();
+    assert_eq!(field(&output, "MkeyViolations:"), requests.to_string(), "{output}");
 }
 
 #[test]
