@@ -17,7 +17,8 @@ use rustix::thread::{Pid, gettid};
 use super::{File, host};
 use crate::boundary::Outcome;
 
-const GRACE: Duration = Duration::from_millis(20);
+/// On a busy machine the reader may have to wait for a core.
+const GRACE: Duration = Duration::from_millis(200);
 /// The most that `--timeout-scale` makes of it.
 const LONGEST_GRACE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_micros(200);
