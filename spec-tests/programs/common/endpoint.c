@@ -52,9 +52,10 @@ void endpoint_destroy(struct endpoint *endpoint)
 
 struct address endpoint_address(const struct endpoint *endpoint)
 {
-	// Every connection starts just short of the 24-bit wrap, and so crosses it.
+	// Without an offset a connection starts just short of the 24-bit wrap, and so crosses it.
 	uint32_t qpn = endpoint->qp->qp_num;
-	return (struct address){.gid = endpoint->device->gid, .qpn = qpn, .psn = 0xffffff - qpn % 13};
+	uint32_t psn = (0xffffff - qpn % 13 + endpoint->psn_offset) & 0xffffff;
+	return (struct address){.gid = endpoint->device->gid, .qpn = qpn, .psn = psn};
 }
 
 enum ibv_qp_state endpoint_state(const struct endpoint *endpoint)

@@ -35,6 +35,7 @@ struct endpoint {
 	struct ibv_qp_cap capacity;
 	struct queue sends, receives;
 	struct address peer;
+	uint32_t psn_offset; // added to a connection's first PSN
 	struct ibv_ah *ah; // UD only
 };
 

@@ -110,8 +110,9 @@ void flush_and_reuse(void)
 	doing("the same QPs after RESET");
 	endpoint_move(requester, requester->peer, IBV_QPS_RESET);
 	endpoint_move(responder, responder->peer, IBV_QPS_RESET);
-	// The new connection has the old PSNs, so the old packets get time to drain.
 	device_check_no_event(&scene.far);
+	// Old packets may still be on their way, and must look like duplicates.
+	requester->psn_offset = 1000;
 	pair_connect(&scene.pair);
 	area_fill(&scene.source, 7);
 	post_receive(responder, LATE, &scene.target);

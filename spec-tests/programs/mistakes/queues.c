@@ -3,7 +3,7 @@
 
 #include "scene.h"
 
-enum { REQUEST = 1, REPLY, ROUNDS = 20 };
+enum { REQUEST = 1, REPLY, ROUNDS = 60 };
 
 // One slot, and a request as soon as the last has been answered.
 void reply_frees_the_slot(void)

@@ -1,14 +1,22 @@
 //! The TCP ports on which verbs programs exchange their addresses.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Mutex;
 
-/// A port that nothing is bound to at the moment.
+/// A port that nothing is bound to at the moment, and that no other caller may be about to bind.
 pub fn free_port() -> u16 {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-        .and_then(|listener| listener.local_addr())
-        .expect("find a free TCP port")
-        .port()
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    loop {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .and_then(|listener| listener.local_addr())
+            .expect("find a free TCP port")
+            .port();
+        if GIVEN.lock().unwrap().insert(port) {
+            return port;
+        }
+    }
 }
 
 /// Whether anything listens on `port`. It never connects: a server would take that for its client.
@@ -26,6 +34,11 @@ pub fn is_listening(port: u16) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_port_is_given_twice() {
+        assert_eq!((0..500).map(|_| free_port()).collect::<BTreeSet<_>>().len(), 500);
+    }
 
     #[test]
     fn a_port_is_listening_only_while_its_listener_lives() {

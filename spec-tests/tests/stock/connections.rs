@@ -23,12 +23,15 @@ fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
 
 #[test]
 fn debians_own_rping() {
-    both_ways(
-        &Lab::new(),
-        "/usr/bin/rping -s -V -S 9000 -C 50",
-        "/usr/bin/rping -c -a $SERVER -V -S 9000 -C 50",
-        900_000,
-    );
+    // As it exits it may close its channel under its own event thread, which then fails.
+    let rping = |side: &str| {
+        format!(
+            "status=0; said=$(/usr/bin/rping {side} -V -S 9000 -C 50 2>&1) || status=$?
+             echo \"$said\" >&2
+             [ $status = 0 ] || echo \"$said\" | grep -qx 'rdma_get_cm_event: Bad file descriptor'"
+        )
+    };
+    both_ways(&Lab::new(), &rping("-s"), &rping("-c -a $SERVER"), 900_000);
 }
 
 #[test]

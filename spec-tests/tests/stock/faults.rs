@@ -111,12 +111,11 @@ fn with_every_packet_dropped_a_send_fails_after_eight_timeouts() {
     let script = format!("{command} & listening {port}; {command} 127.0.0.1 || kill $!");
     let output = lab.spawn_script(&script).wait();
     assert!(output.stderr.contains("transport retry counter exceeded (12)"), "{output}");
-    // The exact times are tested on the virtual clock. A real one can only be late.
-    let gaps = tshark(&lab, "udp", "frame.time_delta");
-    assert!(
-        gaps.len() == 8 && gaps[1..].iter().all(|gap| gap.parse::<f64>().unwrap() > 0.06),
-        "{gaps:?}"
-    );
+    // The exact times are tested on the virtual clock. Here any packet may be late, the first too.
+    let times = tshark(&lab, "udp", "frame.time_relative");
+    let is_due =
+        |(time, nth): (&String, u8)| time.parse::<f64>().unwrap() > 0.067 * (f64::from(nth) - 0.75);
+    assert!(times.len() == 8 && times.iter().zip(0..).all(is_due), "{times:?}");
     assert_eq!(lab.counter("local_ack_timeout_err"), 8);
 }
 
@@ -165,12 +164,11 @@ fn the_capture_and_counters_are_complete_after_the_program_is_killed() {
 fn a_capture_between_two_runs_has_both_directions_and_passes_the_judge() {
     let lab = Lab::new().with_file("wire/judge.py");
     let port = spec_tests::harness::free_port();
-    let command = format!("ibv_rc_pingpong -g 0 -n 10 -p {port}");
-    let mut server = lab.spawn(&command);
+    // A side that waits for a core must not make the other resend.
+    let command = format!("--timeout-scale 100 -- ibv_rc_pingpong -g 0 -n 10 -p {port}");
+    let mut server = lab.spawn_shell(&format!("rdma-emu run {command}"));
     server.wait_for_listener(port);
-    lab.spawn_shell(&format!("rdma-emu run --pcap run.pcapng -- {command} 127.0.0.1"))
-        .wait()
-        .clean();
+    lab.spawn_shell(&format!("rdma-emu run --pcap run.pcapng {command} 127.0.0.1")).wait().clean();
     server.wait().clean();
     let judged = lab
         .spawn_shell("editcap -F pcap run.pcapng run.pcap && judge.py run.pcap")

@@ -21,14 +21,15 @@ macro_rules! bursts {
 }
 
 // The UC and UD counts are small enough for perftest to post every receive before the first send.
+// Between runs the ACK timeout is 4 s: the windows resent to a peer without a core would overflow.
 bursts! {
     full_datagrams: One, "ib_send_bw -c UD -n 10000", 4096;
     tiny_datagrams: One, "ib_send_bw -c UD -n 10000", 8;
     uc_sends: One, "ib_send_bw -c UC -n 5000", 65536;
     rc_writes_under_one_run: One, "ib_write_bw", 65536;
     rc_reads_under_one_run: One, "ib_read_bw -n 300", 1048576;
-    rc_writes_between_two_runs: Two, "ib_write_bw", 65536;
-    rc_reads_between_two_runs: Two, "ib_read_bw -n 300", 1048576;
+    rc_writes_between_two_runs: Two, "ib_write_bw -u 20", 65536;
+    rc_reads_between_two_runs: Two, "ib_read_bw -u 20 -n 300", 1048576;
 }
 
 #[test]

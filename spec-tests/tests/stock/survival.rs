@@ -21,6 +21,7 @@ fn a_killed_host_fails_its_devices_and_the_next_run_takes_its_address() {
         output.stdout.contains("ok ") || output.stderr.contains("FAILED")
     });
     let output = output.prints("ok the_host_is_killed");
+    job.wait();
     let flags = format!("--addr {}", output.stdout.lines().next().unwrap());
     lab.with_run_flags(&flags).run("survival every_descriptor_is_closed").prints("ok ");
 }
