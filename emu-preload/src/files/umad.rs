@@ -11,7 +11,7 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use emu_core::mad::MAD_LEN;
-use emu_transport::fork::Lock;
+use emu_transport::fork::{Generation, Lock};
 use emu_verbs::Port;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, socketpair};
@@ -44,12 +44,27 @@ struct File {
     /// A bit for each agent that is registered.
     registered: AtomicU32,
     long_header: AtomicBool,
+    generation: Generation,
 }
 
 impl File {
+    /// Gives the length of the next request, or nothing once the program has closed its end.
+    fn receive(&self, request: &mut [u8], flags: RecvFlags) -> Option<usize> {
+        loop {
+            match rustix::net::recv(&self.socket, &mut *request, flags | RecvFlags::TRUNC) {
+                // It closed with a response unread. That is reported once, ahead of its requests.
+                Err(rustix::io::Errno::CONNRESET) => {}
+                Ok((1.., length)) => return Some(length),
+                _ => return None,
+            }
+        }
+    }
+
     /// Linux has sent a MAD when `write` returns, so a program need not wait before it leaves.
     fn wait_until_sent(&self, deadline: Instant) {
-        while rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
+        // The parent's thread serves an inherited file, and the child may have reused the number.
+        while !self.generation.is_inherited()
+            && rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
             && Instant::now() < deadline
         {
             std::thread::sleep(Duration::from_micros(100));
@@ -84,7 +99,12 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     rustix::io::ioctl_fionbio(&theirs, flags & libc::O_NONBLOCK != 0)?;
     let inode = rustix::fs::fstat(&theirs)?.st_ino;
-    let file = Arc::new(File { socket: ours, registered: 0.into(), long_header: false.into() });
+    let file = Arc::new(File {
+        socket: ours,
+        registered: 0.into(),
+        long_header: false.into(),
+        generation: Generation::current(),
+    });
     FILES.lock().push((inode, file.clone()));
     static HANDLER: Once = Once::new();
     // SAFETY: the handler is a plain function, in code that is never unloaded.
@@ -124,12 +144,9 @@ impl Server {
                 continue;
             }
             request.fill(0);
-            match rustix::net::recv(&file.socket, &mut request, RecvFlags::TRUNC | RecvFlags::PEEK)
-            {
-                Ok((1.., length)) => self.send(&request, length),
-                _ => return,
-            }
-            let _ = rustix::net::recv(&file.socket, &mut request, RecvFlags::DONTWAIT);
+            let Some(length) = file.receive(&mut request, RecvFlags::PEEK) else { return };
+            self.send(&request, length);
+            file.receive(&mut request, RecvFlags::DONTWAIT);
         }
     }
 

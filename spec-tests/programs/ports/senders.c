@@ -8,9 +8,11 @@
 
 #include "cases.h"
 
-#define SENDERS 20
+#define SENDERS 30
 
-static _Noreturn void send_and_exit(bool unregisters)
+enum farewell { EXITS, UNREGISTERS, CLOSES_WITH_A_RESPONSE_UNREAD, FAREWELLS };
+
+static _Noreturn void send_and_leave(enum farewell farewell)
 {
 	struct ib_user_mad_reg_req agent = {0};
 	int file = open("/dev/infiniband/umad0", O_RDWR);
@@ -20,9 +22,18 @@ static _Noreturn void send_and_exit(bool unregisters)
 		struct ib_user_mad_hdr_old header;
 		uint8_t body[IB_MAD_SIZE];
 	} message = {{.id = agent.id, .lid = 0xffff}, {1, 0x81, 1, 1, [17] = 0x11, [32] = 0xff, 0xff, 0xff, 0xff}};
+	if (farewell == CLOSES_WITH_A_RESPONSE_UNREAD) {
+		__auto_type answered = message;
+		answered.header.timeout_ms = 1000;
+		mad_set_field64(answered.body, 0, IB_MAD_MKEY_F, 7);
+		write_all(file, &answered, sizeof answered);
+		CHECK(readable_within(file, PATIENCE * 1000));
+	}
 	write_all(file, &message, sizeof message);
-	if (unregisters)
+	if (farewell == UNREGISTERS)
 		CHECK_EQ(ioctl(file, IB_USER_MAD_UNREGISTER_AGENT, &agent.id), 0);
+	if (farewell == CLOSES_WITH_A_RESPONSE_UNREAD)
+		CHECK_EQ(close(file), 0);
 	exit(0);
 }
 
@@ -33,7 +44,7 @@ void a_mad_is_sent_though_its_sender_leaves_at_once(void)
 		int status;
 		pid_t child = fork();
 		if (!child)
-			send_and_exit(sender % 2);
+			send_and_leave(sender % FAREWELLS);
 		CHECK(waitpid(child, &status, 0) == child && status == 0);
 	}
 	uint8_t info[IB_SMP_DATA_SIZE] = {0};
