@@ -217,7 +217,7 @@ static void *take_route_late(void *channel)
 	return NULL;
 }
 
-// Newer rpings poll, and then block in their read. This needs a large --timeout-scale.
+// Newer rpings poll, and then block in their read. On a busy machine this needs a large --timeout-scale.
 static void a_destroy_lets_a_reader_take_what_it_has_polled(void)
 {
 	struct rdma_cm_id *id = read_by_another_thread();

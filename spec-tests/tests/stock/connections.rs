@@ -24,11 +24,12 @@ fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
 #[test]
 fn debians_own_rping() {
     // As it exits it may close its channel under its own event thread, which then fails.
+    let race = "rdma_get_cm_event: Bad file descriptor";
     let rping = |side: &str| {
         format!(
             "status=0; said=$(/usr/bin/rping {side} -V -S 9000 -C 50 2>&1) || status=$?
              echo \"$said\" >&2
-             [ $status = 0 ] || echo \"$said\" | grep -qx 'rdma_get_cm_event: Bad file descriptor'"
+             [ $status = 0 ] || [ \"$(echo \"$said\" | grep -v 'DISCONNECT EVENT\\|wait for RDMA_READ_ADV')\" = '{race}' ]"
         )
     };
     both_ways(&Lab::new(), &rping("-s"), &rping("-c -a $SERVER"), 900_000);

@@ -111,7 +111,7 @@ fn with_every_packet_dropped_a_send_fails_after_eight_timeouts() {
     let script = format!("{command} & listening {port}; {command} 127.0.0.1 || kill $!");
     let output = lab.spawn_script(&script).wait();
     assert!(output.stderr.contains("transport retry counter exceeded (12)"), "{output}");
-    // The exact times are tested on the virtual clock. Here any packet may be late, the first too.
+    // The exact times are tested on the virtual clock. Here the first may be 50 ms late.
     let times = tshark(&lab, "udp", "frame.time_relative");
     let is_due =
         |(time, nth): (&String, u8)| time.parse::<f64>().unwrap() > 0.067 * (f64::from(nth) - 0.75);
