@@ -220,13 +220,7 @@ impl Error {
             | Self::SendQueueFull { .. }
             | Self::ReceiveQueueFull { .. } => libc::ENOMEM,
             Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
-            Self::Cm(CmError::Unknown) => libc::ENOENT,
-            Self::Cm(CmError::InUse(_)) => libc::EADDRINUSE,
-            Self::Cm(CmError::NotLocal(_) | CmError::PortTaken(_) | CmError::NoFreePort) => {
-                libc::EADDRNOTAVAIL
-            }
-            Self::Cm(CmError::NoRoute(_)) => libc::ENETUNREACH,
-            Self::Cm(_) => libc::EINVAL,
+            Self::Cm(error) => error.errno(),
             Self::NoXrcDomain => libc::EAGAIN,
             Self::Key(KeyError::Unknown(_) | KeyError::Swapped(_)) => libc::ENOENT,
             Self::Key(KeyError::Rights { missing, .. })

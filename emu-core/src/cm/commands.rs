@@ -289,3 +289,16 @@ pub enum CmError {
     #[error("the message takes at most {0} bytes of private data")]
     PrivateData(usize),
 }
+
+impl CmError {
+    /// The code that librdmacm gives for it.
+    pub fn errno(&self) -> i32 {
+        match self {
+            Self::Unknown => libc::ENOENT,
+            Self::InUse(_) => libc::EADDRINUSE,
+            Self::NotLocal(_) | Self::PortTaken(_) | Self::NoFreePort => libc::EADDRNOTAVAIL,
+            Self::NoRoute(_) => libc::ENETUNREACH,
+            _ => libc::EINVAL,
+        }
+    }
+}
