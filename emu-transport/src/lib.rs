@@ -24,6 +24,7 @@ pub mod refusal;
 mod ring;
 pub mod sabotage;
 pub mod sanitizer;
+pub mod scheduling;
 pub mod shield;
 pub mod sim;
 #[cfg_attr(test, path = "sync/model.rs")]

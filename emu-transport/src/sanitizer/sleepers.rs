@@ -4,6 +4,9 @@ use std::fs::{self, File};
 use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 
+use crate::scheduling::procfs::read_thread_file;
+use crate::scheduling::{Party, ProcFs, Scheduler};
+
 /// The most of a `poll` or `select` set that is read.
 const MOST: u64 = 1 << 16;
 
@@ -74,15 +77,13 @@ fn awaited_in(line: &str) -> Option<Vec<RawFd>> {
 impl Sleepers {
     pub fn look() -> Self {
         let mut sleepers = Self::default();
-        for thread in fs::read_dir("/proc/self/task").into_iter().flatten().flatten() {
-            let read = |name| fs::read_to_string(thread.path().join(name)).unwrap_or_default();
-            if !read("comm").starts_with("rdma-emu-") {
-                let call = read("syscall");
-                let number = call.split(' ').next().and_then(|number| number.parse().ok());
-                sleepers.running |= call.starts_with("running")
-                    || matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep));
-                sleepers.awaited.extend(awaited_in(&call).unwrap_or_default());
-            }
+        let pid = std::process::id();
+        for thread in ProcFs.threads(Party::Process(pid)) {
+            let call = read_thread_file(pid, thread.tid, "syscall").unwrap_or_default();
+            let number = call.split(' ').next().and_then(|number| number.parse().ok());
+            sleepers.running |= call.starts_with("running")
+                || matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep));
+            sleepers.awaited.extend(awaited_in(&call).unwrap_or_default());
         }
         sleepers
     }

@@ -24,6 +24,7 @@ use crate::host::HostError;
 use crate::link::{Arrival, DEFAULT_HOP_LIMIT, Origin};
 use crate::pipeline::Pipeline;
 use crate::range_of;
+use crate::scheduling::ScriptedScheduler;
 use host::SimHost;
 
 /// What every link of a network is like.
@@ -153,12 +154,24 @@ pub struct Network {
     seed: u64,
     capturing: bool,
     state: Mutex<State>,
+    scheduler: Arc<ScriptedScheduler>,
 }
 
 impl Network {
     /// A network with nothing on it, at time zero.
     pub fn new(physics: Physics, seed: u64, capturing: bool) -> Arc<Self> {
-        Arc::new(Self { physics, seed, capturing, state: Mutex::default() })
+        Arc::new(Self {
+            physics,
+            seed,
+            capturing,
+            state: Mutex::default(),
+            scheduler: Arc::default(),
+        })
+    }
+
+    /// What the programs' threads are doing, as a test tells it.
+    pub fn scheduler(&self) -> &Arc<ScriptedScheduler> {
+        &self.scheduler
     }
 
     /// The virtual time.

@@ -5,20 +5,18 @@
 //! kernel's memory for a lone datagram, which is the most that a packet can cost.
 
 use std::cell::Cell;
-use std::io::{Cursor, Write};
-
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Time};
-use rustix::fs::{Mode, OFlags};
 
 use super::inbox::Datagram;
 use super::probe::Probe;
 use crate::RANGES;
 use crate::ledger::{Account, AccountId, Accounts, Ledger};
 use crate::link::{Bottleneck, Fate, Receipt, Refused};
+use crate::scheduling::{ProcFs, Scheduler};
 
 /// More than this in flight only pushes packets out of the cache.
 const MOST_IN_FLIGHT: u64 = 2 << 20;
@@ -241,17 +239,7 @@ impl Throttle {
 /// Whether the account's reader exists and is not stopped by a signal, a debugger or a fault rule.
 pub(crate) fn is_running(account: &Account) -> bool {
     let pid = account.reader.load(Relaxed);
-    let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 64]);
-    let _ = write!(path, "/proc/{pid}/stat");
-    let read = rustix::fs::open(
-        &path.get_ref()[..path.position() as usize],
-        OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-    .and_then(|file| rustix::io::read(file, &mut stat));
-    // The state follows the name, which is in brackets. Without /proc, assume the best.
-    let state = read.ok().and_then(|_| stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2));
-    pid != 0 && !account.stalled.load(Relaxed) && !matches!(state, Some(b'T' | b't'))
+    pid != 0 && !account.stalled.load(Relaxed) && !ProcFs.is_stopped(pid)
 }
 
 /// The receiving side, for one socket.

@@ -1,0 +1,194 @@
+//! Was this party able to run? The one rule for slow machines.
+//!
+//! A cluster has a core for each process, and a test machine does not. So time without a core does
+//! not count, and nothing else is excused: the device may wait for a thread that is runnable and
+//! has hardly run, but never for one that has slept, blocked or had [`CPU_ALLOWANCE`] of CPU time.
+
+pub(crate) mod procfs;
+mod scripted;
+
+use std::time::Duration;
+
+pub use procfs::ProcFs;
+pub use scripted::ScriptedScheduler;
+
+/// The CPU time after which a thread has had its chance. A network could delay a packet as long.
+pub const CPU_ALLOWANCE: Duration = Duration::from_millis(1);
+/// How often a waiter asks again.
+pub const RECHECK_INTERVAL: Duration = Duration::from_millis(1);
+
+/// Whom the device is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    /// Any of the threads of the process with this ID, apart from the device's own.
+    Process(u32),
+    /// One thread.
+    Thread {
+        /// The ID of its process.
+        pid: u32,
+        /// Its own ID.
+        tid: u32,
+    },
+}
+
+impl Party {
+    /// The calling process.
+    pub fn this_process() -> Self {
+        Self::Process(std::process::id())
+    }
+}
+
+/// What a thread is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadState {
+    /// It is on a core, or waiting for one.
+    Runnable,
+    /// It sleeps, or blocks in a system call.
+    Sleeping,
+    /// A signal or a debugger has stopped it.
+    Stopped,
+}
+
+/// What the kernel's scheduler says of one thread at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThreadSample {
+    /// The thread's ID.
+    pub tid: u32,
+    /// What it is doing.
+    pub state: ThreadState,
+    /// The CPU time that it has used.
+    pub cpu_time: Duration,
+    /// Whether `cpu_time` may be behind, by up to a tick of the kernel's clock.
+    pub cpu_time_lags: bool,
+    /// How often it has slept or blocked: its voluntary context switches.
+    pub sleeps: u64,
+}
+
+/// The source of the facts: [`ProcFs`] on a real machine, and [`ScriptedScheduler`] in a simulation.
+pub trait Scheduler: Send + Sync {
+    /// The party's threads. There are none if it is gone.
+    fn threads(&self, party: Party) -> Vec<ThreadSample>;
+
+    /// Whether a signal or a debugger has stopped the process. One that is gone is not stopped.
+    fn is_stopped(&self, pid: u32) -> bool;
+}
+
+/// The moment from which a party has had something to do.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    party: Party,
+    /// Its threads at that moment. There are none once the party has had its chance.
+    baseline: Option<Vec<ThreadSample>>,
+}
+
+impl Mark {
+    /// Marks the present moment.
+    pub fn new(scheduler: &dyn Scheduler, party: Party) -> Self {
+        Self { party, baseline: Some(scheduler.threads(party)) }
+    }
+
+    /// Whether the party has a thread that is runnable, and that since the mark has neither slept
+    /// nor used up [`CPU_ALLOWANCE`]. Once the answer is no, it stays so.
+    ///
+    /// Ask at once and then every [`RECHECK_INTERVAL`]: a thread that was asleep at the mark and has
+    /// woken since cannot be told from one that was woken by what it has to do.
+    pub fn is_excused(&mut self, scheduler: &dyn Scheduler) -> bool {
+        let Some(baseline) = &mut self.baseline else { return false };
+        // Threads are read one by one, so a single pass can miss work that one hands to another.
+        for _ in 0..2 {
+            if scheduler.threads(self.party).iter().any(|thread| awaits_core(thread, baseline)) {
+                return true;
+            }
+        }
+        self.baseline = None;
+        false
+    }
+}
+
+fn awaits_core(now: &ThreadSample, baseline: &mut [ThreadSample]) -> bool {
+    // A thread that began after the mark began with nothing on its counters.
+    let (mut cpu_time, mut sleeps) = (Duration::ZERO, 0);
+    if let Some(then) = baseline.iter_mut().find(|then| then.tid == now.tid) {
+        // The first step of a lagging clock includes time from before the mark.
+        if then.cpu_time_lags && now.cpu_time != then.cpu_time {
+            (then.cpu_time, then.cpu_time_lags) = (now.cpu_time, false);
+        }
+        (cpu_time, sleeps) = (then.cpu_time, then.sleeps);
+    }
+    now.state == ThreadState::Runnable
+        && now.sleeps == sleeps
+        && now.cpu_time.saturating_sub(cpu_time) < CPU_ALLOWANCE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ThreadState::{Runnable, Sleeping, Stopped};
+    use super::*;
+
+    const PID: u32 = 7;
+    const PROCESS: Party = Party::Process(PID);
+
+    fn process_with(states: &[ThreadState]) -> ScriptedScheduler {
+        let scheduler = ScriptedScheduler::default();
+        for (tid, &state) in (1..).zip(states) {
+            scheduler.set_state(PID, tid, state);
+        }
+        scheduler
+    }
+
+    #[test]
+    fn a_runnable_thread_is_excused_until_it_has_had_a_millisecond() {
+        let scheduler = process_with(&[Runnable]);
+        scheduler.use_cpu(PID, 1, Duration::from_secs(5));
+        let mut mark = Mark::new(&scheduler, PROCESS);
+        scheduler.use_cpu(PID, 1, Duration::from_micros(999));
+        assert!(mark.is_excused(&scheduler));
+        scheduler.use_cpu(PID, 1, Duration::from_micros(1));
+        assert!(!mark.is_excused(&scheduler));
+    }
+
+    #[test]
+    fn a_sleeping_stopped_or_missing_party_is_not_excused_even_if_it_runs_later() {
+        for states in [&[Sleeping][..], &[Stopped], &[]] {
+            let scheduler = process_with(states);
+            let mut mark = Mark::new(&scheduler, PROCESS);
+            assert!(!mark.is_excused(&scheduler));
+            scheduler.set_state(PID, 1, Runnable);
+            assert!(!mark.is_excused(&scheduler));
+        }
+    }
+
+    #[test]
+    fn a_sleep_between_two_looks_ends_the_excuse() {
+        let scheduler = process_with(&[Runnable]);
+        let mut mark = Mark::new(&scheduler, PROCESS);
+        scheduler.set_state(PID, 1, Sleeping);
+        scheduler.set_state(PID, 1, Runnable);
+        assert!(!mark.is_excused(&scheduler));
+    }
+
+    #[test]
+    fn a_process_is_excused_by_the_thread_that_it_handed_the_work_to() {
+        let scheduler = process_with(&[Runnable, Sleeping]);
+        let mut process = Mark::new(&scheduler, PROCESS);
+        let mut first = Mark::new(&scheduler, Party::Thread { pid: PID, tid: 1 });
+        scheduler.set_state(PID, 2, Runnable);
+        scheduler.set_state(PID, 1, Sleeping);
+        assert!(process.is_excused(&scheduler));
+        assert!(!first.is_excused(&scheduler));
+    }
+
+    #[test]
+    fn time_from_before_the_mark_does_not_count_when_a_lagging_clock_catches_up() {
+        let at = |millis| ThreadSample {
+            tid: 1,
+            state: Runnable,
+            cpu_time: Duration::from_millis(millis),
+            cpu_time_lags: true,
+            sleeps: 0,
+        };
+        let mut baseline = [at(100)];
+        assert!(awaits_core(&at(104), &mut baseline));
+        assert!(!awaits_core(&at(108), &mut baseline));
+    }
+}
