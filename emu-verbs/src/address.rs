@@ -36,15 +36,13 @@ pub struct AddressHandle {
 }
 
 impl ProtectionDomain {
-    /// Makes an address handle.
+    /// Makes an address handle. On RoCE a unicast path takes the route's hop limit, and the call
+    /// waits up to a second for the next hop to answer.
     pub fn create_ah(&self, path: &AddressVector) -> Result<AddressHandle> {
         self.context().trip(Verb::CreateAh, None)?;
-        check_path(&self.context().adapter.device(), path)?;
-        Ok(AddressHandle {
-            path: *path,
-            ticket: self.context().admit(Object::Ah)?,
-            _pd: self.0.clone(),
-        })
+        let path = self.context().resolve(path)?;
+        check_path(&self.context().adapter.device(), &path)?;
+        Ok(AddressHandle { path, ticket: self.context().admit(Object::Ah)?, _pd: self.0.clone() })
     }
 }
 
@@ -62,12 +60,11 @@ impl Context {
     /// The path back to the sender of a datagram, given the first bytes of its receive buffer.
     pub fn reply_path(&self, port: u8, grh: &[u8; GRH_LEN]) -> Result<AddressVector> {
         let own = self.device().port(port)?.gids();
-        let ip =
-            IpHeader::from_grh(grh).filter(|ip| own.iter().any(|own| own.gid == ip.destination));
-        let ip =
-            ip.ok_or(Error::Invalid("the bytes are not the header of a datagram to this port"))?;
+        let ip = IpHeader::from_grh(grh)
+            .filter(|ip| own.iter().any(|own| own.gid == ip.destination))
+            .ok_or(Error::Invalid("the bytes are not the header of a datagram to this port"))?;
         let mut path = self.path_to(port, ip.source)?;
-        (path.traffic_class, path.hop_limit) = (ip.traffic_class, u8::MAX);
+        (path.traffic_class, path.hop_limit) = (ip.traffic_class, ip.hop_limit);
         Ok(path)
     }
 }

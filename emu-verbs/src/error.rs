@@ -9,7 +9,7 @@ use emu_transport::refusal;
 
 use crate::{
     ChoiceError, CmError, FaultRuleError, HostError, KeyError, ModifyError, Profile, QpState,
-    WorkError,
+    RouteError, WorkError,
 };
 
 /// The result of a verb.
@@ -101,6 +101,9 @@ pub enum Error {
     /// A change to a QP, or a path, was refused.
     #[error(transparent)]
     Modify(#[from] ModifyError),
+    /// A path leads nowhere.
+    #[error(transparent)]
+    Route(#[from] RouteError),
     /// A text is not a fault rule.
     #[error(transparent)]
     FaultRule(#[from] FaultRuleError),
@@ -221,6 +224,7 @@ impl Error {
             | Self::ReceiveQueueFull { .. } => libc::ENOMEM,
             Self::Host(_) | Self::Unreachable { .. } => libc::ENODEV,
             Self::Cm(error) => error.errno(),
+            Self::Route(error) => error.errno(),
             Self::NoXrcDomain => libc::EAGAIN,
             Self::Key(KeyError::Unknown(_) | KeyError::Swapped(_)) => libc::ENOENT,
             Self::Key(KeyError::Rights { missing, .. })

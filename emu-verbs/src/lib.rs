@@ -53,6 +53,7 @@ mod port;
 mod post;
 mod qp;
 mod request;
+mod route;
 mod sabotage;
 mod scrutiny;
 mod setters;
@@ -88,6 +89,7 @@ pub use xrc::{XrcDomain, XrcOpen};
 pub use emu_core::cm::{CmError, CmOption, CmParams};
 pub use emu_core::counter::{Counter, Counters};
 pub use emu_core::debugging::Check;
+pub use emu_core::device::RouteError;
 
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};

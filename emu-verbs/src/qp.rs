@@ -274,7 +274,12 @@ impl QueuePair {
     /// ```
     pub fn modify(&self, change: &QpChange) -> Result<()> {
         self.ticket.context.trip(Verb::ModifyQp, Some(self.qpn))?;
-        self.pipeline()?.modify_qp(self.qpn, *change).ok_or(Error::DeviceFatal)??;
+        let mut change = *change;
+        let (mask, values) = change.parts();
+        if mask.contains(crate::AttrMask::AV) && self.service != Service::Ud {
+            change = change.path(self.ticket.context.resolve(&values.path)?);
+        }
+        self.pipeline()?.modify_qp(self.qpn, change).ok_or(Error::DeviceFatal)??;
         if self.state() == QpState::Reset {
             self.unsignaled.store(0, Relaxed);
         }

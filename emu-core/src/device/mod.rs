@@ -1,11 +1,13 @@
 //! A device, as its queue pairs see it.
 
 mod paths;
+mod route;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use paths::Hop;
+pub use route::{Destination, RouteError};
 
 use crate::port::Port;
 use crate::profile::Traits;

@@ -71,7 +71,7 @@ pub struct AddressVector {
     pub port: u8,
     /// Which of the local port's GIDs to send from.
     pub sgid_index: u8,
-    /// IPv4's time to live, or IPv6's hop limit. Zero takes the system's default.
+    /// IPv4's time to live, or IPv6's hop limit. A unicast RoCE path takes its route's instead.
     pub hop_limit: u8,
     /// IPv4's type of service, or IPv6's traffic class.
     pub traffic_class: u8,

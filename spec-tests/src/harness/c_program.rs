@@ -17,7 +17,7 @@ pub fn rdma_core_65() -> String {
 pub(super) fn build(programs: &Path, name: &str, flags: &str) -> Vec<u8> {
     static BUILT: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    built.entry(name.to_owned()).or_insert_with(|| compile(programs, name, flags)).clone()
+    built.entry(format!("{name} {flags}")).or_insert_with(|| compile(programs, name, flags)).clone()
 }
 
 fn compile(programs: &Path, name: &str, flags: &str) -> Vec<u8> {

@@ -107,16 +107,16 @@ fn the_solicited_bit_is_only_on_a_last_packet_that_takes_a_receive() {
 }
 
 #[test]
-fn the_traffic_class_and_hop_limit_are_on_requests_and_responses() {
+fn the_traffic_class_and_the_routes_hop_limit_are_on_requests_and_responses() {
     let bench = Bench::rc();
     let mut path = AddressVector::new(bench.peer.gid());
     (path.traffic_class, path.hop_limit) = (0x6a, 5);
     bench.change_in_sqd(QpChange::default().path(path));
     bench.send(1, 8);
-    bench.sends([only(OURS).traffic_class(0x6a).hop_limit(5)]);
+    bench.sends([only(OURS).traffic_class(0x6a).hop_limit(64)]);
     bench.answers(
         bench.their_write(THEIRS, b"x"),
-        [Packet::ack(THEIRS).traffic_class(0x6a).hop_limit(5)],
+        [Packet::ack(THEIRS).traffic_class(0x6a).hop_limit(64)],
     );
 }
 

@@ -45,6 +45,7 @@ fn overlapped<T: Send>(
     });
 }
 
+mod addresses;
 mod allocation;
 mod bytes;
 mod cm;

@@ -63,15 +63,3 @@ fn the_end_of_the_host_flushes_work_and_raises_device_fatal() {
     // No socket is left on the address.
     eventually(|| UdpSocket::bind((host.address(), 4791)).is_ok());
 }
-
-#[test]
-fn a_loopback_host_discards_what_it_cannot_keep_on_the_machine() {
-    let side = Side::new(&Host::start().unwrap(), Service::Ud);
-    side.qp.activate(QKey(1)).unwrap();
-    // The unspecified GID, and an IPv6 one: an IPv4 socket could send to neither.
-    for gid in [Gid::default(), Gid::from(std::net::IpAddr::from(std::net::Ipv6Addr::LOCALHOST))] {
-        let address = side.pd.create_ah(&AddressVector::new(gid)).unwrap();
-        side.perform(SendRequest::send(0).to(&address, side.qp.qpn(), QKey(1)));
-    }
-    assert_eq!((side.count(Counter::TransmitDiscards), side.count(Counter::PacketsSent)), (2, 0));
-}

@@ -109,7 +109,7 @@ fn a_datagram_can_be_answered_from_its_header() {
         side.qp.post_receive(0, &[inbox.sge(..)]).unwrap();
     }
     let mut path = AddressVector::new(b.qp.endpoint().gid);
-    (path.traffic_class, path.hop_limit) = (0x68, 9);
+    path.traffic_class = 0x68;
     a.perform(SendRequest::send(1).inline(b"ping").to(
         &a.pd.create_ah(&path).unwrap(),
         b.qp.qpn(),
@@ -118,7 +118,7 @@ fn a_datagram_can_be_answered_from_its_header() {
 
     let sender = b.completion().sender.unwrap();
     let grh: [u8; GRH_LEN] = inbox_b.to_vec(..GRH_LEN).unwrap().try_into().unwrap();
-    assert_eq!((grh[21], grh[28]), (0x68, 9), "the IPv4 header's TOS and TTL");
+    assert_eq!(grh[21], 0x68, "the IPv4 header's TOS");
     let back = b.pd.create_ah(&b.context.reply_path(1, &grh).unwrap()).unwrap();
     b.perform(SendRequest::send(2).inline(b"pong").to(&back, sender.qpn, qkey));
     assert_eq!(inbox_a.to_vec(GRH_LEN..a.completion().byte_len as usize).unwrap(), b"pong");
