@@ -13,6 +13,7 @@
 mod c_program;
 mod calibration;
 mod duet;
+mod guest;
 mod job;
 mod lab;
 mod pair;
@@ -22,6 +23,7 @@ mod tcp;
 pub use c_program::rdma_core_65;
 pub use calibration::calibrated;
 pub use duet::CM_LISTENS;
+pub use guest::{AS_NOBODY, Guest};
 pub use job::{Job, Output};
 pub use lab::Lab;
 pub use pair::Hosts;

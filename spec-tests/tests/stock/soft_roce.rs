@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use spec_tests::harness::{CM_LISTENS, Job, Lab};
-
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+use spec_tests::harness::{CM_LISTENS, Guest, Lab};
 
 /// The addresses of both sides, and the guest's GID index for its own.
 #[derive(Clone, Copy)]
@@ -48,43 +46,14 @@ impl Pair {
 }
 
 struct Bench {
-    guest: Job,
+    guest: Guest,
     lab: Option<Lab>,
-    commands: u32,
 }
 
 impl Bench {
     fn boot() -> Self {
-        let image = std::env::var("SOFT_ROCE_GUEST").expect("spec-tests/run sets SOFT_ROCE_GUEST");
-        let lab = Lab::new()
-            .with_root()
-            .with_file("networks/boot-guest")
-            .with_deadline(Duration::from_secs(400));
-        let mut guest = lab.spawn_shell(&format!("exec unshare --net boot-guest {image}"));
-        let booted = guest
-            .wait_until("the guest", |output| {
-                output.status.is_some() || output.stdout.contains("the guest is up")
-            })
-            .prints("the guest is up");
-        let namespace = booted.stdout.split_whitespace().nth(3).unwrap();
-        let lab = lab
-            .with_launcher(&format!("nsenter --net={namespace} {AS_NOBODY}"))
-            .with_deadline(Duration::from_secs(90));
-        Self { guest, lab: Some(lab), commands: 0 }
-    }
-
-    /// Runs a command in the guest, which must succeed, and returns what the console showed.
-    fn in_guest(&mut self, command: &str) -> String {
-        self.commands += 1;
-        let [start, end] = ["start", "end"].map(|word| format!("<{word} {}>", self.commands));
-        self.guest.send_line(&format!("echo '{start}'; {command}; echo \"<status $?>\" '{end}'"));
-        let console = self
-            .guest
-            .wait_until(command, |output| output.status.is_some() || output.stdout.contains(&end))
-            .stdout;
-        let shown = console.rsplit(&start).next().unwrap();
-        assert!(shown.contains(&format!("<status 0> {end}")), "in the guest: {command}");
-        shown.to_owned()
+        let (guest, lab) = Guest::boot(Lab::new().with_deadline(Duration::from_secs(400)));
+        Self { guest, lab: Some(lab.with_deadline(Duration::from_secs(90))) }
     }
 
     /// Runs a pair with each side as the server in turn. Linux does not resend the DREQ of a
@@ -108,12 +77,12 @@ impl Bench {
             if faults.is_empty() { "wait $!" } else { "kill $! 2>/dev/null || true" },
         );
 
-        self.in_guest(&format!(
+        self.guest.run(&format!(
             "{there}; {} & until {}; do sleep 0.1; done",
             pair.server, pair.ready[1]
         ));
         lab.script(&format!("{here}; {}; {report}", pair.client)).prints(pair.proof);
-        self.in_guest(end);
+        self.guest.run(end);
         check_counters();
 
         let mut server = lab.spawn_script(&format!(
@@ -121,7 +90,7 @@ impl Bench {
             pair.server, pair.ready[0]
         ));
         server.wait_until("our server", |output| output.stdout.contains("READY"));
-        assert!(self.in_guest(&format!("timeout 80 {}", pair.client)).contains(pair.proof));
+        assert!(self.guest.run(&format!("timeout 80 {}", pair.client)).contains(pair.proof));
         server.send_line("");
         server.wait().clean();
         check_counters();
@@ -155,6 +124,6 @@ fn connection_managers() {
     bench.each_way(IPV4, "", &Pair::rping());
     bench.each_way(IPV6, "", &Pair::rping());
     bench.each_way(IPV4, "", &Pair::over_cm("udaddy", "udaddy -s $SERVER", "return status 0"));
-    bench.in_guest("tc qdisc add dev eth0 root netem loss 5%");
+    bench.guest.run("tc qdisc add dev eth0 root netem loss 5%");
     bench.each_way(IPV4, "--fault drop=5% --fault drop,op=cm,nth=1 --seed 1", &Pair::rping());
 }
