@@ -2,3 +2,4 @@
 
 pub mod harness;
 pub mod manual;
+pub mod series;

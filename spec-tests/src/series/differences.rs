@@ -1,0 +1,209 @@
+//! Comparing transcripts, and the list of the differences that stay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use regex::Regex;
+use serde::Deserialize;
+
+use super::Transcript;
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Pattern(Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = regex::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Regex::new(&text).map(Self)
+    }
+}
+
+/// `programs/series/differences.toml` explains the fields.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listed {
+    name: String,
+    reason: String,
+    step: Option<Pattern>,
+    linux: Pattern,
+    ours: Pattern,
+    #[serde(default)]
+    diverges: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LeftOut {
+    name: String,
+    reason: String,
+}
+
+/// The differences from Soft-RoCE that stay.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownDifferences {
+    difference: Vec<Listed>,
+    left_out: Vec<LeftOut>,
+}
+
+impl KnownDifferences {
+    /// The project's list.
+    pub fn committed() -> Self {
+        Self::parse(include_str!("../../programs/series/differences.toml"))
+    }
+
+    fn parse(text: &str) -> Self {
+        let known: Self = toml::from_str(text).unwrap_or_else(|error| panic!("{error}"));
+        let listed = known.difference.iter().map(|entry| (&entry.name, &entry.reason));
+        for (name, reason) in
+            listed.chain(known.left_out.iter().map(|entry| (&entry.name, &entry.reason)))
+        {
+            assert!(!reason.is_empty(), "{name} has no reason");
+        }
+        known
+    }
+
+    /// The names of what the program does not try.
+    pub fn left_out(&self) -> BTreeSet<&str> {
+        self.left_out.iter().map(|entry| entry.name.as_str()).collect()
+    }
+
+    /// Compares two runs of the same series.
+    pub fn compare(&self, linux: &[Transcript], ours: &[Transcript]) -> Comparison {
+        let names = |transcripts: &[Transcript]| -> Vec<_> {
+            transcripts.iter().map(|transcript| transcript.name.clone()).collect()
+        };
+        assert_eq!(names(linux), names(ours), "the two devices ran different series");
+        let mut comparison = Comparison { series: linux.len(), ..Comparison::default() };
+        for (linux, ours) in linux.iter().zip(ours) {
+            self.compare_one(linux, ours, &mut comparison);
+        }
+        comparison
+    }
+
+    fn compare_one(&self, linux: &Transcript, ours: &Transcript, comparison: &mut Comparison) {
+        let steps: BTreeSet<_> = linux.steps.keys().chain(ours.steps.keys()).copied().collect();
+        for step in steps {
+            let lines = [linux.lines(step), ours.lines(step)];
+            for index in 0..lines[0].len().max(lines[1].len()) {
+                let [theirs, mine] = lines.map(|lines| lines.get(index).map_or("", String::as_str));
+                // Two devices that both hang, or both fail the program's own checks, have shown nothing.
+                if theirs == mine && !["gave up", "SIGALRM"].iter().any(|end| mine.ends_with(end)) {
+                    comparison.lines += 1;
+                    continue;
+                }
+                let listed = self.difference.iter().find(|entry| {
+                    entry.linux.0.is_match(theirs)
+                        && entry.ours.0.is_match(mine)
+                        && entry
+                            .step
+                            .as_ref()
+                            .is_none_or(|step| step.0.is_match(&lines[0].join("\n")))
+                });
+                let Some(listed) = listed else {
+                    let (linux, ours) = (linux.clone(), ours.clone());
+                    return comparison.unlisted.push(Difference { linux, ours, step });
+                };
+                *comparison.listed.entry(listed.name.clone()).or_default() += 1;
+                if listed.diverges {
+                    comparison.cut_short += 1;
+                    return;
+                }
+            }
+        }
+    }
+}
+
+/// A series in which the devices differ. It displays as its steps so far, and then each device's next.
+#[derive(Clone, Debug)]
+pub struct Difference {
+    /// What Soft-RoCE printed.
+    pub linux: Transcript,
+    /// What our device printed.
+    pub ours: Transcript,
+    /// The first step that differs in a way that the list does not have.
+    pub step: u32,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut before = self.linux.clone();
+        before.steps.retain(|&step, _| step < self.step);
+        write!(f, "{before}")?;
+        let (linux, ours) = (self.linux.lines(self.step), self.ours.lines(self.step));
+        let shared = linux.iter().zip(ours).take_while(|(theirs, mine)| theirs == mine).count();
+        for (label, lines) in
+            [("", &linux[..shared]), ("Linux: ", &linux[shared..]), ("ours:  ", &ours[shared..])]
+        {
+            for line in lines {
+                writeln!(f, "{} {label}{line}", self.step)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The result of comparing some series. It displays as a summary.
+#[derive(Debug, Default)]
+pub struct Comparison {
+    /// How many series there were.
+    pub series: usize,
+    /// How many lines were the same.
+    pub lines: usize,
+    /// How often each listed difference was met.
+    pub listed: BTreeMap<String, usize>,
+    /// How many series were compared only up to a listed difference, after which the devices' states differ.
+    pub cut_short: usize,
+    /// The series that differ in some other way.
+    pub unlisted: Vec<Difference>,
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { series, lines, cut_short, .. } = self;
+        writeln!(
+            f,
+            "{series} series, {lines} equal lines, {cut_short} cut short by a listed difference"
+        )?;
+        for (name, count) in &self.listed {
+            writeln!(f, "{count:7} {name}")?;
+        }
+        writeln!(f, "{} differ outside the list", self.unlisted.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIST: &str = r#"
+        left_out = []
+        difference = [
+            { name = "harmless", reason = ".", linux = "EINVAL", ours = "EBUSY" },
+            { name = "lasting", reason = ".", step = "^destroy", linux = "EBUSY", ours = "ok", diverges = true },
+        ]"#;
+
+    fn first_difference(linux: &str, ours: &str) -> Option<u32> {
+        let [linux, ours] =
+            [linux, ours].map(|lines| Transcript::parse(&format!("# verbs:1\n{lines}")));
+        KnownDifferences::parse(LIST).compare(&linux, &ours).unlisted.pop().map(|found| found.step)
+    }
+
+    #[test]
+    fn a_changed_or_missing_line_or_step_is_a_difference() {
+        assert_eq!(first_difference("1 a\n2 b", "1 a\n2 b"), None);
+        assert_eq!(first_difference("1 a\n2 b", "1 a\n2 c"), Some(2));
+        assert_eq!(first_difference("1 a\n1 b", "1 a"), Some(1));
+        assert_eq!(first_difference("1 a", "1 a\n3 b"), Some(3));
+        assert_eq!(first_difference("1 killed by SIGALRM", "1 killed by SIGALRM"), Some(1));
+    }
+
+    #[test]
+    fn a_listed_difference_excuses_later_ones_only_if_it_diverges() {
+        assert_eq!(first_difference("1 EINVAL\n2 a", "1 EBUSY\n2 b"), Some(2));
+        assert_eq!(first_difference("1 destroy EBUSY\n2 a", "1 destroy ok\n2 b"), None);
+        assert_eq!(first_difference("1 create EBUSY", "1 create ok"), Some(1));
+    }
+}
