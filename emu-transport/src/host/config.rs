@@ -8,9 +8,10 @@ use emu_core::debugging::Debugging;
 use emu_core::fault::Rule;
 use emu_core::port::PortSetup;
 use emu_core::profile::{Profile, Traits};
+use emu_core::types::Time;
 
 use super::HostError;
-use crate::view::{DeviceInfo, Netdev};
+use crate::view::{DeviceInfo, HostInfo, Netdev};
 
 /// The receive buffer to ask for. The kernel gives no more than `net.core.rmem_max`.
 pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
@@ -48,6 +49,11 @@ pub struct HostConfig {
 }
 
 impl HostConfig {
+    /// Describes the host, given the devices that [`HostConfig::claim`] has placed.
+    pub(crate) fn describe(&self, started: Time, devices: Vec<DeviceInfo>, seed: u64) -> HostInfo {
+        HostInfo { started, devices, seed, debugging: self.debugging.clone() }
+    }
+
     /// Describes the devices. `claim` finds each port its place, in order.
     pub(crate) fn claim(
         &self,

@@ -31,7 +31,7 @@ use tokio::sync::oneshot;
 use crate::capture::Spool;
 use crate::fork::Generation;
 use crate::ledger::Ledger;
-use crate::view::{DeviceInfo, HostInfo, HostView};
+use crate::view::{DeviceInfo, HostView};
 use control::Description;
 
 pub use channels::channel_of;
@@ -107,12 +107,7 @@ impl Host {
         let (address, first) = (claims[0].info.address, &claims[0].group);
         // Short enough to copy by eye.
         let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000);
-        let info = HostInfo {
-            started: crate::udp::now(),
-            devices,
-            seed,
-            debugging: config.debugging.clone(),
-        };
+        let info = config.describe(crate::udp::now(), devices, seed);
         let (ledger, file) = Ledger::create(claims.len())?;
         let view = HostView::new(info.clone(), ledger);
         let (steering, socket_buffer) =
