@@ -216,6 +216,11 @@ impl Adapter {
             .then(|| arming_delay(self.view.info.seed, self.armings.fetch_add(1, Relaxed)))?
     }
 
+    /// Whether arming a CQ raises the event for a completion that is in it already.
+    pub fn raises_event_on_arming(&self) -> bool {
+        self.info().traits.quirks.event_on_arming && !self.view.info.debugging.chaos
+    }
+
     /// Its pipelines in this process, with those that start later.
     pub fn roster(&self) -> io::Result<Roster> {
         Ok(Roster(Arc::downgrade(&self.running(&mut self.control())?.household)))
@@ -385,13 +390,13 @@ impl Adapter {
             Box::new(Scrutiny {
                 auditor: self.auditor.clone(),
                 created: Site::here(),
-                armed: Lock::default(),
+                watch: OnceLock::new(),
             })
         };
         let scrutiny = (!self.view.info.debugging.checks.is_empty()).then(scrutiny);
         let cq = Arc::new(CompletionQueue::new(capacity, channel, sleepers, supplier, scrutiny)?);
         if channel.is_some() && self.view.checks(Check::LostWakeup) && self.network().is_none() {
-            wakeups::watch(&cq, &self.view, self.index)?;
+            cq.record_usage(wakeups::watch(&cq, &self.view, self.index)?);
         }
         Ok(cq)
     }

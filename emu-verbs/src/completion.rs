@@ -286,12 +286,15 @@ impl CompletionQueue {
     }
 
     /// Asks for one event on its channel, when a completion next arrives. Poll afterwards: those
-    /// that are already there raise none.
+    /// that are already there raise it only on a device with the trait `event_on_arming`.
     pub fn arm(&self, arm: Arm) -> Result<()> {
         self.0.check_owner()?;
         self.0.ticket.context.trip(Verb::ReqNotifyCq, None)?;
         self.0.ticket.context.adapter.delays_arming().inspect(|&most| self.0.linger(most));
         self.0.queue.arm(arm);
+        if self.0.ticket.context.adapter.raises_event_on_arming() {
+            self.0.queue.raise_for_earlier_completion();
+        }
         self.0.pipelines().for_each(|pipeline| pipeline.rouse());
         Ok(())
     }

@@ -166,6 +166,8 @@ traits! {
         responder_events: bool = true,
         /// The first packet in RTR raises an event.
         established_event: bool = true,
+        /// Arming a CQ raises the event if an unpolled completion has come since the last one.
+        event_on_arming: bool = true,
         /// A receive that is too short is the responder's own failure, and not an invalid request.
         short_receive_is_operation_error: bool = false,
         /// A datagram over the MTU succeeds, and is not sent.

@@ -111,3 +111,16 @@ fn taking_out_one_qps_completions_keeps_the_others_in_order() {
         assert_eq!((polled, scene.poll()), ([Some(1), Some(2)], None));
     });
 }
+
+#[test]
+fn a_completion_that_races_an_arming_raises_one_event_on_a_device_that_looks_back() {
+    model(4, || {
+        let scene = Scene::new();
+        let arm = |scene: &Scene| {
+            scene.queue.arm(Arm::Any);
+            scene.queue.raise_for_earlier_completion();
+        };
+        race(&scene, |scene| scene.complete(0, 1), arm);
+        assert_eq!(scene.events(), 1);
+    });
+}

@@ -112,5 +112,5 @@ fn overran(follower: &Follower, cq: &CompletionQueue, qpn: Qpn) {
             cq.capacity()
         )
     };
-    follower.view.find_or_explain(Check::CqOverrun, &[("created", cq.sites().0)], message);
+    follower.view.find_or_explain(Check::CqOverrun, &[("created", cq.created_at())], message);
 }

@@ -27,6 +27,8 @@ struct Member {
     generation: Generation,
     unread: AtomicU64,
     raised_at: AtomicU64,
+    /// How many of its events the program has taken.
+    taken: AtomicU64,
 }
 
 /// One queue's place on a channel.
@@ -44,8 +46,9 @@ impl Channel {
     }
 
     pub(super) fn subscribe(self: &Arc<Self>, id: CqId) -> Subscription {
-        let (unread, raised_at) = Default::default();
-        let member = Arc::new(Member { id, generation: Generation::current(), unread, raised_at });
+        let (unread, raised_at, taken) = Default::default();
+        let member =
+            Arc::new(Member { id, generation: Generation::current(), unread, raised_at, taken });
         self.members.lock().push(member.clone());
         Subscription(self.clone(), member)
     }
@@ -57,6 +60,7 @@ impl Channel {
             let waiting = members.iter().filter(|member| member.unread.load(Acquire) > 0);
             let ours = waiting.filter(|member| !member.generation.is_inherited());
             let oldest = ours.min_by_key(|member| member.raised_at.load(Relaxed))?;
+            oldest.taken.fetch_add(1, Relaxed);
             oldest.unread.fetch_sub(1, AcqRel);
             Some(oldest.id)
         });
@@ -83,6 +87,10 @@ impl AsFd for Channel {
 impl Subscription {
     pub fn channel(&self) -> &Arc<Channel> {
         &self.0
+    }
+
+    pub fn events_taken(&self) -> u64 {
+        self.1.taken.load(Relaxed)
     }
 
     pub fn raise(&self) {

@@ -1,18 +1,21 @@
 //! Completion queues: one ring for each pipeline, under one capacity and one arming.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
 
 use emu_core::types::Qpn;
 use emu_core::work::Completion;
 use event_listener::{Event, EventListener};
 
 use super::channel::{Channel, Subscription};
+use super::unannounced::Unannounced;
 use crate::PIPELINES;
 use crate::fork::Lock;
 use crate::ring::{Elastic, QueueKind, Supplier};
+use crate::sanitizer::cq_usage::CqUsage;
 use crate::sanitizer::{Auditor, Site};
 use crate::sync::{self, AtomicBool, AtomicU8, AtomicUsize, fence, yield_now};
 
@@ -44,7 +47,8 @@ pub(crate) struct Entry {
 pub(crate) struct Scrutiny {
     pub auditor: Option<Arc<Auditor>>,
     pub created: Site,
-    pub armed: Lock<Option<Site>>,
+    /// Set while the check for lost wake-ups watches the queue.
+    pub watch: OnceLock<(Thread, Lock<CqUsage>)>,
 }
 
 /// The queue could not take a completion.
@@ -56,7 +60,8 @@ pub(crate) struct Overrun {
 /// A completion queue, as its pipelines and pollers share it.
 pub struct CompletionQueue {
     id: CqId,
-    entries: Elastic<Option<Entry>, PIPELINES>,
+    /// Each with its number in [`Unannounced`].
+    entries: Elastic<Option<(Entry, u64)>, PIPELINES>,
     /// Grows with each completion that is taken. It picks the ring to read first, so that neither starves.
     next_ring: AtomicUsize,
     /// Counts the threads that are taking a completion, beside [`PURGING`].
@@ -65,6 +70,8 @@ pub struct CompletionQueue {
     /// An [`Arm`], or 0.
     armed: AtomicU8,
     subscription: Option<Subscription>,
+    /// Kept only if there is a channel.
+    unannounced: Unannounced,
     /// Counts armed queues and waiting threads, over the whole context.
     sleepers: Arc<AtomicU32>,
     listeners: sync::AtomicU32,
@@ -90,6 +97,7 @@ impl CompletionQueue {
             overrun: AtomicBool::new(false),
             armed: AtomicU8::new(0),
             subscription: channel.map(|channel| channel.subscribe(id)),
+            unannounced: Unannounced::default(),
             sleepers,
             listeners: sync::AtomicU32::new(0),
             arrival: Event::new(),
@@ -124,6 +132,9 @@ impl CompletionQueue {
         }
         let entry = self.pop_in_turn();
         self.gate.fetch_sub(1, Release);
+        if self.watch().is_some() {
+            self.note_poll();
+        }
         let Entry { completion, releases, record } = entry?;
         if let Some(record) = record {
             self.scrutiny
@@ -148,17 +159,21 @@ impl CompletionQueue {
         while self.gate.load(Acquire) != PURGING {
             yield_now();
         }
-        self.entries
-            .retain(ring, |entry| entry.as_ref().is_some_and(|entry| entry.completion.qpn != qpn));
+        self.entries.retain(ring, |entry| {
+            entry.as_ref().is_some_and(|(entry, _)| entry.completion.qpn != qpn)
+        });
         self.gate.fetch_and(!PURGING, Release);
     }
 
     #[inline]
     fn pop_in_turn(&self) -> Option<Entry> {
         let first = self.next_ring.load(Relaxed);
-        let (ring, entry) = (first..first + PIPELINES)
+        let (ring, (entry, number)) = (first..first + PIPELINES)
             .find_map(|ring| Some((ring, self.entries.pop(ring % PIPELINES, Option::take)??)))?;
         self.next_ring.store((ring + 1) % (1 << 30), Relaxed);
+        if self.subscription.is_some() {
+            self.unannounced.polled(ring % PIPELINES, number);
+        }
         Some(entry)
     }
 
@@ -175,15 +190,72 @@ impl CompletionQueue {
         self.subscription.as_ref().map(Subscription::channel)
     }
 
-    /// Where it was created and last armed, if checks are on.
-    pub(crate) fn sites(&self) -> (Option<Site>, Option<Site>) {
-        self.scrutiny
-            .as_ref()
-            .map_or((None, None), |scrutiny| (Some(scrutiny.created), *scrutiny.armed.lock()))
+    /// Where it was created, if checks are on.
+    pub(crate) fn created_at(&self) -> Option<Site> {
+        self.scrutiny.as_ref().map(|scrutiny| scrutiny.created)
+    }
+
+    /// Starts to record its use for `watcher`, the thread that looks for lost wake-ups.
+    pub(crate) fn record_usage(&self, watcher: Thread) {
+        if let Some(scrutiny) = &self.scrutiny {
+            scrutiny.watch.get_or_init(|| (watcher, Lock::new(CqUsage::new())));
+        }
+    }
+
+    #[inline]
+    fn watch(&self) -> Option<&(Thread, Lock<CqUsage>)> {
+        self.scrutiny.as_ref()?.watch.get()
+    }
+
+    pub(crate) fn usage(&self) -> Option<CqUsage> {
+        self.watch().map(|(_, usage)| *usage.lock())
+    }
+
+    #[cold]
+    fn note_poll(&self) {
+        if let Some((_, usage)) = self.watch() {
+            usage.lock().polled(self.events_taken());
+        }
+        self.raise_deferred_event();
+    }
+
+    /// Raises the event that the last arming deferred, unless another has come since.
+    pub(crate) fn raise_deferred_event(&self) {
+        if self.watch().is_some_and(|(_, usage)| std::mem::take(&mut usage.lock().event_deferred)) {
+            self.raise_if_armed(Arm::Solicited);
+        }
+    }
+
+    pub(crate) fn stop_deferring(&self) {
+        if let Some((_, usage)) = self.watch() {
+            usage.lock().warned = true;
+        }
+    }
+
+    pub(crate) fn events_taken(&self) -> u64 {
+        self.subscription.as_ref().map_or(0, Subscription::events_taken)
+    }
+
+    /// Whether it holds a completion that meets `arm`, and that no event has followed.
+    pub(crate) fn holds_unannounced(&self, arm: Arm) -> bool {
+        self.unannounced.meets(arm) && !self.is_empty()
     }
 
     pub(crate) fn raise_event(&self) {
-        self.subscription.iter().for_each(Subscription::raise);
+        if let Some(subscription) = &self.subscription {
+            self.unannounced.announce_all();
+            subscription.raise();
+        }
+    }
+
+    /// Uses up the arming for an event, if it is at least as wide as `needed`.
+    #[inline]
+    fn raise_if_armed(&self, needed: Arm) {
+        let disarm = |armed| (armed >= needed as u8).then_some(0);
+        if self.armed.fetch_update(SeqCst, SeqCst, disarm).is_ok() {
+            self.sleepers.fetch_sub(1, Relaxed);
+            self.raise_event();
+        }
     }
 
     /// Whether no completion waits.
@@ -198,8 +270,9 @@ impl CompletionQueue {
 
     /// Asks for one event. This never narrows an earlier request.
     pub fn arm(&self, arm: Arm) {
-        if let Some(scrutiny) = &self.scrutiny {
-            *scrutiny.armed.lock() = Some(Site::here());
+        if let Some((_, usage)) = self.watch() {
+            let site = Site::here();
+            usage.lock().armed(site);
         }
         self.sleepers.fetch_add(1, Relaxed);
         if self.armed.fetch_max(arm as u8, SeqCst) != 0 {
@@ -207,6 +280,22 @@ impl CompletionQueue {
         }
         // Pairs with the fence in `push`: a poll after this sees the entry, or its push sees us.
         fence(SeqCst);
+    }
+
+    /// Follows [`CompletionQueue::arm`] on a device that also raises the event for a completion that
+    /// came before the arming. One that an event has followed already does not raise a second.
+    pub fn raise_for_earlier_completion(&self) {
+        let Some(arm) = self.arming().filter(|&arm| self.holds_unannounced(arm)) else { return };
+        if let Some((watcher, usage)) = self.watch() {
+            // The check holds the event until the next poll, to see whether the program sleeps first.
+            let mut usage = usage.lock();
+            usage.event_deferred = !usage.warned && usage.armed_without_poll.is_some();
+            if usage.event_deferred {
+                drop(usage);
+                return watcher.unpark();
+            }
+        }
+        self.raise_if_armed(arm);
     }
 
     /// A future for the next completion to arrive, and a guard to hold while awaiting it.
@@ -231,17 +320,17 @@ impl CompletionQueue {
 
     pub(crate) fn push(&self, ring: usize, entry: Entry, solicited: bool) -> Result<(), Overrun> {
         let urgent = solicited || entry.completion.failure.is_some();
-        let stored =
-            match self.has_overrun() || self.entries.push(ring, |e| *e = Some(entry)).is_err() {
-                true => Err(Overrun { first: !self.overrun.swap(true, AcqRel) }),
-                false => Ok(()),
-            };
-        fence(SeqCst);
-        let needed = if urgent { Arm::Solicited } else { Arm::Any } as u8;
-        if self.armed.fetch_update(SeqCst, SeqCst, |armed| (armed >= needed).then_some(0)).is_ok() {
-            self.sleepers.fetch_sub(1, Relaxed);
-            self.raise_event();
+        let number = self.unannounced.next_number(ring);
+        let store = |cell: &mut _| *cell = Some((entry, number));
+        let stored = match self.has_overrun() || self.entries.push(ring, store).is_err() {
+            true => Err(Overrun { first: !self.overrun.swap(true, AcqRel) }),
+            false => Ok(()),
+        };
+        if self.subscription.is_some() {
+            self.unannounced.added(ring, number, urgent);
         }
+        fence(SeqCst);
+        self.raise_if_armed(if urgent { Arm::Solicited } else { Arm::Any });
         // Notifying takes a lock, so it is done only for a thread that has chosen to sleep.
         if self.listeners.load(Relaxed) > 0 {
             self.arrival.notify(usize::MAX);

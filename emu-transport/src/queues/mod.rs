@@ -5,6 +5,7 @@ mod completion;
 mod events;
 mod receive;
 mod tokens;
+mod unannounced;
 mod work;
 
 pub use crate::ring::Full;

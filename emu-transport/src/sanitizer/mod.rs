@@ -1,6 +1,7 @@
 //! The checks for mistakes that hardware lets pass.
 
 mod audit;
+pub(crate) mod cq_usage;
 mod site;
 mod sleepers;
 pub(crate) mod wakeups;

@@ -33,7 +33,15 @@
 	each(event_not_acknowledged) \
 	each(nothing_destroyed) \
 	each(five_cqs) \
-	each(sends_reaped_lazily)
+	each(sends_reaped_lazily) \
+	each(armed_after_the_completion) \
+	each(armed_after_the_completion_beside_a_timer_thread) \
+	each(armed_after_the_completion_in_nested_epoll) \
+	each(never_armed) \
+	each(slow_worker) \
+	each(slow_worker_and_rearming_dispatcher) \
+	each(unsolicited_completions_wait) \
+	each(event_loop_with_other_input)
 
 #define DECLARE(name) void name(void);
 #define CASE(name) {#name, name},

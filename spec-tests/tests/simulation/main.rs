@@ -1,5 +1,6 @@
 //! Two real ends on the simulated network, under faults.
 
+mod arming;
 mod connections;
 mod debugging;
 mod faults;

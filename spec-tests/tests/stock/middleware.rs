@@ -32,6 +32,13 @@ fn ucx_perftest_over_rc_and_ud() {
     }
 }
 
+/// It polls, arms and sleeps, and counts on an event for a completion that came in between.
+#[test]
+fn event_driven_ucx() {
+    let flags = "-t tag_lat -n 2000 -E sleep";
+    ucx(&Lab::new(), Hosts::One, "UCX_TLS=rc_verbs,ud_verbs", flags, 2000);
+}
+
 #[test]
 fn fio() {
     let lab = Lab::new().quiet();

@@ -68,6 +68,12 @@ caught! {
     cq_too_small ["--check"] FOUND: "check cq-overrun", "CQ of 2 entries", "created in queue_create";
     event_not_acknowledged ["--check"] FOUND:
         "check unacked-events", "ibv_ack_cq_events", "destroyed in event_not_acknowledged";
+    armed_after_the_completion ["--profile rxe --check"] FOUND:
+        "check lost-wakeup", "armed after they arrived", "last armed in arm_late (wakeups.c:";
+    armed_after_the_completion_beside_a_timer_thread ["--profile rxe --check"] FOUND: "check lost-wakeup";
+    armed_after_the_completion_in_nested_epoll ["--check"] 0:
+        "warning", "relies on an event for a completion that came before", "armed in arm_late";
+    never_armed ["--check"] FOUND: "check lost-wakeup", "no CQ is armed";
     nothing_destroyed ["--check"] 0: "warning", "8 in all", "1 QP made in side_create (scene.c:";
 }
 
@@ -108,12 +114,12 @@ fn only_the_chosen_call_fails() {
 #[test]
 fn every_case_has_a_test() {
     let listed = lab().run("mistakes --list").stdout;
-    let tested =
-        |case: &&str| CAUGHT.contains(case) || BY_CHAOS.iter().any(|(name, _)| name == case);
-    assert_eq!(
-        listed.lines().filter(|case| !tested(case)).collect::<Vec<_>>(),
-        ["five_cqs", "sends_reaped_lazily"]
-    );
+    let tested = |case: &&str| {
+        CAUGHT.contains(case)
+            || SLOW_BUT_RIGHT.contains(case)
+            || BY_CHAOS.iter().any(|(name, _)| name == case)
+    };
+    assert_eq!(listed.lines().filter(|case| !tested(case)).collect::<Vec<_>>(), ["five_cqs"]);
 }
 
 #[test]
@@ -141,9 +147,26 @@ fn a_programs_own_allocator_and_fault_handler_keep_working() {
     assert_eq!(signal, Some(11), "{output}");
 }
 
+/// Each leaves completions unpolled for a second, beside a thread that waits on their channel.
+const SLOW_BUT_RIGHT: [&str; 5] = [
+    "sends_reaped_lazily",
+    "slow_worker",
+    "slow_worker_and_rearming_dispatcher",
+    "unsolicited_completions_wait",
+    "event_loop_with_other_input",
+];
+
 #[test]
-fn a_cq_that_is_left_unarmed_beside_an_armed_one_is_no_mistake() {
-    is_silent(&lab(), "", "sends_reaped_lazily");
+fn completions_that_a_thread_will_poll_later_are_no_lost_wake_up() {
+    let lab = lab();
+    let start = |flags, case| {
+        lab.spawn_shell(&format!("exec rdma-emu run --check {flags} -- mistakes {case}"))
+    };
+    for flags in ["", "--chaos"] {
+        for mut job in SLOW_BUT_RIGHT.map(|case| start(flags, case)) {
+            job.wait().clean().prints("ok");
+        }
+    }
 }
 
 #[test]
