@@ -25,7 +25,8 @@ const DISCARD_PORT: u16 = 9;
 /// After [`RouteError::NoAnswer`] the neighbour is being asked, so a later call may succeed.
 pub fn look_up(simulated: Option<&Network>, port: &Netdev, to: IpAddr) -> Result<u8, RouteError> {
     match simulated {
-        Some(_) => Ok(DEFAULT_HOP_LIMIT),
+        Some(network) if network.has_address(to) => Ok(DEFAULT_HOP_LIMIT),
+        Some(_) => Err(RouteError::NoAnswer { neighbour: to, to }),
         // This comes before any socket, so that a host on loopback sends nothing off the machine.
         None if port.address.is_loopback() != to.is_loopback() => {
             Err(RouteError::Loopback { from: port.address, to })

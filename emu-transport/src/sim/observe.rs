@@ -27,6 +27,11 @@ impl Network {
         self.state.lock().events.first_key_value().map(|((time, _), _)| *time)
     }
 
+    /// Whether a port or a raw port has this address, and so would answer ARP for it.
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.state.lock().stations.contains_key(&address)
+    }
+
     /// As [`Network::add_raw_port`], at a given address.
     pub fn add_raw_port_at(&self, address: IpAddr) -> Result<(), HostError> {
         self.state.lock().claim(Some(address), Station::Raw(VecDeque::new())).map(drop)

@@ -9,6 +9,7 @@ mod management;
 mod network;
 mod ports;
 mod profiles;
+mod routes;
 mod schedules;
 
 use std::time::Duration;
