@@ -107,3 +107,11 @@ fn the_manual_says_of_each_public_verb_whether_it_is_refused() {
     let (refused, supported): (BTreeSet<_>, _) = public.partition(|name| refusals.contains(name));
     assert_eq!((listed("Supported"), listed("Refused")), (supported, refused));
 }
+
+#[test]
+fn what_providers_import_up_to_release_32_is_there() {
+    let exports = exports();
+    for name in ["ibv_cmd_query_device", "ibv_cmd_query_device_ex", "ibv_get_fw_ver"] {
+        assert!(exports.contains(name), "{name}");
+    }
+}

@@ -22,6 +22,7 @@ const NEWER: &[&str] = &[
     "dealloc_dmah",
     "dm_export_dmabuf_fd",
     "free_buf",
+    "ibv_mr_init_attr",
     "reg_mr_ex",
     "wr_flush",
     "IBV_ACCESS_FLUSH_GLOBAL",
@@ -31,6 +32,11 @@ const NEWER: &[&str] = &[
     "IBV_QUERY_QP_DATA_IN_ORDER_DEVICE_ONLY",
     "IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS",
     "IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG",
+    "IBV_REG_MR_MASK_ADDR",
+    "IBV_REG_MR_MASK_BUF",
+    "IBV_REG_MR_MASK_FD",
+    "IBV_REG_MR_MASK_FD_OFFSET",
+    "IBV_REG_MR_MASK_IOVA",
     "IBV_WR_FLUSH",
     "IBV_WC_FLUSH",
     "IBV_QP_EX_WITH_FLUSH",
@@ -108,7 +114,13 @@ fn every_type_and_constant_matches_the_system_header() {
     println!("newer than these headers: {absent:?}");
     absent.insert("_padding");
 
-    let types = LAYOUTS.iter().copied().flatten().flat_map(|layout| layout.claims(&absent));
+    let is_known = |layout: &&Layout| !absent.contains(layout.name.trim_start_matches("struct "));
+    let types = LAYOUTS
+        .iter()
+        .copied()
+        .flatten()
+        .filter(is_known)
+        .flat_map(|layout| layout.claims(&absent));
     let constants = CONSTANTS.iter().copied().flatten().filter(|(name, _)| !absent.contains(name));
     let claims: Vec<_> =
         types.chain(constants.map(|(name, value)| format!("{name} == {value}"))).collect();

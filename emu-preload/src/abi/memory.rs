@@ -72,6 +72,19 @@ c_types! {
         rkey: u32,
     }
 
+    /// The arguments of `ibv_reg_mr_ex`. Read an optional field only if `comp_mask` names it.
+    struct ibv_mr_init_attr {
+        length: usize,
+        access: u32,
+        comp_mask: u64,
+        iova: u64,
+        addr: *mut c_void,
+        fd: c_int,
+        fd_offset: u64,
+        dmah: *mut c_void,
+        buf: *mut c_void,
+    }
+
     /// The part of a region that a window is to cover.
     struct ibv_mw_bind_info {
         mr: *mut ibv_mr,
@@ -128,8 +141,18 @@ c_constants! {
         IBV_ACCESS_OPTIONAL_RANGE = 0x3ff << 20,
     }
 
-    // The failure of `ibv_rereg_mr` that leaves the region usable.
+    // `ibv_mr_init_attr::comp_mask`
+    u64 {
+        IBV_REG_MR_MASK_IOVA = 1 << 0,
+        IBV_REG_MR_MASK_ADDR = 1 << 1,
+        IBV_REG_MR_MASK_FD = 1 << 2,
+        IBV_REG_MR_MASK_FD_OFFSET = 1 << 3,
+        IBV_REG_MR_MASK_BUF = 1 << 5,
+    }
+
+    // The failures of `ibv_rereg_mr`: the library's, and the kernel's.
     c_int {
         IBV_REREG_MR_ERR_INPUT = -1,
+        IBV_REREG_MR_ERR_CMD = -4,
     }
 }

@@ -38,7 +38,7 @@ refuse! { null:
 }
 
 refuse! { minus_one:
-    ibv_cmd_poll_cq, ibv_cmd_export_dmabuf_fd, ibv_read_ibdev_sysfs_file,
+    ibv_cmd_poll_cq, ibv_cmd_export_dmabuf_fd, ibv_get_fw_ver, ibv_read_ibdev_sysfs_file,
 }
 
 refuse! { errno:
@@ -55,7 +55,8 @@ refuse! { errno:
     ibv_cmd_inc_err_comp_cntr, ibv_cmd_modify_cq, ibv_cmd_modify_flow_action_esp, ibv_cmd_modify_qp,
     ibv_cmd_modify_qp_ex, ibv_cmd_modify_srq, ibv_cmd_modify_wq, ibv_cmd_open_qp, ibv_cmd_open_xrcd,
     ibv_cmd_post_recv, ibv_cmd_post_send, ibv_cmd_post_srq_recv, ibv_cmd_qp_attach_comp_cntr,
-    ibv_cmd_query_comp_cntr_caps, ibv_cmd_query_context, ibv_cmd_query_device_any, ibv_cmd_query_mr,
+    ibv_cmd_query_comp_cntr_caps, ibv_cmd_query_context, ibv_cmd_query_device,
+    ibv_cmd_query_device_any, ibv_cmd_query_device_ex, ibv_cmd_query_mr,
     ibv_cmd_query_port, ibv_cmd_query_port_speed, ibv_cmd_query_qp, ibv_cmd_query_srq,
     ibv_cmd_read_comp_cntr, ibv_cmd_read_counters, ibv_cmd_read_err_comp_cntr, ibv_cmd_reg_dm_mr,
     ibv_cmd_reg_dmabuf_mr, ibv_cmd_reg_mr, ibv_cmd_reg_mr_ex, ibv_cmd_req_notify_cq,

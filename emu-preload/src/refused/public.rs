@@ -3,8 +3,8 @@
 use super::refuse;
 
 refuse! { null:
-    ibv_alloc_buf, ibv_alloc_dmah, ibv_create_comp_cntr, ibv_import_device, ibv_import_dm,
-    ibv_import_mr, ibv_import_pd, ibv_reg_buf_mr, ibv_reg_dmabuf_mr, ibv_reg_mr_ex,
+    ibv_alloc_dmah, ibv_create_comp_cntr, ibv_import_device, ibv_import_dm,
+    ibv_import_mr, ibv_import_pd, ibv_reg_dmabuf_mr,
 }
 
 refuse! { errno:
@@ -15,10 +15,10 @@ refuse! { errno:
 }
 
 refuse! { minus_one:
-    ibv_dm_export_dmabuf_fd, ibv_export_buf_dmabuf_fd, ibv_resolve_eth_l2_from_gid,
+    ibv_dm_export_dmabuf_fd, ibv_resolve_eth_l2_from_gid,
 }
 
 // These release objects that only a refused verb could have made.
 refuse! { nothing:
-    ibv_free_buf, ibv_unimport_dm, ibv_unimport_mr, ibv_unimport_pd,
+    ibv_unimport_dm, ibv_unimport_mr, ibv_unimport_pd,
 }

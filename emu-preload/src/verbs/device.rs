@@ -96,10 +96,12 @@ unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const c_char {
-    // SAFETY: the contract.
-    unsafe {
-        Device::get(device).map_or(ptr::null(), |device| (&raw const (*device.c()).name).cast())
+    // As in libibverbs, any struct will do: programs keep copies, and tests make their own.
+    if device.is_null() {
+        return ptr::null();
     }
+    // SAFETY: it points to an `ibv_device`, which is not read.
+    unsafe { (&raw const (*device).name).cast() }
 }
 
 #[unsafe(no_mangle)]

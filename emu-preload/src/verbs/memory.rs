@@ -31,6 +31,23 @@ pub unsafe fn region_to_c(pd: *mut ibv_pd, addr: *mut c_void, region: MemoryRegi
     )
 }
 
+/// # Safety
+/// The program must keep the memory while it is registered, and no thread may be destroying `pd`.
+pub unsafe fn register(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: u32,
+) -> Outcome<*mut ibv_mr> {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        let region =
+            Pd::get(pd)?.register_raw(addr.cast(), length, iova, region_access(access)?)?;
+        Ok(region_to_c(pd, addr, region))
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr_iova2(
     pd: *mut ibv_pd,
@@ -40,11 +57,7 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
     access: u32,
 ) -> *mut ibv_mr {
     // SAFETY: the contract, under which the program also keeps the memory while it is registered.
-    pointer(control("ibv_reg_mr", || unsafe {
-        let region =
-            Pd::get(pd)?.register_raw(addr.cast(), length, iova, region_access(access)?)?;
-        Ok(region_to_c(pd, addr, region))
-    }))
+    pointer(control("ibv_reg_mr", || unsafe { register(pd, addr, length, iova, access) }))
 }
 
 #[unsafe(no_mangle)]
@@ -92,6 +105,8 @@ unsafe extern "C" fn ibv_rereg_mr(
     access: u32,
 ) -> c_int {
     let has = |bit| flags & bit != 0;
+    // libibverbs checks the flags and the new memory's bounds. All other refusals are the kernel's.
+    let mut failure = IBV_REREG_MR_ERR_INPUT;
     // SAFETY: the contract, under which the program also keeps the memory while it is registered.
     let outcome = control("ibv_rereg_mr", || unsafe {
         ensure(
@@ -100,15 +115,14 @@ unsafe extern "C" fn ibv_rereg_mr(
                 && (access == 0 || has(IBV_REREG_MR_CHANGE_ACCESS)),
             invalid("flags must name what changes, and access must be 0 unless it does"),
         )?;
-        let (region, memory) = (
-            Mr::get_mut(mr)?,
-            has(IBV_REREG_MR_CHANGE_TRANSLATION)
-                .then(|| std::ptr::slice_from_raw_parts_mut(addr.cast(), length)),
-        );
+        let memory = has(IBV_REREG_MR_CHANGE_TRANSLATION)
+            .then(|| std::ptr::slice_from_raw_parts_mut(addr.cast(), length));
         ensure(
             memory.is_none() || !addr.is_null() && length > 0,
             invalid("the new memory is NULL or empty"),
         )?;
+        failure = IBV_REREG_MR_ERR_CMD;
+        let region = Mr::get_mut(mr)?;
         let pd = if has(IBV_REREG_MR_CHANGE_PD) { pd } else { (*mr).pd };
         let access =
             if has(IBV_REREG_MR_CHANGE_ACCESS) { region_access(access)? } else { region.access() };
@@ -117,7 +131,7 @@ unsafe extern "C" fn ibv_rereg_mr(
             (pd, memory.map_or((*mr).addr, |_| addr), region.len());
         Ok(())
     });
-    outcome.map_or(IBV_REREG_MR_ERR_INPUT, |()| 0)
+    outcome.map_or(failure, |()| 0)
 }
 
 pub unsafe extern "C" fn alloc_null_mr(pd: *mut ibv_pd) -> *mut ibv_mr {

@@ -6,6 +6,7 @@
 //! "The contract" in a `SAFETY` comment means this.
 
 mod address;
+mod buffer;
 mod capabilities;
 mod context;
 mod cq;

@@ -69,7 +69,7 @@ static void objects_of_another_context_are_refused(void)
 	struct ibv_qp_init_attr_ex receiver = {.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = new_xrcd(&own)};
 	CHECK_REFUSED(ibv_create_qp_ex(other.context, &receiver), EINVAL);
 	CHECK_REFUSED(ibv_reg_dm_mr(other.pd, dm, 0, 8, IBV_ACCESS_ZERO_BASED), EINVAL);
-	CHECK_EQ(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, other.pd, NULL, 0, 0), IBV_REREG_MR_ERR_INPUT);
+	CHECK_EQ(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, other.pd, NULL, 0, 0), IBV_REREG_MR_ERR_CMD);
 	CHECK(mr->pd == own.pd);
 }
 

@@ -95,3 +95,9 @@ fn every_bit_of_port_info_is_where_libibmad_has_it() {
         assert_eq!(info.to_bytes(), if expected.is_empty() { [0; 64] } else { bytes });
     }
 }
+
+#[test]
+fn the_library_allocates_and_registers_buffers() {
+    let lab = Lab::new().quiet().with_c_program_for_65("buffers", "-libverbs");
+    lab.run("buffers").prints("ok any_struct_has_its_name");
+}
