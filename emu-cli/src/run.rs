@@ -8,10 +8,12 @@ use crate::reach::reach;
 use crate::stats::StatsFile;
 use crate::supervise::Supervisor;
 use emu_transport::ROOT_VARIABLE;
+use emu_transport::pinning::memlock::{self, Store};
 use emu_verbs::{ADDRESS_VARIABLE, Check, Counter, FaultRule, Host, HostBuilder, PKey, Profile};
 use rustix::process::{self, Resource, Rlimit};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
@@ -32,7 +34,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
-    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "faults", "seed", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "memlock", "faults", "seed", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
     join: Option<IpAddr>,
     /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
@@ -53,6 +55,10 @@ pub struct Options {
     /// The receive buffer to ask the kernel for, on each UDP socket [default: 4194304]
     #[arg(long, value_name = "BYTES")]
     socket_buffer: Option<usize>,
+
+    /// The locked-memory limit (ulimit -l) of every process, in bytes or as in 64K [default: unlimited]
+    #[arg(long, value_name = "SIZE", value_parser = memlock::parse_size)]
+    memlock: Option<u64>,
 
     /// Harm packets or fail calls, as in drop=1% or fail=ibv_create_cq,nth=3; may be repeated
     ///
@@ -148,6 +154,7 @@ impl Options {
         host = self.ports.into_iter().fold(host, HostBuilder::ports);
         host = self.pkeys.as_deref().into_iter().fold(host, HostBuilder::pkeys);
         host = self.socket_buffer.into_iter().fold(host, HostBuilder::socket_buffer);
+        host = self.memlock.into_iter().fold(host, HostBuilder::memlock);
         host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
         host = self.seed.into_iter().fold(host, HostBuilder::seed);
         host = host.explain(!self.quiet).checks(&self.checks()).chaos(self.chaos);
@@ -187,6 +194,11 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         .envs(library.environment())
         .env(ROOT_VARIABLE, library.directory());
     command.env(ADDRESS_VARIABLE, host.address().to_string());
+    let variable = OsStr::from_bytes(memlock::VARIABLE.to_bytes());
+    match Store::start(host.fabric().view().info.memlock) {
+        Some(resource) => command.env(variable, resource),
+        None => command.env_remove(variable),
+    };
     // gcc's AddressSanitizer insists on being the first library. Of two settings, the later wins.
     let mut asan_options = OsString::from("verify_asan_link_order=0");
     asan_options

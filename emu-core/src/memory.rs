@@ -1,6 +1,7 @@
 //! Memory keys: which addresses a key opens, for whom and for what.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bitflags::bitflags;
@@ -118,6 +119,12 @@ pub enum KeyError {
         "the memory of the region with lkey {0:#x} is no longer the memory that was registered"
     )]
     Stale(u32),
+    /// A forked child used a region of its parent's private memory.
+    #[error(
+        "the region with lkey {0:#x} was registered before a fork, and stays on the parent's pages: \
+         register the memory in the child, or map it MAP_SHARED"
+    )]
+    Inherited(u32),
 }
 
 /// What lies behind a region.
@@ -246,6 +253,8 @@ pub struct Region {
     pub length: usize,
     /// What lies there.
     pub backing: Backing,
+    /// Whether its pages were registered by an ancestor of this process.
+    pub inherited: bool,
 }
 
 impl Region {
@@ -272,6 +281,8 @@ pub struct RegionTable {
     slots: Vec<Option<Target>>,
     /// The regions that were removed last, oldest first.
     removed: VecDeque<Region>,
+    /// The addresses at which a forked child has the same pages as its parent, in order.
+    shared: Arc<[Range<usize>]>,
 }
 
 impl RegionTable {
@@ -300,6 +311,18 @@ impl RegionTable {
             }
             self.removed.push_back(region);
         }
+    }
+
+    /// Makes it the table of a forked child. Its regions stay on the parent's pages, which the child
+    /// reaches only in the `shared` ranges. Those are sorted, and no two touch.
+    pub fn inherit(&mut self, shared: impl FnOnce() -> Vec<Range<usize>>) {
+        let mut has_any = false;
+        for target in self.slots.iter_mut().flatten() {
+            if let Target::Region(region) = target {
+                (region.inherited, has_any) = (true, true);
+            }
+        }
+        self.shared = if has_any { shared().into() } else { Arc::default() };
     }
 
     /// The region that has or lately had a key of either kind, and whether it is still registered.
@@ -366,17 +389,32 @@ impl RegionTable {
             address,
             length,
         })?;
-        Ok(Span {
-            address: region.base + offset,
-            length: length as usize,
-            backing: region.backing,
-            lkey: region.keys.lkey(),
-        })
+        self.span(region, offset, length as usize)
     }
 
     /// The same, for all of a region.
     pub(crate) fn open_whole(&self, pd: PdId, key: Key, needed: Access) -> Result<Span, KeyError> {
-        let Region { base, length, backing, keys, .. } = *self.region(pd, key, needed)?;
-        Ok(Span { address: base, length, backing, lkey: keys.lkey() })
+        let region = self.region(pd, key, needed)?;
+        self.span(region, 0, region.length)
+    }
+
+    #[inline]
+    fn span(&self, region: &Region, offset: usize, length: usize) -> Result<Span, KeyError> {
+        let (address, lkey) = (region.base + offset, region.keys.lkey());
+        let span = Span { address, length, backing: region.backing, lkey };
+        if region.inherited && self.is_childs_copy(&span) {
+            Err(KeyError::Inherited(lkey.0))
+        } else {
+            Ok(span)
+        }
+    }
+
+    #[cold]
+    fn is_childs_copy(&self, span: &Span) -> bool {
+        let next = self.shared.get(self.shared.partition_point(|range| range.end <= span.address));
+        let is_shared = next.is_some_and(|range| {
+            range.start <= span.address && span.length <= range.end - span.address
+        });
+        span.length > 0 && span.backing != Backing::Null && !is_shared
     }
 }

@@ -16,5 +16,6 @@ mod files;
 mod helpers;
 mod message;
 mod refused;
+mod rlimit;
 mod unmapping;
 mod verbs;

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+use emu_transport::pinning::maps::mappings;
 use emu_transport::pinning::{is_watching, unmapped};
 
 use crate::boundary::quietly;
@@ -79,10 +80,8 @@ unsafe extern "C" fn mremap(
 
 /// The mapping that starts at an address, as the kernel lists it.
 fn mapping_at(start: Pointer) -> Option<Range<usize>> {
-    let (maps, prefix) =
-        (std::fs::read_to_string("/proc/self/maps").ok()?, format!("{:08x}-", start.addr()));
-    let end = maps.lines().find_map(|line| line.strip_prefix(&prefix)?.split(' ').next())?;
-    Some(start.addr()..usize::from_str_radix(end, 16).ok()?)
+    let mut ranges = mappings().ok()?.into_iter().map(|mapping| mapping.range);
+    ranges.find(|range| range.start == start.addr())
 }
 
 #[unsafe(no_mangle)]

@@ -121,6 +121,8 @@ struct Running {
 
 #[derive(Default)]
 struct Control {
+    /// The process that `regions` is right for.
+    generation: Generation,
     running: Option<Running>,
     regions: RegionTable,
     keys: KeyAllocator,
@@ -258,6 +260,10 @@ impl Adapter {
         let mut control = self.control.lock_after_forks();
         // An ancestor's threads are not here to be stopped, and may have been in mid-change.
         std::mem::forget(control.running.take_if(|running| running.generation.is_inherited()));
+        if control.generation.is_inherited() {
+            control.generation = Generation::current();
+            control.regions.inherit(crate::pinning::maps::shared_ranges);
+        }
         control
     }
 

@@ -31,6 +31,12 @@ static DESCRIPTORS: Lock<BTreeMap<RawFd, InChild>> = Lock::new(BTreeMap::new());
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generation(u32);
 
+impl Default for Generation {
+    fn default() -> Self {
+        Self::current()
+    }
+}
+
 impl Generation {
     /// That of the calling process.
     pub fn current() -> Self {

@@ -72,6 +72,8 @@ pub struct HostInfo {
     pub devices: Vec<DeviceInfo>,
     /// The seed of its faults.
     pub seed: u64,
+    /// The locked-memory limit that its processes start with, in bytes.
+    pub memlock: u64,
     /// What it does to show mistakes.
     pub debugging: Debugging,
 }

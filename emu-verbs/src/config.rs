@@ -10,6 +10,7 @@ use emu_core::port::MULTICAST_LIDS;
 use emu_core::profile::{Bounded, Overrides};
 use emu_core::types::{ChoiceError, Word};
 use emu_transport::host::MIN_SOCKET_BUFFER;
+use emu_transport::pinning::memlock::parse_size;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -34,6 +35,7 @@ pub(crate) struct Config {
     pub overrides: Overrides,
     pub manager: Option<bool>,
     pub socket_buffer: Option<Bounded<{ MIN_SOCKET_BUFFER as i64 }, { MAX_SOCKET_BUFFER as i64 }>>,
+    pub memlock: Option<Size>,
     pub seed: Option<u64>,
     faults: Vec<Spanned<String>>,
     pub device: Vec<Spanned<DeviceSection>>,
@@ -66,6 +68,18 @@ pub(crate) struct PortSection {
 pub(crate) enum Switch {
     Up,
     Down,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Word")]
+pub(crate) struct Size(pub u64);
+
+impl TryFrom<Word> for Size {
+    type Error = String;
+
+    fn try_from(size: Word) -> std::result::Result<Self, String> {
+        parse_size(&size.to_string()).map(Self)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

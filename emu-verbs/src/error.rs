@@ -8,8 +8,8 @@ use emu_transport::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
 use emu_transport::refusal;
 
 use crate::{
-    ChoiceError, CmError, FaultRuleError, HostError, KeyError, ModifyError, Profile, QpState,
-    RouteError, WorkError,
+    BadPage, ChoiceError, CmError, FaultRuleError, HostError, KeyError, ModifyError, Profile,
+    QpState, RouteError, WorkError,
 };
 
 /// The result of a verb.
@@ -121,6 +121,27 @@ pub enum Error {
         /// That field's value.
         max: u32,
     },
+    /// A region would take the process over its locked-memory limit.
+    #[error(
+        "{} more would make {} of registered memory in this process, over its locked-memory limit of {}: \
+         deregister what is no longer used, or raise `ulimit -l` or --memlock",
+        size(*.wanted), size(.locked.saturating_add(*.wanted)), size(*.limit)
+    )]
+    #[non_exhaustive]
+    LockedMemory {
+        /// The limit, in bytes.
+        limit: u64,
+        /// The bytes of the pages that its other regions touch.
+        locked: u64,
+        /// The bytes of those that this one would.
+        wanted: u64,
+    },
+    /// Memory cannot be registered, because of one of its pages.
+    #[error(transparent)]
+    BadPage(#[from] BadPage),
+    /// A region that was registered only for reading was to be made writable in place.
+    #[error("the region's pages were pinned for reading: to allow writing, give the memory again")]
+    PinnedReadOnly,
     /// The host has as many multicast groups or members as it can.
     #[error(
         "a host has room for {MAX_GROUPS} groups, {MAX_GROUP_MEMBERS} QPs in each, and {MAX_MEMBERS} in all"
@@ -218,7 +239,11 @@ impl Error {
             | Self::Choice(_)
             | Self::NotReady(_)
             | Self::FaultPlace { .. } => libc::EINVAL,
+            Self::LockedMemory { limit: 0, .. } => libc::EPERM,
+            Self::PinnedReadOnly => libc::EACCES,
+            Self::BadPage(_) => libc::EFAULT,
             Self::TooMany { .. }
+            | Self::LockedMemory { .. }
             | Self::MulticastFull
             | Self::SendQueueFull { .. }
             | Self::ReceiveQueueFull { .. } => libc::ENOMEM,
@@ -242,6 +267,15 @@ impl Error {
             Self::Completion(_) | Self::DeviceFatal => libc::EIO,
             Self::Io(error) => refusal::errno(error).unwrap_or(libc::EIO),
         }
+    }
+}
+
+/// In KiB where that is exact, as `ulimit -l` gives it.
+fn size(bytes: u64) -> String {
+    if bytes.is_multiple_of(1024) {
+        format!("{} KiB", bytes / 1024)
+    } else {
+        format!("{bytes} bytes")
     }
 }
 

@@ -11,6 +11,7 @@ use emu_transport::udp::UdpFabric;
 use emu_transport::view::{DeviceInfo, HostInfo};
 
 use crate::error::in_range;
+use crate::memory::LockedMemory;
 use crate::{Context, Counters, Error, Features, HostBuilder, Profile, Result};
 
 /// The environment variable in which `rdma-emu run` gives its host's address.
@@ -20,6 +21,7 @@ pub(crate) struct Shared {
     pub fabric: Arc<dyn Fabric>,
     /// Present if this process runs the host.
     pub service: Lock<Option<host::Host>>,
+    pub locked_memory: Arc<LockedMemory>,
 }
 
 impl Shared {
@@ -70,7 +72,8 @@ impl Host {
     }
 
     pub(crate) fn on(fabric: Arc<dyn Fabric>) -> Self {
-        Self(Arc::new(Shared { fabric, service: Lock::new(None) }))
+        let locked_memory = LockedMemory::of(&*fabric);
+        Self(Arc::new(Shared { fabric, service: Lock::new(None), locked_memory }))
     }
 
     /// Joins the host of the surrounding `rdma-emu run`, if there is one.

@@ -9,6 +9,7 @@ use emu_core::profile::Traits;
 use emu_transport::host::{
     self, DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER,
 };
+use emu_transport::pinning::memlock::UNLIMITED;
 
 use crate::config::{Config, DeviceSection, PortSection, Switch};
 use crate::control::{check_count, check_place};
@@ -50,6 +51,7 @@ pub struct HostBuilder {
     link: Option<(Width, Speed)>,
     manager: Option<bool>,
     socket_buffer: Option<usize>,
+    memlock: Option<u64>,
     pkeys: Option<Vec<PKey>>,
     faults: Vec<FaultRule>,
     seed: Option<u64>,
@@ -104,6 +106,12 @@ impl HostBuilder {
     /// The receive buffer to ask the kernel for, in bytes, on each UDP socket.
     pub fn socket_buffer(self, bytes: usize) -> Self {
         Self { socket_buffer: Some(bytes), ..self }
+    }
+
+    /// The locked-memory limit of each process, in bytes: the most that it may have registered, unless
+    /// it has `CAP_IPC_LOCK`. By default there is none, whatever the machine's is.
+    pub fn memlock(self, bytes: u64) -> Self {
+        Self { memlock: Some(bytes), ..self }
     }
 
     /// Adds a fault rule.
@@ -241,6 +249,7 @@ impl HostBuilder {
         Ok(HostConfig {
             devices,
             socket_buffer,
+            memlock: self.memlock.or(config.memlock.map(|size| size.0)).unwrap_or(UNLIMITED),
             manager,
             faults,
             seed,

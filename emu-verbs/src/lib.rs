@@ -110,4 +110,5 @@ pub use emu_core::work::{
 };
 pub use emu_transport::fabric::{QpStatus, Survey};
 pub use emu_transport::host::HostError;
+pub use emu_transport::pinning::{BadPage, PageFault};
 pub use emu_transport::queues::{Arm, AsyncEvent, CqId, QueueAllocator, QueueKind, SrqId};

@@ -44,6 +44,8 @@ pub struct HostConfig {
     pub seed: Option<u64>,
     /// Where to write a capture.
     pub capture: Option<PathBuf>,
+    /// How many bytes each process may register.
+    pub memlock: u64,
     /// What it does to show mistakes.
     pub debugging: Debugging,
 }
@@ -51,7 +53,13 @@ pub struct HostConfig {
 impl HostConfig {
     /// Describes the host, given the devices that [`HostConfig::claim`] has placed.
     pub(crate) fn describe(&self, started: Time, devices: Vec<DeviceInfo>, seed: u64) -> HostInfo {
-        HostInfo { started, devices, seed, debugging: self.debugging.clone() }
+        HostInfo {
+            started,
+            devices,
+            seed,
+            memlock: self.memlock,
+            debugging: self.debugging.clone(),
+        }
     }
 
     /// Describes the devices. `claim` finds each port its place, in order.

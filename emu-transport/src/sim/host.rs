@@ -19,7 +19,7 @@ use crate::ledger::{AccountId, Accounts, Ledger};
 use crate::link::{Arrival, DEFAULT_HOP_LIMIT};
 use crate::pipeline::Instruments;
 use crate::refusal::host_gone;
-use crate::view::{HostInfo, HostView, Netdev};
+use crate::view::{HostView, Netdev};
 
 /// Open contexts, each with its device.
 type Tenants = Vec<(usize, Weak<dyn Tenant>)>;
@@ -126,10 +126,7 @@ impl Network {
         state.hosts += 1;
         let seed = config.seed.unwrap_or(self.seed ^ state.hosts << 48);
         let ledger = Ledger::private(devices.iter().map(|device| device.ports.len()).sum());
-        let view = HostView::new(
-            HostInfo { started: Time(0), devices, seed, debugging: config.debugging.clone() },
-            ledger.map_err(failed)?,
-        );
+        let view = HostView::new(config.describe(Time(0), devices, seed), ledger.map_err(failed)?);
         let instruments = Instruments {
             seed,
             started: Time(0),

@@ -5,6 +5,7 @@ use std::io;
 use std::ptr::with_exposed_provenance_mut;
 
 use emu_transport::pipeline::copy;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::Result;
 use crate::error::in_range;
@@ -64,5 +65,25 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: this is what was allocated, and its regions have been deregistered.
         unsafe { alloc::dealloc(with_exposed_provenance_mut(self.bytes.address), self.layout) }
+    }
+}
+
+/// Zeroed memory that a forked child shares, as it shares a device's.
+pub(super) struct SharedPages(pub Bytes);
+
+impl SharedPages {
+    pub fn new(length: usize) -> Result<Self> {
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start =
+            unsafe { mmap_anonymous(std::ptr::null_mut(), length, rights, MapFlags::SHARED) };
+        Ok(Self(Bytes { address: start.map_err(io::Error::from)?.expose_provenance(), length }))
+    }
+}
+
+impl Drop for SharedPages {
+    fn drop(&mut self) {
+        // SAFETY: this is what was mapped, and its regions have been deregistered.
+        let _ = unsafe { munmap(with_exposed_provenance_mut(self.0.address), self.0.length) };
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use emu_core::fault::Verb;
 use emu_core::memory::Backing;
 
-use super::allocation::{Allocation, Bytes};
+use super::allocation::{Bytes, SharedPages};
 use crate::context::{Object, Ticket, limit};
 use crate::error::require;
 use crate::{Access, Context, Error, MemoryRegion, ProtectionDomain, Result};
@@ -21,7 +21,12 @@ use crate::{Access, Context, Error, MemoryRegion, ProtectionDomain, Result};
 /// assert_eq!(&bytes, b"word");
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
-pub struct DeviceMemory(Arc<(Allocation, Ticket)>);
+pub struct DeviceMemory(Arc<Inner>);
+
+struct Inner {
+    pages: SharedPages,
+    ticket: Ticket,
+}
 
 impl Context {
     /// Takes `length` zeros of the context's `max_dm_size`.
@@ -33,10 +38,8 @@ impl Context {
         require(length > 0, "device memory has at least one byte")?;
         let amount = length.try_into().unwrap_or(u32::MAX);
         self.0.within("length", amount, limit!(self.0, max_dm_size))?;
-        Ok(DeviceMemory(Arc::new((
-            Allocation::new(length)?,
-            self.0.admit_many(Object::DeviceByte, amount)?,
-        ))))
+        let ticket = self.0.admit_many(Object::DeviceByte, amount)?;
+        Ok(DeviceMemory(Arc::new(Inner { pages: SharedPages::new(length)?, ticket })))
     }
 }
 
@@ -52,14 +55,14 @@ impl DeviceMemory {
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         check_words(offset, bytes.len())?;
         // SAFETY: the memory is ours, and is never borrowed.
-        unsafe { self.0.0.bytes.write(offset, bytes) }
+        unsafe { self.0.pages.0.write(offset, bytes) }
     }
 
     /// Copies bytes out, as whole aligned words of four.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
         check_words(offset, into.len())?;
         // SAFETY: the memory is ours, and is never borrowed.
-        unsafe { self.0.0.bytes.read(offset, into) }
+        unsafe { self.0.pages.0.read(offset, into) }
     }
 
     /// Whether a region is registered on it.
@@ -77,14 +80,14 @@ impl ProtectionDomain {
         length: usize,
         access: Access,
     ) -> Result<MemoryRegion> {
-        let (allocation, ticket) = &*memory.0;
+        let Inner { pages, ticket } = &*memory.0;
         self.context().check_same(&ticket.context)?;
         require(
             access.contains(Access::ZERO_BASED) && !access.contains(Access::ON_DEMAND),
             "a region of device memory is ZERO_BASED, and not ON_DEMAND",
         )?;
 
-        let bytes = Bytes { address: allocation.bytes.locate(offset, length)?.addr(), length };
+        let bytes = Bytes { address: pages.0.locate(offset, length)?.addr(), length };
         // SAFETY: the region keeps the memory until it is deregistered, and no one borrows it.
         let mut region = unsafe { self.add_region(bytes, None, access, Backing::Owned) }?;
         region.owner = Some(memory.0.clone());
@@ -94,6 +97,6 @@ impl ProtectionDomain {
 
 impl fmt::Debug for DeviceMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "DeviceMemory({} bytes)", self.0.0.bytes.length)
+        write!(f, "DeviceMemory({} bytes)", self.0.pages.0.length)
     }
 }

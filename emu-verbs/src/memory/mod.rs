@@ -4,6 +4,7 @@
 
 mod allocation;
 mod device;
+mod pin;
 mod register;
 
 use std::fmt;
@@ -11,10 +12,13 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use emu_core::memory::{Backing, Region};
+use emu_transport::fork::Generation;
 use emu_transport::pinning::Watch;
 
 use allocation::Bytes;
 pub use device::DeviceMemory;
+use pin::Charge;
+pub(crate) use pin::LockedMemory;
 pub use register::Advice;
 
 use crate::context::Ticket;
@@ -52,6 +56,12 @@ pub struct MemoryRegion {
     owner: Option<Arc<dyn Send + Sync>>,
     /// What notices if the program's own is unmapped.
     watch: Option<Watch>,
+    /// Its share of the locked-memory limit, if hardware would pin its pages.
+    charge: Option<Charge>,
+    /// The process whose pages it is on.
+    generation: Generation,
+    /// Whether they were pinned for writing.
+    pinned_writable: bool,
 }
 
 impl MemoryRegion {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use emu_core::fault::Verb;
 use emu_core::memory::{Backing, Keys, Region};
-use emu_transport::pinning::Watch;
-use emu_transport::pipeline::check_mapped;
+use emu_transport::fork::Generation;
+use emu_transport::pinning::{Watch, check_pages};
 
 use super::allocation::{Allocation, Bytes};
+use super::pin::Charge;
 use crate::context::Object;
 use crate::error::require;
 use crate::{Access, Check, Error, MemoryRegion, ProtectionDomain, Result, Sge};
@@ -30,10 +31,14 @@ pub enum Advice {
 impl ProtectionDomain {
     /// Makes a region of `length` zeros, aligned for atomics, that owns its memory.
     pub fn register(&self, length: usize, access: Access) -> Result<MemoryRegion> {
+        self.check_access(access)?;
+        // It is charged as if it began a page, so that where the allocator puts it makes no difference.
+        let charge = self.charge(Bytes { address: 0, length }, access)?;
         let memory = Allocation::new(length)?;
         // SAFETY: the region keeps the memory until it is deregistered, and lends it to no one.
         let mut region = unsafe { self.add_region(memory.bytes, None, access, Backing::Owned) }?;
         region.owner = Some(Arc::new(memory));
+        region.charge = charge;
         Ok(region)
     }
 
@@ -77,10 +82,11 @@ impl ProtectionDomain {
     ) -> Result<MemoryRegion> {
         let bytes = Bytes { address: start.expose_provenance(), length };
         self.check_raw(bytes, iova, access)?;
+        let charge = self.pin(bytes, access)?;
         let watch = self.watch(bytes, access);
         // SAFETY: the caller vouches for the memory.
         let mut region = unsafe { self.add_region(bytes, Some(iova), access, lent(&watch)) }?;
-        region.watch = watch;
+        (region.watch, region.charge) = (watch, charge);
         Ok(region)
     }
 
@@ -127,11 +133,22 @@ impl ProtectionDomain {
             access.contains(Access::ZERO_BASED) || iova as usize % PAGE == address % PAGE,
             "an iova must have the same offset in its page as the address",
         )?;
-        self.check_access(access)?;
-        if !access.contains(Access::ON_DEMAND) {
-            check_mapped(address, length, access.contains(Access::LOCAL_WRITE))?;
+        self.check_access(access)
+    }
+
+    fn charge(&self, bytes: Bytes, access: Access) -> Result<Option<Charge>> {
+        let account = &self.context().device().host.locked_memory;
+        (!access.contains(Access::ON_DEMAND)).then(|| account.charge(bytes)).transpose()
+    }
+
+    /// Makes the checks that Linux makes as it pins the program's pages, in its order.
+    fn pin(&self, bytes: Bytes, access: Access) -> Result<Option<Charge>> {
+        let charge = self.charge(bytes, access)?;
+        require(charge.is_none() || bytes.pages() > 0, "the region is empty: its length is 0")?;
+        if charge.is_some() {
+            check_pages(bytes.address..bytes.address + bytes.length, is_writable(access))?;
         }
-        Ok(())
+        Ok(charge)
     }
 
     /// # Safety
@@ -157,10 +174,21 @@ impl ProtectionDomain {
             base: bytes.address,
             length: bytes.length,
             backing,
+            inherited: false,
         };
         // SAFETY: the caller vouches for the memory, and dropping the region deregisters it.
         let region = unsafe { ticket.context.adapter.register(describe) };
-        Ok(MemoryRegion { region, ticket, pd: self.0.clone(), owner: None, watch: None })
+        let (pd, generation) = (self.0.clone(), Generation::current());
+        Ok(MemoryRegion {
+            region,
+            ticket,
+            pd,
+            owner: None,
+            watch: None,
+            charge: None,
+            generation,
+            pinned_writable: is_writable(access),
+        })
     }
 
     /// Prepares pages of the domain's on-demand regions, and returns when that is done.
@@ -173,11 +201,16 @@ impl ProtectionDomain {
         for sge in sges {
             let span = self.context().adapter.locate(self.0.id, sge, needed)?;
             if advice != Advice::PrefetchNoFault {
-                check_mapped(span.address(), span.length(), writes)?;
+                check_pages(span.address()..span.address() + span.length(), writes)?;
             }
         }
         Ok(())
     }
+}
+
+/// Whether a region with these rights is pinned for writing. A window may later allow that.
+fn is_writable(access: Access) -> bool {
+    access.intersects(Access::LOCAL_WRITE | Access::MW_BIND)
 }
 
 fn lent(watch: &Option<Watch>) -> Backing {
@@ -189,7 +222,8 @@ fn first_address(iova: u64, access: Access) -> u64 {
 }
 
 impl MemoryRegion {
-    /// Moves it to a domain and gives it rights. Its keys stay.
+    /// Moves it to a domain and gives it rights. Its keys stay. As on Linux, a region that was made
+    /// with no right to write cannot gain one.
     pub fn reregister(&mut self, pd: &ProtectionDomain, access: Access) -> Result<()> {
         require(
             self.owner.is_some(),
@@ -225,6 +259,13 @@ impl MemoryRegion {
                 || !changed.intersects(Access::ZERO_BASED | Access::ON_DEMAND),
             "a region that owns its memory keeps ZERO_BASED and ON_DEMAND as they are",
         )?;
+        // Other pages are charged before the old ones are given back, as on mlx5.
+        if memory.is_some() || changed.contains(Access::ON_DEMAND) {
+            self.charge = pd.pin(bytes, access)?;
+            (self.generation, self.pinned_writable) = (Generation::current(), is_writable(access));
+        } else if is_writable(access) && !self.pinned_writable {
+            return Err(Error::PinnedReadOnly);
+        }
         let moves = memory.is_some() || changed.contains(Access::ZERO_BASED);
         let iova =
             first_address(if moves { bytes.address as u64 } else { self.region.iova }, access);
@@ -237,6 +278,7 @@ impl MemoryRegion {
             base: bytes.address,
             length: bytes.length,
             backing: if keeps_owner { Backing::Owned } else { lent(&watch) },
+            inherited: self.generation.is_inherited(),
             ..self.region
         };
         // SAFETY: the caller vouches for the memory.

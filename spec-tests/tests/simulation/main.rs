@@ -6,6 +6,7 @@ mod debugging;
 mod faults;
 mod limits;
 mod management;
+mod memlock;
 mod network;
 mod ports;
 mod profiles;

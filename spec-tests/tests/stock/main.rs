@@ -65,6 +65,7 @@ mod no_loss;
 mod objects;
 mod perftest;
 mod pingpong;
+mod pinning;
 mod ports;
 mod profiles;
 mod pyverbs;

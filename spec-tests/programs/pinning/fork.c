@@ -1,0 +1,108 @@
+// Regions that were registered before a fork. On Linux they stay on the parent's pages.
+#include <sched.h>
+#include <string.h>
+
+#include "cases.h"
+
+enum { PARENTS = 'p', CHILDS = 'c', PEERS = 'x' };
+
+// Two pages that hold PARENTS: a private one, and then a shared one.
+static struct ibv_mr *register_mixed(struct device *device)
+{
+	uint8_t *pages = map_pages(2, MAP_PRIVATE);
+	CHECK(mmap(pages + PAGE, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+	struct ibv_mr *mr = ibv_reg_mr(device->pd, memset(pages, PARENTS, 2 * PAGE), 2 * PAGE, FULL_ACCESS);
+	CHECK(mr);
+	return mr;
+}
+
+// Forks. The child must end with `_exit`, and the parent returns once it has passed.
+static bool is_child(void)
+{
+	pid_t child = fork();
+	if (child != 0)
+		check_child_passed(child);
+	return child == 0;
+}
+
+// Moves a word between a new buffer that holds PEERS and an address of the region, over new QPs. The region is the
+// remote side of the request, or else its local side. Returns whether that succeeded, and the buffer's first byte.
+static bool transfer(struct device *device, enum ibv_wr_opcode opcode, bool is_remote, struct ibv_mr *region,
+		     void *address, uint8_t *seen)
+{
+	struct pair pair = pair_create(device, (struct options){.type = IBV_QPT_RC});
+	uint8_t *buffer = memset(map_pages(1, MAP_PRIVATE), PEERS, 8);
+	struct ibv_mr *own = ibv_reg_mr(device->pd, buffer, 8, FULL_ACCESS);
+	CHECK(own);
+	struct ibv_sge local = {(uintptr_t)(is_remote ? buffer : address), 8, (is_remote ? own : region)->lkey};
+	struct ibv_send_wr request = {
+		.sg_list = &local,
+		.num_sge = 1,
+		.opcode = opcode,
+		.send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = {(uintptr_t)(is_remote ? address : buffer), (is_remote ? region : own)->rkey},
+	};
+	post_send(&pair.requester, &request);
+	struct ibv_wc completion;
+	for (double start = now(); !queue_poll(&pair.requester.sends, &completion); sched_yield())
+		CHECK(now() - start < PATIENCE);
+	*seen = *buffer;
+	return completion.status == IBV_WC_SUCCESS;
+}
+
+void a_childs_copy_is_not_the_region(void)
+{
+	struct device device = device_open();
+	struct ibv_mr *mr = register_mixed(&device);
+	uint8_t *private = mr->addr, seen;
+	if (is_child()) {
+		memset(private, CHILDS, 8);
+		for (int i = 0; i < 4; i++) {
+			doing("a %s whose %s side is the region", i & 1 ? "READ" : "WRITE", i & 2 ? "remote" : "local");
+			transfer(&device, i & 1 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, i & 2, mr, private, &seen);
+			CHECK(*private == CHILDS && seen != CHILDS);
+		}
+		_exit(0);
+	}
+	doing("the parent's use of the region");
+	CHECK(transfer(&device, IBV_WR_RDMA_WRITE, true, mr, private + 8, &seen) && private[8] == PEERS);
+}
+
+void shared_pages_are_the_region_in_a_child(void)
+{
+	struct device device = device_open();
+	struct ibv_mr *mr = register_mixed(&device);
+	uint8_t *shared = (uint8_t *)mr->addr + PAGE, seen;
+	if (is_child()) {
+		CHECK(transfer(&device, IBV_WR_RDMA_READ, true, mr, shared, &seen) && seen == PARENTS);
+		CHECK(transfer(&device, IBV_WR_RDMA_WRITE, true, mr, shared, &seen) && *shared == PEERS);
+		_exit(0);
+	}
+	CHECK_EQ(*shared, PEERS);
+}
+
+void a_child_can_register_its_copy(void)
+{
+	struct device device = device_open();
+	uint8_t *private = register_mixed(&device)->addr, seen;
+	if (is_child()) {
+		struct ibv_mr *mr = ibv_reg_mr(device.pd, private, PAGE, FULL_ACCESS);
+		CHECK(mr && transfer(&device, IBV_WR_RDMA_WRITE, true, mr, private, &seen) && *private == PEERS);
+		_exit(0);
+	}
+	CHECK_EQ(*private, PARENTS);
+}
+
+void a_child_shares_device_memory(void)
+{
+	struct device device = device_open();
+	struct ibv_dm *memory = ibv_alloc_dm(device.context, &(struct ibv_alloc_dm_attr){.length = 8});
+	CHECK(memory);
+	struct ibv_mr *mr = ibv_reg_dm_mr(device.pd, memory, 0, 8, FULL_ACCESS | IBV_ACCESS_ZERO_BASED);
+	uint8_t bytes[8];
+	if (is_child()) {
+		CHECK(mr && transfer(&device, IBV_WR_RDMA_WRITE, true, mr, NULL, bytes));
+		_exit(0);
+	}
+	CHECK(!ibv_memcpy_from_dm(bytes, memory, 0, 8) && *bytes == PEERS);
+}

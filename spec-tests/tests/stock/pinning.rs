@@ -1,0 +1,96 @@
+//! The locked-memory limit, pages that cannot be pinned, and regions after a fork. The cases are in
+//! `programs/pinning`.
+
+c_cases! { "pinning" quiet:
+    every_call_reads_the_limit,
+    regions_add_up_in_pages,
+    a_limit_of_zero_forbids_registering,
+    the_limit_is_checked_before_the_pages,
+    a_child_counts_from_zero,
+    only_a_soft_limit_can_be_raised_again,
+    what_pins_nothing_is_free,
+    reregistering_charges_only_new_pages,
+    read_only_pages_can_be_read,
+    an_empty_region_is_refused,
+    a_region_pinned_for_reading_stays_so,
+    shared_pages_are_the_region_in_a_child,
+    a_child_can_register_its_copy,
+    a_child_shares_device_memory;
+    besides bad_pages_are_refused, a_childs_copy_is_not_the_region
+}
+
+fn explaining_lab() -> spec_tests::harness::Lab {
+    spec_tests::harness::Lab::new().with_c_program("pinning")
+}
+
+#[test]
+fn bad_pages_are_refused() {
+    let mut output = explaining_lab().spawn("pinning bad_pages_are_refused").wait().success();
+    let addresses: Vec<_> = output.stdout.lines().map(str::to_owned).collect();
+    let causes = [
+        "is read-only",
+        "is read-only",
+        "is a guard page",
+        "is write-only",
+        "is past the end of the file /memfd:short",
+        "is not mapped",
+    ];
+    let offset = 2 * 4096 - 8;
+    for (index, cause) in causes.into_iter().enumerate() {
+        let text =
+            format!("the page at {}, {offset} bytes into the memory, {cause}", addresses[index]);
+        output = output.says(&["ibv_reg_mr failed with EFAULT", &text]);
+    }
+}
+
+#[test]
+fn a_childs_copy_is_not_the_region() {
+    let output = explaining_lab().spawn("pinning a_childs_copy_is_not_the_region").wait().success();
+    let cause = "was registered before a fork";
+    output.says(&["status 4", cause, "status 10", cause]);
+}
+
+#[test]
+fn the_runners_limit_does_not_count_and_a_process_is_held_to_its_own() {
+    // The limits where the value is kept may themselves be set on the runner.
+    for runner in ["--memlock=65536", "--memlock=0 --locks=9"] {
+        let lab = lab().with_launcher(&format!("prlimit {runner}"));
+        lab.script(
+            "ulimit -l; pinning --fits 16384
+             (ulimit -l 1024; pinning --fits 1024; pinning --fits 1025)
+             (ulimit -l 64; env sh -c 'ulimit -l; pinning --fits 64; pinning --fits 65')
+             prlimit --pid $$ --memlock=8192; pinning --fits 9",
+        )
+        .prints(
+            "unlimited 16384 fits 1024 fits 1025 is refused 64 64 fits 65 is refused 9 is refused",
+        );
+    }
+}
+
+#[test]
+fn a_host_can_set_the_limit_for_all_and_a_refusal_gives_the_sum() {
+    let mut lab = explaining_lab();
+    std::fs::write(lab.path("host.toml"), "memlock = \"32K\"").unwrap();
+    for flags in ["--memlock 32k", "--config host.toml"] {
+        lab = lab.with_run_flags(flags);
+        let script = "ulimit -H -l; pinning --fits 32
+                      rdma-emu run --join $RDMA_EMU_ADDR -- sh -c 'ulimit -l; pinning --fits 33'";
+        let output = lab.spawn_script(script).wait().success();
+        output.prints("32 32 fits 32 33 is refused").says(&["ENOMEM", "limit of 32 KiB"]);
+    }
+    let output = lab.with_run_flags("").spawn("pinning a_child_counts_from_zero").wait().success();
+    output.says(&["8 KiB more would make 20 KiB", "limit of 16 KiB", "ulimit -l"]);
+}
+
+/// These need root.
+mod confinement {
+    #[test]
+    fn cap_ipc_lock_lifts_the_limit_but_not_in_a_user_namespace() {
+        let lab = super::lab().with_root().with_run_flags("--memlock 4k");
+        let has_it = "setpriv --dump --dump | grep -q '^Effective.*ipc_lock' && echo fits || echo is refused";
+        let expected = lab.script(&format!("echo 8 $({has_it})")).stdout;
+        assert_eq!(lab.run("pinning --fits 8").stdout, expected);
+        lab.run("setpriv --bounding-set -ipc_lock pinning --fits 8").prints("is refused");
+        lab.with_launcher("unshare -Ur").run("pinning --fits 8").prints("is refused");
+    }
+}
