@@ -32,6 +32,8 @@ bitflags! {
         const FLUSH_GLOBAL = 1 << 8;
         /// Peers may FLUSH, to make their WRITEs last.
         const FLUSH_PERSISTENT = 1 << 9;
+        /// What peers send to a region may land out of order. Only chaos makes it do so.
+        const RELAXED_ORDERING = 1 << 20;
     }
 }
 
@@ -147,6 +149,7 @@ pub struct Span {
     length: usize,
     backing: Backing,
     lkey: Lkey,
+    relaxed: bool,
 }
 
 impl Span {
@@ -160,6 +163,11 @@ impl Span {
     /// The key of its region.
     pub const fn lkey(&self) -> Lkey {
         self.lkey
+    }
+
+    /// Whether its region has [`Access::RELAXED_ORDERING`].
+    pub const fn is_relaxed(&self) -> bool {
+        self.relaxed
     }
 
     /// What lies behind it.
@@ -401,7 +409,8 @@ impl RegionTable {
     #[inline]
     fn span(&self, region: &Region, offset: usize, length: usize) -> Result<Span, KeyError> {
         let (address, lkey) = (region.base + offset, region.keys.lkey());
-        let span = Span { address, length, backing: region.backing, lkey };
+        let relaxed = region.access.contains(Access::RELAXED_ORDERING);
+        let span = Span { address, length, backing: region.backing, lkey, relaxed };
         if region.inherited && self.is_childs_copy(&span) {
             Err(KeyError::Inherited(lkey.0))
         } else {

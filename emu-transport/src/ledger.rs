@@ -14,7 +14,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use crossbeam_utils::CachePadded;
 use emu_core::counter::{Counter, Counters};
 use emu_core::mad::Meters;
+use emu_core::port::Port;
 use emu_core::reason::Note;
+use emu_core::types::{Gid, Qpn};
 use emu_core::wire::IpHeader;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -22,7 +24,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 use crate::board::Board;
 use crate::link::UDP_LEN;
 use crate::udp::will::Will;
-use crate::{RANGES, lane_of};
+use crate::{RANGE_BITS, RANGES, lane_of};
 
 const RIGHTS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -67,6 +69,10 @@ pub(crate) struct Account {
     pub will: CachePadded<Will>,
     /// Only the socket's current reader writes these.
     counters: [AtomicU64; Counter::ALL.len()],
+    /// Its port's address, by which another host's process finds it.
+    address: [AtomicU64; 2],
+    /// A bit for each QP of its range that has too many packets waiting for receives.
+    paused_qps: CachePadded<[AtomicU64; (1 << RANGE_BITS) / 64]>,
 }
 
 impl Account {
@@ -107,8 +113,41 @@ impl Account {
         });
     }
 
+    pub fn set_address(&self, address: Gid) {
+        for (word, bytes) in self.address.iter().zip(address.0.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+    }
+
+    pub fn address(&self) -> Gid {
+        Gid(std::array::from_fn(|at| self.address[at / 8].load(Relaxed).to_ne_bytes()[at % 8]))
+    }
+
+    fn pause_bit(&self, qpn: Qpn) -> (&AtomicU64, u64) {
+        (&self.paused_qps[qpn.get() as usize / 64 % self.paused_qps.len()], 1 << (qpn.get() % 64))
+    }
+
+    /// Tells the host's UC and UD senders to wait before they send more to a QP, or to go on.
+    pub fn pause_senders(&self, qpn: Qpn, paused: bool) {
+        let (word, bit) = self.pause_bit(qpn);
+        if paused {
+            word.fetch_or(bit, Relaxed)
+        } else {
+            word.fetch_and(!bit, Relaxed)
+        };
+    }
+
+    #[inline]
+    pub fn pauses_senders(&self, qpn: Qpn) -> bool {
+        let (word, bit) = self.pause_bit(qpn);
+        word.load(Relaxed) & bit != 0
+    }
+
     /// Forgets its reader.
     pub fn vacate(&self) {
+        for word in self.paused_qps.iter().filter(|word| word.load(Relaxed) != 0) {
+            word.store(0, Relaxed);
+        }
         self.reader.store(0, Release);
         self.owing.store(false, Release);
         self.stalled.store(false, Release);
@@ -134,9 +173,12 @@ unsafe impl Send for Ledger {}
 unsafe impl Sync for Ledger {}
 
 impl Ledger {
+    /// The name of its memfd.
+    pub const FILE_NAME: &str = "rdma-emu-ledger";
+
     /// A new ledger, and the file through which other processes map it.
     pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
-        let file = rustix::fs::memfd_create("rdma-emu-ledger", MemfdFlags::CLOEXEC)?;
+        let file = rustix::fs::memfd_create(Self::FILE_NAME, MemfdFlags::CLOEXEC)?;
         rustix::fs::ftruncate(&file, size_for(ports * RANGES as usize) as u64)?;
         Ok((Self::map(&file)?, file))
     }
@@ -247,6 +289,17 @@ impl Accounts {
 
     pub fn lane(&self) -> usize {
         lane_of(self.range)
+    }
+
+    /// The account that a QP's packets go to, if its address is one of the host's `ports`.
+    pub fn of_peer(
+        &self,
+        ports: &[Port],
+        address: Gid,
+        range: u32,
+    ) -> Option<(AccountId, &Account)> {
+        let id = AccountId::new(ports.iter().position(|port| port.address == address)?, range);
+        Some((id, self.ledger.get(id)?))
     }
 
     /// The responder resources of the whole device.

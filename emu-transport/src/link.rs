@@ -1,9 +1,16 @@
 //! What a pipeline needs from the network beneath it.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use emu_core::diagnosis::NetStats;
 use emu_core::reason::Dropped;
-use emu_core::types::{Gid, Time};
+use emu_core::types::{Gid, Qpn, Time};
 use emu_core::wire::IpHeader;
 use emu_core::wire::icrc::{Flow, Sealer};
+
+use crate::ledger::AccountId;
+use crate::scheduling::{ProcFs, Scheduler};
 
 /// Where a packet is going.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +27,18 @@ pub(crate) struct Target {
 /// Names the buffer that a paused sender is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Bottleneck(pub u32);
+
+impl Bottleneck {
+    /// The full socket of a process that is stopped.
+    pub fn stopped(account: AccountId) -> Self {
+        Self(1 << 30 | account.0)
+    }
+
+    /// A QP that has too many packets waiting for receives.
+    pub fn starved(qpn: Qpn) -> Self {
+        Self(1 << 29 | qpn.get())
+    }
+}
 
 /// Why a link does not take a packet.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +59,7 @@ pub(crate) struct Receipt {
 /// What a receiver on the same host has done with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
-    /// Its process is running, and has yet to read it.
+    /// Its process has yet to read it.
     Unread,
     /// It has been read, but the receiver is behind with its responses.
     Backlogged,
@@ -153,6 +172,19 @@ pub(crate) trait Link: Send {
     }
     fn fate(&mut self, _receipt: Receipt) -> Fate {
         Fate::Settled
+    }
+
+    /// The source of the facts about threads and processes.
+    fn scheduler(&self) -> Arc<dyn Scheduler> {
+        Arc::new(ProcFs)
+    }
+    /// The process that has this range of QP numbers at `gid`, if it is in sight and is stopped.
+    fn stopped_peer(&mut self, _gid: Gid, _range: u32) -> Option<u32> {
+        None
+    }
+    /// The counts for the path from a port to `gid`. Reading them is slow, so they may be up to `max_age` old.
+    fn net_stats(&mut self, _port: u8, _gid: Gid, _max_age: Duration) -> NetStats {
+        NetStats::default()
     }
 
     /// Has the pipeline run no later than `deadline`.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use emu_core::types::Time;
+use emu_transport::scheduling::ScriptedScheduler;
 use emu_transport::sim::{Network, Physics};
 
 use crate::{Error, Host, Result};
@@ -100,6 +101,12 @@ impl Simulation {
     pub fn run_for(&self, time: Duration) {
         let deadline = self.0.now() + time;
         while self.0.step(Some(deadline)) {}
+    }
+
+    /// Scripts what the programs' threads are doing, for this project's tests of slow machines.
+    #[doc(hidden)]
+    pub fn scheduler(&self) -> &ScriptedScheduler {
+        self.0.scheduler()
     }
 
     /// Writes every packet so far, of all hosts, as pcapng.

@@ -30,8 +30,10 @@ pub struct Hearsay {
     pub drop: Option<Testimony>,
     /// Fault rules harmed packets, or stalled the peer.
     pub harmed: bool,
-    /// The peer's process is stopped.
-    pub stopped: bool,
+    /// Packets have come from the peer on this connection.
+    pub answered_before: bool,
+    /// What the kernel's counts show of lost packets.
+    pub loss: Option<Diagnosis>,
 }
 
 /// The sender's path MTU, if a packet shows it: all but a message's last are full.
@@ -146,14 +148,15 @@ impl Evidence<'_> {
     /// Why no answer came.
     fn silence(&self, own: &Card, refusal: Option<Diagnosis>, hearsay: &Hearsay) -> Diagnosis {
         let on_host = self.device.subnet.iter().any(|port| port.address == own.peer);
-        let rest = match (hearsay.unsent, hearsay.stopped, hearsay.harmed) {
-            (_, true, _) => Cause::PeerStopped,
-            (Some(dropped), ..) => Cause::Dropped(dropped),
-            (.., true) => Cause::FaultRules,
-            _ => Cause::Unanswered { address: own.peer, qpn: own.dest_qpn, on_host },
+        let (address, answered_before) = (own.peer, hearsay.answered_before);
+        let rest = match (hearsay.unsent, hearsay.harmed, hearsay.loss) {
+            (Some(dropped), ..) => Cause::Dropped(dropped).into(),
+            (_, true, _) => Cause::FaultRules.into(),
+            (.., Some(loss)) => loss,
+            _ => Cause::Unanswered { address, qpn: own.dest_qpn, on_host, answered_before }.into(),
         };
         let seen = self.device.obstacle(&self.qp.attr().path).or(refusal);
-        seen.or_else(|| dropped(own, &hearsay.drop?)).unwrap_or(rest.into())
+        seen.or_else(|| dropped(own, &hearsay.drop?)).unwrap_or(rest)
     }
 }
 

@@ -2,11 +2,13 @@
 //! states values that some QP met.
 
 mod infer;
+mod loss;
 mod text;
 
 use serde::{Deserialize, Serialize};
 
 pub use infer::{Evidence, Hearsay};
+pub use loss::{NetStats, SocketStats};
 
 use crate::reason::{Dropped, Failure, Refusal};
 use crate::types::{Gid, Mtu, PKey, Psn, QKey, Qpn, Time};
@@ -151,6 +153,26 @@ pub enum Cause {
     FaultRules,
     /// The peer's process is stopped.
     PeerStopped,
+    /// A socket was full, and the kernel dropped packets while the QP waited.
+    #[non_exhaustive]
+    SocketOverflow {
+        /// How many.
+        packets: u64,
+    },
+    /// The peer is on this machine, and packets lie unread in its sockets.
+    PeerNotReading,
+    /// A router has reported that packets ran out of hops.
+    #[non_exhaustive]
+    HopLimitExceeded {
+        /// The peer's port.
+        address: Gid,
+    },
+    /// A router, or the peer's machine, has reported that packets could not be delivered.
+    #[non_exhaustive]
+    Unreachable {
+        /// The peer's port.
+        address: Gid,
+    },
     /// No answer came, and nothing is known of why.
     #[non_exhaustive]
     Unanswered {
@@ -160,6 +182,8 @@ pub enum Cause {
         qpn: Qpn,
         /// Whether that port is one of this host's.
         on_host: bool,
+        /// Whether packets have come from it on this connection.
+        answered_before: bool,
     },
 }
 

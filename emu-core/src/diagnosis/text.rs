@@ -101,8 +101,31 @@ impl fmt::Display for Diagnosis {
             Cause::FaultRules => {
                 f.write_str("no answer came, while this host's fault rules were at work")
             }
-            Cause::PeerStopped => f.write_str("the peer's process is stopped"),
-            Cause::Unanswered { address, qpn, on_host } => {
+            Cause::PeerStopped => {
+                f.write_str("the peer's process is stopped, and its device with it")
+            }
+            Cause::SocketOverflow { packets } => {
+                let whose = if self.at_peer { "the peer's" } else { "this host's" };
+                write!(
+                    f,
+                    "{whose} socket was full, and the kernel dropped packets: {packets} while this QP retried"
+                )
+            }
+            Cause::PeerNotReading => {
+                f.write_str("packets lie unread in the peer's socket on this machine")
+            }
+            Cause::HopLimitExceeded { address } => write!(
+                f,
+                "nothing ever came from {address}, and a router has reported packets that ran out of hops (ICMP time exceeded)"
+            ),
+            Cause::Unreachable { address } => write!(
+                f,
+                "nothing ever came from {address}, and a router or its machine has reported packets undelivered (ICMP unreachable)"
+            ),
+            Cause::Unanswered { address, qpn, answered_before: true, .. } => {
+                write!(f, "no answer came from QP {qpn} at {address}, which was answering before")
+            }
+            Cause::Unanswered { address, qpn, on_host, .. } => {
                 let place =
                     if on_host { "which reported no drop" } else { "which is not on this host" };
                 write!(f, "no answer came from QP {qpn} at {address}, {place}")
@@ -146,7 +169,24 @@ impl Diagnosis {
                 "use such an index at both ends, for sgid_index and for the GID that is exchanged"
             }
             Cause::FaultRules => "raise retry_cnt or timeout, or soften the rules",
-            Cause::PeerStopped => "continue it, raise timeout, or give this run --timeout-scale",
+            Cause::PeerStopped => {
+                "a NIC would have answered, so no retry is spent: the request completes once the process is continued"
+            }
+            Cause::SocketOverflow { .. } => {
+                "raise net.core.rmem_max and --socket-buffer, or put both ends under one run, where nothing is lost"
+            }
+            Cause::PeerNotReading => {
+                "look for a long signal handler, a stall rule, or a starved or stopped run there, or raise timeout"
+            }
+            Cause::HopLimitExceeded { .. } => {
+                "look for a routing loop, or a hop limit that is too low for the path"
+            }
+            Cause::Unreachable { .. } => {
+                "check the routes and their MTU, that UDP port 4791 is let through, and that the peer is running"
+            }
+            Cause::Unanswered { answered_before: true, .. } => {
+                "check that the peer has not exited or left RTS, its own messages, and that timeout and retry_cnt leave it time"
+            }
             Cause::Unanswered { on_host: true, .. } => {
                 "check the peer's dest_qp_num, and that timeout and retry_cnt leave it time"
             }

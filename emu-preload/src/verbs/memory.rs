@@ -16,7 +16,8 @@ type Mr = Object<ibv_mr, MemoryRegion>;
 
 pub fn region_access(flags: u32) -> Outcome<Access> {
     // These only allow or hint at something, so a device that lacks it loses nothing.
-    Access::from_bits(flags & !(IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE))
+    let ignored = IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE & !IBV_ACCESS_RELAXED_ORDERING;
+    Access::from_bits(flags & !ignored)
         .ok_or(invalid("access has a bit that is no IBV_ACCESS flag"))
 }
 

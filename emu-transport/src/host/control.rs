@@ -26,7 +26,7 @@ use crate::refusal::{self, host_gone, refusal};
 use crate::view::{HostInfo, HostView};
 
 /// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// What the socket's name has before the address.
 pub const PREFIX: &str = "rdma-emu/";
 const MAX_MESSAGE: usize = 1 << 17;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Release};
-use std::time::Duration;
 
 use emu_core::memory::{Keys, RegionTable, Target};
 use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
@@ -10,6 +9,7 @@ use emu_core::types::Qpn;
 use emu_core::wire::Service;
 
 use super::engine::{Engine, Slot, index_of};
+use super::late_receives::LateReceives;
 use super::schedule::{Half, Schedule};
 use super::witness::Notebook;
 use super::{Pipeline, XrcSrqs};
@@ -19,10 +19,8 @@ use crate::fabric::QpStatus;
 use crate::link::Unplugged;
 use crate::queues::{WorkQueues, XrcSrq};
 use crate::sanitizer::Owner;
+use crate::scheduling::DeviceWait;
 use crate::view::HostView;
-
-/// How often, and how far apart, to try to send an owed ACK to a peer that has no room for it.
-const SETTLE: (u32, Duration) = (200, Duration::from_millis(1));
 
 /// What a new pipeline gets from its context.
 pub(crate) struct Surroundings {
@@ -76,13 +74,8 @@ impl Pipeline {
 
     /// Removes a QP. Its unfinished work has no completions.
     pub fn destroy_qp(&self, qpn: Qpn) {
-        // Hardware has sent a datagram by the time that a program can do this, and some count on that.
-        for _ in 0..SETTLE.0 {
-            if self.call(move |engine| engine.send_datagrams(index_of(qpn))) != Some(false) {
-                break;
-            }
-            std::thread::sleep(SETTLE.1);
-        }
+        // A NIC sends a datagram as it is posted, where ours may be waiting for a receiver's core.
+        self.when_sent(move |engine| engine.send_datagrams(index_of(qpn)), |_| ());
         self.when_settled(qpn, move |engine| engine.remove(index_of(qpn)));
     }
 
@@ -130,16 +123,28 @@ impl Pipeline {
         qpn: Qpn,
         command: impl FnOnce(&mut Engine) -> R + Copy + Send + 'static,
     ) -> Option<R> {
-        for tries_left in (0..SETTLE.0).rev() {
-            let attempt = move |engine: &mut Engine| {
-                (engine.settle(index_of(qpn)) || tries_left == 0).then(|| command(engine))
+        self.when_sent(move |engine| engine.settle(index_of(qpn)), command)
+    }
+
+    /// Repeats `send` until it returns true, or its receiver has had its chance to make room, and
+    /// runs `command` straight after.
+    fn when_sent<R: Send + 'static>(
+        &self,
+        send: impl FnOnce(&mut Engine) -> bool + Copy + Send + 'static,
+        command: impl FnOnce(&mut Engine) -> R + Copy + Send + 'static,
+    ) -> Option<R> {
+        let (mut wait, mut waiting) = (DeviceWait::default(), true);
+        loop {
+            let attempt = move |engine: &mut Engine| match send(engine) || !waiting {
+                true => Ok(command(engine)),
+                false => Err(engine.egress.last_receiver()),
             };
             match self.call(attempt)? {
-                Some(result) => return Some(result),
-                None => std::thread::sleep(SETTLE.1),
+                Ok(result) => return Some(result),
+                Err(Some((pid, progress))) => waiting = wait.pause(Some(pid), progress),
+                Err(None) => waiting = wait.pause(None, 0),
             }
         }
-        None
     }
 }
 
@@ -169,7 +174,7 @@ impl Engine {
             timer,
             receipt: None,
             sending: false,
-            patience_ends: None,
+            late: Default::default(),
             ordinal,
             notebook: Notebook::default(),
         }));
@@ -194,6 +199,8 @@ impl Engine {
     }
 
     fn remove(&mut self, index: usize) {
+        self.drop_waiting_packets(Some(index));
+        self.release_held(None);
         if let Some(slot) = self.slots.0.get_mut(index).and_then(Option::take) {
             slot.forget_records(&self.health);
             self.egress.senders -= u32::from(slot.sending);
@@ -233,13 +240,17 @@ impl Engine {
     }
 
     fn modify(&mut self, index: usize, change: &QpChange) -> Option<Result<(), ModifyError>> {
+        self.drop_waiting_packets(Some(index));
+        self.publish();
+        self.release_held(None);
         let slot = self.slots.get(index)?;
         let before = slot.qp.attr().max_dest_rd_atomic;
         let wanted = change.responder_resources().unwrap_or(before);
         if let Err(error) = self.budget.claim(&self.shell.device.traits.limits, before, wanted) {
             return Some(Err(error));
         }
-        if !slot.qp.state().takes_packets() {
+        let was_unconnected = !slot.qp.state().takes_packets();
+        if was_unconnected {
             slot.notebook.connected = self.shell.now;
         }
         let (qp, mut nic) = slot.open(&mut self.shell);
@@ -253,12 +264,16 @@ impl Engine {
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
         }
         self.schedule.wake(slot, Half::Request);
+        if was_unconnected && slot.qp.state().takes_packets() {
+            self.note_connection(index);
+        }
         self.touched(index);
         Some(result)
     }
 
     fn unplug(&mut self) {
         self.read_clock();
+        self.drop_waiting_packets(None);
         self.transmit(Half::Respond);
         self.egress.release_all();
         self.budget.give_up();
@@ -278,7 +293,11 @@ impl Engine {
 
         (self.schedule, self.timers, self.ingress) =
             (Schedule::default(), Default::default(), Default::default());
-        self.slots.0.iter_mut().flatten().for_each(|slot| slot.standing = Default::default());
+        self.late = LateReceives::new(self.egress.link.scheduler());
+        self.shell.receives_hidden = false;
+        for slot in self.slots.0.iter_mut().flatten() {
+            (slot.standing, slot.late) = Default::default();
+        }
         self.unplug();
         self.publish();
     }

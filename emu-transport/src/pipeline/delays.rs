@@ -10,7 +10,7 @@ use emu_core::chance::{happens, mix};
 use emu_core::debugging::Check;
 use emu_core::types::{Qpn, Time};
 
-use super::engine::{Engine, Slot};
+use super::engine::{Engine, Slot, Slots, index_of};
 use super::schedule::Half;
 use super::shell::Staged;
 use crate::view::HostInfo;
@@ -21,9 +21,12 @@ const DOORBELL: (Duration, Duration) = (Duration::from_millis(1), Duration::from
 const LONG: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(4)];
 /// The most that any other is delayed by.
 const SHORT: Duration = Duration::from_micros(20);
-/// How many of a QP's receives may pass one of its sends. Programs such as rping count on a send
-/// queue of 16 to outlast any lag, and on hardware it does.
-const OVERTAKERS: usize = 12;
+/// How many of a QP's long delays last for as long as the program goes on sending. Such a program
+/// then fills its send queue, however deep that is, with sends whose completions it has not polled.
+const STRETCHED_DELAYS: u32 = 3;
+/// Such a delay ends once no send has ended for a while. That grows by this much with each send that
+/// is held, up to a limit, so that a process which loses its core for a moment does not end it.
+const STRETCH: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(100));
 /// The least time between two completions.
 const GAP: Duration = Duration::from_micros(2);
 
@@ -42,8 +45,24 @@ pub(crate) fn arming_delay(seed: u64, count: u64) -> Option<Duration> {
 pub(super) struct Pace {
     /// For its sends and for its receives: how many completions there have been, and when the last is due.
     queues: [(u64, Time); 2],
-    /// At each of its last receives: when its last send was due.
-    sends_due: [Time; OVERTAKERS],
+    /// How many of its completions are held.
+    held: u32,
+    stretched_delays: u32,
+}
+
+impl Pace {
+    pub fn holds_completions(&self) -> bool {
+        self.held > 0
+    }
+}
+
+/// The send completions of a QP whose delay is being stretched.
+struct Stretched {
+    completions: Vec<Staged>,
+    /// How many of the QP's sends had ended at the start, and at the last look.
+    first: u64,
+    last: u64,
+    next_look: Time,
 }
 
 #[derive(Default)]
@@ -54,6 +73,8 @@ pub(super) struct Delays {
     rung: u32,
     /// By the time to show them, and then in order of arrival.
     held: BTreeMap<(Time, u64), (Qpn, Staged)>,
+    /// By the QP's index.
+    stretched: BTreeMap<usize, Stretched>,
     serial: u64,
     not_before: Time,
 }
@@ -75,25 +96,52 @@ impl Delays {
     /// Holds a completion, behind the others of its queue.
     pub fn hold(&mut self, seed: u64, slot: &mut Slot, staged: Staged, now: Time) {
         let queue = usize::from(matches!(staged, Staged::Receive { .. }));
-        let Pace { queues, sends_due } = &mut slot.notebook.pace;
-        if let (1, [(_, send_due), (count, due)]) = (queue, &mut *queues) {
-            *due = (*due)
-                .max(std::mem::replace(&mut sends_due[*count as usize % OVERTAKERS], *send_due));
-        }
-        let (count, due) = &mut queues[queue];
+        let (qpn, pace) = (slot.qp.setup().qpn, &mut slot.notebook.pace);
+        pace.held += 1;
+        let (count, due) = &mut pace.queues[queue];
         let random = mix([seed, slot.ordinal, queue as u64, *count]);
         let share = |most: Duration| most * (random % 1024) as u32 / 1024;
-        let delay = if is_long(random, *count) {
-            LONG[queue] - share(LONG[queue] / 2)
-        } else {
-            share(SHORT)
-        };
-        (*count, *due, self.serial) = (*count + 1, (*due).max(now + delay), self.serial + 1);
-        self.held.insert((*due, self.serial), (slot.qp.setup().qpn, staged));
+        let long = is_long(random, *count);
+        let delay = if long { LONG[queue] - share(LONG[queue] / 2) } else { share(SHORT) };
+        (*count, *due) = (*count + 1, (*due).max(now + delay));
+        match self.stretched.get_mut(&index_of(qpn)) {
+            Some(stretched) if queue == 0 => stretched.completions.push(staged),
+            None if queue == 0 && long && pace.stretched_delays < STRETCHED_DELAYS => {
+                pace.stretched_delays += 1;
+                let (completions, ended) = (vec![staged], slot.sends.1);
+                let stretched =
+                    Stretched { completions, first: ended, last: ended, next_look: *due };
+                self.stretched.insert(index_of(qpn), stretched);
+            }
+            _ => {
+                self.serial += 1;
+                self.held.insert((*due, self.serial), (qpn, staged));
+            }
+        }
     }
 
-    pub fn held(&self) -> usize {
-        self.held.len()
+    /// Ends the stretched delays of the QPs that have stopped sending. With no time given, it ends all.
+    fn end_stretches(&mut self, now: Option<Time>, slots: &mut Slots) {
+        self.stretched.retain(|&index, stretched| {
+            let Some(slot) = slots.get(index) else { return false };
+            match now {
+                Some(now) if now < stretched.next_look => return true,
+                Some(now) if slot.sends.1 != stretched.last => {
+                    stretched.last = slot.sends.1;
+                    let sends = u32::try_from(stretched.last - stretched.first).unwrap_or(u32::MAX);
+                    stretched.next_look = now + (LONG[0] + STRETCH.0 * sends).min(STRETCH.1);
+                    return true;
+                }
+                _ => {}
+            }
+            let due = &mut slot.notebook.pace.queues[0].1;
+            *due = (*due).max(stretched.next_look);
+            for staged in stretched.completions.drain(..) {
+                self.serial += 1;
+                self.held.insert((stretched.next_look, self.serial), (slot.qp.setup().qpn, staged));
+            }
+            false
+        });
     }
 
     fn next_due(&self) -> Option<Time> {
@@ -101,16 +149,22 @@ impl Delays {
     }
 
     /// The next completion, if its time has come. With no time given, it has.
-    pub fn release(&mut self, now: Option<Time>) -> Option<(Qpn, Staged)> {
+    pub fn release(&mut self, now: Option<Time>, slots: &mut Slots) -> Option<(Qpn, Staged)> {
+        self.end_stretches(now, slots);
         if let Some(now) = now {
             self.next_due().filter(|&due| due <= now)?;
             self.not_before = now + GAP;
         }
-        self.held.pop_first().map(|(_, held)| held)
+        let (_, (qpn, staged)) = self.held.pop_first()?;
+        if let Some(Slot { notebook, .. }) = slots.get(index_of(qpn)) {
+            notebook.pace.held = notebook.pace.held.saturating_sub(1);
+        }
+        Some((qpn, staged))
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.next_due().into_iter().chain(self.doorbells.front().map(|(time, _)| *time)).min()
+        let looks = self.stretched.values().map(|stretched| stretched.next_look);
+        looks.chain(self.next_due()).chain(self.doorbells.front().map(|(time, _)| *time)).min()
     }
 }
 
@@ -137,6 +191,7 @@ impl Engine {
             self.answer_doorbells(Time(u64::MAX));
             self.transmit(Half::Request);
         }
+        self.shell.dma.land_stores();
         self.publish();
         self.release_held(None);
     }

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use emu_core::memory::{Backing, KeyError, RegionTable, Span};
 use emu_core::nic::{Atomic, Memory};
+use emu_core::types::Time;
 
+use super::relaxed::DelayedStores;
 use crate::pinning::guard::attempt;
 use crate::pinning::has_hole;
 
@@ -27,6 +29,35 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
 /// Whoever puts a region in the table vouches for its memory until it is taken out.
 pub(super) struct Dma {
     pub regions: RegionTable,
+    /// It is there under chaos.
+    delayed: Option<Box<DelayedStores>>,
+}
+
+impl Dma {
+    pub fn new(regions: RegionTable, delayed: Option<Box<DelayedStores>>) -> Self {
+        Self { regions, delayed }
+    }
+
+    /// Lands the delayed stores if their time has come, and otherwise returns that time.
+    #[inline]
+    pub fn delays_stores_until(&mut self, now: Time) -> Option<Time> {
+        let due = self.delayed.as_mut()?.due(now).filter(|&due| due > now);
+        if due.is_none() {
+            self.land_stores();
+        }
+        due
+    }
+
+    /// Lands the delayed stores now. This must precede the removal of a region.
+    #[inline]
+    pub fn land_stores(&mut self) {
+        if let Some(delayed) = &mut self.delayed {
+            for (span, bytes) in delayed.take() {
+                // The memory was there when the store was accepted.
+                let _ = store(&span, &bytes);
+            }
+        }
+    }
 }
 
 /// Runs `work` on the first byte of a span, unless its memory has gone. Returns false if there is
@@ -70,6 +101,36 @@ pub(crate) unsafe fn checksum(span: &Span, crc: &mut crc32fast::Hasher) -> Resul
     Ok(())
 }
 
+#[inline]
+fn store(to: &Span, from: &[u8]) -> Result<(), KeyError> {
+    let from = &from[..to.length()];
+    let Some((&last, rest)) = from.split_last() else { return Ok(()) };
+    // Programs spin on the last byte, or on the last word, and then read the rest.
+    // SAFETY: the span lies in a region that is registered for writing, and `from` is ours.
+    reach(to, true, |start| unsafe {
+        match from.split_last_chunk::<8>() {
+            Some((head, word)) if (start.addr() + head.len()).is_multiple_of(8) => {
+                copy(head.as_ptr(), start, head.len());
+                AtomicU64::from_ptr(start.add(head.len()).cast())
+                    .store(u64::from_ne_bytes(*word), Release);
+            }
+            _ => {
+                copy(rest.as_ptr(), start, rest.len());
+                AtomicU8::from_ptr(start.add(rest.len())).store(last, Release);
+            }
+        }
+    })?;
+    // Nor may the next packet's bytes overtake these.
+    fence(Release);
+    Ok(())
+}
+
+fn probe(span: &Span) -> bool {
+    let (last, mut byte) = (span.part(span.length().saturating_sub(1), 1), [0]);
+    // SAFETY: the span lies in a registered region, and is no longer than `byte`.
+    reach(&last, false, |start| unsafe { copy(start, byte.as_mut_ptr(), last.length()) }).is_ok()
+}
+
 impl Memory for Dma {
     fn regions(&self) -> &RegionTable {
         &self.regions
@@ -77,6 +138,7 @@ impl Memory for Dma {
 
     #[inline]
     fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), KeyError> {
+        self.land_stores();
         let length = from.length().min(into.len());
         // SAFETY: the span lies in a registered region, and `into` is a buffer of our own.
         if !reach(&from, false, |start| unsafe { copy(start, into.as_mut_ptr(), length) })? {
@@ -87,29 +149,21 @@ impl Memory for Dma {
 
     #[inline]
     fn write(&mut self, to: Span, from: &[u8]) -> Result<(), KeyError> {
-        let from = &from[..to.length()];
-        let Some((&last, rest)) = from.split_last() else { return Ok(()) };
-        // Programs spin on the last byte, or on the last word, and then read the rest.
-        // SAFETY: the span lies in a region that is registered for writing, and `from` is ours.
-        reach(&to, true, |start| unsafe {
-            match from.split_last_chunk::<8>() {
-                Some((head, word)) if (start.addr() + head.len()).is_multiple_of(8) => {
-                    copy(head.as_ptr(), start, head.len());
-                    AtomicU64::from_ptr(start.add(head.len()).cast())
-                        .store(u64::from_ne_bytes(*word), Release);
-                }
-                _ => {
-                    copy(rest.as_ptr(), start, rest.len());
-                    AtomicU8::from_ptr(start.add(rest.len())).store(last, Release);
+        match &mut self.delayed {
+            Some(delayed) if to.is_relaxed() => {
+                // Reading the last byte finds memory that has gone, while the request can still fail.
+                if delayed.draw() && probe(&to) {
+                    delayed.push(to, from);
+                    return Ok(());
                 }
             }
-        })?;
-        // Nor may the next packet's bytes overtake these.
-        fence(Release);
-        Ok(())
+            _ => self.land_stores(),
+        }
+        store(&to, from)
     }
 
     fn persist(&mut self, span: Span) -> Result<(), KeyError> {
+        self.land_stores();
         let before = span.address() % rustix::param::page_size();
         let (start, length) = (
             with_exposed_provenance_mut(span.address() - before),
@@ -121,6 +175,7 @@ impl Memory for Dma {
     }
 
     fn atomic(&mut self, at: Span, atomic: Atomic) -> Result<u64, KeyError> {
+        self.land_stores();
         // An iova can be aligned where the address behind it is not.
         let (fits, mut original) = (at.address().is_multiple_of(8) && at.length() == 8, 0);
         let change = |start: *mut u8| {

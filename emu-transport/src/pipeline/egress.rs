@@ -1,6 +1,7 @@
 //! The way out: the core's [`Wire`], on a [`Link`].
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 
 use emu_core::device::Device;
 use emu_core::fault::Installed;
@@ -11,7 +12,7 @@ use emu_core::types::{Qpn, Time};
 use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind, Position};
 
 use super::tap::{Instruments, Tap};
-use crate::ledger::Accounts;
+use crate::ledger::{AccountId, Accounts};
 use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
 use crate::multicast::Member;
 use crate::trace::{Act, Tracer};
@@ -42,6 +43,8 @@ pub(super) struct Egress {
     accounts: Accounts,
     /// The last packet's path, and where that led.
     aim: Option<(AddressVector, Target)>,
+    /// The account of that target, if it is on this host.
+    aimed_account: Option<AccountId>,
     started: Started,
     /// Takes the payload of a packet that goes nowhere.
     void: Vec<u8>,
@@ -72,6 +75,7 @@ impl Egress {
             device,
             accounts,
             aim: None,
+            aimed_account: None,
             started: Started::default(),
             void: Vec::new(),
             packets: 0,
@@ -118,7 +122,25 @@ impl Egress {
             hop_limit: hop.hop_limit,
         };
         self.aim = Some((*path, target));
+        self.aimed_account =
+            self.accounts.of_peer(&self.device.1.subnet, target.gid, range).map(|(id, _)| id);
         Ok(target)
+    }
+
+    /// The process on this host that the last packet was for, and a number that changes as it reads.
+    pub fn last_receiver(&self) -> Option<(u32, u64)> {
+        let account = self.accounts.ledger.get(self.aimed_account?)?;
+        Some((account.reader.load(Acquire), account.credited.load(Acquire)))
+    }
+
+    /// Whether the QP that a UC or UD packet is for asks its senders to wait, and can end that wait.
+    #[inline]
+    fn is_starved(&mut self, target: &Target, qpn: Qpn) -> bool {
+        self.aimed_account.and_then(|id| self.accounts.ledger.get(id)).is_some_and(|account| {
+            account.pauses_senders(qpn)
+                && !account.stalled.load(Acquire)
+                && self.link.stopped_peer(target.gid, target.range).is_none()
+        })
     }
 
     /// How many full packets may be on a path, unless flow control covers it.
@@ -172,6 +194,11 @@ impl Wire for Egress {
             _ => self.aim_at(path, range),
         };
         let (length, urgent) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
+        let is_reliable = header.bth.opcode.service.is_reliable();
+        if !is_reliable && target.is_ok_and(|target| self.is_starved(&target, header.bth.dest_qp)) {
+            self.blocked = (Bottleneck::starved(header.bth.dest_qp), false);
+            return Err(Paused);
+        }
         let multicast = header.bth.dest_qp == Qpn::MULTICAST && path.dgid.is_multicast();
         if multicast {
             self.open_tap();
@@ -194,6 +221,17 @@ impl Wire for Egress {
         };
         match started {
             Ok(payload) => Ok(payload),
+            // Losing it would spend a retry once the process goes on. An ACK cannot wait, since the
+            // pipeline's completions wait for it.
+            Err(Refused::Lost(Dropped::ReceiverStopped))
+                if is_reliable
+                    && !urgent
+                    && let Some(id) = self.aimed_account
+                    && !self.accounts.ledger[id].stalled.load(Acquire) =>
+            {
+                self.blocked = (Bottleneck::stopped(id), false);
+                Err(Paused)
+            }
             Err(Refused::Lost(reason)) => {
                 (self.started.lost, self.unsent) = (Some(reason), Some((*path, reason)));
                 self.void.resize(payload, 0);

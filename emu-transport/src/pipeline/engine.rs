@@ -9,9 +9,12 @@ use emu_core::types::{Qpn, Time};
 
 use super::budget::Budget;
 use super::delays::Delays;
+use super::dma::Dma;
 use super::egress::Egress;
 use super::follow::Follower;
 use super::ingress::Ingress;
+use super::late_receives::{LateReceives, LateState};
+use super::relaxed::DelayedStores;
 use super::schedule::{Half, Schedule, Standing};
 use super::shell::{QpShell, Shell, Staged};
 use super::standby::Standby;
@@ -58,8 +61,7 @@ pub(super) struct Slot {
     pub receipt: Option<Receipt>,
     /// It has unfinished sends, and is counted in [`Egress::senders`].
     pub sending: bool,
-    /// When packets stop being held for want of a receive, until it has one again.
-    pub patience_ends: Option<Time>,
+    pub late: LateState,
     /// How many QPs its context had made before it.
     pub ordinal: u64,
     pub notebook: Notebook,
@@ -109,6 +111,7 @@ pub(crate) struct Engine {
     pub(super) shell: Shell,
     pub(super) egress: Egress,
     pub(super) ingress: Ingress,
+    pub(super) late: LateReceives,
     pub(super) schedule: Schedule,
     pub(super) timers: Timers,
     pub(super) standby: Standby,
@@ -126,8 +129,11 @@ impl Engine {
     ) -> Self {
         let device = surroundings.view.device(surroundings.index);
         let auditor = surroundings.health.auditor.clone();
+        let host = &surroundings.view.info;
+        let delayed = host.debugging.chaos.then(|| Box::new(DelayedStores::new(host.seed)));
         Self {
             lane,
+            late: LateReceives::new(link.scheduler()),
             delays: Delays::new(&surroundings.view.info),
             follower: Follower::new(surroundings.view, surroundings.index),
             budget: Budget::new(accounts.clone()),
@@ -138,7 +144,7 @@ impl Engine {
             shell: Shell::new(
                 link.now(),
                 device.clone(),
-                surroundings.regions,
+                Dma::new(surroundings.regions, delayed),
                 surroundings.srqs,
                 accounts.clone(),
                 auditor,
@@ -161,16 +167,20 @@ impl Engine {
         if self.is_stalled() {
             return false;
         }
-        let packets_before = self.egress.packets + self.ingress.packets;
+        let (began, packets_before) = (self.shell.now, self.egress.packets + self.ingress.packets);
+        if self.late.is_waiting() {
+            self.deliver_waiting_packets();
+        }
         if arrived || self.is_due_for_reading() {
             self.receive();
         }
         self.expire_timers();
         self.answer_doorbells(self.shell.now);
 
-        let coalescing = holder == Holder::WakefulDriver
-            && self.shell.staged.is_empty()
-            && self.ingress.can_coalesce();
+        // Responses wait for more WRITEs, or for stores that chaos has delayed.
+        let coalescing = self.shell.staged.is_empty()
+            && (holder == Holder::WakefulDriver && self.ingress.can_coalesce())
+                | self.shell.dma.delays_stores_until(self.shell.now).is_some();
         let ack_held = !coalescing && self.respond();
         self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
         if !self.schedule.is_holding_an_ack() {
@@ -199,6 +209,13 @@ impl Engine {
         if busy {
             self.signals.visits_at_traffic.store(self.signals.visits.load(Relaxed), Relaxed);
         }
+        if self.late.is_waiting() {
+            if busy && holder == Holder::Caller {
+                let spent = self.read_clock() - began;
+                self.late.discount(spent);
+            }
+            self.judge_waiting_packets();
+        }
         if self.egress.packets - before_requests >= LONG_TURN {
             self.read_clock();
         }
@@ -209,6 +226,7 @@ impl Engine {
         self.schedule.is_ready(Half::Request)
             || self.schedule.is_ready(Half::Respond) && !coalescing
             || self.ingress.wants_turn()
+            || !self.shell.staged.is_empty() && !self.schedule.is_holding_an_ack()
     }
 
     /// Sends what the responders owe. A program may exit on seeing a completion, so this comes

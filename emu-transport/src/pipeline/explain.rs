@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use emu_core::debugging::Check;
-use emu_core::diagnosis::{Cause, Diagnosis, Evidence, Hearsay};
+use emu_core::diagnosis::{Cause, Diagnosis, Evidence, Hearsay, NetStats};
 use emu_core::memory::Backing;
 use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Failure};
@@ -18,10 +18,12 @@ use crate::ledger::AccountId;
 use crate::pinning::site_of;
 use crate::range_of;
 use crate::testimony::Subject;
-use crate::udp::flow::is_running;
 
 /// How much earlier than its timer shows a request may have left, on a busy machine.
 const SLACK: Duration = Duration::from_secs(1);
+
+/// The least and the most for which the kernel's counts serve as a baseline.
+const STATS_AGE: (Duration, Duration) = (Duration::from_millis(4), Duration::from_millis(50));
 
 impl Shell {
     pub fn evidence<'a>(&'a self, slot: &'a Slot) -> Evidence<'a> {
@@ -36,7 +38,7 @@ impl Follower {
     }
 
     /// What the host knows of the fate of a QP's last requests.
-    fn hearsay(&self, slot: &Slot, shell: &Shell) -> Hearsay {
+    fn hearsay(&self, slot: &Slot, shell: &Shell, stats: Option<NetStats>) -> Hearsay {
         let (card, notebook, board) = (slot.qp.card(), &slot.notebook, self.view.ledger.board());
         let timeout = slot.qp.setup().ack_timeout(slot.qp.attr().timeout);
         let first_retry = notebook.retrying.map_or(shell.now, |(_, since)| since);
@@ -57,8 +59,10 @@ impl Follower {
             refusal: hear(true, notebook.connected),
             drop: hear(false, since),
             harmed: stalled || board.harmed.load(Relaxed) > since.0,
-            stopped: !stalled
-                && peer.is_some_and(|peer| peer.reader.load(Acquire) != 0 && !is_running(peer)),
+            answered_before: notebook.heard_from_peer,
+            loss: notebook.net_baseline.as_ref().zip(stats).and_then(|(before, now)| {
+                now.loss_since(before, card.peer, notebook.heard_from_peer)
+            }),
         }
     }
 }
@@ -72,14 +76,41 @@ pub(super) fn lines(diagnosis: Diagnosis) -> String {
 }
 
 impl Engine {
+    /// Notes the kernel's counts as a reliable QP is connected to another host.
+    pub(super) fn note_connection(&mut self, index: usize) {
+        let Some(slot) = self.slots.get(index) else { return };
+        let peer = slot.qp.card().peer;
+        if slot.qp.setup().service.is_reliable()
+            && self.shell.device.subnet.iter().all(|port| port.address != peer)
+        {
+            let stats = self.egress.link.net_stats(slot.qp.port(), peer, STATS_AGE.1);
+            slot.notebook.net_baseline = Some(Box::new(stats));
+        }
+    }
+
+    /// Notes the state of the sockets if a QP's timer is about to fire with no retry spent.
+    pub(super) fn note_first_timeout(&mut self, index: usize) {
+        if let Some(slot) = self.slots.get(index).filter(|slot| slot.qp.vitals().retries.0 == 0)
+            && let Some(baseline) = &mut slot.notebook.net_baseline
+        {
+            let timeout = slot.qp.setup().ack_timeout(slot.qp.attr().timeout);
+            let age = (timeout / 2).clamp(STATS_AGE.0, STATS_AGE.1);
+            let stats = self.egress.link.net_stats(slot.qp.port(), slot.qp.card().peer, age);
+            (baseline.own, baseline.peer) = (stats.own, stats.peer);
+        }
+    }
+
     /// Gives a failed completion its diagnosis, and says it.
     #[cold]
     pub(super) fn explain(&mut self, completion: &mut Completion) {
         let Completion { qpn, kind, wr_id, .. } = *completion;
         let failure = completion.failure.filter(|failure| *failure != Failure::Flushed);
         let Some((failure, slot)) = failure.zip(self.slots.get(index_of(qpn))) else { return };
-        let diagnosis =
-            self.shell.evidence(slot).failure(failure, &self.follower.hearsay(slot, &self.shell));
+        let stats = (matches!(failure, Failure::RetryExceeded(_))
+            && slot.notebook.net_baseline.is_some())
+        .then(|| self.egress.link.net_stats(slot.qp.port(), slot.qp.card().peer, Duration::ZERO));
+        let hearsay = self.follower.hearsay(slot, &self.shell, stats);
+        let diagnosis = self.shell.evidence(slot).failure(failure, &hearsay);
         completion.diagnosis = Some(diagnosis);
         let status = failure.status();
         let count = match failure {

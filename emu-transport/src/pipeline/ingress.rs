@@ -1,25 +1,20 @@
 //! The way in: from a [`Link`](crate::link::Link) to the QP that a packet names.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use emu_core::port::Port;
 use emu_core::reason::{Dropped, Note};
-use emu_core::types::Time;
-use emu_core::wire::{BTH_LEN, Headers, ICRC_LEN, IpHeader, Kind, Packet};
+use emu_core::wire::{BTH_LEN, Header, ICRC_LEN, IpHeader, Kind, Packet, Service};
 
 use super::engine::{Engine, Slot, index_of};
+use super::late_receives::Admission;
 use super::run::Run;
 use super::schedule::Half;
+use super::shell::Shell;
 use super::witness::report_stray;
 use crate::link::Arrival;
 use crate::trace::Act;
 use crate::{multicast, range_of};
-
-/// A program with this many unpolled completions is behind, rather than out of receives.
-const BACKLOG: usize = 8;
-/// How long such a program gets to post more.
-const PATIENCE: Duration = Duration::from_millis(200);
 
 /// The WRITE packets that one ACK may answer.
 const COALESCE: u32 = 64;
@@ -32,15 +27,9 @@ pub(super) struct Ingress {
     writes: Option<u32>,
     /// The link may have more.
     unread: bool,
-    /// The next packet is being held for want of a receive.
-    pub holding: bool,
 }
 
 impl Ingress {
-    pub fn has_more(&self) -> bool {
-        self.unread || self.holding
-    }
-
     pub fn can_coalesce(&self) -> bool {
         self.writes.is_some_and(|writes| (1..COALESCE).contains(&writes))
     }
@@ -54,29 +43,18 @@ impl Ingress {
     }
 
     pub fn wants_turn(&self) -> bool {
-        self.unread && !self.holding
+        self.unread
     }
 }
 
-impl Slot {
-    /// Whether to keep back a UC or UD packet that would be dropped for want of a receive.
-    ///
-    /// Hardware meets a program that keeps pace with it. Here the program may have had no core
-    /// since the burst began, and dropping would be a loss that it did nothing to earn.
-    fn holds(&mut self, packet: &Packet<'_>, staged: usize, now: Time) -> bool {
-        let header = &packet.header;
-        let takes_receive =
-            header.operation().kind() == Kind::Send || header.has(Headers::IMMEDIATE);
-        if header.bth.opcode.service.is_reliable() || !takes_receive || self.qp.holds_receive() {
-            return false;
-        }
-        if self.queues.receive.len() > 0 {
-            self.patience_ends = None;
-            return false;
-        }
-        self.qp.state().takes_packets()
-            && self.queues.receive_cq.len() + staged >= BACKLOG
-            && now < *self.patience_ends.get_or_insert(now + PATIENCE)
+impl Shell {
+    /// Whether a request for a QP came from a QP of this very process.
+    fn is_self_sent(&self, slot: &Slot, ip: &IpHeader, header: &Header) -> bool {
+        let is_datagram = header.bth.opcode.service == Service::Ud;
+        let sender = if is_datagram { header.deth.source_qp } else { slot.qp.card().dest_qpn };
+        self.accounts
+            .of_peer(&self.device.subnet, ip.source, range_of(sender))
+            .is_some_and(|(_, account)| account.reader.load(Acquire) == std::process::id())
     }
 }
 
@@ -101,8 +79,7 @@ pub(crate) fn admit<'a>(
 impl Engine {
     /// Processes one batch from the link.
     pub(super) fn receive(&mut self) {
-        // More may have come behind a packet that was held.
-        self.ingress.unread = std::mem::take(&mut self.ingress.holding) || self.egress.link.fetch();
+        self.ingress.unread = self.egress.link.fetch();
         self.standby.last_read = self.shell.now;
         if self.egress.link.peek().is_some() {
             self.signals.reads.store(self.signals.reads.load(Relaxed).wrapping_add(1), Relaxed);
@@ -121,14 +98,7 @@ impl Engine {
                 multicast::restore(bytes, &mut ip, &mut packet, is_own);
                 let (qpn, opcode) = (packet.header.bth.dest_qp, packet.header.bth.opcode);
                 let ours = range_of(qpn) == self.shell.accounts.range;
-                let mut slot = self.slots.get(index_of(qpn)).filter(|_| ours);
-                let held = self.delays.as_ref().map_or(0, |delays| delays.held());
-                let (staged, now) = (self.shell.staged.len() + held, self.shell.now);
-                self.ingress.holding = self.egress.link.has_thread()
-                    && slot.as_mut().is_some_and(|slot| slot.holds(&packet, staged, now));
-                if self.ingress.holding {
-                    return Ok(());
-                }
+                let (slot, now) = (self.slots.get(index_of(qpn)).filter(|_| ours), self.shell.now);
                 self.shell.accounts.on(port_number).count_received(Some(self.lane), &ip, 1);
                 let Some(slot) = slot else {
                     let port = self.shell.accounts.first_port + usize::from(port_number) - 1;
@@ -137,6 +107,25 @@ impl Engine {
                     return Err(Dropped::NoSuchQp(qpn));
                 };
 
+                if let Some(auditor) = &self.health.auditor
+                    && opcode.operation.kind() == Kind::Write
+                    && !self.shell.is_self_sent(slot, &ip, &packet.header)
+                {
+                    auditor.heard_from_peer();
+                }
+                let admission = match opcode.service.is_reliable() {
+                    true => Admission::Deliver,
+                    false => self.late.admission(slot, &packet),
+                };
+                if admission == Admission::SetAside {
+                    let self_sent = self.shell.is_self_sent(slot, &ip, &packet.header);
+                    let arrival = (port_number, ip, &packet);
+                    if self.late.set_aside((slot, self.lane), arrival, self_sent, now) {
+                        self.shell.accounts.on(port_number).pause_senders(qpn, true);
+                    }
+                    return Ok(());
+                }
+                self.shell.receives_hidden = admission == Admission::Drop;
                 let (qp, mut nic) = slot.open(&mut self.shell);
                 let mut run = Run::after(&arrival, takes_runs && opcode.service.is_reliable());
                 loop {
@@ -147,6 +136,8 @@ impl Engine {
                         break;
                     }
                 }
+                self.shell.receives_hidden = false;
+                slot.notebook.heard_from_peer |= self.shell.incident.is_none();
                 self.shell.accounts.on(port_number).count_received(
                     Some(self.lane),
                     &ip,
@@ -158,9 +149,6 @@ impl Engine {
                 taken = Some((index_of(qpn), opcode.operation.kind(), incident));
                 Ok(())
             });
-            if self.ingress.holding {
-                return;
-            }
             self.egress.tap.iter().for_each(|tap| tap.record_received(&arrival, self.shell.now));
             if let Err(dropped) = delivered {
                 let qpn = Packet::dest_qp(bytes).unwrap_or_default();
@@ -177,6 +165,24 @@ impl Engine {
             }
             self.touched(*index);
         }
+    }
+
+    /// Hands a QP a packet that came to a port earlier.
+    pub(super) fn deliver(
+        &mut self,
+        index: usize,
+        (port, ip): (u8, &IpHeader),
+        packet: &Packet<'_>,
+    ) {
+        let Some(slot) = self.slots.get(index) else { return };
+        let (qp, mut nic) = slot.open(&mut self.shell);
+        nic.shell.tracer.add(nic.qpn, || Act::Arrived(packet.header));
+        qp.receive(ip, packet, &mut nic);
+        self.took(index, packet.header.operation().kind(), 1);
+        if let Some(note) = self.shell.incident.take() {
+            self.witness(index, note, (port, ip.source, &packet.header));
+        }
+        self.touched(index);
     }
 
     /// Schedules what a QP may have to send, now that it has had packets of one kind.

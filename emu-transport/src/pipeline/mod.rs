@@ -14,7 +14,9 @@ mod engine;
 mod explain;
 mod follow;
 mod ingress;
+mod late_receives;
 mod publish;
+mod relaxed;
 mod run;
 mod schedule;
 mod shell;
@@ -203,6 +205,7 @@ impl Pipeline {
         let claimed = self.claim.take(0);
         if claimed {
             let _ = self.commands.0.send(Box::new(|engine| {
+                engine.drop_waiting_packets(None);
                 engine.hurry();
                 engine.egress.release_all()
             }));
@@ -218,6 +221,7 @@ impl Pipeline {
     ) -> Option<R> {
         let (reply, result) = crossbeam_channel::bounded(1);
         let command = move |engine: &mut Engine| {
+            engine.shell.dma.land_stores();
             let value = command(engine);
             engine.publish();
             let _ = reply.send(value);

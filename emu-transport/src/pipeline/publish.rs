@@ -16,6 +16,7 @@ impl Engine {
         while let Some((qpn, mut staged)) =
             self.shell.successes.pop_front().or_else(|| self.shell.staged.pop_front())
         {
+            self.shell.dma.land_stores();
             if let Some(completion) =
                 staged.completion().filter(|completion| completion.failure.is_some())
             {
@@ -38,12 +39,6 @@ impl Engine {
         };
         match staged.completion() {
             Some(completion) if completion.failure.is_none() => {
-                // The device has done with the buffer, and a program may know that from the peer's reply.
-                if let (Staged::Send { record, .. }, Some(auditor)) =
-                    (&mut staged, &self.health.auditor)
-                {
-                    record.take().into_iter().for_each(|record| auditor.close(record));
-                }
                 return delays.hold(seed, slot, staged, self.shell.now);
             }
             Some(completion) => completion.scramble(mix([seed, slot.ordinal, completion.wr_id])),
@@ -56,7 +51,8 @@ impl Engine {
 
     /// Shows the completion that chaos holds until now, or with no time given, all of them.
     pub(super) fn release_held(&mut self, now: Option<Time>) {
-        while let Some((qpn, staged)) = self.delays.as_mut().and_then(|delays| delays.release(now))
+        while let Some((qpn, staged)) =
+            self.delays.as_mut().and_then(|delays| delays.release(now, &mut self.slots))
         {
             self.show(qpn, staged);
         }

@@ -140,6 +140,9 @@ impl Engine {
 
     pub(super) fn serve(&mut self, index: usize, half: Half) -> Progress {
         let Some(slot) = self.slots.get(index) else { return Progress::Idle };
+        if half == Half::Respond {
+            self.shell.dma.land_stores();
+        }
         if let Some(tap) = &mut self.egress.tap {
             let first_psns = [false, true].map(|answering| slot.qp.first_psn(answering));
             tap.source = Source { qpn: slot.qp.setup().qpn, ordinal: slot.ordinal, first_psns };

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use emu_core::device::Device;
-use emu_core::memory::{PdId, RegionTable};
+use emu_core::memory::PdId;
 use emu_core::nic::Nic;
 use emu_core::qp::{QpEvent, XrcDomainId};
 use emu_core::reason::{Failure, Note, Retry};
@@ -61,12 +61,14 @@ pub(super) struct Shell {
     pub srqs: XrcSrqs,
     pub accounts: Accounts,
     pub tracer: Tracer,
-    /// Sends that succeeded. They are published first, since an ACK may travel behind the reply
-    /// to the message that it acknowledges, and programs are used to seeing it before.
+    /// Sends that succeeded. They are published first, to restore the order in which a NIC's packets
+    /// would have come: an ACK that our peer held travels behind its reply.
     pub successes: VecDeque<(Qpn, Staged)>,
     pub staged: VecDeque<(Qpn, Staged)>,
     /// A note of the last call into a QP that is yet to be witnessed.
     pub incident: Option<Note>,
+    /// The packet at hand came before the receives that are posted now.
+    pub receives_hidden: bool,
     auditor: Option<Arc<Auditor>>,
 }
 
@@ -74,7 +76,7 @@ impl Shell {
     pub fn new(
         now: Time,
         device: Device,
-        regions: RegionTable,
+        dma: Dma,
         srqs: XrcSrqs,
         accounts: Accounts,
         auditor: Option<Arc<Auditor>>,
@@ -83,13 +85,14 @@ impl Shell {
         Self {
             now,
             device,
-            dma: Dma { regions },
+            dma,
             srqs,
             accounts,
             tracer,
             successes: VecDeque::new(),
             staged: VecDeque::new(),
             incident: None,
+            receives_hidden: false,
             auditor,
         }
     }
@@ -153,6 +156,9 @@ impl Nic for QpShell<'_> {
         self.sends.0 += u64::from(taken);
         if taken && let Some(record) = wqe.header.marks.record {
             self.notebook.send_records.push_back((self.sends.0, record));
+            if let Some(auditor) = &self.shell.auditor {
+                auditor.start(record);
+            }
         }
         taken
     }
@@ -165,7 +171,7 @@ impl Nic for QpShell<'_> {
 
     fn take_receive(&mut self, wqe: &mut ReceiveWqe) -> bool {
         let queue = self.xrc_srq().map_or(&self.queues.receive, |srq| &srq.queue);
-        let taken = queue.take(wqe);
+        let taken = !self.shell.receives_hidden && queue.take(wqe);
         if taken && queue.trips_limit() {
             self.shell.staged.push_back((self.qpn, Staged::SrqLimit(queue.id())));
         }
@@ -195,11 +201,10 @@ impl Nic for QpShell<'_> {
 
     fn complete_receive(&mut self, mut completion: Completion, solicited: bool) {
         completion.timestamp = self.shell.now - Time(0);
-        self.shell
-            .auditor
-            .iter()
-            .zip(self.notebook.receive_record)
-            .for_each(|(auditor, record)| auditor.cancel(record));
+        if let Some(auditor) = &self.shell.auditor {
+            auditor.heard_from_peer();
+            self.notebook.receive_record.inspect(|&record| auditor.cancel(record));
+        }
         self.shell.tracer.add(self.qpn, || Act::Completed(completion));
         let srq = self.xrc_srq().cloned();
         // The receive of an SRQ that has been destroyed has nowhere to complete.

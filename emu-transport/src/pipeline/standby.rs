@@ -23,7 +23,7 @@ const UNREAD: Duration = Duration::from_micros(100);
 /// A program that is the target of one-sided operations may be spinning on its memory, where
 /// nothing but the driver can serve it. It counts as one for this long.
 const ONE_SIDED: Duration = Duration::from_millis(20);
-/// Nothing tells a paused sender of new room, so it tries again at growing intervals.
+/// Nothing tells a pipeline of new room at a peer, or of a late receive, so it looks again at growing intervals.
 const RETRY: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ impl Engine {
     pub(super) fn is_due_for_reading(&self) -> bool {
         match self.signals.standby.load(Relaxed) {
             true => self.shell.now - self.standby.last_read > UNREAD,
-            false => self.ingress.has_more(),
+            false => self.ingress.wants_turn(),
         }
     }
 
@@ -105,7 +105,7 @@ impl Engine {
             .egress
             .deadline()
             .map_or((None, false), |time| ((time > now).then_some(time), time <= now));
-        let waiting = overdue || self.schedule.is_paused() || self.ingress.holding;
+        let waiting = overdue || self.schedule.is_paused() || self.late.is_waiting();
         let retry =
             waiting.then(|| now + (now - self.standby.last_traffic).clamp(RETRY.0, RETRY.1));
         let deadline = match standby {
@@ -115,6 +115,7 @@ impl Engine {
                 retry,
                 held,
                 self.delays.as_ref().and_then(|delays| delays.deadline()),
+                self.shell.dma.delays_stores_until(now),
                 self.next_timer(),
                 before.then(|| now + TICK),
             ]

@@ -4,16 +4,22 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
+use emu_core::diagnosis::Cause;
 use emu_core::qp::Timer;
 use emu_core::types::Time;
 
 use super::engine::{Engine, Slot};
+use super::explain::lines;
 use super::schedule::{Half, Standing};
 use crate::link::Fate;
+use crate::range_of;
 
-/// How long a timer waits for a peer that is busy with other responses. It is bounded because
-/// a peer can be busy for ever, while our packet may really be lost.
-const BACKLOG_GRACE: Duration = Duration::from_secs(1);
+/// How long a timer waits for a peer's device that has read our packet and is behind with its
+/// responses, as a NIC would not be. It is bounded because a device can be busy for ever, while
+/// our packet may really be lost.
+const MAX_RESPONSE_LAG: Duration = Duration::from_secs(1);
+/// After this long, a QP that waits for a stopped process says so.
+const STOPPED_PEER_NOTICE: Duration = Duration::from_secs(3);
 /// The batches read before a timer fires. This empties any socket that is not being flooded.
 const DRAIN_LIMIT: usize = 4096;
 
@@ -23,6 +29,14 @@ pub(super) struct QpTimer {
     entered: Option<Time>,
     /// The deadline that the last postponement set, and when such excuses began.
     excused: Option<(Time, Time)>,
+    /// Set if that postponement was for a stopped peer.
+    stop: Option<Stop>,
+}
+
+#[derive(Clone, Copy)]
+struct Stop {
+    since: Time,
+    mentioned: bool,
 }
 
 /// Entries are left in place when a timer stops or moves later, so that the steady path, where
@@ -99,9 +113,7 @@ impl Engine {
         }
         for turn in 0..self.timers.overdue.len() {
             let index = self.timers.overdue[turn];
-            if let Some(slot) = self.slots.get(index).filter(|_| self.ingress.holding) {
-                slot.qp.postpone(now);
-            }
+            self.note_first_timeout(index);
             self.fire(index);
         }
         self.timers.overdue.clear();
@@ -119,13 +131,31 @@ impl Engine {
     /// Restarts an ACK timer if the silence has a known and passing cause.
     fn excuse(&mut self, index: usize, deadline: Time) -> bool {
         let (Some(slot), now) = (self.slots.get(index), self.shell.now) else { return false };
-        let since =
-            slot.timer.excused.filter(|(set, _)| *set == deadline).map_or(now, |(_, since)| since);
+        let last = slot.timer.excused.filter(|(set, _)| *set == deadline);
+        let since = last.map_or(now, |(_, since)| since);
+        let (card, last_stop) = (slot.qp.card(), slot.timer.stop.take().filter(|_| last.is_some()));
+        let stopped = self.egress.link.stopped_peer(card.peer, range_of(card.dest_qpn));
+        if let Some(pid) = stopped {
+            let timeout = slot.qp.setup().ack_timeout(slot.qp.attr().timeout);
+            let began = Time(deadline.0.saturating_sub(timeout.as_nanos() as u64));
+            let stop = last_stop.unwrap_or(Stop { since: began, mentioned: false });
+            let stop = slot.timer.stop.insert(stop);
+            if now - stop.since >= STOPPED_PEER_NOTICE
+                && !std::mem::replace(&mut stop.mentioned, true)
+            {
+                self.follower.view.explain(|| {
+                    let (name, why) = (self.follower.name(card.qpn), lines(Cause::PeerStopped.into()));
+                    format!("{name}: a request has waited {STOPPED_PEER_NOTICE:?} for process {pid}{why}")
+                });
+            }
+        }
         let since =
             match slot.receipt.map_or(Fate::Settled, |receipt| self.egress.link.fate(receipt)) {
+                // A peer that has just been continued gets a whole timeout in which to answer.
+                _ if stopped.is_some() || last_stop.is_some() => now,
                 Fate::Unread => now,
                 _ if slot.standing[Half::Request as usize] == Standing::Paused => now,
-                Fate::Backlogged if now - since < BACKLOG_GRACE => since,
+                Fate::Backlogged if now - since < MAX_RESPONSE_LAG => since,
                 _ => return false,
             };
         slot.qp.postpone(now);

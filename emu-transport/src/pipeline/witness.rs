@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use emu_core::diagnosis::{Cause, Testimony};
+use emu_core::diagnosis::{Cause, NetStats, Testimony};
 use emu_core::qp::QpState;
 use emu_core::reason::{Dropped, Note, Refusal, Retry};
 use emu_core::types::{Gid, Psn, Time};
@@ -41,6 +41,10 @@ pub(super) struct Notebook {
     pub connected: Time,
     /// The PSN that it last had to resend, and when it first had to.
     pub retrying: Option<(Psn, Time)>,
+    /// Whether it has taken a packet from its peer.
+    pub heard_from_peer: bool,
+    /// The kernel's counts: of ICMP when it was connected, and of overflows at its last first timeout.
+    pub net_baseline: Option<Box<NetStats>>,
     /// The last packet that could not leave.
     pub unsent: Option<(Time, Dropped)>,
     /// The records of its started sends, each with the send's count.

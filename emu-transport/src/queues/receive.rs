@@ -2,20 +2,31 @@
 
 use std::io;
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
+use crossbeam_channel::{Receiver, Sender};
 use emu_core::memory::PdId;
 use emu_core::qp::XrcDomainId;
 use emu_core::work::{Marks, ReceiveWqe, Sge};
 
 use super::{CompletionQueue, refill};
+use crate::PIPELINES;
 use crate::ring::{Elastic, Full, QueueKind, Supplier};
+use crate::scheduling::{Scheduler, ThreadSample};
 
 /// Names a shared receive queue in events. No two in a process ever share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SrqId(u64);
+
+/// While a pipeline has packets waiting for receives, each post tells it how far its thread had run.
+/// By the time that the pipeline looks, that thread may have gone to sleep with every right.
+struct Posters {
+    scheduler: Arc<dyn Scheduler>,
+    wanted: AtomicBool,
+    samples: (Sender<ThreadSample>, Receiver<ThreadSample>),
+}
 
 /// The receive queue of one QP, or a shared one.
 pub struct ReceiveQueue {
@@ -23,6 +34,7 @@ pub struct ReceiveQueue {
     wqes: Elastic<ReceiveWqe>,
     /// Falling below this raises an event, once. It is 0 when not armed.
     limit: AtomicU32,
+    posters: [OnceLock<Box<Posters>>; PIPELINES],
 }
 
 impl ReceiveQueue {
@@ -33,6 +45,7 @@ impl ReceiveQueue {
             id: SrqId(NEXT_ID.fetch_add(1, Relaxed)),
             wqes: Elastic::new(depth, supplier, QueueKind::Receive)?,
             limit: AtomicU32::new(0),
+            posters: Default::default(),
         })
     }
 
@@ -64,9 +77,37 @@ impl ReceiveQueue {
     /// Copies a request into a free slot.
     pub fn push(&self, wr_id: u64, sges: &[Sge], marks: Marks) -> Result<(), Full> {
         self.wqes.push(0, |wqe| {
+            for posters in self.posters.iter().filter_map(OnceLock::get) {
+                if posters.wanted.load(Acquire)
+                    && let Some(sample) = posters.scheduler.current_thread()
+                {
+                    let _ = posters.samples.0.send(sample);
+                }
+            }
             (wqe.wr_id, wqe.marks) = (wr_id, marks);
             refill(&mut wqe.sges, sges);
         })
+    }
+
+    /// Has each later post leave a sample of its thread, for one pipeline.
+    pub(crate) fn record_posts(&self, lane: usize, scheduler: &Arc<dyn Scheduler>) {
+        let posters = self.posters[lane].get_or_init(|| {
+            let (scheduler, samples) = (scheduler.clone(), crossbeam_channel::unbounded());
+            Box::new(Posters { scheduler, wanted: AtomicBool::new(false), samples })
+        });
+        while posters.samples.1.try_recv().is_ok() {}
+        posters.wanted.store(true, Release);
+    }
+
+    pub(crate) fn stop_recording_posts(&self, lane: usize) {
+        if let Some(posters) = self.posters[lane].get() {
+            posters.wanted.store(false, Release);
+        }
+    }
+
+    /// The oldest sample that the pipeline has not read.
+    pub(crate) fn next_poster(&self, lane: usize) -> Option<ThreadSample> {
+        self.posters[lane].get()?.samples.1.try_recv().ok()
     }
 
     pub(crate) fn take(&self, wqe: &mut ReceiveWqe) -> bool {

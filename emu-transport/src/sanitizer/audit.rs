@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use emu_core::debugging::Check;
 use emu_core::memory::{Region, Span};
@@ -51,6 +53,8 @@ struct Record {
     sges: Vec<Sge>,
     /// The bytes that it sends, and their checksum at the post.
     content: Option<(Vec<Span>, u32)>,
+    /// How often a peer had been heard from when the device began to send it.
+    heard_at_start: Option<u64>,
     /// The device has done with it, and its completion is yet to be polled.
     ended: bool,
     site: Site,
@@ -68,11 +72,13 @@ pub struct Auditor {
     view: Arc<HostView>,
     device: usize,
     records: Lock<Records>,
+    /// Counts the messages from peers that the program could have seen.
+    heard: AtomicU64,
 }
 
 impl Auditor {
     pub(crate) fn new(view: Arc<HostView>, device: usize) -> Self {
-        Self { view, device, records: Lock::default() }
+        Self { view, device, records: Lock::default(), heard: AtomicU64::new(0) }
     }
 
     /// Holding the records keeps a region from being deregistered meanwhile.
@@ -94,7 +100,15 @@ impl Auditor {
         records.last = number.get();
         records.open.insert(
             number,
-            Record { work, sges: sges.into(), content, ended: false, site, generation },
+            Record {
+                work,
+                sges: sges.into(),
+                content,
+                heard_at_start: None,
+                ended: false,
+                site,
+                generation,
+            },
         );
         number
     }
@@ -114,28 +128,58 @@ impl Auditor {
         self.records.lock().open.entry(number).and_modify(|record| record.ended = true);
     }
 
+    /// Notes a message from a peer, before the program can see it. It may be a reply, from which the
+    /// program knows that the device has done with a buffer: UCX's UD transport reuses its own so.
+    pub(crate) fn heard_from_peer(&self) {
+        self.heard.fetch_add(1, SeqCst);
+    }
+
+    /// Notes that the device begins a send. Nothing can have freed its buffers yet.
+    pub(crate) fn start(&self, number: NonZeroU32) {
+        let mut records = self.records.lock();
+        let Some(mut record) = records.open.remove(&number) else { return };
+        record.heard_at_start = Some(self.heard.load(SeqCst));
+        let changed = Self::has_changed(&records, &record)
+            .then(|| (record.work, record.sges.clone(), record.site));
+        record.content.take_if(|_| changed.is_some());
+        records.open.insert(number, record);
+        drop(records);
+        if let Some((work, sges, site)) = changed {
+            self.report_reuse(work, &sges, site);
+        }
+    }
+
     /// Closes the record of a send whose completion is being polled, or that has none and has ended.
     pub(crate) fn close(&self, number: NonZeroU32) {
         let mut records = self.records.lock();
-        let Some(Record { work, sges, content: Some((spans, sum)), site, .. }) =
-            records.open.remove(&number)
-        else {
-            return;
-        };
-        let changed = Self::checksum(&records, &spans).is_some_and(|now| now != sum);
+        let Some(record) = records.open.remove(&number) else { return };
+        // A reply may come while the checksum is being taken.
+        let is_unanswered = || record.heard_at_start == Some(self.heard.load(SeqCst));
+        let changed = is_unanswered() && Self::has_changed(&records, &record) && is_unanswered();
         drop(records);
         if changed {
-            self.view.find(Check::BufferReuse, &[("posted", Some(site))], || {
-                let buffers: Vec<_> =
-                    sges.iter().map(|sge| format!("{:#x}+{}", sge.address, sge.length)).collect();
-                format!(
-                    "{}: the buffer of {work} changed before its completion\n\
-                     leave {} alone until the completion is polled, or send it inline",
-                    self.view.info.devices[self.device].name,
-                    buffers.join(" and ")
-                )
-            });
+            self.report_reuse(record.work, &record.sges, record.site);
         }
+    }
+
+    fn has_changed(records: &Records, record: &Record) -> bool {
+        let differs = |(spans, sum): &(Vec<Span>, u32)| {
+            Self::checksum(records, spans).is_some_and(|now| now != *sum)
+        };
+        record.content.as_ref().is_some_and(differs)
+    }
+
+    fn report_reuse(&self, work: Work, sges: &[Sge], site: Site) {
+        self.view.find(Check::BufferReuse, &[("posted", Some(site))], || {
+            let buffers: Vec<_> =
+                sges.iter().map(|sge| format!("{:#x}+{}", sge.address, sge.length)).collect();
+            format!(
+                "{}: the buffer of {work} changed before its completion\n\
+                     leave {} alone until the completion is polled, or send it inline",
+                self.view.info.devices[self.device].name,
+                buffers.join(" and ")
+            )
+        });
     }
 
     /// Stops comparing the bytes of a region that is given other memory or rights.

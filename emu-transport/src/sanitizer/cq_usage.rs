@@ -1,6 +1,7 @@
 //! Which threads arm and poll a completion queue, and in what order: the evidence for `lost-wakeup`.
 
 use super::Site;
+use crate::scheduling::procfs::current_tid;
 
 /// Who works on a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,10 +25,6 @@ pub(crate) struct CqUsage {
     pub event_deferred: bool,
     /// The program has been told that it relies on such events.
     pub warned: bool,
-}
-
-pub(crate) fn current_tid() -> u32 {
-    rustix::thread::gettid().as_raw_pid().cast_unsigned()
 }
 
 impl CqUsage {

@@ -4,11 +4,13 @@
 //! not count, and nothing else is excused: the device may wait for a thread that is runnable and
 //! has hardly run, but never for one that has slept, blocked or had [`CPU_ALLOWANCE`] of CPU time.
 
+mod device_wait;
 pub(crate) mod procfs;
 mod scripted;
 
 use std::time::Duration;
 
+pub(crate) use device_wait::DeviceWait;
 pub use procfs::ProcFs;
 pub use scripted::ScriptedScheduler;
 
@@ -22,6 +24,8 @@ pub const RECHECK_INTERVAL: Duration = Duration::from_millis(1);
 pub enum Party {
     /// Any of the threads of the process with this ID, apart from the device's own.
     Process(u32),
+    /// Any thread of that process, the device's own included.
+    ProcessAndDevice(u32),
     /// One thread.
     Thread {
         /// The ID of its process.
@@ -69,22 +73,62 @@ pub trait Scheduler: Send + Sync {
     /// The party's threads. There are none if it is gone.
     fn threads(&self, party: Party) -> Vec<ThreadSample>;
 
+    /// The calling thread. This is much cheaper than [`Scheduler::threads`].
+    fn current_thread(&self) -> Option<ThreadSample>;
+
     /// Whether a signal or a debugger has stopped the process. One that is gone is not stopped.
     fn is_stopped(&self, pid: u32) -> bool;
+}
+
+/// What a thread's counters are measured from. A thread that began after the mark began at zero.
+#[derive(Clone, Copy, Debug, Default)]
+struct Baseline {
+    tid: u32,
+    cpu_time: Duration,
+    cpu_time_lags: bool,
+    /// CPU time that is not to count, since the last look.
+    discount: Duration,
+    sleeps: u64,
+    /// Its sleeps until the next look are not to count.
+    sleeps_forgiven: bool,
+}
+
+impl Baseline {
+    fn of(thread: &ThreadSample) -> Self {
+        let ThreadSample { tid, cpu_time, cpu_time_lags, sleeps, .. } = *thread;
+        Self { tid, cpu_time, cpu_time_lags, sleeps, ..Self::default() }
+    }
+
+    fn awaits_core(&mut self, now: &ThreadSample) -> bool {
+        // The first step of a lagging clock includes time from before the mark.
+        if self.cpu_time_lags && now.cpu_time != self.cpu_time {
+            (self.cpu_time, self.cpu_time_lags) = (now.cpu_time, false);
+        }
+        let used = now.cpu_time.saturating_sub(self.cpu_time);
+        self.cpu_time += used.min(std::mem::take(&mut self.discount));
+        if std::mem::take(&mut self.sleeps_forgiven) {
+            self.sleeps = now.sleeps;
+        }
+        now.state == ThreadState::Runnable
+            && now.sleeps <= self.sleeps
+            && now.cpu_time.saturating_sub(self.cpu_time) < CPU_ALLOWANCE
+    }
 }
 
 /// The moment from which a party has had something to do.
 #[derive(Clone, Debug)]
 pub struct Mark {
     party: Party,
-    /// Its threads at that moment. There are none once the party has had its chance.
-    baseline: Option<Vec<ThreadSample>>,
+    threads: Vec<Baseline>,
+    /// The party has had its chance.
+    lapsed: bool,
 }
 
 impl Mark {
     /// Marks the present moment.
     pub fn new(scheduler: &dyn Scheduler, party: Party) -> Self {
-        Self { party, baseline: Some(scheduler.threads(party)) }
+        let threads = scheduler.threads(party).iter().map(Baseline::of).collect();
+        Self { party, threads, lapsed: false }
     }
 
     /// Whether the party has a thread that is runnable, and that since the mark has neither slept
@@ -93,31 +137,46 @@ impl Mark {
     /// Ask at once and then every [`RECHECK_INTERVAL`]: a thread that was asleep at the mark and has
     /// woken since cannot be told from one that was woken by what it has to do.
     pub fn is_excused(&mut self, scheduler: &dyn Scheduler) -> bool {
-        let Some(baseline) = &mut self.baseline else { return false };
         // Threads are read one by one, so a single pass can miss work that one hands to another.
-        for _ in 0..2 {
-            if scheduler.threads(self.party).iter().any(|thread| awaits_core(thread, baseline)) {
+        for _ in 0..if self.lapsed { 0 } else { 2 } {
+            let threads = scheduler.threads(self.party);
+            if threads.iter().filter(|thread| self.covers(thread)).count() > 0 {
                 return true;
             }
         }
-        self.baseline = None;
+        self.lapsed = true;
         false
     }
-}
 
-fn awaits_core(now: &ThreadSample, baseline: &mut [ThreadSample]) -> bool {
-    // A thread that began after the mark began with nothing on its counters.
-    let (mut cpu_time, mut sleeps) = (Duration::ZERO, 0);
-    if let Some(then) = baseline.iter_mut().find(|then| then.tid == now.tid) {
-        // The first step of a lagging clock includes time from before the mark.
-        if then.cpu_time_lags && now.cpu_time != then.cpu_time {
-            (then.cpu_time, then.cpu_time_lags) = (now.cpu_time, false);
-        }
-        (cpu_time, sleeps) = (then.cpu_time, then.sleeps);
+    /// Whether one of the party's threads was still excused when this sample was taken.
+    pub(crate) fn covers(&mut self, thread: &ThreadSample) -> bool {
+        let known = self.threads.iter().position(|then| then.tid == thread.tid);
+        let at = known.unwrap_or_else(|| {
+            self.threads.push(Baseline { tid: thread.tid, ..Baseline::default() });
+            self.threads.len() - 1
+        });
+        !self.lapsed && self.threads[at].awaits_core(thread)
     }
-    now.state == ThreadState::Runnable
-        && now.sleeps == sleeps
-        && now.cpu_time.saturating_sub(cpu_time) < CPU_ALLOWANCE
+
+    /// Leaves out up to this much of the CPU time that each thread has used by the next look.
+    pub(crate) fn discount(&mut self, time: Duration) {
+        for thread in &mut self.threads {
+            thread.discount += time;
+        }
+    }
+
+    /// Leaves out the sleeps so far of every thread but one, since they may have been waits for the
+    /// device. Returns whether that one is the party's.
+    pub(crate) fn forgive_sleeps_except(&mut self, tid: Option<u32>) -> bool {
+        for thread in &mut self.threads {
+            thread.sleeps_forgiven |= Some(thread.tid) != tid;
+        }
+        self.threads.iter().any(|thread| Some(thread.tid) == tid)
+    }
+
+    pub(crate) fn thread_count(&self) -> usize {
+        self.threads.len()
+    }
 }
 
 #[cfg(test)]
@@ -187,8 +246,8 @@ mod tests {
             cpu_time_lags: true,
             sleeps: 0,
         };
-        let mut baseline = [at(100)];
-        assert!(awaits_core(&at(104), &mut baseline));
-        assert!(!awaits_core(&at(108), &mut baseline));
+        let mut baseline = Baseline::of(&at(100));
+        assert!(baseline.awaits_core(&at(104)));
+        assert!(!baseline.awaits_core(&at(108)));
     }
 }

@@ -21,10 +21,28 @@ impl Scheduler for ProcFs {
     fn threads(&self, party: Party) -> Vec<ThreadSample> {
         match party {
             Party::Process(pid) => program_threads(pid).collect(),
+            Party::ProcessAndDevice(pid) => all_threads(pid).map(|(thread, _)| thread).collect(),
             Party::Thread { pid, tid } => {
                 sample(pid, tid).map(|(thread, _)| thread).into_iter().collect()
             }
         }
+    }
+
+    #[allow(unsafe_code, reason = "rustix has no getrusage")]
+    fn current_thread(&self) -> Option<ThreadSample> {
+        let tid = current_tid();
+        // SAFETY: `rusage` is plain numbers, and the pointer is to a local one.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            (libc::getrusage(libc::RUSAGE_THREAD, &mut usage) == 0).then_some(usage)?
+        };
+        Some(ThreadSample {
+            tid,
+            state: ThreadState::Runnable,
+            cpu_time: own_thread_cpu_time(tid)?,
+            cpu_time_lags: false,
+            sleeps: usage.ru_nvcsw as u64,
+        })
     }
 
     /// Allocates nothing, since a sender asks whenever a receiver is slow.
@@ -45,20 +63,30 @@ impl Scheduler for ProcFs {
     }
 }
 
-/// The threads of a process, apart from the device's own.
-fn program_threads(pid: u32) -> impl Iterator<Item = ThreadSample> {
+pub(crate) fn current_tid() -> u32 {
+    rustix::thread::gettid().as_raw_pid().cast_unsigned()
+}
+
+/// The threads of a process, each with whether it is one of the device's.
+fn all_threads(pid: u32) -> impl Iterator<Item = (ThreadSample, bool)> {
     let flags = OFlags::CLOEXEC | OFlags::DIRECTORY;
     let entries = rustix::fs::open(task_directory(pid), flags, Mode::empty()).and_then(Dir::new);
-    entries.into_iter().flatten().filter_map(move |entry| {
-        let tid = entry.ok()?.file_name().to_str().ok()?.parse().ok()?;
-        let (thread, is_device_thread) = sample(pid, tid)?;
-        (!is_device_thread).then_some(thread)
-    })
+    entries
+        .into_iter()
+        .flatten()
+        .filter_map(move |entry| sample(pid, entry.ok()?.file_name().to_str().ok()?.parse().ok()?))
+}
+
+fn program_threads(pid: u32) -> impl Iterator<Item = ThreadSample> {
+    all_threads(pid).filter_map(|(thread, is_device_thread)| (!is_device_thread).then_some(thread))
 }
 
 /// The text of a file in a thread's directory.
 pub(crate) fn read_thread_file(pid: u32, tid: u32, name: &str) -> Option<String> {
-    let path = format!("{}/{tid}/{name}", task_directory(pid));
+    read_file(&format!("{}/{tid}/{name}", task_directory(pid)))
+}
+
+pub(crate) fn read_file(path: &str) -> Option<String> {
     let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok()?;
     let (mut text, mut chunk) = (Vec::new(), [0; 2048]);
     loop {
@@ -128,13 +156,9 @@ mod tests {
     use super::*;
     use crate::scheduling::{CPU_ALLOWANCE, Mark};
 
-    fn own_tid() -> u32 {
-        rustix::thread::gettid().as_raw_pid() as u32
-    }
-
     #[test]
     fn a_real_thread_loses_its_excuse_by_sleeping_and_by_computing() {
-        let (pid, tid) = (std::process::id(), own_tid());
+        let (pid, tid) = (std::process::id(), current_tid());
         let mark = || Mark::new(&ProcFs, Party::Thread { pid, tid });
         // A page fault may block the thread, so one attempt could fail.
         assert!((0..100).any(|_| mark().is_excused(&ProcFs)));
@@ -152,10 +176,10 @@ mod tests {
     #[test]
     fn the_devices_threads_are_not_the_programs() {
         let (sender, receiver) = mpsc::channel();
-        let list = move || sender.send((own_tid(), ProcFs.threads(Party::this_process())));
+        let list = move || sender.send((current_tid(), ProcFs.threads(Party::this_process())));
         crate::thread::spawn("rdma-emu-test", list).unwrap();
         let (device_thread, threads) = receiver.recv().unwrap();
-        assert!(threads.iter().any(|thread| thread.tid == own_tid()));
+        assert!(threads.iter().any(|thread| thread.tid == current_tid()));
         assert!(threads.iter().all(|thread| thread.tid != device_thread));
     }
 

@@ -41,10 +41,15 @@ impl ScriptedScheduler {
 impl Scheduler for ScriptedScheduler {
     fn threads(&self, party: Party) -> Vec<ThreadSample> {
         let range = match party {
-            Party::Process(pid) => (pid, 0)..=(pid, u32::MAX),
+            Party::Process(pid) | Party::ProcessAndDevice(pid) => (pid, 0)..=(pid, u32::MAX),
             Party::Thread { pid, tid } => (pid, tid)..=(pid, tid),
         };
         self.threads.lock().range(range).map(|(_, thread)| *thread).collect()
+    }
+
+    /// The test plays the first thread of this process.
+    fn current_thread(&self) -> Option<ThreadSample> {
+        self.threads(Party::this_process()).first().copied()
     }
 
     fn is_stopped(&self, pid: u32) -> bool {

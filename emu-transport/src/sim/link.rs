@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use emu_core::reason::Dropped;
-use emu_core::types::Time;
+use emu_core::types::{Gid, Time};
 use emu_core::wire::UDP_PORT;
 use emu_core::wire::icrc::{Flow, Sealer};
 
@@ -15,6 +15,7 @@ use super::{Delivery, Network, Station};
 use crate::fabric::Driver;
 use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
 use crate::pipeline::Pipeline;
+use crate::scheduling::Scheduler;
 
 /// A port takes packets until it has this much to send.
 const BACKLOG: Duration = Duration::from_micros(50);
@@ -125,6 +126,15 @@ impl Link for SimLink {
 
     fn consume(&mut self, _: usize) {
         self.inbox.pop_front();
+    }
+
+    fn scheduler(&self) -> Arc<dyn Scheduler> {
+        self.network.scheduler().clone()
+    }
+
+    /// Every simulated program is this process.
+    fn stopped_peer(&mut self, _: Gid, _: u32) -> Option<u32> {
+        Some(std::process::id()).filter(|&pid| self.network.scheduler().is_stopped(pid))
     }
 
     fn wake_at(&mut self, _: Time, deadline: Option<Time>) {

@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Once, Weak};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
 use emu_core::types::Time;
 use rustix::event::{EventfdFlags, epoll, eventfd};
@@ -16,6 +15,7 @@ use super::linger::Linger;
 use crate::fabric::Driver;
 use crate::fork::{LocalFd, Lock};
 use crate::pipeline::Pipeline;
+use crate::scheduling::DeviceWait;
 
 /// All three sources are edge-triggered, so none needs reading to be reset.
 pub(super) struct Alarm {
@@ -111,13 +111,11 @@ fn finish_at_exit(pipeline: &Arc<Pipeline>) {
     static REGISTERED: Once = Once::new();
 
     extern "C" fn finish() {
-        // The turn may be this very thread's, if `exit` was called from a signal handler.
-        let deadline = Instant::now() + Duration::from_millis(200);
         let pipelines: Vec<_> = PIPELINES.lock().iter().filter_map(Weak::upgrade).collect();
         for pipeline in pipelines.iter().filter(|pipeline| !pipeline.is_inherited()) {
-            while !pipeline.try_finish() && Instant::now() < deadline {
-                std::thread::yield_now();
-            }
+            // The turn may never end: it is this very thread's if a signal handler called `exit`.
+            let mut wait = DeviceWait::default();
+            while !pipeline.try_finish() && wait.pause(Some(std::process::id()), 0) {}
         }
     }
 

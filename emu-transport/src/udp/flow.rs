@@ -227,7 +227,7 @@ impl Throttle {
             false if !self.steering && !self.is_forwarded() => Fate::Backlogged,
             false => return Fate::Settled,
         };
-        if is_running(account) { fate } else { Fate::Settled }
+        if has_reader(account) { fate } else { Fate::Settled }
     }
 
     fn is_forwarded(&self) -> bool {
@@ -236,10 +236,14 @@ impl Throttle {
     }
 }
 
-/// Whether the account's reader exists and is not stopped by a signal, a debugger or a fault rule.
-pub(crate) fn is_running(account: &Account) -> bool {
-    let pid = account.reader.load(Relaxed);
-    pid != 0 && !account.stalled.load(Relaxed) && !ProcFs.is_stopped(pid)
+/// Whether a process has the account's socket, and no fault rule has stalled it.
+fn has_reader(account: &Account) -> bool {
+    account.reader.load(Relaxed) != 0 && !account.stalled.load(Relaxed)
+}
+
+/// The same, and no signal or debugger has stopped that process.
+fn is_running(account: &Account) -> bool {
+    has_reader(account) && !ProcFs.is_stopped(account.reader.load(Relaxed))
 }
 
 /// The receiving side, for one socket.

@@ -1,12 +1,14 @@
 //! A pipeline's sockets, as its [`Link`].
 
+use std::collections::HashMap;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use emu_core::counter::Counter;
+use emu_core::diagnosis::NetStats;
 use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Time};
 use emu_core::wire::{Packet, UDP_PORT};
@@ -15,6 +17,8 @@ use super::alarm::Alarm;
 use super::flow::{Meter, Throttle, cost};
 use super::inbox::{Inbox, relay};
 use super::line::Line;
+use super::net_stats;
+use super::other_hosts::OtherHosts;
 use super::outbox::{Outbox, Route};
 use super::sys::{self, Envelope};
 use super::will::{ACK_LEN, Watchdog};
@@ -22,6 +26,7 @@ use crate::fork::LocalFd;
 use crate::ledger::AccountId;
 use crate::link::{Arrival, Bottleneck, Fate, Link, Receipt, Refused, Target};
 use crate::range_of;
+use crate::scheduling::{ProcFs, Scheduler};
 use crate::view::Netdev;
 use emu_core::wire::icrc::{Flow, Sealer};
 
@@ -54,6 +59,9 @@ pub(super) struct UdpLink {
     /// Present if the host is another process, and so can send a held ACK for this one.
     watchdog: Option<Watchdog>,
     held: Option<(Route, [u8; ACK_LEN])>,
+    other_hosts: OtherHosts,
+    /// For each peer: the kernel's counts that were read last, and when.
+    net_stats: HashMap<Gid, (Time, NetStats)>,
 }
 
 impl UdpLink {
@@ -69,6 +77,7 @@ impl UdpLink {
             .all(|socket| sys::set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok());
         let ports = (1..).zip(ports).zip(sockets).map(|((number, info), socket)| {
             alarm.watch(&socket)?;
+            throttle.accounts.on(number).set_address(info.address.into());
             Ok(Port {
                 address: rustix::net::getsockname(&socket)?.try_into()?,
                 socket,
@@ -83,7 +92,17 @@ impl UdpLink {
         let ports: Vec<_> = ports.collect::<io::Result<_>>()?;
         // No packet has port 0, so the first one gets a route of its own.
         let outbox = Outbox::new(ports[0].route(&Target::default(), None), segmenting);
-        Ok(Self { ports, outbox, throttle, alarm, alarm_at: Time(0), watchdog, held: None })
+        Ok(Self {
+            ports,
+            outbox,
+            throttle,
+            alarm,
+            alarm_at: Time(0),
+            watchdog,
+            held: None,
+            other_hosts: OtherHosts::default(),
+            net_stats: HashMap::new(),
+        })
     }
 
     fn port(&self, number: u8) -> &Port {
@@ -303,6 +322,25 @@ impl Link for UdpLink {
 
     fn fate(&mut self, receipt: Receipt) -> Fate {
         self.throttle.fate(receipt)
+    }
+
+    fn stopped_peer(&mut self, gid: Gid, range: u32) -> Option<u32> {
+        let pid = match self.throttle.local_port(gid) {
+            Some(port) => {
+                self.throttle.accounts.ledger.get(AccountId::new(port, range))?.reader.load(Acquire)
+            }
+            None => self.other_hosts.reader(gid, range)?,
+        };
+        ProcFs.is_stopped(pid).then_some(pid)
+    }
+
+    fn net_stats(&mut self, port: u8, gid: Gid, max_age: Duration) -> NetStats {
+        let (own, now) = (self.port(port).address.ip().into(), super::now());
+        let last = self.net_stats.entry(gid).or_default();
+        if now - last.0 >= max_age {
+            *last = (now, net_stats::read(own, gid));
+        }
+        last.1
     }
 
     fn wake_at(&mut self, now: Time, deadline: Option<Time>) {

@@ -6,6 +6,8 @@ pub(crate) mod inbox;
 mod line;
 mod linger;
 mod link;
+mod net_stats;
+mod other_hosts;
 mod outbox;
 mod plain;
 mod probe;

@@ -32,6 +32,7 @@
 	each(cq_too_small) \
 	each(event_not_acknowledged) \
 	each(nothing_destroyed) \
+	each(leak_under_mangled_names) \
 	each(five_cqs) \
 	each(sends_reaped_lazily) \
 	each(armed_after_the_completion) \

@@ -101,6 +101,34 @@ void nothing_destroyed(void)
 		scene_close(&scene);
 }
 
+// These have the symbols that C++ and Rust would give them.
+__attribute__((noinline)) struct ibv_pd *in_cpp(struct ibv_context *) __asm__("_ZN5store4openEi");
+__attribute__((noinline)) struct ibv_pd *in_rust(struct ibv_context *) __asm__("_ZN3app5start17h0123456789abcdefE");
+
+struct ibv_pd *in_cpp(struct ibv_context *context)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(context);
+	CHECK(pd);
+	return pd;
+}
+
+struct ibv_pd *in_rust(struct ibv_context *context)
+{
+	struct ibv_pd *pd = in_cpp(context);
+	CHECK(pd->context == context);
+	return pd;
+}
+
+void leak_under_mangled_names(void)
+{
+	struct device device = device_open();
+	struct ibv_pd *pd = in_rust(device.context);
+	if (fixed) {
+		CHECK_EQ(ibv_dealloc_pd(pd), 0);
+		device_close(&device);
+	}
+}
+
 // For a rule that fails the third. The corrected twin is the same program with no rule.
 void five_cqs(void)
 {

@@ -8,6 +8,12 @@
 static const struct test_case cases[] = {
 	CASE(a_peer_is_killed_at_any_moment),
 	CASE(a_peer_is_stopped_at_any_moment),
+	CASE(a_peer_is_killed_while_it_is_stopped),
+	CASE(the_target_of_another_run),
+	CASE(a_peer_in_another_run_is_stopped_continued_and_killed),
+	CASE(a_peer_never_answers),
+	CASE(a_prompt_receiver_loses_no_datagram),
+	CASE(a_sleeping_receiver_loses_what_finds_no_receive),
 	CASE(a_peer_execs_or_exits_with_live_objects),
 	CASE(the_host_is_stopped),
 	CASE(the_host_is_killed),

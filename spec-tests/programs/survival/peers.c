@@ -93,14 +93,48 @@ void a_peer_is_killed_at_any_moment(void)
 	lose_peers(12, kill_child, NULL);
 }
 
-static void stop_child(struct stream *stream)
+// Twice the retry budget.
+#define STOP_MICROSECONDS 270000
+
+// Stops the child, and posts more than its socket holds.
+static void stop_under_load(struct stream *stream)
 {
-	CHECK_EQ(kill(stream->child, SIGSTOP), 0);
+	struct ibv_send_wr request = request_for(&stream->endpoint, 0, IBV_WR_RDMA_WRITE, &stream->area, stream->remote);
+	stop_process(stream->child);
+	for (int i = IN_FLIGHT; i < DEPTH; i++)
+		post_send(&stream->endpoint, &request);
+	usleep(STOP_MICROSECONDS);
 }
 
 void a_peer_is_stopped_at_any_moment(void)
 {
-	lose_peers(8, stop_child, NULL);
+	struct device device = device_open();
+	for (int round = 0; round < 4; round++) {
+		doing("round %d", round);
+		struct stream stream = stream_open(&device);
+		if (!stream.child) {
+			stream_run(&stream, -1, NULL);
+			FAIL("a WRITE failed in the process that was stopped");
+		}
+		usleep(mix(round) % 2000);
+		stop_under_load(&stream);
+		CHECK_EQ(kill(stream.child, SIGCONT), 0);
+		for (int i = IN_FLIGHT; i < DEPTH; i++)
+			queue_expect(&stream.endpoint.sends, 0, IBV_WC_SUCCESS);
+		stream_close(&stream);
+	}
+	device_close(&device);
+}
+
+static void stop_and_kill_child(struct stream *stream)
+{
+	stop_under_load(stream);
+	kill_child(stream);
+}
+
+void a_peer_is_killed_while_it_is_stopped(void)
+{
+	lose_peers(2, stop_and_kill_child, NULL);
 }
 
 static void exec_sleep(struct stream *stream)

@@ -84,13 +84,18 @@ static bool is_stopped(pid_t process)
 	return state == 'T';
 }
 
+void stop_process(pid_t process)
+{
+	CHECK_EQ(kill(process, SIGSTOP), 0);
+	for (double end = now() + PATIENCE; !is_stopped(process); usleep(1000))
+		CHECK(now() < end);
+}
+
 void the_host_is_stopped(void)
 {
 	struct device device = device_open();
 	struct pair pair = working_pair(&device);
-	CHECK_EQ(kill(getppid(), SIGSTOP), 0);
-	for (double end = now() + PATIENCE; !is_stopped(getppid()); usleep(1000))
-		CHECK(now() < end);
+	stop_process(getppid());
 	for (int i = 0; i < 100; i++)
 		send_one(&device, &pair);
 	CHECK_EQ(kill(getppid(), SIGCONT), 0);

@@ -135,6 +135,30 @@ fn a_check_counts_a_buffer_that_changes_before_its_completion_is_polled() {
 }
 
 #[test]
+fn a_reply_frees_a_buffer_but_only_one_that_the_device_had_begun_to_send() {
+    let (simulation, host, a, b) = connected(Host::builder().checks(&[Check::BufferReuse]));
+    let request =
+        || a.qp.post_send(&SendRequest::write(1, b.memory.remote(0)).sges(&[a.memory.sge(..4)]));
+    let reply = || {
+        a.qp.post_receive(0, &[]).unwrap();
+        b.qp.post_send(&SendRequest::send(0)).unwrap();
+    };
+    request().unwrap();
+    simulation.run_for(SECOND);
+    reply();
+    a.receives.wait(SECOND).unwrap();
+    a.memory.write(0, b"fine").unwrap();
+    a.sends.wait(SECOND).unwrap();
+    assert_eq!(host.findings(), 0);
+
+    reply();
+    request().unwrap();
+    a.memory.write(0, b"soon").unwrap();
+    a.sends.wait(SECOND).unwrap();
+    assert_eq!(host.findings(), 1);
+}
+
+#[test]
 fn a_rule_fails_the_nth_call_with_its_number() {
     let (_simulation, _host, a, _b) =
         neighbours(with_rule("fail=ibv_reg_mr,nth=4,errno=EPERM"), Service::Rc);
@@ -208,8 +232,10 @@ fn a_timeout_scale_stretches_ack_timeouts_and_rnr_waits() {
 
 #[test]
 fn a_peers_link_local_gid_is_named() {
-    let (_simulation, _host, a, b) =
-        neighbours(Host::builder().profile(Profile::Ionic), Service::Rc);
+    let (_simulation, _host, a, b) = neighbours(
+        Host::builder().profile(Profile::Ionic).address("fd00::1".parse().unwrap()),
+        Service::Rc,
+    );
     let mut path = a.context.path_to(1, b.qp.endpoint().gid).unwrap();
     path.dgid = b.context.gid(1, 0).unwrap().unwrap().gid;
     a.qp.connect(&b.qp.endpoint()).unwrap();

@@ -1,6 +1,7 @@
 //! Two real ends on the simulated network, under faults.
 
 mod arming;
+mod chaos;
 mod connections;
 mod debugging;
 mod faults;
@@ -12,6 +13,7 @@ mod ports;
 mod profiles;
 mod routes;
 mod schedules;
+mod slow_machines;
 
 use std::time::Duration;
 

@@ -71,6 +71,7 @@ mod profiles;
 mod pyverbs;
 mod rdma_core_65;
 mod report;
+mod router;
 mod serve;
 mod show;
 mod soft_roce;

@@ -74,6 +74,7 @@ caught! {
     armed_after_the_completion_in_nested_epoll ["--check"] 0:
         "warning", "relies on an event for a completion that came before", "armed in arm_late";
     never_armed ["--check"] FOUND: "check lost-wakeup", "no CQ is armed";
+    leak_under_mangled_names ["--check"] 0: "made in store::open(int) (queues.c:", "from app::start (queues.c:";
     nothing_destroyed ["--check"] 0: "warning", "8 in all", "1 QP made in side_create (scene.c:";
 }
 

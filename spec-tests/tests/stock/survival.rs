@@ -5,12 +5,15 @@ use spec_tests::harness::Lab;
 c_cases! { "survival" quiet:
     a_peer_is_killed_at_any_moment,
     a_peer_is_stopped_at_any_moment,
+    a_peer_is_killed_while_it_is_stopped,
+    a_sleeping_receiver_loses_what_finds_no_receive,
     a_peer_execs_or_exits_with_live_objects,
     the_host_is_stopped,
     every_descriptor_is_closed,
     every_descriptor_is_closed_behind_our_back,
     a_thousand_short_processes;
-    besides the_host_is_killed
+    besides the_host_is_killed, the_target_of_another_run, a_peer_never_answers,
+        a_peer_in_another_run_is_stopped_continued_and_killed, a_prompt_receiver_loses_no_datagram
 }
 
 #[test]
@@ -24,6 +27,17 @@ fn a_killed_host_fails_its_devices_and_the_next_run_takes_its_address() {
     job.wait();
     let flags = format!("--addr {}", output.stdout.lines().next().unwrap());
     lab.with_run_flags(&flags).run("survival every_descriptor_is_closed").prints("ok ");
+}
+
+#[test]
+fn a_stopped_peer_in_another_run_is_waited_for_and_named() {
+    let lab = Lab::new().with_c_program("survival");
+    let mut target = lab.spawn("survival the_target_of_another_run");
+    let mut job = lab.spawn("survival a_peer_in_another_run_is_stopped_continued_and_killed");
+    job.wait_until("the message", |output| output.stderr.contains("no retry is spent"));
+    std::fs::write(lab.path("explained"), "").unwrap();
+    job.wait().success().says(&["has waited 3s for process", "is stopped", "status 12"]);
+    target.wait();
 }
 
 /// The default, and Linux's stock `rmem_max`.
@@ -48,6 +62,14 @@ fn thirty_two_busy_processes_lose_nothing() {
             0
         );
     }
+}
+
+/// Each receiver has 8 receives for a burst of 3,000, and posts each again at once.
+#[test]
+fn thirty_two_busy_processes_lose_no_datagram_for_want_of_a_core() {
+    let lab = Lab::new().with_c_program("survival").with_run_flags("--stats run.json");
+    let output = lab.script(&crowd(16, "survival a_prompt_receiver_loses_no_datagram"));
+    assert_eq!((output.stdout.matches("ok ").count(), lab.counter("out_of_buffer")), (16, 0));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod bad_packets;
 mod connections;
+mod explanations;
 mod frozen;
 mod hosts;
 mod no_loss;

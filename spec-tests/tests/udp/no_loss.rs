@@ -45,31 +45,3 @@ fn a_receiver_that_closes_frees_the_senders_that_wait_for_it() {
     drop((target, b));
     assert_eq!(a.completion().status(), Status::Success);
 }
-
-#[test]
-fn datagrams_wait_once_for_a_receiver_that_is_behind_and_are_then_dropped() {
-    let host = Host::start().unwrap();
-    let (sender, starved) = (Side::new(&host, Service::Ud), Side::new(&host, Service::Ud));
-    // The context's third QP shares a pipeline with its first.
-    let [_, fed] =
-        [(); 2].map(|()| starved.pd.create_qp(&QpInit::new(Service::Ud, &starved.cq)).unwrap());
-    [&sender.qp, &starved.qp, &fed].into_iter().for_each(|qp| qp.activate(QKey(1)).unwrap());
-    let (address, inbox) = (
-        sender.pd.create_ah(&AddressVector::new(fed.endpoint().gid)).unwrap(),
-        starved.region(&[0; 40]),
-    );
-    let send =
-        |to: &QueuePair| sender.perform(SendRequest::send(0).to(&address, to.qpn(), QKey(1)));
-    (0..128).for_each(|id| fed.post_receive(id, &[inbox.sge(..)]).unwrap());
-    for _ in 0..64 {
-        send(&fed);
-        send(&starved.qp);
-    }
-    eventually(|| sender.count(Counter::OutOfBuffer) == 64);
-    // The first wait has used up the QP's patience, and the other QP's receives do not renew it.
-    send(&fed);
-    send(&starved.qp);
-    send(&fed);
-    (0..66).for_each(|id| assert_eq!(starved.completion().wr_id, id));
-    assert_eq!(sender.count(Counter::OutOfBuffer), 65);
-}
