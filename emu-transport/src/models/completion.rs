@@ -116,7 +116,7 @@ fn taking_out_one_qps_completions_keeps_the_others_in_order() {
 fn a_completion_that_races_an_arming_raises_one_event_on_a_device_that_looks_back() {
     model(4, || {
         let scene = Scene::new();
-        let arm = |scene: &Scene| {
+        let arm = |scene: &Rc<Scene>| {
             scene.queue.arm(Arm::Any);
             scene.queue.raise_for_earlier_completion();
         };
