@@ -5,11 +5,12 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::AsFd;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU32};
 use std::time::{Duration, Instant};
 
 use emu_transport::fork::{Generation, Lock};
+use emu_transport::sanitizer::waits_in_vain_for;
 use emu_verbs::{AsyncEvent, Check, CqId, PortEvent, QpEvent, Qpn, SrqId};
 
 use super::context::{Context, surrounding};
@@ -20,8 +21,8 @@ use super::waiting::wait_for_event;
 use crate::abi::*;
 use crate::boundary::*;
 
-/// How long another thread gets to acknowledge an event before a destroy speaks of it.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long a destroy waits for an acknowledgement before it says so.
+const UNACKED_NOTICE: Duration = Duration::from_secs(1);
 
 /// How the Rust API names an object in its events.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,7 +37,15 @@ pub enum Key {
 pub struct Targets(Lock<HashMap<Key, Vec<Listed>>>);
 
 /// A QP that is opened again is listed again, and its newest opening gets its events.
-type Listed = (usize, Arc<AtomicI64>);
+type Listed = (usize, Arc<Unacknowledged>);
+
+/// The events that have been returned for an object, and not yet acknowledged.
+#[derive(Default)]
+struct Unacknowledged {
+    count: AtomicI64,
+    /// The thread that took the last.
+    taker: AtomicU32,
+}
 
 impl Targets {
     /// Finds an object for an event that is about to be returned. It then lives until the
@@ -44,7 +53,8 @@ impl Targets {
     fn claim<T>(&self, key: Key) -> Option<*mut T> {
         let targets = self.0.lock();
         let (address, unacknowledged) = targets.get(&key)?.last()?;
-        unacknowledged.fetch_add(1, AcqRel);
+        unacknowledged.taker.store(rustix::thread::gettid().as_raw_pid().cast_unsigned(), Relaxed);
+        unacknowledged.count.fetch_add(1, AcqRel);
         Some(ptr::with_exposed_provenance_mut(*address))
     }
 }
@@ -54,7 +64,7 @@ impl Targets {
 pub struct Target {
     targets: Arc<Targets>,
     key: Key,
-    unacknowledged: Arc<AtomicI64>,
+    unacknowledged: Arc<Unacknowledged>,
     generation: Generation,
 }
 
@@ -78,45 +88,58 @@ impl Target {
     }
 
     fn owed(&self) -> i64 {
-        if self.generation.is_inherited() { 0 } else { self.unacknowledged.load(Acquire).max(0) }
+        if self.generation.is_inherited() {
+            0
+        } else {
+            self.unacknowledged.count.load(Acquire).max(0)
+        }
     }
 
-    /// Speaks of events that a destroy would wait for. Under the check it fails, and does not hang.
+    /// Speaks of events that a destroy would wait for. Under the check it fails, and does not hang,
+    /// once no thread can be expected to acknowledge them.
     pub fn settle(&self) -> Outcome {
-        let start = Instant::now();
-        while self.owed() > 0 && start.elapsed() < GRACE {
-            std::thread::sleep(Duration::from_millis(1));
+        let mut explained = false;
+        loop {
+            let start = Instant::now();
+            while self.owed() > 0 && start.elapsed() < UNACKED_NOTICE {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            let (Some(host), 1..) = (super::joined(), self.owed()) else { return Ok(()) };
+            let (view, check) = (host.fabric().view(), Check::UnackedEvents);
+            let taker = self.unacknowledged.taker.load(Relaxed);
+            if view.checks(check) && waits_in_vain_for(taker) && self.owed() > 0 {
+                view.find(check, &[("destroyed", view.site_for(check))], || self.blockage());
+                return Err(Errno::bare(libc::EBUSY));
+            }
+            if !std::mem::replace(&mut explained, true) {
+                view.explain(|| self.blockage());
+            }
+            if !view.checks(check) {
+                return Ok(());
+            }
         }
-        let (Some(host), owed @ 1..) = (super::joined(), self.owed()) else { return Ok(()) };
-        let message = || {
-            let (call, mend) = match self.key {
-                Key::Cq(_) => (
-                    "ibv_destroy_cq".into(),
-                    "ibv_ack_cq_events for each ibv_get_cq_event, and ibv_ack_async_event for each asynchronous event",
-                ),
-                Key::Qp(qpn) => (
-                    format!("QP {qpn}: ibv_destroy_qp"),
-                    "ibv_ack_async_event for each of the QP's events",
-                ),
-                Key::Srq(_) => {
-                    ("ibv_destroy_srq".into(), "ibv_ack_async_event for each of the SRQ's events")
-                }
-            };
-            format!("{call} blocks on unacknowledged events, {owed} in all\nfirst call {mend}")
-        };
-        let view = host.fabric().view();
-        let found = view.find_or_explain(
-            Check::UnackedEvents,
-            &[("destroyed", view.site_for(Check::UnackedEvents))],
-            message,
-        );
+    }
 
-        ensure(!found, Errno::bare(libc::EBUSY))
+    fn blockage(&self) -> String {
+        let (call, mend) = match self.key {
+            Key::Cq(_) => (
+                "ibv_destroy_cq".into(),
+                "ibv_ack_cq_events for each ibv_get_cq_event, and ibv_ack_async_event for each asynchronous event",
+            ),
+            Key::Qp(qpn) => (
+                format!("QP {qpn}: ibv_destroy_qp"),
+                "ibv_ack_async_event for each of the QP's events",
+            ),
+            Key::Srq(_) => {
+                ("ibv_destroy_srq".into(), "ibv_ack_async_event for each of the SRQ's events")
+            }
+        };
+        format!("{call} blocks on unacknowledged events, {} in all\nfirst call {mend}", self.owed())
     }
 
     fn acknowledge(&self, count: c_uint) {
         // Once the count is down the object may be freed, and this with it.
-        self.unacknowledged.clone().fetch_sub(count.into(), AcqRel);
+        self.unacknowledged.clone().count.fetch_sub(count.into(), AcqRel);
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 
-use crate::scheduling::procfs::read_thread_file;
+use crate::scheduling::procfs::{current_tid, read_thread_file};
 use crate::scheduling::{Party, ProcFs, Scheduler};
 
 /// The most bytes of a `poll` or `select` set that are read.
@@ -58,6 +58,24 @@ impl Sleepers {
     pub fn iter(&self) -> impl Iterator<Item = (u32, &Wait)> {
         self.0.iter().map(|(tid, wait)| (*tid, wait))
     }
+}
+
+/// Whether the calling thread would wait for ever for what thread `tid` has left undone: that is the
+/// caller, or has ended, or no other thread waits for anything but threads and events.
+pub fn waits_in_vain_for(tid: u32) -> bool {
+    let (sleepers, caller) = (Sleepers::look(), current_tid());
+    let is_eventfd = |fd: &RawFd| {
+        fs::read_link(format!("/proc/self/fd/{fd}"))
+            .is_ok_and(|target| target.as_os_str() == "anon_inode:[eventfd]")
+    };
+    let is_stuck = |wait: &Wait| match wait {
+        Wait::Input { fds, timed } => !timed && fds.iter().all(is_eventfd),
+        Wait::Thread => true,
+        Wait::Unknown => false,
+    };
+    tid == caller
+        || sleepers.of(tid).is_none()
+        || sleepers.iter().all(|(other, wait)| other == caller || is_stuck(wait))
 }
 
 fn peek(address: u64, length: u64) -> Vec<u8> {

@@ -33,6 +33,7 @@
 	each(event_not_acknowledged) \
 	each(nothing_destroyed) \
 	each(leak_under_mangled_names) \
+	each(event_acknowledged_slowly) \
 	each(five_cqs) \
 	each(sends_reaped_lazily) \
 	each(armed_after_the_completion) \

@@ -167,3 +167,31 @@ void event_loop_with_other_input(void)
 	queue_expect(&scene.b.queue, 1, IBV_WC_SUCCESS);
 	scene_close(&scene);
 }
+
+static void *acknowledge_slowly(void *argument)
+{
+	struct dispatcher *dispatcher = argument;
+	struct ibv_cq *cq;
+	void *context;
+	CHECK_EQ(ibv_get_cq_event(dispatcher->side->channel, &cq, &context), 0);
+	write_all(dispatcher->pipe[1], "", 1);
+	poll(NULL, 0, SLOW_MS * 3 / 2);
+	ibv_ack_cq_events(cq, 1);
+	return NULL;
+}
+
+// The destroy waits for another thread, which is slow but does acknowledge its event.
+void event_acknowledged_slowly(void)
+{
+	struct scene scene = scene_open((struct plan){.channel = true});
+	struct dispatcher dispatcher = {.side = &scene.b};
+	pthread_t thread;
+	char byte;
+	CHECK_EQ(pipe(dispatcher.pipe), 0);
+	CHECK_EQ(ibv_req_notify_cq(scene.b.queue.cq, 0), 0);
+	CHECK_EQ(pthread_create(&thread, NULL, acknowledge_slowly, &dispatcher), 0);
+	deliver(&scene, 1, 0);
+	read_all(dispatcher.pipe[0], &byte, 1);
+	scene_close(&scene);
+	CHECK_EQ(pthread_join(thread, NULL), 0);
+}

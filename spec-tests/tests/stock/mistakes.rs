@@ -120,7 +120,10 @@ fn every_case_has_a_test() {
             || SLOW_BUT_RIGHT.contains(case)
             || BY_CHAOS.iter().any(|(name, _)| name == case)
     };
-    assert_eq!(listed.lines().filter(|case| !tested(case)).collect::<Vec<_>>(), ["five_cqs"]);
+    assert_eq!(
+        listed.lines().filter(|case| !tested(case)).collect::<Vec<_>>(),
+        ["event_acknowledged_slowly", "five_cqs"]
+    );
 }
 
 #[test]
@@ -168,6 +171,11 @@ fn completions_that_a_thread_will_poll_later_are_no_lost_wake_up() {
             job.wait().clean().prints("ok");
         }
     }
+}
+
+#[test]
+fn an_event_that_another_thread_acknowledges_late_is_no_mistake() {
+    is_silent(&lab(), "--quiet", "event_acknowledged_slowly");
 }
 
 #[test]
