@@ -120,6 +120,7 @@ c_constants! {
     u32 {
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS = 1 << 0,
         IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT = 1 << 1,
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC = 1 << 2,
     }
     // Access rights, of regions and of QPs.
     u32 {

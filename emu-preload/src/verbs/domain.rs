@@ -110,10 +110,11 @@ pub unsafe extern "C" fn alloc_parent_domain(
     pointer(control("ibv_alloc_parent_domain", || unsafe {
         ensure(!attr.is_null(), NULL_ARGUMENT)?;
         let has = |bits| (*attr).comp_mask & bits != 0;
-        ensure(
-            !has(!(IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS)),
-            UNKNOWN_MASK,
-        )?;
+        // The last only permits something, which no device needs outside a confidential guest.
+        let known = IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT
+            | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS
+            | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC;
+        ensure(!has(!known), UNKNOWN_MASK)?;
         let (pd, thread) = (Pd::get((*attr).pd)?, Td::optional((*attr).td)?);
         ensure((*pd.c()).context == context, invalid("the domain belongs to another context"))?;
         let callbacks = match has(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {

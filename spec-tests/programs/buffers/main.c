@@ -73,6 +73,20 @@ static void the_extended_call_registers_by_address(void)
 	}
 }
 
+static void a_domain_for_a_confidential_guest_gives_ordinary_buffers(void)
+{
+	struct device device = device_open();
+	struct ibv_parent_domain_init_attr attributes = {
+		.pd = device.pd, .comp_mask = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC};
+	struct ibv_pd *parent = ibv_alloc_parent_domain(device.context, &attributes);
+	struct ibv_buf *buffer;
+	CHECK(parent);
+	uint8_t *start = ibv_alloc_buf(parent, SIZE, &buffer);
+	struct ibv_mr *mr = ibv_reg_buf_mr(parent, buffer, start, SIZE, FULL_ACCESS);
+	CHECK(mr);
+	check_reaches(&device, (struct remote){(uintptr_t)start, mr->rkey}, start);
+}
+
 static void any_struct_has_its_name(void)
 {
 	struct ibv_device own = {.name = "mine"};
@@ -84,6 +98,7 @@ static void any_struct_has_its_name(void)
 static const struct test_case cases[] = {
 	CASE(a_buffer_can_be_registered_in_part),
 	CASE(the_extended_call_registers_by_address),
+	CASE(a_domain_for_a_confidential_guest_gives_ordinary_buffers),
 	CASE(any_struct_has_its_name),
 };
 

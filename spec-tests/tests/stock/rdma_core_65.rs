@@ -1,7 +1,7 @@
 //! Programs built for rdma-core 65, which has the port's speed and libionic.
 
 use emu_verbs::PortInfo;
-use spec_tests::harness::{Lab, rdma_core_65};
+use spec_tests::harness::{Hosts, Lab, rdma_core_65};
 
 fn tool(path: &str) -> String {
     format!("{}/{path}", rdma_core_65())
@@ -100,4 +100,23 @@ fn every_bit_of_port_info_is_where_libibmad_has_it() {
 fn the_library_allocates_and_registers_buffers() {
     let lab = Lab::new().quiet().with_c_program_for_65("buffers", "-libverbs");
     lab.run("buffers").prints("ok any_struct_has_its_name");
+}
+
+#[test]
+fn every_pingpong_passes() {
+    let lab = Lab::new();
+    for hosts in [Hosts::One, Hosts::Two] {
+        for kind in ["rc", "uc", "ud", "srq"] {
+            let command = tool(&format!("bin/ibv_{kind}_pingpong -g 0 -c"));
+            let output = lab.pair(hosts, &command).prints("1000 iters in");
+            assert!(
+                !output.stdout.contains("invalid data") && !output.stderr.contains("invalid data")
+            );
+        }
+        lab.pair(hosts, &tool("bin/ibv_xsrq_pingpong -g 0 -n 200")).prints("success");
+    }
+    for flags in ["-e", "-N", "-o", "-O", "-j", "-t"] {
+        let command = tool(&format!("bin/ibv_rc_pingpong -g 0 {flags}"));
+        lab.pair(Hosts::One, &command).prints("1000 iters in");
+    }
 }
