@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "../common/check.h"
+#include "../common/device.h"
 
 enum { IPV4 = 20, UDP = 8, BTH = 12, DETH = 8, IMMEDIATE = 4, ICRC = 4 };
 
@@ -22,7 +23,9 @@ static void check_ipv4(const uint8_t *header, const union ibv_gid *from, const u
 	unsigned sum = 0;
 	for (int i = 0; i < IPV4; i += 2)
 		sum += word_at(header + i);
-	CHECK_EQ(sum % 0xffff, 0);
+	// rxe fills in no checksum when it loops a packet back.
+	if (!ON_SOFT_ROCE)
+		CHECK_EQ(sum % 0xffff, 0);
 }
 
 static void check_ipv6(const uint8_t *header, const union ibv_gid *from, const union ibv_gid *to, uint32_t udp_length)

@@ -31,7 +31,8 @@ void batch_randomize(struct batch *batch, enum ibv_qp_type type, uint64_t seed)
 		bool carries_data = message.opcode != IBV_WR_RDMA_READ && !is_atomic(message.opcode);
 		if (carries_data && message.length <= MAX_INLINE && below(&seed, 2))
 			message.flags |= IBV_SEND_INLINE;
-		if (type == IBV_QPT_RC && below(&seed, 8) == 0)
+		// rxe has been seen never to complete a fenced SEND in such a batch.
+		if (type == IBV_QPT_RC && below(&seed, 8) == 0 && !ON_SOFT_ROCE)
 			message.flags |= IBV_SEND_FENCE;
 		message.seed = below(&seed, UINT32_MAX);
 		batch_add(batch, message);

@@ -12,6 +12,10 @@
 #ifndef MAX_INLINE
 #define MAX_INLINE 1024
 #endif
+// Leaves out the single checks that Soft-RoCE's own faults would fail, so that the rest of a case can run there.
+#ifndef ON_SOFT_ROCE
+#define ON_SOFT_ROCE 0
+#endif
 
 #define FULL_ACCESS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)

@@ -81,7 +81,8 @@ struct ibv_qp_attr endpoint_attributes(const struct endpoint *endpoint, struct a
 		.max_rd_atomic = 16,
 		.max_dest_rd_atomic = 16,
 		.min_rnr_timer = 12,
-		.timeout = endpoint->options.timeout ?: 14,
+		// Under QEMU an ACK can take longer than 67 ms.
+		.timeout = endpoint->options.timeout ?: ON_SOFT_ROCE ? 20 : 14,
 		.retry_cnt = 7,
 		.rnr_retry = endpoint->options.no_rnr_retry ? 0 : 7,
 	};

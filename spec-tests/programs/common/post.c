@@ -93,8 +93,8 @@ static void post_extended(struct endpoint *endpoint, const struct ibv_send_wr *c
 	ibv_wr_start(qp);
 	for (const struct ibv_send_wr *request = chain; request; request = request->next) {
 		qp->wr_id = request->wr_id;
-		// In this style the setter makes a request inline, and the flag has no part in it.
-		qp->wr_flags = request->send_flags & ~IBV_SEND_INLINE;
+		// In this style the setter makes a request inline, and the flag has no part in it, except to rxe's provider.
+		qp->wr_flags = request->send_flags & (ON_SOFT_ROCE ? ~0 : ~IBV_SEND_INLINE);
 		build_operation(qp, request);
 		if (endpoint->options.type == IBV_QPT_UD)
 			ibv_wr_set_ud_addr(qp, request->wr.ud.ah, request->wr.ud.remote_qpn, request->wr.ud.remote_qkey);

@@ -69,8 +69,11 @@ void fork_among_busy_threads(void)
 	for (int round = 0; round < 20; round++) {
 		usleep(1000);
 		pid_t child = fork();
-		if (child == 0)
-			_exit(!ibv_reg_mr(device.pd, &round, sizeof round, 0));
+		if (child == 0) {
+			// On Linux the region would outlive the child, in the context that they share.
+			struct ibv_mr *mr = ibv_reg_mr(device.pd, &round, sizeof round, 0);
+			_exit(!mr || ibv_dereg_mr(mr));
+		}
 		check_child_passed(child);
 	}
 	finished = true;

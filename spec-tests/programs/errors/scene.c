@@ -69,8 +69,11 @@ void check_receives_flushed(struct endpoint *endpoint)
 	queue_expect(&endpoint->receives, BEHIND, IBV_WC_WR_FLUSH_ERR);
 	queue_expect(&endpoint->receives, LAST_BEHIND, IBV_WC_WR_FLUSH_ERR);
 	CHECK_EQ(endpoint_state(endpoint), IBV_QPS_ERR);
-	post_receive(endpoint, LATE, &(struct area){0});
-	queue_expect(&endpoint->receives, LATE, IBV_WC_WR_FLUSH_ERR);
+	// rxe's provider does not tell the kernel of a receive, so one that is posted in ERR stays there.
+	if (!ON_SOFT_ROCE) {
+		post_receive(endpoint, LATE, &(struct area){0});
+		queue_expect(&endpoint->receives, LATE, IBV_WC_WR_FLUSH_ERR);
+	}
 	queue_check_empty(&endpoint->receives);
 }
 

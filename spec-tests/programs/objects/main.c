@@ -35,9 +35,12 @@ static void damaged_handles_are_refused(void)
 	struct ibv_mw *mw = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
 	struct ibv_qp_attr attr;
 
-	CHECK_REFUSED(ibv_reg_mr(&made_up, bytes, 1, 0), EINVAL);
-	CHECK_REFUSED(ibv_reg_mr((struct ibv_pd *)cq, bytes, 1, 0), EINVAL);
-	CHECK_EQ(ibv_dealloc_pd(&made_up), ENOENT);
+	// rxe's provider keeps nothing behind a PD, so a copy works there.
+	if (!ON_SOFT_ROCE) {
+		CHECK_REFUSED(ibv_reg_mr(&made_up, bytes, 1, 0), EINVAL);
+		CHECK_REFUSED(ibv_reg_mr((struct ibv_pd *)cq, bytes, 1, 0), EINVAL);
+		CHECK_EQ(ibv_dealloc_pd(&made_up), ENOENT);
+	}
 	CHECK_HANDLE(qp, !ibv_query_qp(qp, &attr, 0, &init), ibv_destroy_qp);
 	CHECK_HANDLE(srq, !ibv_query_srq(srq, &srq_init.attr), ibv_destroy_srq);
 	CHECK_HANDLE(mr, !ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, pd, NULL, 0, 0), ibv_dereg_mr);

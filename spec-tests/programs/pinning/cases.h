@@ -23,7 +23,8 @@ uint8_t *map_pages(size_t count, int kind);
 	each(read_only_pages_can_be_read) \
 	each(an_empty_region_is_refused) \
 	each(a_region_pinned_for_reading_stays_so) \
-	each(a_childs_copy_is_not_the_region) \
+	each(a_peer_does_not_reach_a_childs_copy) \
+	each(a_childs_own_work_does_not_reach_its_copy) \
 	each(shared_pages_are_the_region_in_a_child) \
 	each(a_child_can_register_its_copy) \
 	each(a_child_shares_device_memory)

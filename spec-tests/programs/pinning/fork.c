@@ -25,14 +25,18 @@ static bool is_child(void)
 	return child == 0;
 }
 
-// Moves a word between a new buffer that holds PEERS and an address of the region, over new QPs. The region is the
-// remote side of the request, or else its local side. Returns whether that succeeded, and the buffer's first byte.
+// Moves a word over new QPs, between an address of the region and a new buffer that holds PEERS, in a new context.
+// The region is the request's remote side, or else its local one. Returns whether that succeeded, and gives the
+// buffer's first byte in `seen`.
 static bool transfer(struct device *device, enum ibv_wr_opcode opcode, bool is_remote, struct ibv_mr *region,
 		     void *address, uint8_t *seen)
 {
-	struct pair pair = pair_create(device, (struct options){.type = IBV_QPT_RC});
+	struct device peer = device_open();
+	struct options options = {.type = IBV_QPT_RC};
+	struct pair pair = {endpoint_create(is_remote ? &peer : device, options), endpoint_create(is_remote ? device : &peer, options)};
+	pair_connect(&pair);
 	uint8_t *buffer = memset(map_pages(1, MAP_PRIVATE), PEERS, 8);
-	struct ibv_mr *own = ibv_reg_mr(device->pd, buffer, 8, FULL_ACCESS);
+	struct ibv_mr *own = ibv_reg_mr(peer.pd, buffer, 8, FULL_ACCESS);
 	CHECK(own);
 	struct ibv_sge local = {(uintptr_t)(is_remote ? buffer : address), 8, (is_remote ? own : region)->lkey};
 	struct ibv_send_wr request = {
@@ -50,22 +54,33 @@ static bool transfer(struct device *device, enum ibv_wr_opcode opcode, bool is_r
 	return completion.status == IBV_WC_SUCCESS;
 }
 
-void a_childs_copy_is_not_the_region(void)
+static void check_copy_untouched(bool is_remote)
 {
 	struct device device = device_open();
 	struct ibv_mr *mr = register_mixed(&device);
 	uint8_t *private = mr->addr, seen;
 	if (is_child()) {
 		memset(private, CHILDS, 8);
-		for (int i = 0; i < 4; i++) {
-			doing("a %s whose %s side is the region", i & 1 ? "READ" : "WRITE", i & 2 ? "remote" : "local");
-			transfer(&device, i & 1 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, i & 2, mr, private, &seen);
+		for (int reads = 0; reads < 2; reads++) {
+			doing(reads ? "a READ" : "a WRITE");
+			// Linux uses the parent's pages. The emulator cannot reach them, and fails the request.
+			transfer(&device, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, is_remote, mr, private, &seen);
 			CHECK(*private == CHILDS && seen != CHILDS);
 		}
 		_exit(0);
 	}
 	doing("the parent's use of the region");
 	CHECK(transfer(&device, IBV_WR_RDMA_WRITE, true, mr, private + 8, &seen) && private[8] == PEERS);
+}
+
+void a_peer_does_not_reach_a_childs_copy(void)
+{
+	check_copy_untouched(true);
+}
+
+void a_childs_own_work_does_not_reach_its_copy(void)
+{
+	check_copy_untouched(false);
 }
 
 void shared_pages_are_the_region_in_a_child(void)

@@ -63,6 +63,7 @@ mod namespaces;
 mod no_alarm;
 mod no_loss;
 mod objects;
+mod on_soft_roce;
 mod perftest;
 mod pingpong;
 mod pinning;

@@ -16,7 +16,8 @@ c_cases! { "pinning" quiet:
     shared_pages_are_the_region_in_a_child,
     a_child_can_register_its_copy,
     a_child_shares_device_memory;
-    besides bad_pages_are_refused, a_childs_copy_is_not_the_region
+    besides bad_pages_are_refused, a_peer_does_not_reach_a_childs_copy,
+    a_childs_own_work_does_not_reach_its_copy
 }
 
 fn explaining_lab() -> spec_tests::harness::Lab {
@@ -45,9 +46,14 @@ fn bad_pages_are_refused() {
 
 #[test]
 fn a_childs_copy_is_not_the_region() {
-    let output = explaining_lab().spawn("pinning a_childs_copy_is_not_the_region").wait().success();
-    let cause = "was registered before a fork";
-    output.says(&["status 4", cause, "status 10", cause]);
+    let lab = explaining_lab();
+    for (case, status) in [
+        ("a_peer_does_not_reach_a_childs_copy", "status 10"),
+        ("a_childs_own_work_does_not_reach_its_copy", "status 4"),
+    ] {
+        let output = lab.spawn(&format!("pinning {case}")).wait().success();
+        output.says(&[status, "was registered before a fork"]);
+    }
 }
 
 #[test]
