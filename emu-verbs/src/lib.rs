@@ -86,7 +86,7 @@ pub use udma::Cmb;
 pub use window::MemoryWindow;
 pub use xrc::{XrcDomain, XrcOpen};
 
-pub use emu_core::cm::{CmError, CmOption, CmParams};
+pub use emu_core::cm::{CmError, CmOption, CmParams, CmState};
 pub use emu_core::counter::{Counter, Counters};
 pub use emu_core::debugging::Check;
 pub use emu_core::device::RouteError;

@@ -1,6 +1,6 @@
 //! Channels, their events, and the end of an identifier.
 
-use super::{ChannelId, CmError, Event, EventKind, Id, Manager, Offer, State};
+use super::{ChannelId, CmError, Event, EventKind, Id, Manager, Offer, Reported};
 use crate::types::Time;
 
 impl Event {
@@ -20,7 +20,7 @@ impl Manager {
     /// Destroys a channel and its identifiers.
     pub fn close_channel(&mut self, now: Time, channel: ChannelId) {
         self.now = now;
-        let own = self.entries.iter().filter(|(_, entry)| entry.channel == Some(channel));
+        let own = self.entries.iter().filter(|(_, entry)| entry.channel == channel);
         for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.destroy(id);
         }
@@ -39,9 +39,9 @@ impl Manager {
 
     pub(super) fn raise(&mut self, id: Id, kind: EventKind, offer: Option<Offer>) {
         let entry = self.entry(id);
-        if let Some((channel, tag)) = entry.channel.zip(entry.tag) {
-            let parent = if let State::Member(owner) = entry.state { Some(owner) } else { None };
-            let event = Event { id, parent, tag, datagram: entry.about.datagram, kind, offer };
+        if let Some(tag) = entry.tag.filter(|_| !entry.destroyed) {
+            let (channel, parent, datagram) = (entry.channel, entry.owner, entry.about.datagram);
+            let event = Event { id, parent, tag, datagram, kind, offer };
             self.post(channel, [event]);
         }
     }
@@ -54,11 +54,11 @@ impl Manager {
     pub(super) fn take(&mut self, channel: ChannelId) -> Option<Event> {
         let event = self.channels.get_mut(&channel)?.pop_front()?;
         // librdmacm acknowledges a request to its listener, and a join to both its parties.
-        self.entry(event.id).reported += u32::from(event.kind != EventKind::Request);
-        if let Some(parent) = event.parent.and_then(|parent| self.entries.get_mut(&parent)) {
-            parent.reported += 1;
-            if let State::Listening(room) = &mut parent.state {
-                *room += 1;
+        let is_request = event.kind == EventKind::Request;
+        for id in event.parent.into_iter().chain((!is_request).then_some(event.id)) {
+            if let Some(entry) = self.entries.get_mut(&id) {
+                (entry.reported, entry.last_reported) = (entry.reported + 1, Some(event.kind));
+                entry.backlog_room += u32::from(is_request);
             }
         }
         Some(event)
@@ -68,7 +68,7 @@ impl Manager {
     /// be without it: its memberships, and the requests among those events.
     fn detach(&mut self, id: Id) -> (Vec<Event>, Vec<Id>) {
         let channel = self.entry(id).channel;
-        let Some(queue) = channel.and_then(|channel| self.channels.get_mut(&channel)) else {
+        let Some(queue) = self.channels.get_mut(&channel) else {
             return Default::default();
         };
         let (events, others): (Vec<_>, Vec<_>) =
@@ -79,40 +79,42 @@ impl Manager {
             .filter(|event| event.kind == EventKind::Request && event.id != id)
             .map(|event| event.id)
             .collect();
-        let is_member = |member: &&Id| {
-            self.entries.get(member).is_some_and(|entry| entry.state == State::Member(id))
-        };
+        let is_member =
+            |member: &&Id| self.entries.get(member).is_some_and(|entry| entry.owner == Some(id));
         dependents.extend(self.entries[&id].members.iter().filter(is_member));
         (events, dependents)
     }
 
-    pub(super) fn adopt(&mut self, channel: ChannelId, id: Id) -> Result<u32, CmError> {
-        self.entries.get(&id).and_then(|entry| entry.channel).ok_or(CmError::Unknown)?;
-        let (events, dependents) = self.detach(id);
-        for moved in dependents.into_iter().chain([id]) {
-            self.entry(moved).channel = Some(channel);
-        }
-        self.post(channel, events);
-        Ok(self.entry(id).reported)
+    pub(super) fn reported(&self, id: Id) -> Reported {
+        let entry = &self.entries[&id];
+        Reported { count: entry.reported, last: entry.last_reported, tag: entry.tag }
     }
 
-    /// Returns how many of its events were taken.
-    pub(super) fn destroy(&mut self, id: Id) -> u32 {
-        let Some(reported) = self
-            .entries
-            .get(&id)
-            .filter(|entry| entry.channel.is_some())
-            .map(|entry| entry.reported)
-        else {
-            return 0;
-        };
+    pub(super) fn adopt(&mut self, channel: ChannelId, id: Id) -> Result<Reported, CmError> {
+        self.live_entry(id).ok_or(CmError::Unknown)?;
+        let (events, dependents) = self.detach(id);
+        // As in Linux, a listener's unread requests stay behind though their events move. librdmacm
+        // then cannot ask about them, and drops them.
+        for moved in dependents.into_iter().chain([id]) {
+            let entry = self.entry(moved);
+            if moved == id || entry.owner.is_some() {
+                entry.channel = channel;
+            }
+        }
+        self.post(channel, events);
+        Ok(self.reported(id))
+    }
+
+    pub(super) fn destroy(&mut self, id: Id) {
+        if self.live_entry(id).is_none() {
+            return;
+        }
         for dependent in self.detach(id).1 {
             self.destroy(dependent);
         }
         self.unbind(id);
-        self.entry(id).channel = None;
+        self.entry(id).destroyed = true;
         self.abandon(id);
         self.retire(id);
-        reported
     }
 }

@@ -1,11 +1,11 @@
 //! What programs ask of the connection manager, and what they are told.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Description;
-use super::addresses::EPHEMERAL;
+use super::{CmError, Description};
 use crate::qp::AddressVector;
 use crate::types::{QKey, Qpn};
 
@@ -95,13 +95,13 @@ pub struct Offer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum CmOption {
-    /// The traffic class of the connection. Set it before resolving or listening.
+    /// The traffic class of the connection, at both ends. Set it on the active side, before resolving.
     TypeOfService(u8),
     /// Whether others that set this too may bind the same address, until one listens.
     ReuseAddress(bool),
     /// Whether an IPv6 wildcard leaves IPv4 to others.
     FamilyOnly(bool),
-    /// The QP's ACK timeout.
+    /// The QP's ACK timeout. A listener does not pass it on.
     AckTimeout(u8),
 }
 
@@ -125,6 +125,19 @@ pub enum Command {
     On(Id, Action),
 }
 
+/// The arguments of `rdma_resolve_addr`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct AddressQuery {
+    /// What to bind, if the identifier is not bound yet.
+    pub source: Option<SocketAddr>,
+    /// The peer.
+    pub destination: SocketAddr,
+    /// How long to wait for the neighbour that leads there.
+    pub timeout: Duration,
+    /// Whether the caller may bind a privileged port.
+    pub privileged: bool,
+}
+
 /// Something to do with an identifier.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
@@ -137,13 +150,18 @@ pub enum Action {
     /// Sets an option.
     Set(CmOption),
     /// Gives it a local address.
-    Bind(SocketAddr),
+    Bind {
+        /// The address.
+        address: SocketAddr,
+        /// Whether the caller may bind a privileged port.
+        privileged: bool,
+    },
     /// Takes requests, with this many unread at most.
     Listen(u32),
-    /// Finds the port that reaches the second address, after binding the first.
-    ResolveAddress(Option<SocketAddr>, SocketAddr),
-    /// Finds the path.
-    ResolveRoute,
+    /// Finds the port that reaches an address.
+    ResolveAddress(AddressQuery),
+    /// Finds the path, within this time.
+    ResolveRoute(Duration),
     /// Sends a request.
     Connect(Offer),
     /// Accepts a request. From now on the identifier has events, with this tag.
@@ -160,6 +178,17 @@ pub enum Action {
     Join(IpAddr, u64),
 }
 
+/// The events of an identifier that have been taken. librdmacm waits until they are acknowledged.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reported {
+    /// How many.
+    pub count: u32,
+    /// The last of them.
+    pub last: Option<EventKind>,
+    /// The identifier's tag.
+    pub tag: Option<u64>,
+}
+
 /// How a command ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Outcome {
@@ -167,8 +196,8 @@ pub enum Outcome {
     Done,
     /// The new identifier or membership.
     Created(Id),
-    /// How many of the identifier's events have been taken.
-    Reported(u32),
+    /// The identifier has been destroyed or moved.
+    Reported(Reported),
     /// Nothing was done, because of its unread events.
     Unread,
     /// The oldest event.
@@ -177,7 +206,7 @@ pub enum Outcome {
     Description(Box<Description>),
 }
 
-/// The reasons of a rejection that this manager gives.
+/// Some reasons of a rejection.
 pub mod rejection {
     /// The sender gave up waiting.
     pub const TIMEOUT: u16 = 4;
@@ -187,9 +216,11 @@ pub mod rejection {
     pub const NO_LISTENER: u16 = 8;
     /// The request is for another service than RC.
     pub const TRANSPORT: u16 = 9;
-    /// The receiver's port has a smaller MTU.
+    /// The sender's QP is still in another connection.
+    pub const STALE_CONNECTION: u16 = 10;
+    /// The path MTU is too large for the receiver. Linux never says so, and nor does this manager.
     pub const MTU: u16 = 26;
-    /// The program refused.
+    /// The program refused, or it listens on another address.
     pub const PROGRAM: u16 = 28;
 }
 
@@ -250,55 +281,4 @@ pub struct Event {
     pub kind: EventKind,
     /// What the peer sent with it.
     pub offer: Option<Offer>,
-}
-
-/// Why the connection manager refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[non_exhaustive]
-pub enum CmError {
-    /// The channel has no such identifier.
-    #[error("the channel has no such identifier")]
-    Unknown,
-    /// The call does not follow from those before.
-    #[error("the identifier is not at a step that allows this")]
-    OutOfTurn,
-    /// The two addresses are of different IP versions, or a group's is not a multicast address.
-    #[error("the address is of the wrong kind")]
-    WrongAddress,
-    /// The address is neither the host's nor the machine's.
-    #[error("{0} is not an address of this host")]
-    NotLocal(IpAddr),
-    /// Another identifier has bound the same address.
-    #[error("{0} is in use on this host")]
-    InUse(SocketAddr),
-    /// Another identifier has bound the port number, and one of the two with a wildcard.
-    #[error("port {0} is in use on this host")]
-    PortTaken(u16),
-    /// Every port number that could be picked is bound.
-    #[error("all {} port numbers that the host picks from are bound", EPHEMERAL.len())]
-    NoFreePort,
-    /// The ACK timeout is too large, or the identifier is for UD.
-    #[error("an ACK timeout is from 0 to 31, and only for RC")]
-    AckTimeout,
-    /// No port of the host leads to the address.
-    #[error(
-        "no port of this host can reach {0}; give it an address on that network, as with --addr"
-    )]
-    NoRoute(IpAddr),
-    /// The private data does not fit its message.
-    #[error("the message takes at most {0} bytes of private data")]
-    PrivateData(usize),
-}
-
-impl CmError {
-    /// The code that librdmacm gives for it.
-    pub fn errno(&self) -> i32 {
-        match self {
-            Self::Unknown => libc::ENOENT,
-            Self::InUse(_) => libc::EADDRINUSE,
-            Self::NotLocal(_) | Self::PortTaken(_) | Self::NoFreePort => libc::EADDRNOTAVAIL,
-            Self::NoRoute(_) => libc::ENETUNREACH,
-            _ => libc::EINVAL,
-        }
-    }
 }

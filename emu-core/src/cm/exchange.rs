@@ -1,10 +1,13 @@
 //! The steps of the protocol that a program takes.
 
+use super::description::{Terms, ack_timeout};
 use super::messages::{
     self, Found, Lookup, Message, Pair, Reject, Reply, Request, lookup, padded, subject,
 };
-use super::timers::{LOOKUP_TIMEOUT, MAX_RETRIES, RESPONSE_TIMEOUT};
-use super::{CmError, DATAGRAM_QKEY, Envelope, EventKind, Id, Manager, Offer, State, rejection};
+use super::timers::{MAX_RETRIES, RESPONSE_TIMEOUT, duration};
+use super::{
+    CmError, CmState, DATAGRAM_QKEY, Entry, Envelope, EventKind, Id, Manager, Offer, rejection,
+};
 use crate::mad::PERMISSIVE_LID;
 
 /// 4.096 µs times 2 to this power bounds how long a device holds an ACK.
@@ -27,18 +30,19 @@ impl Manager {
     }
 
     /// Sends a message, keeps it to send again, and moves to a state with no timer.
-    pub(super) fn advance(&mut self, id: Id, message: Message, state: State) {
+    pub(super) fn advance(&mut self, id: Id, message: Message, state: CmState) {
         self.transmit(id, message);
         self.entry(id).sent = Some(message);
         self.enter(id, state);
     }
 
     /// Starts a transaction with a message that is resent until it is answered.
-    fn ask(&mut self, id: Id, message: Message, state: State, timeout: u8) {
-        self.entry(id).transaction =
-            (1 + u64::from(state == State::DisconnectSent)) << 32 | u64::from(id.0);
+    fn ask(&mut self, id: Id, message: Message, state: CmState) {
+        // A connection's two transactions differ in a bit that no identifier has.
+        let number = id.0 | u32::from(state == CmState::DisconnectSent) << 31;
+        self.entry(id).transaction = u64::from(self.agent) << 32 | u64::from(number);
         self.advance(id, message, state);
-        self.await_answer(id, timeout);
+        self.await_answer(id);
     }
 
     pub(super) fn pair(&self, id: Id) -> Pair {
@@ -53,11 +57,11 @@ impl Manager {
     }
 
     pub(super) fn connect(&mut self, id: Id, offer: &Offer) -> Result<(), CmError> {
-        let (about, params) = (self.entry_in(id, &[State::RouteResolved])?.about, &offer.params);
+        let (about, params) = (self.entry_in(id, &[CmState::RouteResolved])?.about, &offer.params);
         let (Some(local), Some(peer), Some(place), Some(route)) =
             (about.local, about.peer, about.place, about.route)
         else {
-            return Err(CmError::OutOfTurn);
+            return Err(CmError::OutOfTurn(about.state));
         };
         let (service, addresses, pkey) = (
             messages::service_id(about.space, peer.port()),
@@ -72,7 +76,7 @@ impl Manager {
                 addresses,
                 private_data: padded(&params.private_data)?,
             };
-            self.ask(id, Message::Lookup(lookup), State::RequestSent, LOOKUP_TIMEOUT);
+            self.ask(id, Message::Lookup(lookup), CmState::RequestSent);
             return Ok(());
         }
         let request = Request {
@@ -97,15 +101,21 @@ impl Manager {
             remote_lid: PERMISSIVE_LID,
             local_gid: self.port(place).address,
             remote_gid: route.address,
-            flow_label: 0,
+            flow_label: route.path.flow_label,
             traffic_class: route.path.traffic_class,
             hop_limit: route.path.hop_limit,
-            ack_timeout: about.ack_timeout.filter(|&timeout| timeout != 0).unwrap_or(route.timeout),
+            ack_timeout: ack_timeout(ACK_DELAY, route.packet_lifetime),
             addresses,
             private_data: padded(&params.private_data)?,
         };
-        self.entry(id).retry_count = request.retry_count;
-        self.ask(id, Message::Request(request), State::RequestSent, RESPONSE_TIMEOUT);
+        let entry = self.entry(id);
+        entry.response_time += 2 * duration(route.packet_lifetime);
+        entry.about.terms = Some(Terms {
+            responder_resources: request.responder_resources,
+            retry_count: request.retry_count,
+            ..Terms::default()
+        });
+        self.ask(id, Message::Request(request), CmState::RequestSent);
         Ok(())
     }
 
@@ -120,15 +130,23 @@ impl Manager {
             status,
             qpn,
             service,
-            qkey: DATAGRAM_QKEY.0,
+            qkey: if status == lookup::FOUND { DATAGRAM_QKEY.0 } else { 0 },
             private_data: padded(data)?,
         };
-        self.advance(id, Message::Found(found), State::Closed);
+        self.advance(id, Message::Found(found), CmState::Answered);
         Ok(())
     }
 
+    /// As in Linux, an acceptance that fails rejects the peer.
     pub(super) fn accept(&mut self, id: Id, tag: u64, offer: &Offer) -> Result<(), CmError> {
-        let (about, params) = (self.entry_in(id, &[State::RequestReceived])?.about, &offer.params);
+        self.send_reply(id, offer).inspect_err(|_| _ = self.reject(id, rejection::PROGRAM, &[]))?;
+        self.entry(id).tag = Some(tag);
+        Ok(())
+    }
+
+    fn send_reply(&mut self, id: Id, offer: &Offer) -> Result<(), CmError> {
+        let (about, params) =
+            (self.entry_in(id, &[CmState::RequestReceived])?.about, &offer.params);
         if about.datagram {
             self.answer_lookup(id, lookup::FOUND, offer.qpn.get(), &params.private_data)?;
         } else {
@@ -150,84 +168,88 @@ impl Manager {
                 (terms.responder_resources, terms.initiator_depth) =
                     (params.responder_resources, params.initiator_depth);
             }
-            self.advance(id, Message::Reply(reply), State::ReplySent);
-            self.await_answer(id, RESPONSE_TIMEOUT);
+            self.advance(id, Message::Reply(reply), CmState::ReplySent);
+            self.await_answer(id);
         }
-        self.entry(id).tag = Some(tag);
         Ok(())
     }
 
+    /// To Linux this is an acceptance with no parameters, so it too rejects the peer if it fails.
     pub(super) fn establish(&mut self, id: Id) -> Result<(), CmError> {
-        self.entry_in(id, &[State::ReplyReceived])?;
-        self.advance(id, Message::Ready(self.pair(id)), State::Established);
-        Ok(())
+        let about = self.entry(id).about;
+        match about.state {
+            CmState::RequestReceived if about.datagram => {
+                self.answer_lookup(id, lookup::FOUND, 0, &[])
+            }
+            CmState::ReplyReceived => {
+                self.advance(id, Message::Ready(self.pair(id)), CmState::Established);
+                Ok(())
+            }
+            state => {
+                let _ = self.reject(id, rejection::PROGRAM, &[]);
+                Err(CmError::OutOfTurn(state))
+            }
+        }
     }
 
     pub(super) fn confirmed(&mut self, id: Id) -> Result<(), CmError> {
-        self.entry_in(id, &[State::ReplySent])?;
-        self.enter(id, State::Established);
+        if self.entry(id).about.state == CmState::Established {
+            return Err(CmError::Connected);
+        }
+        self.entry_in(id, &[CmState::ReplySent])?;
+        self.enter(id, CmState::Established);
         self.raise(id, EventKind::Established, None);
         Ok(())
     }
 
     pub(super) fn reject(&mut self, id: Id, reason: u16, data: &[u8]) -> Result<(), CmError> {
-        let entry = self.entry(id);
-        let subject = match entry.state {
-            State::RequestReceived if entry.about.datagram => {
+        let Entry { about, remote, .. } = *self.entry(id);
+        let subject = match about.state {
+            CmState::RequestReceived if about.datagram => {
                 return self.answer_lookup(id, lookup::REJECTED, 0, data);
             }
-            State::RequestReceived => subject::REQUEST,
-            State::ReplyReceived => subject::REPLY,
-            State::RequestSent | State::ReplySent if !entry.about.datagram => subject::OTHER,
-            _ => return Err(CmError::OutOfTurn),
+            CmState::RequestReceived => subject::REQUEST,
+            CmState::ReplyReceived => subject::REPLY,
+            CmState::RequestSent | CmState::ReplySent if !about.datagram => subject::OTHER,
+            state => return Err(CmError::OutOfTurn(state)),
         };
-        let mut reject = Reject {
-            local: id.0,
-            remote: entry.remote,
-            subject,
-            reason,
-            private_data: padded(data)?,
-            ..Reject::default()
-        };
+        let private_data = padded(data)?;
+        let mut reject =
+            Reject { local: id.0, remote, subject, reason, private_data, ..Reject::default() };
         if reason == rejection::TIMEOUT {
             // The peer's number is not known yet, so it finds the connection by our GUID.
             (reject.info, reject.info_length) = (self.guid(id), 8);
         }
-        self.advance(id, Message::Reject(reject), State::Closed);
+        self.advance(id, Message::Reject(reject), CmState::RejectSent);
         Ok(())
     }
 
+    pub(super) fn send_dreq(&mut self, id: Id) {
+        let qpn = self.entry(id).about.terms.map_or(0, |terms| terms.peer_qpn.get());
+        self.ask(id, Message::Disconnect(Pair { qpn, ..self.pair(id) }), CmState::DisconnectSent);
+    }
+
+    /// During a handshake, and after the connection's end, this succeeds and does nothing.
     pub(super) fn disconnect(&mut self, id: Id) -> Result<(), CmError> {
-        let (pair, entry) = (self.pair(id), self.entry(id));
-        let terms = entry.about.terms.ok_or(CmError::OutOfTurn);
-        match entry.state {
-            State::Established => self.ask(
-                id,
-                Message::Disconnect(Pair { qpn: terms?.peer_qpn.get(), ..pair }),
-                State::DisconnectSent,
-                RESPONSE_TIMEOUT,
-            ),
-            State::DisconnectReceived => {
-                self.advance(id, Message::Disconnected(pair), State::Timewait)
+        let about = self.entry(id).about;
+        match about.state {
+            CmState::Established => self.send_dreq(id),
+            CmState::DisconnectReceived => {
+                self.advance(id, Message::Disconnected(self.pair(id)), CmState::Timewait)
             }
-            State::Idle | State::Bound | State::AddressResolved | State::RouteResolved => {
-                return Err(CmError::OutOfTurn);
-            }
-            _ => {}
+            CmState::Listening if about.place.is_some() => {}
+            state if state.has_peer() => {}
+            state => return Err(CmError::OutOfTurn(state)),
         }
         Ok(())
     }
 
     /// Tells the peer, if there is one, that the program has gone.
     pub(super) fn abandon(&mut self, id: Id) {
-        let state = self.entry(id).state;
         // Each of these fails, and does nothing, where the peer needs no telling.
-        let _ = match state {
-            State::Established | State::DisconnectReceived => self.disconnect(id),
-            State::RequestSent if self.entry(id).about.datagram => {
-                return self.enter(id, State::Closed);
-            }
-            State::RequestSent => self.reject(id, rejection::TIMEOUT, &[]),
+        let _ = match self.entry(id).about.state {
+            CmState::Established | CmState::DisconnectReceived => self.disconnect(id),
+            CmState::RequestSent => self.reject(id, rejection::TIMEOUT, &[]),
             _ => self.reject(id, rejection::PROGRAM, &[]),
         };
     }

@@ -4,26 +4,35 @@
 //! It never touches a QP. A program asks for the attributes, and applies them itself.
 
 mod addresses;
+mod bindings;
 mod channels;
 mod commands;
 mod description;
 mod digest;
+mod error;
 mod exchange;
+mod machine;
 mod messages;
 mod peers;
 mod receive;
+mod requests;
+mod state;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::net::IpAddr;
+use std::time::Duration;
 
+pub use bindings::PRIVILEGED_PORTS;
 pub use commands::{
-    Action, ChannelId, CmError, CmOption, CmParams, Command, Event, EventKind, Id, Offer, Outcome,
-    PortSpace, rejection,
+    Action, AddressQuery, ChannelId, CmOption, CmParams, Command, Event, EventKind, Id, Offer,
+    Outcome, PortSpace, Reported, rejection,
 };
 pub use description::{Description, Place, Route};
 pub use digest::Digest;
+pub use error::CmError;
+pub use machine::{Locality, Machine, Reach};
 pub use peers::Incarnation;
+pub use state::CmState;
 
 use crate::device::Device;
 use crate::mad::Mad;
@@ -31,6 +40,7 @@ use crate::port::Port;
 use crate::types::{Gid, PKey, Psn, QKey, Qpn, Time};
 pub use messages::ACCEPT_DATA;
 use messages::Message;
+use peers::PeerQp;
 use timers::Timer;
 
 /// The QP that sends and receives the messages.
@@ -53,61 +63,54 @@ pub struct Envelope {
     pub traffic_class: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    Idle,
-    Bound,
-    /// With the room for more unread requests.
-    Listening(u32),
-    AddressResolved,
-    RouteResolved,
-    RequestSent,
-    ReplyReceived,
-    RequestReceived,
-    ReplySent,
-    Established,
-    DisconnectSent,
-    DisconnectReceived,
-    Timewait,
-    Closed,
-    /// A membership of a group, and its owner.
-    Member(Id),
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 struct Options {
     reuse: bool,
-    family_only: bool,
-    traffic_class: Option<u8>,
+    family_only: Option<bool>,
+    traffic_class: u8,
 }
 
 #[derive(Debug)]
 struct Entry {
-    /// None once it is destroyed. It may live on, to finish its exchange.
-    channel: Option<ChannelId>,
+    channel: ChannelId,
+    /// The program has destroyed it, and it stays only for its DREQ.
+    destroyed: bool,
     /// A request has none, and so no events, until it is accepted.
     tag: Option<u64>,
+    /// How many of its events have been taken, and the last of them.
     reported: u32,
+    last_reported: Option<EventKind>,
     /// The memberships that it has made, some of which may have ended.
     members: Vec<Id>,
-    state: State,
+    /// The identifier that made this membership.
+    owner: Option<Id>,
     about: Description,
     options: Options,
-    /// The retry count of its own request.
-    retry_count: u8,
+    /// How many more unread requests a listener may have.
+    backlog_room: u32,
+    /// When the resolution of its address times out.
+    query_deadline: Time,
     /// The peer's number for the connection.
     remote: u32,
     peer_host: Option<Incarnation>,
+    peer_qp: Option<PeerQp>,
+    /// The high half of the transaction ID of the peer's REQ.
+    peer_agent: Option<u64>,
+    /// What [`Machine::overflows`] last said of the peer's host.
+    peer_overflows: u64,
     /// That of the exchange that is under way.
     transaction: u64,
     /// What it sent last, for its timer or a duplicate to have sent again.
     sent: Option<Message>,
+    had_mra: bool,
+    /// How long it waits for an answer, and how often it resends.
+    response_time: Duration,
+    max_retries: u8,
     timer: Option<Timer>,
 }
 
 /// A host's connection manager. After any call the driver takes the outbox and the stirred
 /// channels, and looks at [`Manager::deadline`].
-#[derive(Debug, Default)]
 pub struct Manager {
     /// The host's devices, for the driver to keep current.
     pub devices: Vec<Device>,
@@ -115,7 +118,10 @@ pub struct Manager {
     pub outbox: Vec<(Envelope, Mad)>,
     /// The channels that have had events.
     pub stirred: BTreeSet<ChannelId>,
+    machine: Box<dyn Machine>,
     timeout_scale: u32,
+    /// The high half of its transaction IDs.
+    agent: u32,
     now: Time,
     last_id: u32,
     last_port: u16,
@@ -125,28 +131,44 @@ pub struct Manager {
     bindings: HashMap<(PortSpace, u16), Vec<Id>>,
     /// The identifiers that requests made, by the sender's address and its number for them.
     requests: HashMap<(Gid, u32), Id>,
+    /// The connection that each QP of a peer is in.
+    peer_qps: HashMap<PeerQp, Id>,
     /// The identifiers for [`Manager::identify_peers`] to look at.
     strangers: BTreeSet<Id>,
     timers: BTreeSet<(Time, Id)>,
-    /// Requests that wait for a listener, each until its time.
-    parked: VecDeque<(Time, receive::Arrival, Message)>,
 }
 
 impl Manager {
     /// `salt` keeps its numbers apart from those of an earlier host on the same address.
     /// `timeout_scale` stretches its waits for a peer.
-    pub fn new(salt: u32, timeout_scale: u32) -> Self {
-        Self { timeout_scale, last_id: salt >> 2, last_port: salt as u16, ..Self::default() }
+    pub fn new(machine: Box<dyn Machine>, salt: u32, timeout_scale: u32) -> Self {
+        Self {
+            machine,
+            devices: Vec::new(),
+            outbox: Vec::new(),
+            stirred: BTreeSet::new(),
+            timeout_scale,
+            agent: salt,
+            now: Time(0),
+            last_id: salt >> 2,
+            last_port: salt as u16,
+            last_channel: 0,
+            entries: BTreeMap::new(),
+            channels: HashMap::new(),
+            bindings: HashMap::new(),
+            requests: HashMap::new(),
+            peer_qps: HashMap::new(),
+            strangers: BTreeSet::new(),
+            timers: BTreeSet::new(),
+        }
     }
 
-    /// Carries out a command. `is_alias` says whether an address that no port has stands for this
-    /// host all the same.
+    /// Carries out a command.
     pub fn command(
         &mut self,
         now: Time,
         channel: ChannelId,
         command: Command,
-        is_alias: &dyn Fn(IpAddr) -> bool,
     ) -> Result<Outcome, CmError> {
         self.expire(now);
         let (id, action) = match command {
@@ -158,38 +180,29 @@ impl Manager {
             Command::Adopt(id) => return self.adopt(channel, id).map(Outcome::Reported),
             Command::On(id, action) => (id, action),
         };
-        let entry = self.entries.get(&id).filter(|entry| entry.channel == Some(channel));
-        let Entry { about, state, .. } = *entry.ok_or(CmError::Unknown)?;
+        let entry = self.live_entry(id).filter(|entry| entry.channel == channel);
+        let about = entry.ok_or(CmError::Unknown)?.about;
         match action {
             Action::DestroyUnlessUnread if self.has_only_events_of(channel, id) => {
                 return Ok(Outcome::Unread);
             }
             Action::Destroy | Action::DestroyUnlessUnread => {
-                return Ok(Outcome::Reported(self.destroy(id)));
+                let reported = self.reported(id);
+                self.destroy(id);
+                return Ok(Outcome::Reported(reported));
             }
             Action::Query => {
-                let settled = matches!(
-                    state,
-                    State::Established
-                        | State::DisconnectSent
-                        | State::DisconnectReceived
-                        | State::Timewait
-                        | State::Closed
-                );
-                return Ok(Outcome::Description(Box::new(Description {
-                    pending: state == State::RequestReceived,
-                    settled,
-                    ..about
-                })));
+                let flush = about
+                    .place
+                    .is_some_and(|place| self.devices[place.device].traits.features.flush);
+                return Ok(Outcome::Description(Box::new(Description { flush, ..about })));
             }
             Action::Join(group, tag) => return self.join(id, group, tag).map(Outcome::Created),
             Action::Set(option) => self.set(id, option),
-            Action::Bind(address) => self.bind(id, address, is_alias),
+            Action::Bind { address, privileged } => self.bind(id, address, privileged),
             Action::Listen(backlog) => self.listen(id, backlog),
-            Action::ResolveAddress(source, destination) => {
-                self.resolve_address(id, source, destination, is_alias)
-            }
-            Action::ResolveRoute => self.resolve_route(id),
+            Action::ResolveAddress(query) => self.resolve_address(id, query),
+            Action::ResolveRoute(timeout) => self.resolve_route(id, timeout),
             Action::Connect(offer) => self.connect(id, &offer),
             Action::Accept(tag, offer) => self.accept(id, tag, &offer),
             Action::Establish => self.establish(id),
@@ -213,26 +226,31 @@ impl Manager {
             .find(|id| id.0 != 0 && !self.entries.contains_key(id))
             .expect("memory runs out first");
         self.last_id = id.0;
-        let about = Description::new(space, datagram, Psn::new(id.0.wrapping_mul(0x9e_3779)));
-        let (reported, options, retry_count, remote, transaction, sent, timer) = Default::default();
-        self.entries.insert(
-            id,
-            Entry {
-                channel: Some(channel),
-                tag,
-                reported,
-                members: Vec::new(),
-                state: State::Idle,
-                about,
-                options,
-                retry_count,
-                remote,
-                peer_host: None,
-                transaction,
-                sent,
-                timer,
-            },
-        );
+        let entry = Entry {
+            channel,
+            destroyed: false,
+            tag,
+            reported: 0,
+            last_reported: None,
+            members: Vec::new(),
+            owner: None,
+            about: Description::new(space, datagram, Psn::new(id.0.wrapping_mul(0x9e_3779))),
+            options: Options::default(),
+            backlog_room: 0,
+            query_deadline: Time(0),
+            remote: 0,
+            peer_host: None,
+            peer_qp: None,
+            peer_agent: None,
+            peer_overflows: 0,
+            transaction: 0,
+            sent: None,
+            had_mra: false,
+            response_time: timers::duration(timers::RESPONSE_TIMEOUT),
+            max_retries: timers::MAX_RETRIES,
+            timer: None,
+        };
+        self.entries.insert(id, entry);
         id
     }
 
@@ -240,9 +258,16 @@ impl Manager {
         self.entries.get_mut(&id).expect("only listed identifiers are passed around")
     }
 
+    /// The entry of an identifier that a program still has.
+    fn live_entry(&self, id: Id) -> Option<&Entry> {
+        self.entries.get(&id).filter(|entry| !entry.destroyed)
+    }
+
     /// The identifier's entry, if it is in one of these states.
-    fn entry_in(&mut self, id: Id, states: &[State]) -> Result<&mut Entry, CmError> {
-        Some(self.entry(id)).filter(|entry| states.contains(&entry.state)).ok_or(CmError::OutOfTurn)
+    fn entry_in(&mut self, id: Id, states: &[CmState]) -> Result<&mut Entry, CmError> {
+        let entry = self.entry(id);
+        let state = entry.about.state;
+        if states.contains(&state) { Ok(entry) } else { Err(CmError::OutOfTurn(state)) }
     }
 
     fn port(&self, place: Place) -> &Port {
@@ -250,18 +275,21 @@ impl Manager {
     }
 
     fn set(&mut self, id: Id, option: CmOption) -> Result<(), CmError> {
-        let Entry { state, options, about, .. } = self.entry(id);
-        match (option, *state) {
-            (CmOption::TypeOfService(class), _) => options.traffic_class = Some(class),
-            (CmOption::AckTimeout(timeout @ 0..32), _) if !about.datagram => {
-                about.ack_timeout = Some(timeout)
+        let Entry { options, about, .. } = self.entry(id);
+        match (option, about.state) {
+            (CmOption::TypeOfService(class), _) => options.traffic_class = class,
+            (CmOption::AckTimeout(_), _) if about.datagram => return Err(CmError::AckTimeout),
+            // A value above 31 fails only when the QP is given it.
+            (CmOption::AckTimeout(timeout), _) => about.ack_timeout = Some(timeout),
+            (CmOption::ReuseAddress(_), state @ CmState::Listening) => {
+                return Err(CmError::OutOfTurn(state));
             }
-            (CmOption::AckTimeout(_), _) => return Err(CmError::AckTimeout),
-            (CmOption::ReuseAddress(_), State::Listening(_)) => return Err(CmError::OutOfTurn),
             (CmOption::ReuseAddress(reuse @ true), _)
-            | (CmOption::ReuseAddress(reuse), State::Idle) => options.reuse = reuse,
-            (CmOption::FamilyOnly(only), State::Idle | State::Bound) => options.family_only = only,
-            _ => return Err(CmError::OutOfTurn),
+            | (CmOption::ReuseAddress(reuse), CmState::Idle) => options.reuse = reuse,
+            (CmOption::FamilyOnly(only), CmState::Idle | CmState::Bound) => {
+                options.family_only = Some(only)
+            }
+            (_, state) => return Err(CmError::OutOfTurn(state)),
         }
         Ok(())
     }

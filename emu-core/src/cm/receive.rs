@@ -1,26 +1,24 @@
-//! The steps of the protocol that a peer takes.
+//! The messages that a peer sends on an exchange that is under way.
 
-use super::description::Terms;
-use super::messages::{
-    Found, Lookup, Message, Pair, Receipt, Reject, Reply, Request, lookup, read_addresses, subject,
-};
-use super::timers::{GRACE, LOOKUP_TIMEOUT, SERVICE_TIMEOUT};
-use super::{CmParams, Envelope, Event, EventKind, Id, Manager, Offer, Route, State, rejection};
+use super::description::{Terms, ack_timeout};
+use super::messages::{Found, Message, Pair, Receipt, Reject, Reply, lookup, subject};
+use super::timers::SERVICE_TIMEOUT;
+use super::{CmParams, CmState, Entry, Envelope, EventKind, Id, Manager, Offer, rejection};
 use crate::mad::Mad;
-use crate::types::{Mtu, Psn, QKey, Qpn, Time};
+use crate::types::{Psn, QKey, Qpn, Time};
 
 /// A message's addressing, and its transaction.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Arrival(pub Envelope, u64);
+pub(super) struct Arrival {
+    pub envelope: Envelope,
+    pub transaction: u64,
+}
 
-/// What REQ and SIDR_REQ share.
-struct Call {
-    remote: u32,
-    service: u64,
-    addresses: [u8; 36],
-    /// None for UD.
-    terms: Option<Terms>,
-    offer: Offer,
+impl Arrival {
+    /// The high half of a REQ's transaction ID, which all those of one host share.
+    pub fn agent(self) -> u64 {
+        self.transaction >> 32
+    }
 }
 
 pub(super) fn data_only(private_data: &[u8]) -> Offer {
@@ -35,7 +33,7 @@ pub(super) fn data_only(private_data: &[u8]) -> Offer {
 }
 
 impl Terms {
-    fn offer(&self, private_data: &[u8], srq: bool, flow_control: bool) -> Offer {
+    pub(super) fn offer(&self, private_data: &[u8], srq: bool, flow_control: bool) -> Offer {
         let Self { responder_resources, initiator_depth, retry_count, rnr_retry_count, .. } = *self;
         let params = CmParams {
             private_data: private_data.into(),
@@ -52,25 +50,22 @@ impl Manager {
     /// Takes a MAD that came to QP 1. Returns whether it is one of the CM's.
     pub fn receive(&mut self, now: Time, envelope: Envelope, mad: &Mad) -> bool {
         let Some((message, transaction)) = Message::parse(mad) else { return false };
+        let arrival = Arrival { envelope, transaction };
         self.now = now;
-        self.dispatch(Arrival(envelope, transaction), message, now + GRACE);
-        true
-    }
-
-    /// `until` ends a request's wait for a server that seems about to listen.
-    pub(super) fn dispatch(&mut self, arrival: Arrival, message: Message, until: Time) {
         match message {
-            Message::Request(request) => self.requested(arrival, &request, until),
-            Message::Lookup(lookup) => self.looked_up(arrival, &lookup, until),
+            Message::Request(request) => self.requested(arrival, &request),
+            Message::Lookup(lookup) => self.looked_up(arrival, &lookup),
             Message::Reply(reply) => self.replied(arrival, &reply),
             Message::Found(found) => self.found(arrival, &found),
             Message::Reject(reject) => self.rejected(arrival, &reject),
             Message::Disconnect(pair) => self.asked_to_disconnect(arrival, pair),
+            Message::Disconnected(pair) => self.disconnected(arrival, pair),
             Message::Receipt(receipt) => {
-                if let Some((id, State::RequestSent | State::ReplySent)) =
-                    self.find(arrival, receipt.remote, receipt.local)
+                let theirs = if receipt.subject == subject::REQUEST { 0 } else { receipt.local };
+                if let Some((id, CmState::RequestSent | CmState::ReplySent)) =
+                    self.find(arrival, receipt.remote, theirs)
                 {
-                    self.be_patient(id, receipt.timeout);
+                    self.extend_wait(id, receipt.timeout);
                 }
             }
             Message::Ready(pair) => {
@@ -78,306 +73,141 @@ impl Manager {
                 let _ =
                     self.find(arrival, pair.remote, pair.local).map(|(id, _)| self.confirmed(id));
             }
-            Message::Disconnected(pair) => {
-                if let Some((id, State::DisconnectSent)) =
-                    self.find(arrival, pair.remote, pair.local)
-                {
-                    self.enter(id, State::Timewait);
-                    self.raise(id, EventKind::Disconnected(true), None);
-                }
-            }
         }
+        true
     }
 
-    /// The identifier that a message is for, given our number for it and the sender's.
-    fn find(&self, arrival: Arrival, ours: u32, theirs: u32) -> Option<(Id, State)> {
-        let entry = self.entries.get(&Id(ours))?;
-        let from_peer = entry.about.route?.address == arrival.0.peer
-            && (entry.remote == theirs || entry.remote == 0);
-        from_peer.then_some((Id(ours), entry.state))
+    /// The identifier that a message is for, given our number for it and the sender's. That is 0
+    /// until the sender has answered our request.
+    fn find(&self, arrival: Arrival, ours: u32, theirs: u32) -> Option<(Id, CmState)> {
+        let entry = self.entries.get(&Id(ours)).filter(|entry| !entry.destroyed)?;
+        let from_peer = entry.about.route?.address == arrival.envelope.peer;
+        (from_peer && entry.remote == theirs && entry.about.state.has_peer())
+            .then_some((Id(ours), entry.about.state))
     }
 
-    fn respond(&mut self, Arrival(envelope, transaction): Arrival, message: Message) {
-        self.outbox.push((envelope, message.to_mad(transaction)));
+    pub(super) fn respond(&mut self, arrival: Arrival, message: Message) {
+        self.outbox.push((arrival.envelope, message.to_mad(arrival.transaction)));
     }
 
-    /// Answers a message that has come before: with an MRA while the program has yet to act.
-    fn repeat_answer(&mut self, id: Id, subject: u8) {
-        let entry = &self.entries[&id];
-        let receipt =
-            Receipt { local: id.0, remote: entry.remote, subject, timeout: SERVICE_TIMEOUT };
-        match (entry.state, entry.sent) {
-            (State::RequestReceived | State::ReplyReceived, _) if !entry.about.datagram => {
+    /// Answers a REQ or a REP that has come before: with an MRA while the program has yet to act.
+    pub(super) fn repeat_answer(&mut self, id: Id, subject: u8) {
+        let Entry { about, remote, sent, .. } = self.entries[&id];
+        let receipt = Receipt { local: id.0, remote, subject, timeout: SERVICE_TIMEOUT };
+        match (about.state, sent) {
+            (CmState::RequestReceived | CmState::ReplyReceived, _) if !about.datagram => {
                 self.transmit(id, Message::Receipt(receipt))
             }
-            (
-                State::ReplySent | State::Closed,
-                Some(message @ (Message::Reply(_) | Message::Reject(_) | Message::Found(_))),
-            )
-            | (State::Established, Some(message @ Message::Ready(_))) => self.transmit(id, message),
+            (CmState::Established, Some(message @ Message::Ready(_))) => self.transmit(id, message),
             _ => {}
         }
     }
 
-    /// Gives a request to its listener. Returns false if there is none.
-    fn announce(
-        &mut self,
-        Arrival(envelope, transaction): Arrival,
-        call: Call,
-        shape: impl FnOnce(&mut Route),
-    ) -> bool {
-        if let Some(&id) = self.requests.get(&(envelope.peer, call.remote)) {
-            self.repeat_answer(id, subject::REQUEST);
-            return true;
-        }
-        let datagram = call.terms.is_none();
-        let Some((space, peer, local)) = read_addresses(call.service, &call.addresses) else {
-            return false;
-        };
-        let (Some(listener), Some(mut route)) = (
-            self.listener(envelope.place, (space, datagram), local),
-            self.route(envelope.place, envelope.peer),
-        ) else {
-            return false;
-        };
-        let pkeys = &self.port(envelope.place).pkeys;
-        (route.pkey, route.pkey_index) = (
-            envelope.pkey,
-            pkeys.iter().position(|&pkey| pkey == envelope.pkey).unwrap_or(0) as u16,
-        );
-        shape(&mut route);
-
-        let entry = self.entry(listener);
-        // With the backlog full, the request is to come again, at the pace that Linux resends it.
-        let (State::Listening(room @ 1..), Some(channel), Some(tag)) =
-            (&mut entry.state, entry.channel, entry.tag)
-        else {
-            let receipt = Receipt {
-                local: 0,
-                remote: call.remote,
-                subject: subject::REQUEST,
-                timeout: LOOKUP_TIMEOUT,
-            };
-            if !datagram {
-                self.respond(Arrival(envelope, transaction), Message::Receipt(receipt));
+    fn replied(&mut self, arrival: Arrival, reply: &Reply) {
+        let Some((id, CmState::RequestSent)) = self.find(arrival, reply.remote, 0) else {
+            if let Some((id, _)) = self.find(arrival, reply.remote, reply.local) {
+                self.repeat_answer(id, subject::REPLY);
             }
-            return true;
+            return;
         };
-        *room -= 1;
-        let ack_timeout = entry.about.ack_timeout;
-        route.path.traffic_class = entry.options.traffic_class.unwrap_or(route.path.traffic_class);
-        let id = self.create(channel, None, space, datagram);
-        self.requests.insert((envelope.peer, call.remote), id);
-        self.strangers.insert(id);
-        let entry = self.entry(id);
-        (entry.state, entry.remote, entry.transaction) =
-            (State::RequestReceived, call.remote, transaction);
-        let about = &mut entry.about;
-        (about.local, about.peer, about.place) = (Some(local), Some(peer), Some(envelope.place));
-        (about.route, about.routed, about.terms, about.ack_timeout) =
-            (Some(route), true, call.terms, ack_timeout);
-        self.post(
-            channel,
-            [Event {
-                id,
-                parent: Some(listener),
-                tag,
-                datagram,
-                kind: EventKind::Request,
-                offer: Some(call.offer),
-            }],
-        );
-        true
-    }
-
-    /// Whether a server shows signs of listening on this service soon.
-    fn expects_listener(&self, service: u64, addresses: &[u8; 36]) -> bool {
-        let holders = read_addresses(service, addresses)
-            .and_then(|(space, _, local)| self.bindings.get(&(space, local.port())));
-        holders.into_iter().flatten().any(|id| self.entries[id].state == State::Bound)
-            || self.is_served(service)
-    }
-
-    /// Whether a connection that was accepted on this service's port number, in any space, still stands.
-    fn is_served(&self, service: u64) -> bool {
-        self.requests.values().map(|id| &self.entries[id]).any(|entry| {
-            (entry.state == State::Established
-                || entry.about.datagram && entry.channel.and(entry.tag).is_some())
-                && entry.about.local.is_some_and(|local| local.port() == service as u16)
-        })
-    }
-
-    fn requested(&mut self, arrival: Arrival, request: &Request, until: Time) {
-        let terms = Terms {
-            peer_qpn: Qpn::new(request.qpn),
-            sq_psn: Psn::new(request.psn),
-            responder_resources: request.initiator_depth,
-            initiator_depth: request.responder_resources,
-            retry_count: request.retry_count,
-            rnr_retry_count: request.rnr_retry_count,
+        let about = self.entry(id).about;
+        let Some((asked, route)) = about.terms.zip(about.route) else { return };
+        let peer_qpn = Qpn::new(reply.qpn);
+        let reject = Reject {
+            local: id.0,
+            remote: reply.local,
+            subject: subject::REPLY,
+            ..Reject::default()
         };
-        let offer = terms.offer(&request.private_data, request.srq, request.flow_control);
-        let call = Call {
-            remote: request.local,
-            service: request.service,
-            addresses: request.addresses,
-            terms: Some(terms),
-            offer,
-        };
-        let most = self.port(arrival.0.place).active_mtu;
-        let shape = |route: &mut Route, mtu| {
-            (route.mtu, route.timeout) = (mtu, request.ack_timeout);
-            (route.path.traffic_class, route.path.flow_label) =
-                (request.traffic_class, request.flow_label);
-        };
-        let reason = match Mtu::from_code(request.mtu).filter(|&mtu| mtu <= most) {
-            _ if request.transport != 0 => rejection::TRANSPORT,
-            None => rejection::MTU,
-            Some(mtu) if self.announce(arrival, call, |route| shape(route, mtu)) => return,
-            Some(_)
-                if self.now < until
-                    && self.expects_listener(request.service, &request.addresses) =>
-            {
-                return self.parked.push_back((until, arrival, Message::Request(*request)));
-            }
-            Some(_) => rejection::NO_LISTENER,
-        };
-        self.respond(
-            arrival,
-            Message::Reject(Reject {
-                remote: request.local,
-                subject: subject::REQUEST,
-                reason,
-                ..Reject::default()
-            }),
-        );
-    }
-
-    fn looked_up(&mut self, arrival: Arrival, asked: &Lookup, until: Time) {
-        let Lookup { request, service, addresses, private_data, .. } = *asked;
-        let call = Call {
-            remote: request,
-            service,
-            addresses,
-            terms: None,
-            offer: data_only(&private_data),
-        };
-        if self.announce(arrival, call, |_| {}) {
+        if self.refuse_stale(arrival, (reply.guid, peer_qpn), reject) {
             return;
         }
-        if self.now < until && self.expects_listener(service, &addresses) {
-            self.parked.push_back((until, arrival, Message::Lookup(*asked)));
-        } else {
-            self.respond(
-                arrival,
-                Message::Found(Found {
-                    request,
-                    status: lookup::UNSUPPORTED,
-                    service,
-                    ..Found::default()
-                }),
-            );
-        }
-    }
-
-    fn replied(&mut self, arrival: Arrival, reply: &Reply) {
-        match self.find(arrival, reply.remote, reply.local) {
-            Some((id, State::RequestSent)) if !self.entry(id).about.datagram => {
-                let entry = self.entry(id);
-                let terms = Terms {
-                    peer_qpn: Qpn::new(reply.qpn),
-                    sq_psn: Psn::new(reply.psn),
-                    responder_resources: reply.initiator_depth,
-                    initiator_depth: reply.responder_resources,
-                    retry_count: entry.retry_count,
-                    rnr_retry_count: reply.rnr_retry_count,
-                };
-                (entry.remote, entry.about.terms) = (reply.local, Some(terms));
-                self.enter(id, State::ReplyReceived);
-                self.raise(
-                    id,
-                    EventKind::Response,
-                    Some(terms.offer(&reply.private_data, reply.srq, reply.flow_control)),
-                );
-            }
-            Some((id, _)) => self.repeat_answer(id, subject::REPLY),
-            None => {
-                let reject = Reject {
-                    local: reply.remote,
-                    remote: reply.local,
-                    subject: subject::REPLY,
-                    reason: rejection::UNKNOWN_CONNECTION,
-                    ..Reject::default()
-                };
-                self.respond(arrival, Message::Reject(reject));
-            }
-        }
+        let terms = Terms {
+            peer_qpn,
+            sq_psn: Psn::new(reply.psn),
+            responder_resources: reply.initiator_depth,
+            initiator_depth: reply.responder_resources,
+            rnr_retry_count: reply.rnr_retry_count,
+            ack_timeout: ack_timeout(reply.ack_delay, route.packet_lifetime),
+            ..asked
+        };
+        let entry = self.entry(id);
+        (entry.remote, entry.about.terms) = (reply.local, Some(terms));
+        self.note_peer_qp(id, (reply.guid, peer_qpn));
+        self.enter(id, CmState::ReplyReceived);
+        // A REP has no retry count.
+        let told = Terms { retry_count: 0, ..terms };
+        let offer = told.offer(&reply.private_data, reply.srq, reply.flow_control);
+        self.raise(id, EventKind::Response, Some(offer));
     }
 
     fn found(&mut self, arrival: Arrival, found: &Found) {
-        let Some((id, State::RequestSent)) = self.find(arrival, found.request, 0) else { return };
+        let Some((id, CmState::RequestSent)) = self.find(arrival, found.request, 0) else { return };
         let about = self.entry(id).about;
         let Some(route) = about.route.filter(|_| about.datagram) else { return };
+        let mut offer = data_only(&found.private_data);
         let kind = if found.status == lookup::FOUND {
+            (offer.qpn, offer.qkey) = (Qpn::new(found.qpn), QKey(found.qkey));
             EventKind::Found(route.path)
         } else {
             EventKind::NotFound(found.status)
         };
-        self.enter(id, State::Closed);
-        self.raise(
-            id,
-            kind,
-            Some(Offer {
-                qpn: Qpn::new(found.qpn),
-                qkey: QKey(found.qkey),
-                ..data_only(&found.private_data)
-            }),
-        );
+        self.enter(id, CmState::Answered);
+        self.raise(id, kind, Some(offer));
     }
 
     fn rejected(&mut self, arrival: Arrival, reject: &Reject) {
-        self.parked.retain(|(_, Arrival(from, _), message)| {
-            from.peer != arrival.0.peer
-                || !matches!(message, Message::Request(request) if request.local == reject.local)
-        });
-        // A sender that gives up before any answer does not know our number.
-        let ours = self
-            .requests
-            .get(&(arrival.0.peer, reject.local))
-            .filter(|_| reject.remote == 0)
-            .map_or(reject.remote, |id| id.0);
-        let (id, next) = match self.find(arrival, ours, reject.local) {
-            Some((
-                id,
-                State::RequestSent
-                | State::RequestReceived
-                | State::ReplySent
-                | State::ReplyReceived,
-            )) => (id, State::Closed),
-            Some((id, State::Established | State::DisconnectSent)) => (id, State::Timewait),
-            _ => return,
+        let found = if reject.reason == rejection::TIMEOUT && reject.remote == 0 {
+            // A sender that gives up before any answer does not know our number.
+            let ours = self.requests.get(&(arrival.envelope.peer, reject.local));
+            ours.and_then(|id| self.find(arrival, id.0, reject.local))
+        } else {
+            let theirs = if reject.subject == subject::REQUEST { 0 } else { reject.local };
+            self.find(arrival, reject.remote, theirs)
         };
-        self.entry(id).sent = None;
-        self.enter(id, next);
-        self.raise(id, EventKind::Rejected(reject.reason), Some(data_only(&reject.private_data)));
+        let Some((id, state)) = found.filter(|(id, _)| !self.entries[id].about.datagram) else {
+            return;
+        };
+        if state.is_connecting() || matches!(state, CmState::Established | CmState::DisconnectSent)
+        {
+            self.enter(id, CmState::RejectReceived);
+            let offer = data_only(&reject.private_data);
+            self.raise(id, EventKind::Rejected(reject.reason), Some(offer));
+        }
     }
 
+    /// The DREP waits for the program to disconnect too, even if the two DREQs have crossed.
     fn asked_to_disconnect(&mut self, arrival: Arrival, pair: Pair) {
         let answer = Message::Disconnected(Pair { local: pair.remote, remote: pair.local, qpn: 0 });
         match self.find(arrival, pair.remote, pair.local) {
-            Some((id, State::Established | State::ReplySent | State::ReplyReceived)) => {
-                self.entry(id).transaction = arrival.1;
-                self.enter(id, State::DisconnectReceived);
+            Some((id, CmState::Established | CmState::ReplySent | CmState::DisconnectSent)) => {
+                self.entry(id).transaction = arrival.transaction;
+                self.enter(id, CmState::DisconnectReceived);
                 self.raise(id, EventKind::Disconnected(true), None);
             }
-            // As in Linux, the DREP waits for the program to disconnect too.
-            Some((_, State::DisconnectReceived)) => {}
-            Some((id, State::DisconnectSent)) => {
-                self.respond(arrival, answer);
-                self.enter(id, State::Timewait);
+            None | Some((_, CmState::Timewait)) => self.respond(arrival, answer),
+            Some(_) => {}
+        }
+    }
+
+    fn disconnected(&mut self, arrival: Arrival, pair: Pair) {
+        match self.find(arrival, pair.remote, pair.local) {
+            Some((id, CmState::DisconnectSent)) => {
+                self.enter(id, CmState::Timewait);
                 self.raise(id, EventKind::Disconnected(true), None);
             }
-            _ => self.respond(arrival, answer),
+            Some((id, CmState::DisconnectReceived)) => self.enter(id, CmState::Timewait),
+            Some(_) => {}
+            None => {
+                let id = Id(pair.remote);
+                if self
+                    .entries
+                    .get(&id)
+                    .is_some_and(|gone| gone.destroyed && gone.remote == pair.local)
+                {
+                    self.forget(id);
+                }
+            }
         }
     }
 }

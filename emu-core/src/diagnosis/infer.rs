@@ -1,6 +1,6 @@
 //! Finding the cause.
 
-use super::{Card, Cause, Diagnosis, Extent, Testimony};
+use super::{Card, Cause, Diagnosis, Extent, PeerRnrLimit, Testimony};
 use crate::device::Device;
 use crate::memory::{KeyError, RegionTable};
 use crate::port::GidKind;
@@ -125,6 +125,7 @@ impl Evidence<'_> {
     pub fn local(&self, failure: Failure) -> Diagnosis {
         match failure {
             Failure::LocalKey(error) => self.key(error),
+            Failure::RnrRetryExceeded(_) => PeerRnrLimit::of(self.qp).map(Cause::PeerRnrLimit),
             Failure::BadResponse { operation, length } => self.mtus(operation, length),
             _ => None,
         }

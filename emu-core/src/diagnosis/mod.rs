@@ -1,12 +1,14 @@
 //! From what was seen at both ends to the cause of a failure. Nothing here is a guess: each cause
 //! states values that some QP met.
 
+mod cm;
 mod infer;
 mod loss;
 mod text;
 
 use serde::{Deserialize, Serialize};
 
+pub use cm::PeerRnrLimit;
 pub use infer::{Evidence, Hearsay};
 pub use loss::{NetStats, SocketStats};
 
@@ -151,6 +153,8 @@ pub enum Cause {
     },
     /// The host's fault rules harmed packets, or stalled the peer, while the QP waited.
     FaultRules,
+    /// The RNR retries ran out that the peer had allowed through the connection manager.
+    PeerRnrLimit(PeerRnrLimit),
     /// The peer's process is stopped.
     PeerStopped,
     /// A socket was full, and the kernel dropped packets while the QP waited.

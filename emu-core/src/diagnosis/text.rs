@@ -98,6 +98,7 @@ impl fmt::Display for Diagnosis {
                 f,
                 "the peer's GID, {destination}, is link-local and out of reach; on this port GID index {works} holds the IP address"
             ),
+            Cause::PeerRnrLimit(limit) => limit.fmt(f),
             Cause::FaultRules => {
                 f.write_str("no answer came, while this host's fault rules were at work")
             }
@@ -168,6 +169,7 @@ impl Diagnosis {
             Cause::WrongGid { .. } | Cause::WrongPeerGid { .. } => {
                 "use such an index at both ends, for sgid_index and for the GID that is exchanged"
             }
+            Cause::PeerRnrLimit(limit) => limit.advice(),
             Cause::FaultRules => "raise retry_cnt or timeout, or soften the rules",
             Cause::PeerStopped => {
                 "a NIC would have answered, so no retry is spent: the request completes once the process is continued"

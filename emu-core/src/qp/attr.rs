@@ -193,6 +193,15 @@ pub enum MigrationState {
     Armed,
 }
 
+/// A call that the peer of a QP made to the connection manager.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum PeerCall {
+    /// `rdma_connect`.
+    Connect,
+    /// `rdma_accept`.
+    Accept,
+}
+
 macro_rules! attributes {
     ($($(#[$doc:meta])* $mask:ident $name:ident: $type:ty,)*) => {
         /// A queue pair's attributes.
@@ -202,6 +211,8 @@ macro_rules! attributes {
             $($(#[$doc])* pub $name: $type,)*
             /// Whether the QP is in SQD with sends still unfinished.
             pub sq_draining: bool,
+            /// The call that chose `rnr_retry`, if the connection manager set the QP up.
+            pub rnr_retry_source: Option<PeerCall>,
         }
 
         impl QpChange {
@@ -219,6 +230,9 @@ macro_rules! attributes {
                 $(if self.mask.contains(AttrMask::$mask) {
                     attr.$name = self.values.$name;
                 })*
+                if self.mask.contains(AttrMask::RNR_RETRY) {
+                    attr.rnr_retry_source = self.values.rnr_retry_source;
+                }
             }
         }
     };
@@ -284,6 +298,14 @@ impl QpChange {
     pub fn current_state(mut self, state: QpState) -> Self {
         self.mask |= AttrMask::CUR_STATE;
         self.current_state = state;
+        self
+    }
+
+    /// Says that the peer chose its `rnr_retry`, in this call.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn rnr_retry_source(mut self, call: PeerCall) -> Self {
+        self.values.rnr_retry_source = Some(call);
         self
     }
 

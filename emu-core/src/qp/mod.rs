@@ -9,7 +9,9 @@ mod send;
 mod transition;
 mod vitals;
 
-pub use attr::{AddressVector, AlternatePath, AttrMask, MigrationState, QpAttr, QpChange, QpState};
+pub use attr::{
+    AddressVector, AlternatePath, AttrMask, MigrationState, PeerCall, QpAttr, QpChange, QpState,
+};
 pub use check::{ModifyError, check_path};
 
 use route::Route;

@@ -21,6 +21,11 @@ pub struct Vitals {
 }
 
 impl QueuePair {
+    /// The timer code of the RNR NAK that it last got.
+    pub(crate) fn last_rnr_timer(&self) -> u8 {
+        self.requester.last_rnr_timer()
+    }
+
     /// Its inner state.
     pub fn vitals(&self) -> Vitals {
         let (attr, (lost, rnr)) = (&self.context.attr, self.requester.retries_spent());

@@ -68,6 +68,8 @@ pub(crate) struct Requester {
     fetches: VecDeque<u64>,
     timer: Option<Timer>,
     retries: retry::Spent,
+    /// It outlasts a flush, for the explanation of the failure.
+    last_rnr_timer: u8,
     credits: credit::Credits,
 }
 
@@ -118,7 +120,8 @@ impl Requester {
             complete(qp, &wqe, Err(Failure::Flushed), nic);
         }
         // A QP that recovers from SQE carries on from the first PSN that it has not used.
-        *self = Self { origin: self.psn(self.sent), ..Self::default() };
+        let (origin, last_rnr_timer) = (self.psn(self.sent), self.last_rnr_timer);
+        *self = Self { origin, last_rnr_timer, ..Self::default() };
     }
 }
 

@@ -69,6 +69,7 @@ impl Requester {
             return Ok(());
         }
         nic.note(Note::Retry(Retry::Rnr, self.psn(self.acknowledged)));
+        self.last_rnr_timer = timer;
         if qp.attr.rnr_retry != FOREVER {
             self.retries.rnr += 1;
             if self.retries.rnr > qp.attr.rnr_retry {
@@ -88,6 +89,11 @@ impl Requester {
     /// How much of `retry_cnt`, and of `rnr_retry`, is spent.
     pub fn retries_spent(&self) -> (u8, u8) {
         (self.retries.lost, self.retries.rnr)
+    }
+
+    /// The timer code of the last RNR NAK.
+    pub fn last_rnr_timer(&self) -> u8 {
+        self.last_rnr_timer
     }
 
     fn is_waiting_for_receiver(&self) -> bool {

@@ -47,6 +47,11 @@ c_types! {
         timeout_ms: u32,
     }
 
+    struct rdma_ucm_resolve_route {
+        id: u32,
+        timeout_ms: u32,
+    }
+
     struct rdma_ucm_query_route_resp {
         node_guid: u64,
         ib_route: [ib_user_path_rec; 2],

@@ -1,13 +1,20 @@
 //! Reading a command, and writing its response.
 
 use std::ffi::{c_int, c_void};
+use std::net::SocketAddr;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::time::Duration;
 
-use emu_core::cm::{Action, CmOption, Command, Id, Outcome as Answer, PortSpace, rejection};
+use emu_core::cm::{
+    Action, AddressQuery, CmOption, Command, Id, Outcome as Answer, PRIVILEGED_PORTS, PortSpace,
+    rejection,
+};
+use emu_transport::host::may_bind_privileged_ports;
 use emu_verbs::{Error, QpState};
 
 use super::convert::{address_from_c, change_to_c, offer_from_c, route_to_c};
-use super::{File, host, readers};
+use super::unacked::Waiter;
+use super::{File, host, readers, terms};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -50,10 +57,20 @@ impl Written {
             RDMA_USER_CM_CMD_RESOLVE_ROUTE => "rdma_resolve_route",
             RDMA_USER_CM_CMD_LISTEN => "rdma_listen",
             RDMA_USER_CM_CMD_CONNECT => "rdma_connect",
+            RDMA_USER_CM_CMD_ACCEPT if self.body::<rdma_ucm_accept>().conn_param.valid == 0 => {
+                "rdma_establish"
+            }
             RDMA_USER_CM_CMD_ACCEPT => "rdma_accept",
             RDMA_USER_CM_CMD_REJECT => "rdma_reject",
             RDMA_USER_CM_CMD_SET_OPTION => "rdma_set_option",
             RDMA_USER_CM_CMD_JOIN_IP_MCAST => "rdma_join_multicast",
+            RDMA_USER_CM_CMD_LEAVE_MCAST => "rdma_leave_multicast",
+            RDMA_USER_CM_CMD_DISCONNECT => "rdma_disconnect",
+            RDMA_USER_CM_CMD_NOTIFY => "rdma_notify",
+            RDMA_USER_CM_CMD_DESTROY_ID => "rdma_destroy_id",
+            RDMA_USER_CM_CMD_MIGRATE_ID => "rdma_migrate_id",
+            RDMA_USER_CM_CMD_GET_EVENT => "rdma_get_cm_event",
+            RDMA_USER_CM_CMD_INIT_QP_ATTR => "rdma_create_qp, rdma_accept or rdma_init_qp_attr",
             _ => "an rdma_cm call",
         }
     }
@@ -100,7 +117,13 @@ impl Written {
             }
             RDMA_USER_CM_CMD_DESTROY_ID | RDMA_USER_CM_CMD_LEAVE_MCAST => {
                 let rdma_ucm_destroy_id { response, id, .. } = self.body();
-                (response, readers::destroy(file, id)?)
+                let answer = readers::destroy(file, id)?;
+                let is_id = self.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID;
+                if let Answer::Reported(reported) = answer {
+                    if is_id { Waiter::Destroy } else { Waiter::Leave }
+                        .explain(file, id, reported)?;
+                }
+                (response, answer)
             }
             RDMA_USER_CM_CMD_JOIN_IP_MCAST => {
                 let rdma_ucm_join_ip_mcast { response, uid, addr, id } = self.body();
@@ -113,7 +136,11 @@ impl Written {
                 let rdma_ucm_migrate_id { response, id, fd } = self.body();
                 let old = File::find(fd as c_int)
                     .ok_or(invalid("the channel is not an rdma_cm channel"))?;
-                (response, file.command(Command::Adopt(Id(id)), Some(old))?)
+                let answer = file.command(Command::Adopt(Id(id)), Some(old))?;
+                if let Answer::Reported(reported) = answer {
+                    Waiter::Migrate.explain(old, id, reported)?;
+                }
+                (response, answer)
             }
             RDMA_USER_CM_CMD_QUERY_ROUTE => {
                 let rdma_ucm_destroy_id { response, id, .. } = self.body();
@@ -128,27 +155,27 @@ impl Written {
                     .get(qp_state as usize)
                     .ok_or(invalid("the QP state is unknown"))?;
                 let change = file.describe(id)?.change(state).map_err(Error::from)?;
+                terms::remember(&change);
                 // SAFETY: the caller vouches for it.
                 return unsafe { self.respond(response, change_to_c(&change)) };
             }
             _ => {
                 // SAFETY: the caller vouches for it.
                 let (id, action) = unsafe { self.action() }?;
-                // Programs call these whether or not the connection is still there.
-                let is_routine = matches!(action, Action::Disconnect | Action::Notify);
-                return file
-                    .act(id, action)
-                    .map(drop)
-                    .map_err(|error| if is_routine { Errno::bare(error.code) } else { error });
+                return match file.act(id, action) {
+                    // The manual of `rdma_notify` says to ignore this one.
+                    Err(error) if error.code == libc::EISCONN => Err(Errno::bare(error.code)),
+                    outcome => outcome.map(drop),
+                };
             }
         };
-        match answer {
-            // SAFETY: the caller vouches for it.
-            Answer::Created(Id(number)) | Answer::Reported(number) => unsafe {
-                self.respond(response, number)
-            },
-            _ => Err(Errno::bare(libc::EINVAL)),
-        }
+        let number = match answer {
+            Answer::Created(Id(number)) => number,
+            Answer::Reported(reported) => reported.count,
+            _ => return Err(Errno::bare(libc::EINVAL)),
+        };
+        // SAFETY: the caller vouches for it.
+        unsafe { self.respond(response, number) }
     }
 
     /// The commands that have no response.
@@ -159,19 +186,24 @@ impl Written {
         Ok(match self.header.cmd {
             RDMA_USER_CM_CMD_BIND_IP => {
                 let rdma_ucm_bind_ip { addr, id, .. } = self.body();
-                (id, Action::Bind(address_from_c(&addr).ok_or(NO_FAMILY)?))
+                let address = address_from_c(&addr).ok_or(NO_FAMILY)?;
+                (id, Action::Bind { address, privileged: is_privileged_for(address) })
             }
             RDMA_USER_CM_CMD_RESOLVE_IP => {
-                let rdma_ucm_resolve_ip { src_addr, dst_addr, id, .. } = self.body();
-                (
-                    id,
-                    Action::ResolveAddress(
-                        address_from_c(&src_addr),
-                        address_from_c(&dst_addr).ok_or(NO_FAMILY)?,
-                    ),
-                )
+                let rdma_ucm_resolve_ip { src_addr, dst_addr, id, timeout_ms } = self.body();
+                let source = address_from_c(&src_addr);
+                let query = AddressQuery {
+                    source,
+                    destination: address_from_c(&dst_addr).ok_or(NO_FAMILY)?,
+                    timeout: Duration::from_millis(timeout_ms.into()),
+                    privileged: source.is_some_and(is_privileged_for),
+                };
+                (id, Action::ResolveAddress(query))
             }
-            RDMA_USER_CM_CMD_RESOLVE_ROUTE => (self.body(), Action::ResolveRoute),
+            RDMA_USER_CM_CMD_RESOLVE_ROUTE => {
+                let rdma_ucm_resolve_route { id, timeout_ms } = self.body();
+                (id, Action::ResolveRoute(Duration::from_millis(timeout_ms.into())))
+            }
             RDMA_USER_CM_CMD_DISCONNECT => (self.body(), Action::Disconnect),
             RDMA_USER_CM_CMD_LISTEN => {
                 let rdma_ucm_listen { id, backlog } = self.body();
@@ -225,6 +257,11 @@ impl Written {
             _ => return Err(Errno::bare(libc::ENOSYS)),
         })
     }
+}
+
+/// Asks the kernel only if the answer matters.
+fn is_privileged_for(address: SocketAddr) -> bool {
+    PRIVILEGED_PORTS.contains(&address.port()) && may_bind_privileged_ports()
 }
 
 fn option(name: u32, value: &[u8]) -> Outcome<CmOption> {

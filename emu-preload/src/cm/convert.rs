@@ -1,8 +1,9 @@
 //! Between the connection manager's values and the kernel's structs.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use emu_core::cm::{CmParams, Description, Offer};
+use emu_core::port::LinkLayer;
 use emu_verbs::{AddressVector, Host, QKey, QpChange, Qpn};
 
 use crate::abi::*;
@@ -14,12 +15,14 @@ const EXACTLY: u8 = 2;
 
 /// None for any family but IPv4 and IPv6.
 pub fn address_from_c(address: &sockaddr_in6) -> Option<SocketAddr> {
-    let ip = match address.sin6_family.into() {
-        libc::AF_INET => IpAddr::from(address.sin6_flowinfo.to_ne_bytes()),
-        libc::AF_INET6 => IpAddr::from(address.sin6_addr),
-        _ => return None,
-    };
-    Some(SocketAddr::new(ip, u16::from_be(address.sin6_port)))
+    let port = u16::from_be(address.sin6_port);
+    match address.sin6_family.into() {
+        libc::AF_INET => Some((address.sin6_flowinfo.to_ne_bytes(), port).into()),
+        libc::AF_INET6 => {
+            Some(SocketAddrV6::new(address.sin6_addr.into(), port, 0, address.sin6_scope_id).into())
+        }
+        _ => None,
+    }
 }
 
 fn address_to_c(address: SocketAddr) -> sockaddr_in6 {
@@ -30,6 +33,9 @@ fn address_to_c(address: SocketAddr) -> sockaddr_in6 {
                 (libc::AF_INET as u16, u32::from_ne_bytes(ip.octets()))
         }
         IpAddr::V6(ip) => (c.sin6_family, c.sin6_addr) = (libc::AF_INET6 as u16, ip.octets()),
+    }
+    if let SocketAddr::V6(address) = address {
+        c.sin6_scope_id = address.scope_id();
     }
     c
 }
@@ -142,9 +148,10 @@ pub fn route_to_c(host: &Host, about: &Description) -> Outcome<rdma_ucm_query_ro
     let mut c = rdma_ucm_query_route_resp {
         src_addr,
         dst_addr,
-        num_paths: about.routed.into(),
+        num_paths: about.is_routed().into(),
         ..Default::default()
     };
+    c.dst_addr.sin6_family = c.src_addr.sin6_family;
     let Some(place) = about.place else { return Ok(c) };
     let (device, model) =
         (&host.devices()[place.device], host.fabric().view().device(place.device));
@@ -160,8 +167,11 @@ pub fn route_to_c(host: &Host, about: &Description) -> Outcome<rdma_ucm_query_ro
         (record.flow_label, record.hop_limit, record.traffic_class) =
             (route.path.flow_label.to_be(), route.path.hop_limit, route.path.traffic_class);
         (record.reversible, record.numb_path, record.mtu) = (1, 1, route.mtu.code());
-        record.rate = mbps_to_ibv_rate(port.link.1.nominal_mbps(port.link.0) as _) as u8;
-        record.packet_life_time = route.timeout.saturating_sub(1);
+        // On RoCE it stays 0, which means the port's own.
+        if port.link_layer == LinkLayer::InfiniBand {
+            record.rate = mbps_to_ibv_rate(port.link.1.nominal_mbps(port.link.0) as _) as u8;
+        }
+        record.packet_life_time = route.packet_lifetime;
         (record.mtu_selector, record.rate_selector, record.packet_life_time_selector) =
             (EXACTLY, EXACTLY, EXACTLY);
     }

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
 
-use emu_core::cm::{Command, Event, EventKind, Outcome as Answer};
+use emu_core::cm::{Command, Event, EventKind, Outcome as Answer, rejection};
 use emu_verbs::{AddressVector, Error};
 
 use super::commands::Written;
@@ -36,16 +36,19 @@ pub unsafe fn next(file: File, command: Written) -> bool {
             }
             return false;
         }
-        let take = || match (!file.is_closed()).then(|| file.command(Command::Take, None)) {
-            Some(Ok(Answer::Event(Some(event)))) => {
-                readers::note_a_read(file);
-                // Advice that cannot be had is no reason to lose the event.
-                let _ = advise(file, &event);
-                // SAFETY: the caller vouches for it.
-                unsafe { command.respond(command.body(), event_to_c(&event)) }.map(|()| true)
+        let take = || {
+            let taking = readers::Taking::begin();
+            match (!file.is_closed()).then(|| file.command(Command::Take, None)) {
+                Some(Ok(Answer::Event(Some(event)))) => {
+                    taking.note_event(file);
+                    // Advice that cannot be had is no reason to lose the event.
+                    let _ = advise(file, &event);
+                    // SAFETY: the caller vouches for it.
+                    unsafe { command.respond(command.body(), event_to_c(&event)) }.map(|()| true)
+                }
+                Some(Err(error)) if !file.is_closed() => Err(error),
+                _ => Ok(false),
             }
-            Some(Err(error)) if !file.is_closed() => Err(error),
-            _ => Ok(false),
         };
         match control("rdma_get_cm_event", take) {
             Ok(false) if file.is_closed() => break,
@@ -88,9 +91,31 @@ fn event_to_c(event: &Event) -> rdma_ucm_event_resp {
     }
 }
 
+/// What the program knows an event as. A QP's acceptance comes to it as ESTABLISHED.
+pub fn name(kind: EventKind) -> &'static str {
+    match kind {
+        EventKind::AddressResolved => "RDMA_CM_EVENT_ADDR_RESOLVED",
+        EventKind::AddressError(_) => "RDMA_CM_EVENT_ADDR_ERROR",
+        EventKind::RouteResolved => "RDMA_CM_EVENT_ROUTE_RESOLVED",
+        EventKind::Request => "RDMA_CM_EVENT_CONNECT_REQUEST",
+        EventKind::Response => "RDMA_CM_EVENT_ESTABLISHED or CONNECT_RESPONSE",
+        EventKind::Unreachable | EventKind::NotFound(_) => "RDMA_CM_EVENT_UNREACHABLE",
+        EventKind::Rejected(_) => "RDMA_CM_EVENT_REJECTED",
+        EventKind::Established | EventKind::Found(_) => "RDMA_CM_EVENT_ESTABLISHED",
+        EventKind::Disconnected(_) => "RDMA_CM_EVENT_DISCONNECTED",
+        EventKind::Joined(_) => "RDMA_CM_EVENT_MULTICAST_JOIN",
+        EventKind::TimewaitExit => "RDMA_CM_EVENT_TIMEWAIT_EXIT",
+    }
+}
+
 fn advise(file: File, event: &Event) -> Outcome {
     if let EventKind::AddressError(error) = event.kind {
         explain(|| error.to_string());
+    } else if event.kind == EventKind::Rejected(rejection::STALE_CONNECTION) {
+        explain(|| {
+            "the peer rejected the connection with status 10, because the QP's number is in another of its connections\n\
+             give each connection a QP of its own, or wait for RDMA_CM_EVENT_TIMEWAIT_EXIT before a QP is used again".into()
+        });
     } else if event.kind.lacks_listener() {
         let (about, host) = (file.describe(event.id.0)?, host()?);
         let is_here = about.route.is_some_and(|route| {

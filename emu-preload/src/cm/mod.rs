@@ -7,7 +7,10 @@ mod calls;
 mod commands;
 mod convert;
 mod events;
+mod opener;
 mod readers;
+pub mod terms;
+mod unacked;
 
 use std::ffi::c_int;
 use std::os::fd::{BorrowedFd, IntoRawFd};
@@ -33,6 +36,7 @@ pub fn open(flags: c_int) -> Outcome<c_int> {
         return Err(Errno::bare(libc::ENODEV));
     };
     rustix::io::ioctl_fionbio(&fd, flags & libc::O_NONBLOCK != 0)?;
+    opener::note(channel_of(&fd).ok_or(Errno::bare(libc::ENODEV))?);
     IN_USE.store(true, Relaxed);
     Ok(fd.into_raw_fd())
 }

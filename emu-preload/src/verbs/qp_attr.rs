@@ -112,7 +112,9 @@ unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask
     status(control("ibv_modify_qp", || unsafe {
         let attr = argument(attr)?;
         let pair = &Qp::get(qp)?.pair;
-        let changed = change_from_c(attr, mask).and_then(|change| Ok(pair.modify(&change)?));
+        let changed = change_from_c(attr, mask)
+            .map(crate::cm::terms::with_source)
+            .and_then(|change| Ok(pair.modify(&change)?));
         changed.map_err(|error| error.on(pair.qpn()))?;
         if mask & IBV_QP_STATE != 0 {
             (*qp).state = attr.qp_state;

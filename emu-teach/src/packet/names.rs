@@ -58,6 +58,7 @@ pub(crate) fn refusal_reason(code: u16) -> String {
         rejection::UNKNOWN_CONNECTION => "no such connection is known",
         rejection::NO_LISTENER => "nothing listens on that port",
         rejection::TRANSPORT => "the transport service is not offered",
+        rejection::STALE_CONNECTION => "the QP is still in another connection",
         rejection::MTU => "the path MTU is too large",
         rejection::PROGRAM => "the program refused",
         _ => return format!("reason {code}"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use emu_core::cm::Manager;
+use emu_core::cm::{Machine, Manager};
 use emu_core::counter::Counter;
 use emu_core::fault::{Installed, Rule};
 use emu_core::mad::{Node, Subnet};
@@ -13,12 +13,16 @@ use emu_core::types::Time;
 use serde::{Deserialize, Serialize};
 
 use super::HostConfig;
+use super::cm_machine::{RealMachine, SimulatedMachine};
 use super::general::{GeneralQp, Parcel};
+use super::listener_wait::ListenerWait;
 use crate::fabric::Notice;
 use crate::ledger::AccountId;
 use crate::link::Arrival;
 use crate::multicast::Member;
 use crate::pipeline::{Instruments, admit, report_stray};
+use crate::scheduling::ProcFs;
+use crate::sim::Network;
 use crate::view::{Bulletin, HostView};
 
 /// The most fault rules that a host has at a time.
@@ -68,17 +72,19 @@ pub(crate) struct Logic {
     general: GeneralQp,
     /// After using it, the driver calls [`Logic::settle`].
     pub manager: Manager,
+    pub listener_wait: ListenerWait,
     /// By device, for the driver to deliver.
     pub notices: Vec<(usize, Notice)>,
 }
 
 impl Logic {
-    /// Brings the ports up, and posts the first bulletin. `fixed_rate` is a simulation's.
+    /// Brings the ports up, and posts the first bulletin. A simulation gives its network, and any rate
+    /// that it fixes for the ports.
     pub fn new(
         view: Arc<HostView>,
         config: &HostConfig,
         instruments: &Instruments,
-        fixed_rate: Option<u64>,
+        simulation: Option<(&Arc<Network>, Option<u64>)>,
     ) -> std::io::Result<Self> {
         let (mut nodes, mut ports, mut up) = (Vec::new(), Vec::new(), Vec::new());
         for (info, device) in view.info.devices.iter().zip(&config.devices) {
@@ -87,7 +93,7 @@ impl Logic {
             nodes.push(Node { guid, description, traits, ports: info.port_numbers() });
             for (netdev, (_, setup)) in info.ports.iter().zip(&device.ports) {
                 let mut port = Port::new(netdev.address.into(), netdev.mtu, &device.traits, setup);
-                port.fixed_rate = fixed_rate;
+                port.fixed_rate = simulation.and_then(|(_, rate)| rate);
                 ports.push(port);
                 up.push(setup.up);
             }
@@ -97,7 +103,19 @@ impl Logic {
         subnet.take_events();
         let started = view.info.started;
         let general = GeneralQp::new(view.clone(), instruments);
+        let (machine, listener_wait): (Box<dyn Machine>, _) = match simulation {
+            Some((network, _)) => {
+                let mut listener_wait = ListenerWait::new(network.scheduler().clone());
+                listener_wait.channel_opened(std::process::id());
+                (
+                    Box::new(SimulatedMachine { view: view.clone(), network: network.clone() }),
+                    listener_wait,
+                )
+            }
+            None => (Box::new(RealMachine::new(view.clone())), ListenerWait::new(Arc::new(ProcFs))),
+        };
         let manager = Manager::new(
+            machine,
             (view.info.seed ^ view.info.seed >> 32 ^ started.0) as u32,
             view.info.debugging.timeout_scale,
         );
@@ -107,6 +125,7 @@ impl Logic {
             members: Vec::new(),
             general,
             manager,
+            listener_wait,
             faults: Vec::new(),
             serial: 0,
             notices: Vec::new(),
@@ -224,8 +243,8 @@ impl Logic {
                         report_stray(&self.view, (index, now), (&ip, &packet.header), existed);
                     }
                 })?;
-            self.manager
-                .receive(now, envelope, mad)
+            self.listener_wait
+                .receive(&mut self.manager, now, envelope, mad)
                 .then_some(Counter::CmReceived)
                 .ok_or(Dropped::NoAgent)
         });
@@ -258,6 +277,7 @@ impl Logic {
     pub fn settle(&mut self, now: Time) -> Vec<Parcel> {
         self.strike(now);
         self.manager.expire(now);
+        self.listener_wait.release(&mut self.manager, now);
         for (envelope, mad) in self.manager.outbox.drain(..) {
             self.general.send(now, self.subnet.ports(), envelope, &mad);
         }
@@ -268,6 +288,13 @@ impl Logic {
     pub fn deadline(&self) -> Option<Time> {
         let strikes =
             self.faults.iter().filter_map(|fault| Self::strike_time(self.view.info.started, fault));
-        strikes.chain(self.manager.deadline()).chain(self.general.deadline()).min()
+        let timers =
+            [self.manager.deadline(), self.listener_wait.deadline(), self.general.deadline()];
+        strikes.chain(timers.into_iter().flatten()).min()
+    }
+
+    /// Whether a fault rule is delaying some of the connection manager's packets.
+    pub fn holds_packets(&self) -> bool {
+        self.general.deadline().is_some()
     }
 }

@@ -1,44 +1,66 @@
 //! The connection manager's part of the host's thread.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 use emu_core::cm::{Command, Manager};
+use emu_core::types::Time;
 use emu_core::wire::UDP_PORT;
 use rustix::io::Errno;
+use rustix::process::Pid;
 use tokio::sync::Notify;
-use tokio::task::spawn_local;
+use tokio::task::{spawn_local, yield_now};
 
+use super::Logic;
 use super::channels::{self, Channels, channel_of};
 use super::control::{self, Reply};
+use super::general::Parcel;
 use super::neighbours::Neighbours;
 use super::unowned::Port;
-use super::{Logic, machine};
 use crate::link::DEFAULT_HOP_LIMIT;
 use crate::udp::now;
 use crate::udp::sys::{self, Envelope};
 use crate::view::HostInfo;
 
+/// The turns of the event loop that it takes to accept a call, read it and answer it, and one to spare.
+const TURNS_TO_ANSWER: u32 = 4;
+/// QP 1 has no flow control, and the end of a process may bring thousands of DREQs. So they leave in
+/// bursts that the smallest socket buffer holds.
+const BURST: usize = 32;
+const BURST_INTERVAL: Duration = Duration::from_millis(1);
+/// The longest that an ending host takes to send its last packets.
+const LONGEST_WIND_DOWN: Duration = Duration::from_millis(800);
+
 pub(super) struct ManagerDriver {
     pub logic: Rc<RefCell<Logic>>,
     pub ports: Vec<Rc<RefCell<Port>>>,
     pub channels: RefCell<Channels>,
+    /// The packets that are left for the next bursts.
+    pub unsent: RefCell<VecDeque<Parcel>>,
     pub neighbours: Neighbours,
     /// Says that the logic has had input.
     pub stirred: Rc<Notify>,
+}
+
+/// A process in another PID namespace has no ID, and gets 0, which is no process's.
+fn number(process: Option<Pid>) -> u32 {
+    Pid::as_raw(process).cast_unsigned()
 }
 
 impl ManagerDriver {
     /// Sends what is due, and signals the events. Returns how long until more is due.
     fn deliver(self: &Rc<Self>) -> Option<Duration> {
         let mut logic = self.logic.borrow_mut();
-        let parcels = logic.settle(now());
+        let mut unsent = self.unsent.borrow_mut();
+        unsent.extend(logic.settle(now()));
         // This comes first, because a peer may die as soon as it has heard from us.
         self.follow_peers(&mut logic.manager);
-        for parcel in parcels {
+        let burst = unsent.len().min(BURST);
+        for parcel in unsent.drain(..burst) {
             let group = &self.ports[parcel.port].borrow().group;
             let peer = sys::socket_address(parcel.flow.destination, UDP_PORT, group.interface());
             let envelope = Envelope {
@@ -50,7 +72,8 @@ impl ManagerDriver {
             let _ = sys::send(&group.sockets[0], &envelope, &[IoSlice::new(&parcel.bytes)]);
         }
         self.channels.borrow_mut().signal(&mut logic.manager);
-        logic.deadline().map(|deadline| deadline - now())
+        let next_burst = (!unsent.is_empty()).then_some(BURST_INTERVAL);
+        logic.deadline().map(|deadline| deadline - now()).into_iter().chain(next_burst).min()
     }
 
     fn follow_peers(self: &Rc<Self>, manager: &mut Manager) {
@@ -68,25 +91,47 @@ impl ManagerDriver {
 
     /// Keeps up with packets and timers while `goes_on`, which is called after each round, holds.
     pub async fn run(self: &Rc<Self>, goes_on: impl Fn() -> bool) {
+        self.logic.borrow_mut().listener_wait.calls_answered_until = Time(0);
         loop {
             let wait = self.deliver();
             if !goes_on() {
                 return;
+            }
+            if self.logic.borrow().listener_wait.has_lapsed_candidates() {
+                let start = now();
+                for _ in 0..TURNS_TO_ANSWER {
+                    yield_now().await;
+                }
+                self.logic.borrow_mut().listener_wait.calls_answered_until = start;
+                continue;
             }
             let _ =
                 tokio::time::timeout(wait.unwrap_or(Duration::MAX), self.stirred.notified()).await;
         }
     }
 
-    /// Ends every connection, and waits a short while for the peers to answer.
+    /// Ends every connection, and sends the last messages.
     pub async fn wind_down(self: &Rc<Self>) {
         self.logic.borrow_mut().manager.wind_down(now());
-        self.run(|| self.logic.borrow().manager.is_disconnecting()).await;
+        let send =
+            self.run(|| self.logic.borrow().holds_packets() || !self.unsent.borrow().is_empty());
+        let _ = tokio::time::timeout(LONGEST_WIND_DOWN, send).await;
+    }
+
+    /// Says that a process has been sent the answer to a call.
+    pub fn answered(&self, process: Option<Pid>) {
+        self.logic.borrow_mut().listener_wait.call_answered(number(process));
     }
 
     /// Makes a channel, and sends its descriptor to the asker.
-    pub fn open(self: &Rc<Self>, host: &HostInfo, asker: impl AsFd) -> io::Result<()> {
+    pub fn open(
+        self: &Rc<Self>,
+        host: &HostInfo,
+        asker: impl AsFd,
+        process: Option<Pid>,
+    ) -> io::Result<()> {
         let (channel, driver) = (self.logic.borrow_mut().manager.open_channel(), self.clone());
+        self.logic.borrow_mut().listener_wait.channel_opened(number(process));
         let opened = self
             .channels
             .borrow_mut()
@@ -98,6 +143,7 @@ impl ManagerDriver {
             }
             driver.channels.borrow_mut().close(channel);
             driver.logic.borrow_mut().manager.close_channel(now(), channel);
+            driver.logic.borrow_mut().listener_wait.channel_closed(number(process));
             driver.stirred.notify_one();
         });
         control::send(asker, &Reply::Channel, &[opened?.0.as_fd()])
@@ -106,8 +152,7 @@ impl ManagerDriver {
     /// `files` has the command's channel, and then any other that it may take events from.
     pub fn command(self: &Rc<Self>, command: Command, files: &[OwnedFd]) -> io::Result<Reply> {
         let channel = channel_of(files.first().ok_or(Errno::MFILE)?).ok_or(Errno::BADF)?;
-        let outcome =
-            self.logic.borrow_mut().manager.command(now(), channel, command, &machine::is_alias);
+        let outcome = self.logic.borrow_mut().manager.command(now(), channel, command);
         self.deliver();
         self.stirred.notify_one();
         files.iter().for_each(|file| {

@@ -3,12 +3,14 @@
 
 mod address;
 mod channels;
+mod cm_machine;
 mod config;
 mod connection;
 pub(crate) mod control;
 mod general;
 mod group;
 mod leases;
+mod listener_wait;
 mod logic;
 pub(crate) mod machine;
 mod manager;
@@ -35,6 +37,7 @@ use crate::view::{DeviceInfo, HostView};
 use control::Description;
 
 pub use channels::channel_of;
+pub use cm_machine::may_bind_privileged_ports;
 pub use config::{DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
 pub(crate) use logic::Logic;
 pub use logic::{Answer, MAX_FAULTS, Order};

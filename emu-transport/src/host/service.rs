@@ -85,6 +85,7 @@ pub(super) fn run(
         logic: logic.clone(),
         ports: ports.clone(),
         channels: RefCell::default(),
+        unsent: RefCell::default(),
         neighbours: Neighbours::new(&view),
         stirred,
     });
@@ -159,6 +160,7 @@ impl Service {
             if let Err(error) = self.answer(client, request, files) {
                 control::send(&connection.socket, &Reply::refusal(&error), &[])?;
             }
+            self.manager.answered(connection.pid);
         }
     }
 
@@ -202,7 +204,8 @@ impl Service {
                 Reply::Answer(answer)
             }
             Request::Channel => {
-                return self.manager.open(&self.description.info, &client.connection.socket);
+                let Connection { socket, pid, .. } = &*client.connection;
+                return self.manager.open(&self.description.info, socket, *pid);
             }
             Request::Manage(command) => self.manager.command(command, &files)?,
             Request::Listener(space, port) => {

@@ -1,7 +1,6 @@
 //! A simulated host.
 
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Weak};
@@ -137,7 +136,7 @@ impl Network {
             view.clone(),
             config,
             &instruments,
-            self.physics.rate.filter(|&rate| rate != 0),
+            Some((self, self.physics.rate.filter(|&rate| rate != 0))),
         )
         .map_err(failed)?;
         let host = Arc::new_cyclic(|this| SimHost {
@@ -189,9 +188,7 @@ impl Fabric for SimFabric {
         let Some(&Channel::Simulated(channel)) = channels.first() else {
             return Ok(Err(CmError::Unknown));
         };
-        self.0.decide(|logic, now| {
-            logic.manager.command(now, channel, command, &|address: IpAddr| address.is_loopback())
-        })
+        self.0.decide(|logic, now| logic.manager.command(now, channel, command))
     }
 
     fn close_channel(&self, channel: ChannelId) {

@@ -42,7 +42,9 @@ pub struct RejectReason(pub u16);
 impl RejectReason {
     /// Nothing listens on the port.
     pub const NO_LISTENER: Self = Self(rejection::NO_LISTENER);
-    /// The listener's port has a smaller MTU.
+    /// The QP is still in another connection.
+    pub const STALE_CONNECTION: Self = Self(rejection::STALE_CONNECTION);
+    /// The path MTU is too large for the peer. Neither Linux nor rdma-emu gives this reason.
     pub const MTU: Self = Self(rejection::MTU);
     /// The program refused.
     pub const PROGRAM: Self = Self(rejection::PROGRAM);
@@ -102,6 +104,10 @@ impl CmId {
             Outcome::Event(event) => event.map(|event| *event),
             _ => None,
         })
+    }
+
+    pub(super) fn await_event(&self) -> Result<Event> {
+        Untranslated(self).wait(Duration::MAX)
     }
 
     fn translate(&self, event: Event) -> Result<Option<CmEvent>> {
@@ -164,6 +170,25 @@ struct Alarm(event_listener::Event);
 impl Drop for Alarm {
     fn drop(&mut self) {
         self.0.notify(1);
+    }
+}
+
+/// An identifier's events, with those that only its own methods see.
+struct Untranslated<'a>(&'a CmId);
+
+impl Source for Untranslated<'_> {
+    type Item = Event;
+
+    fn network(&self) -> Option<&Network> {
+        self.0.network()
+    }
+
+    fn take(&self) -> Result<Option<Event>> {
+        self.0.take_event()
+    }
+
+    fn listen(&self) -> (EventListener, impl Send) {
+        Source::listen(self.0)
     }
 }
 

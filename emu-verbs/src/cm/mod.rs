@@ -5,21 +5,26 @@ mod events;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use emu_core::cm::{
-    ACCEPT_DATA, Action, Command, DATAGRAM_QKEY, Description, EventKind, Id, Offer, Outcome,
-    PortSpace, rejection,
+    ACCEPT_DATA, Action, AddressQuery, Command, DATAGRAM_QKEY, Description, EventKind, Id, Offer,
+    Outcome, PRIVILEGED_PORTS, PortSpace, rejection,
 };
 use emu_transport::fabric::{Channel, Fabric};
 use emu_transport::fork::Generation;
-use emu_transport::host::{Answer, Order};
+use emu_transport::host::{Answer, Order, may_bind_privileged_ports};
 
 pub use events::{CmEvent, DatagramPeer, RejectReason};
 
 use crate::error::require;
 use crate::{
-    CmError, CmOption, CmParams, Error, Host, Port, QpChange, QpState, QueuePair, Result, Service,
+    CmError, CmOption, CmParams, CmState, Error, Host, Port, QpChange, QpState, QueuePair, Result,
+    Service,
 };
+
+/// How long [`CmId::resolve`] waits for a neighbour. Most programs give librdmacm the same.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A listener, or one end of a connection, of the host's connection manager. It speaks to C
 /// programs that use librdmacm, and to other RoCEv2 devices. Dropping it disconnects.
@@ -102,6 +107,9 @@ impl Host {
 
 impl CmId {
     fn command(&self, command: Command) -> Result<Outcome> {
+        if self.generation.is_inherited() {
+            return Err(CmError::Inherited.into());
+        }
         Ok(self.host.fabric().manage(&[self.channel.borrow()], command)??)
     }
 
@@ -116,15 +124,23 @@ impl CmId {
         }
     }
 
+    /// How far it has come.
+    pub fn state(&self) -> Result<CmState> {
+        Ok(self.describe()?.state)
+    }
+
     /// Sets an option.
     pub fn set(&self, option: CmOption) -> Result<()> {
         self.act(Action::Set(option))
     }
 
     /// Gives it a local address: a wildcard, a port's, or one of the machine's, which stands for
-    /// the host's first port. Port number 0 takes a free one.
+    /// the host's first port. Port number 0 takes a free one. Outside a simulation, one below 1024
+    /// needs `CAP_NET_BIND_SERVICE`.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        self.act(Action::Bind(address))
+        let privileged = PRIVILEGED_PORTS.contains(&address.port())
+            && (self.fd().is_none() || may_bind_privileged_ports());
+        self.act(Action::Bind { address, privileged })
     }
 
     /// Takes requests, which come as [`CmEvent::Request`]. Beyond `backlog` unread ones, peers retry.
@@ -132,12 +148,17 @@ impl CmId {
         self.act(Action::Listen(backlog))
     }
 
-    /// Finds the port and the path that lead to a peer. Nothing is sent.
+    /// Finds the port and the path that lead to a peer. It fails after 2 s if no one has the address.
     pub fn resolve(&self, peer: SocketAddr) -> Result<()> {
-        for action in [Action::ResolveAddress(None, peer), Action::ResolveRoute] {
+        let query = AddressQuery {
+            source: None,
+            destination: peer,
+            timeout: RESOLVE_TIMEOUT,
+            privileged: false,
+        };
+        for action in [Action::ResolveAddress(query), Action::ResolveRoute(RESOLVE_TIMEOUT)] {
             self.act(action)?;
-            if let Some(EventKind::AddressError(error)) = self.take_event()?.map(|event| event.kind)
-            {
+            if let EventKind::AddressError(error) = self.await_event()?.kind {
                 return Err(error.into());
             }
         }
@@ -146,17 +167,19 @@ impl CmId {
 
     /// What it is bound to.
     pub fn local_address(&self) -> Result<SocketAddr> {
-        Ok(self.describe()?.local.ok_or(CmError::OutOfTurn)?)
+        let about = self.describe()?;
+        Ok(about.local.ok_or(CmError::OutOfTurn(about.state))?)
     }
 
     /// Whom it connects to.
     pub fn peer_address(&self) -> Result<SocketAddr> {
-        Ok(self.describe()?.peer.ok_or(CmError::OutOfTurn)?)
+        let about = self.describe()?;
+        Ok(about.peer.ok_or(CmError::OutOfTurn(about.state))?)
     }
 
     /// The port that it uses. Its QP must be on that port's device.
     pub fn port(&self) -> Result<Port> {
-        let place = self.describe()?.place.ok_or(CmError::OutOfTurn)?;
+        let place = self.describe()?.require_place()?;
         self.host.devices()[place.device].port(place.port)
     }
 
@@ -181,12 +204,24 @@ impl CmId {
             qp.service() == if about.datagram { Service::Ud } else { Service::Rc },
             "the QP is of another service than the identifier",
         )?;
-        let steps: &[_] = match qp.state() {
-            QpState::Reset if about.datagram => &[QpState::Init, QpState::Rtr, QpState::Rts],
-            QpState::Reset | QpState::Init if !about.datagram => &[QpState::Init],
-            _ => &[],
-        };
-        steps.iter().try_for_each(|&state| qp.modify(&about.change(state)?))
+        match qp.state() {
+            QpState::Reset if about.datagram => {
+                qp.modify(&about.change(QpState::Init)?)?;
+                qp.modify(&QpChange::to(QpState::Rtr))?;
+                qp.modify(&QpChange::to(QpState::Rts).sq_psn(Default::default()))
+            }
+            QpState::Reset | QpState::Init if !about.datagram => {
+                qp.modify(&about.change(QpState::Init)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn require_state(&self, needed: CmState) -> Result<()> {
+        match self.state()? {
+            state if state == needed => Ok(()),
+            state => Err(CmError::OutOfTurn(state).into()),
+        }
     }
 
     fn offer(qp: &QueuePair, params: &CmParams) -> Offer {
@@ -219,9 +254,7 @@ impl CmId {
 
     /// Takes the QP to RTS, and accepts the request that made this identifier.
     pub fn accept(&self, qp: &QueuePair, params: &CmParams) -> Result<()> {
-        if !self.describe()?.pending {
-            return Err(CmError::OutOfTurn.into());
-        }
+        self.require_state(CmState::RequestReceived)?;
         if qp.service() == Service::Rc && params.private_data.len() > ACCEPT_DATA {
             return Err(CmError::PrivateData(ACCEPT_DATA).into());
         }
@@ -231,6 +264,7 @@ impl CmId {
 
     /// Takes the QP to RTS and confirms, after [`CmEvent::Accepted`].
     pub fn establish(&self, qp: &QueuePair) -> Result<()> {
+        self.require_state(CmState::ReplyReceived)?;
         self.ready(qp, None)?;
         self.act(Action::Establish)
     }
@@ -243,8 +277,9 @@ impl CmId {
     /// Moves the QP to ERR, and ends the connection or answers the peer's ending it.
     pub fn disconnect(&self, qp: &QueuePair) -> Result<()> {
         require(qp.service() == Service::Rc, "only RC has connections to end")?;
+        let state = self.state()?;
         require(
-            self.describe()?.settled,
+            state.has_peer() && !state.is_connecting(),
             "there is no connection yet: reject it, or drop the identifier",
         )?;
         qp.modify(&QpChange::to(QpState::Error))?;
@@ -258,7 +293,7 @@ impl CmId {
         self.act(Action::Join(group, 0))?;
         let event = self.take_event()?.map(|event| (event.kind, event.offer, event.id));
         let Some((EventKind::Joined(path), Some(offer), member)) = event else {
-            return Err(Error::Cm(CmError::OutOfTurn));
+            return Err(Error::Cm(CmError::OutOfTurn(self.state()?)));
         };
         self.command(Command::On(member, Action::Destroy))?;
         qp.attach_multicast(path.dgid).map(|()| DatagramPeer::new(path, offer))

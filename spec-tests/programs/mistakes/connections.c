@@ -9,7 +9,9 @@ void wrong_gid_index(void)
 	struct ibv_device **list = ibv_get_device_list(NULL);
 	struct device far = {.context = ibv_open_device(list[1])};
 	CHECK(far.context && (far.pd = ibv_alloc_pd(far.context)));
-	CHECK_EQ(ibv_query_gid(far.context, PORT, 3, &far.gid), 0);
+	CHECK_EQ(ibv_query_gid(far.context, PORT, index, &far.gid), 0);
+	// The link-local address of another machine.
+	far.gid.raw[15] ^= !fixed;
 	ibv_free_device_list(list);
 
 	struct queue queue = queue_create(&far, 1, false, NULL);
@@ -22,7 +24,7 @@ void wrong_gid_index(void)
 		CHECK_EQ(ibv_query_qp(scene.b.qp, &attributes, 0, &(struct ibv_qp_init_attr){0}), 0);
 		attributes.dest_qp_num = qps[!i]->qp_num;
 		attributes.ah_attr.grh.dgid = gids[!i];
-		attributes.ah_attr.grh.sgid_index = i ? 3 : index;
+		attributes.ah_attr.grh.sgid_index = index;
 		for (attributes.qp_state = IBV_QPS_RESET; attributes.qp_state <= IBV_QPS_RTS; attributes.qp_state++)
 			CHECK_EQ(ibv_modify_qp(qps[i], &attributes, required_mask(IBV_QPT_RC, attributes.qp_state)), 0);
 	}

@@ -17,7 +17,7 @@
 
 #include "series.h"
 
-static const struct kind *const kinds[] = {&verbs_series};
+static const struct kind *const kinds[] = {&verbs_series, &cm_series};
 
 bool kernel_device;
 static uint64_t random_state;

@@ -15,7 +15,7 @@ struct kind {
 	void (*end)(void);
 };
 
-extern const struct kind verbs_series;
+extern const struct kind verbs_series, cm_series;
 
 // A random number that is less than `bound`.
 uint32_t below(uint32_t bound);

@@ -11,6 +11,7 @@ pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 pub struct Guest {
     console: Job,
     commands: u32,
+    namespace: String,
 }
 
 impl Guest {
@@ -26,12 +27,17 @@ impl Guest {
             })
             .prints("the guest is up");
         let namespace = booted.stdout.split_whitespace().nth(3).expect("boot-guest names it");
-        let mut guest = Self { console, commands: 0 };
+        let mut guest = Self { console, commands: 0, namespace: namespace.into() };
         guest.run(
             "ip link set lo up && mount -t 9p -o trans=virtio,version=9p2000.L,msize=262144 lab /mnt \
              && PATH=/mnt:$PATH",
         );
         (guest, lab.with_launcher(&format!("nsenter --net={namespace} {AS_NOBODY}")))
+    }
+
+    /// A command that runs a line of shell as root on this side of the guest's network.
+    pub fn beside(&self, line: &str) -> String {
+        format!("nsenter --net={} sh -ec '{line}'", self.namespace)
     }
 
     /// Runs a line of shell as root, which must succeed, and returns what the console showed.

@@ -17,7 +17,7 @@ pub use transcript::Transcript;
 /// Soft-RoCE's transcripts of [`RECORDED_SERIES`].
 pub const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/transcripts/soft-roce.txt.gz");
 /// The series that are compared with no guest.
-pub const RECORDED_SERIES: &[&str] = &["verbs:1-300"];
+pub const RECORDED_SERIES: &[&str] = &["verbs:1-300", "cm:1-100"];
 
 /// A lab that has the program. Each of its jobs may take until the deadline.
 pub fn lab(deadline: Duration) -> Lab {

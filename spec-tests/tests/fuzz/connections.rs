@@ -4,7 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use emu_core::cm::{
-    Action, Command, EventKind, GENERAL_QKEY, GENERAL_QP, Id, Offer, Outcome, PortSpace,
+    Action, AddressQuery, Command, EventKind, GENERAL_QKEY, GENERAL_QP, Id, Offer, Outcome,
+    PortSpace,
 };
 use emu_verbs::conformance::{Packet, Peer};
 use emu_verbs::*;
@@ -15,6 +16,7 @@ const PORT: u16 = 7471;
 /// Where a message's body starts, and its first attribute.
 const BODY: usize = 24;
 const REQUEST: u8 = 0x10;
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -49,6 +51,15 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+fn resolve(source: Option<SocketAddr>, destination: SocketAddr) -> Action {
+    Action::ResolveAddress(AddressQuery {
+        source,
+        destination,
+        timeout: TIMEOUT,
+        privileged: false,
+    })
+}
+
 fn actions(address: SocketAddr, number: u8) -> Vec<Action> {
     let mut offer =
         Offer { params: CmParams::with_data(&vec![7; number.into()]), ..Offer::default() };
@@ -59,11 +70,11 @@ fn actions(address: SocketAddr, number: u8) -> Vec<Action> {
         Action::Query,
         Action::Set(CmOption::AckTimeout(number)),
         Action::Set(CmOption::ReuseAddress(number > 127)),
-        Action::Bind(address),
+        Action::Bind { address, privileged: false },
         Action::Listen(number.into()),
-        Action::ResolveAddress(None, address),
-        Action::ResolveAddress(Some(address), address),
-        Action::ResolveRoute,
+        resolve(None, address),
+        resolve(Some(address), address),
+        Action::ResolveRoute(TIMEOUT),
         Action::Connect(offer.clone()),
         Action::Accept(0, Offer::default()),
         Action::Accept(0, offer),
@@ -99,6 +110,7 @@ fn play(obliging: bool, steps: &[Step]) -> Result<()> {
         Ipv4Addr::UNSPECIFIED.into(),
         Ipv4Addr::new(239, 0, 0, 1).into(),
         Ipv6Addr::UNSPECIFIED.into(),
+        Ipv4Addr::new(10, 9, 9, 9).into(),
     ];
     let channel = host.fabric().open_channel()?;
     let command = |command| host.fabric().manage(&[channel.borrow()], command).unwrap();
@@ -113,9 +125,9 @@ fn play(obliging: bool, steps: &[Step]) -> Result<()> {
                 let address = (addresses[usize::from(to_peer == Some(true))], PORT).into();
                 let connect = Action::Connect(Offer::default());
                 let actions = match to_peer {
-                    None => vec![Action::Bind(address), Action::Listen(2)],
+                    None => vec![Action::Bind { address, privileged: false }, Action::Listen(2)],
                     Some(_) => {
-                        vec![Action::ResolveAddress(None, address), Action::ResolveRoute, connect]
+                        vec![resolve(None, address), Action::ResolveRoute(TIMEOUT), connect]
                     }
                 };
                 actions.into_iter().for_each(|action| _ = command(Command::On(id, action)));

@@ -82,14 +82,15 @@ fn a_backlog_and_retry_counts_are_cut_to_fit() {
     let (backlog, retries) =
         (most("A listener's backlog"), most("rdma_cm's `retry_count` and `rnr_retry_count`"));
     let (simulation, host) = host();
-    let (listener, qp) = (host.cm_id(Service::Rc).unwrap(), first_pipeline(&host)().unwrap());
+    let (listener, new_qp) = (host.cm_id(Service::Rc).unwrap(), first_pipeline(&host));
     listener.listen(u32::MAX).unwrap();
     let mut params = CmParams::default();
     (params.retry_count, params.rnr_retry_count) = (retries as u8 + 1, retries as u8 + 1);
     let call = || {
         let id = host.cm_id(Service::Rc).unwrap();
         id.resolve((host.address(), listener.local_address().unwrap().port()).into()).unwrap();
-        id.connect(&qp, &params).map(|()| id).unwrap()
+        let qp = new_qp().unwrap();
+        id.connect(&qp, &params).map(|()| (id, qp)).unwrap()
     };
     let _calls: Vec<_> = repeat_with(call).take(backlog + 1).collect();
     simulation.run_for(Duration::ZERO);

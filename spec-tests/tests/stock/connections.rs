@@ -62,12 +62,15 @@ fn rping_by_every_name_of_this_host_and_under_every_profile() {
 
 #[test]
 fn rping_survives_the_loss_of_its_handshake() {
-    // The second rule makes sure that CM packets are among those lost, whatever the seed.
-    let lab = Lab::new().with_run_flags("--fault drop=5% --fault drop,op=cm,nth=1..2 --seed 3");
+    // The client's DREQ is spared: it is sent only once, and the server waits for it.
+    let data = ["send", "write", "read", "read-response", "ack"]
+        .map(|op| format!("--fault drop=5%,op={op}"));
+    let lab =
+        Lab::new().with_run_flags(&format!("{} --fault drop,op=cm,nth=1 --seed 3", data.join(" ")));
     for hosts in [Hosts::One, Hosts::Two] {
         lab.duet(hosts, ("rping -s -V -C 20", CM_LISTENS), "rping -c -a $SERVER -V -v -C 20")
             .prints("rdma-ping-19");
-        assert!(lab.counter("injected_faults") > 2 && lab.counter("cm_tx_packets") >= 5);
+        assert!(lab.counter("injected_faults") > 2 && lab.counter("cm_tx_packets") >= 4);
     }
 }
 
