@@ -167,8 +167,9 @@ impl Engine {
         if self.is_stalled() {
             return false;
         }
-        let (began, packets_before) = (self.shell.now, self.egress.packets + self.ingress.packets);
+        let packets_before = self.egress.packets + self.ingress.packets;
         if self.late.is_waiting() {
+            self.late.begin_turn(holder == Holder::Caller);
             self.deliver_waiting_packets();
         }
         if arrived || self.is_due_for_reading() {
@@ -210,11 +211,7 @@ impl Engine {
             self.signals.visits_at_traffic.store(self.signals.visits.load(Relaxed), Relaxed);
         }
         if self.late.is_waiting() {
-            if busy && holder == Holder::Caller {
-                let spent = self.read_clock() - began;
-                self.late.discount(spent);
-            }
-            self.judge_waiting_packets();
+            self.judge_waiting_packets(holder == Holder::Caller, busy);
         }
         if self.egress.packets - before_requests >= LONG_TURN {
             self.read_clock();

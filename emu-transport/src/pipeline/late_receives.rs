@@ -5,7 +5,9 @@
 //! Packets for other receive queues pass it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io::Read;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use emu_core::types::Time;
@@ -13,7 +15,7 @@ use emu_core::wire::{Header, Headers, IpHeader, Kind, Packet};
 
 use super::engine::{Engine, Slot};
 use crate::queues::ReceiveQueue;
-use crate::scheduling::{Mark, Party, RECHECK_INTERVAL, Scheduler};
+use crate::scheduling::{Mark, Party, RECHECK_INTERVAL, Scheduler, ThreadSample, ThreadState};
 
 /// With this many bytes set aside for one QP, its senders on this host pause.
 const PAUSE_BYTES: usize = 1 << 20;
@@ -22,16 +24,29 @@ const MAX_BYTES: usize = 16 << 20;
 /// The CPU time that a program may spend on each packet of a burst, and still be taken to keep
 /// pace. Polling and posting cost more here than on a NIC.
 const TIME_PER_PACKET: Duration = Duration::from_micros(50);
+/// The kernel charges a thread for interrupts, and counts a wait for a page as a sleep. So for this
+/// many waiting packets that a program has taken in time, it may start over once.
+const PACKETS_PER_RESTART: u32 = 32;
+/// How many such restarts it can have in hand.
+const MAX_RESTARTS: u32 = 3;
 
 struct Waiting {
     port: u8,
     ip: IpHeader,
     header: Header,
-    payload: Box<[u8]>,
+    length: usize,
     /// Orders the packets of QPs that share an SRQ.
     serial: u64,
     /// How long after the queue's previous packet it came.
     gap: Duration,
+}
+
+/// One QP's packets. The payloads share a buffer, since a thread of the program that allocated for
+/// each could block on the allocator's lock, which would count as its own sleep.
+#[derive(Default)]
+struct Line {
+    packets: VecDeque<Waiting>,
+    payloads: VecDeque<u8>,
 }
 
 fn size_of_packet(payload: &[u8]) -> usize {
@@ -42,7 +57,7 @@ fn size_of_packet(payload: &[u8]) -> usize {
 struct Backlog {
     queue: Arc<ReceiveQueue>,
     /// By the QP's index. None is empty.
-    packets: BTreeMap<usize, VecDeque<Waiting>>,
+    packets: BTreeMap<usize, Line>,
     last_arrival: Time,
     /// Whether this process sent them all.
     self_sent: bool,
@@ -53,7 +68,8 @@ struct Backlog {
 
 impl Backlog {
     fn oldest_qp(&self) -> Option<usize> {
-        let heads = self.packets.iter().filter_map(|(&index, line)| Some((line.front()?, index)));
+        let heads =
+            self.packets.iter().filter_map(|(&index, line)| Some((line.packets.front()?, index)));
         heads.min_by_key(|(packet, _)| packet.serial).map(|(_, index)| index)
     }
 }
@@ -72,6 +88,14 @@ pub(super) struct LateReceives {
     backlogs: Vec<Backlog>,
     bytes: usize,
     serial: u64,
+    /// Holds the payload of the packet that is being passed on.
+    scratch: Vec<u8>,
+    /// The program's thread that is taking this turn, as it began.
+    caller: Option<ThreadSample>,
+    /// Whether this turn has passed a packet on.
+    passed_on: bool,
+    /// The packets that were taken in time, towards restarts.
+    taken_in_time: u32,
 }
 
 fn needs_receive(slot: &Slot, header: &Header) -> bool {
@@ -90,7 +114,16 @@ pub(super) enum Admission {
 
 impl LateReceives {
     pub fn new(scheduler: Arc<dyn Scheduler>) -> Self {
-        Self { scheduler, backlogs: Vec::new(), bytes: 0, serial: 0 }
+        Self {
+            scheduler,
+            backlogs: Vec::new(),
+            bytes: 0,
+            serial: 0,
+            scratch: Vec::new(),
+            caller: None,
+            passed_on: false,
+            taken_in_time: 0,
+        }
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -147,11 +180,13 @@ impl LateReceives {
         backlog.self_sent &= self_sent;
         self.serial += 1;
         let line = backlog.packets.entry(super::engine::index_of(slot.qp.setup().qpn));
-        line.or_default().push_back(Waiting {
+        let line = line.or_default();
+        line.payloads.extend(packet.payload);
+        line.packets.push_back(Waiting {
             port,
             ip,
             header: packet.header,
-            payload: packet.payload.into(),
+            length: packet.payload.len(),
             serial: self.serial,
             gap: now - std::mem::replace(&mut backlog.last_arrival, now),
         });
@@ -161,10 +196,43 @@ impl LateReceives {
         slot.late.senders_paused
     }
 
-    /// Leaves out of the program's CPU time what one of its threads spent on the device's work.
-    pub fn discount(&mut self, time: Duration) {
+    /// Replaces a mark that has lapsed, if the program has earned that.
+    fn restart(&mut self, mark: &mut Mark) -> bool {
+        let Some(left) = self.taken_in_time.checked_sub(PACKETS_PER_RESTART) else { return false };
+        (self.taken_in_time, *mark) = (left, Mark::new(&*self.scheduler, Party::this_process()));
+        true
+    }
+
+    /// The same, unless the program is seen to sleep. While the kernel holds it up, the restart is put off.
+    fn restart_unless_asleep(&mut self, mark: &mut Mark) -> bool {
+        if self.taken_in_time < PACKETS_PER_RESTART {
+            return false;
+        }
+        let threads = self.scheduler.threads(Party::this_process());
+        let any = |state| threads.iter().any(|thread| thread.state == state);
+        any(ThreadState::Uninterruptible) || any(ThreadState::Runnable) && self.restart(mark)
+    }
+
+    /// Starts a turn, which a thread of the program takes if `by_caller`.
+    pub fn begin_turn(&mut self, by_caller: bool) {
+        self.caller = by_caller.then(|| self.scheduler.current_thread()).flatten();
+        self.passed_on = false;
+    }
+
+    /// A turn is the device's work, and not the program's. Only one that was not `busy` counts, as
+    /// a poll in vain.
+    fn end_turn(&mut self, busy: bool) {
+        let before = self.caller.take();
+        let Some((mut before, after)) =
+            before.zip(before.and_then(|_| self.scheduler.current_thread()))
+        else {
+            return;
+        };
+        if !busy && !self.passed_on {
+            before.cpu_time = after.cpu_time;
+        }
         for mark in self.backlogs.iter_mut().filter_map(|backlog| backlog.mark.as_mut()) {
-            mark.discount(time);
+            mark.leave_out(&before, &after);
         }
     }
 }
@@ -182,12 +250,14 @@ impl Engine {
                 if let Some((mark, poster)) = backlog.mark.as_mut().zip(poster)
                     && !mark.covers(&poster)
                     && !mark.is_excused(&*engine.late.scheduler)
+                    && !engine.late.restart(mark)
                 {
                     return engine.lapse(backlog);
                 }
                 engine.pass_on(backlog, index);
                 // The rest of a UC message, and the WRITEs behind it, need no other receive.
-                while let Some(next) = backlog.packets.get(&index).and_then(VecDeque::front)
+                while let Some(next) =
+                    backlog.packets.get(&index).and_then(|line| line.packets.front())
                     && engine
                         .slots
                         .peek(index)
@@ -195,12 +265,15 @@ impl Engine {
                 {
                     engine.pass_on(backlog, index);
                 }
+                engine.late.taken_in_time =
+                    (engine.late.taken_in_time + 1).min(PACKETS_PER_RESTART * MAX_RESTARTS);
                 delivered = true;
             }
             if let Some(mark) = backlog.mark.as_mut().filter(|_| delivered) {
                 // Every thread but this one may have gone to sleep until these completions.
-                let current = engine.late.scheduler.current_thread().map(|thread| thread.tid);
-                if !mark.forgive_sleeps_except(current) {
+                let caller = engine.late.caller.map(|thread| thread.tid);
+                mark.forgive_sleeps_except(caller);
+                if caller.is_none() {
                     backlog.next_look = engine.shell.now;
                 }
             }
@@ -210,9 +283,18 @@ impl Engine {
     /// Drops the packets whose program has had its chance. It follows the publishing of completions,
     /// since those wake the program.
     #[cold]
-    pub(super) fn judge_waiting_packets(&mut self) {
+    pub(super) fn judge_waiting_packets(&mut self, by_caller: bool, mut busy: bool) {
+        if by_caller && self.late.caller.is_none() {
+            self.late.begin_turn(true);
+        }
+        // The program may have spun for these completions while the pipeline's holder had no core.
+        let has_spun = self.late.passed_on && self.signals.poll_was_shut_out.swap(false, Relaxed);
         let now = self.shell.now;
         self.for_each_backlog(|engine, backlog| {
+            if let Some(mark) = backlog.mark.as_mut().filter(|_| has_spun) {
+                mark.forgive_cpu_time();
+                backlog.next_look = now;
+            }
             let is_delayed = |&index| {
                 engine.slots.peek(index).is_some_and(|slot| slot.notebook.pace.holds_completions())
             };
@@ -225,20 +307,30 @@ impl Engine {
             }
             backlog.next_look = now + RECHECK_INTERVAL;
             let scheduler = &*engine.late.scheduler;
+            busy |= backlog.mark.is_none();
             let mark =
                 backlog.mark.get_or_insert_with(|| Mark::new(scheduler, Party::this_process()));
             // A thread that sends to itself cannot have been overtaken.
             if backlog.self_sent && mark.thread_count() == 1 {
                 return engine.lapse(backlog);
             }
+            if engine
+                .late
+                .caller
+                .is_some_and(|caller| mark.has_thread(caller.tid) && mark.covers(&caller))
+            {
+                return;
+            }
             // The program may post and then sleep while it is being looked at.
             let mut after_look = mark.clone();
             match after_look.is_excused(scheduler) {
                 true => *mark = after_look,
                 false if backlog.queue.len() > 0 => {}
+                false if engine.late.restart_unless_asleep(mark) || backlog.queue.len() > 0 => {}
                 false => engine.lapse(backlog),
             }
         });
+        self.late.end_turn(busy);
     }
 
     /// Ends the wait of one QP's packets, or of all, as the QP or the process is about to end.
@@ -259,10 +351,12 @@ impl Engine {
             }
             !backlog.packets.is_empty()
         });
+        self.late.caller.take_if(|_| backlogs.is_empty());
         self.late.backlogs = backlogs;
     }
 
     fn lapse(&mut self, backlog: &mut Backlog) {
+        self.late.taken_in_time = 0;
         while let Some(&index) = backlog.packets.keys().next() {
             self.drop_line(backlog, index);
             if let Some(slot) = self.slots.get(index) {
@@ -283,11 +377,16 @@ impl Engine {
     /// Hands a QP its oldest waiting packet.
     fn pass_on(&mut self, backlog: &mut Backlog, index: usize) {
         let Some(line) = backlog.packets.get_mut(&index) else { return };
-        let waiting = line.pop_front();
-        if line.is_empty() {
+        let Some(Waiting { port, ip, header, length, gap, .. }) = line.packets.pop_front() else {
+            return;
+        };
+        let mut payload = std::mem::take(&mut self.late.scratch);
+        payload.resize(length, 0);
+        line.payloads.read_exact(&mut payload).expect("a line has each packet's payload");
+        if line.packets.is_empty() {
             backlog.packets.remove(&index);
         }
-        let Some(Waiting { port, ip, header, payload, gap, .. }) = waiting else { return };
+        self.late.passed_on = true;
         self.late.bytes -= size_of_packet(&payload);
         // With a core of its own, the program would have had the gap to deal with a packet.
         if let Some(mark) = &mut backlog.mark {
@@ -302,5 +401,6 @@ impl Engine {
             }
         }
         self.deliver(index, (port, &ip), &Packet { header, payload: &payload });
+        self.late.scratch = payload;
     }
 }

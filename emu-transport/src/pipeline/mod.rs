@@ -83,6 +83,8 @@ struct Signals {
     turns: AtomicU32,
     /// Counts the turns that read a packet.
     reads: AtomicU32,
+    /// A poll has found another thread in the middle of a turn.
+    poll_was_shut_out: AtomicBool,
     /// Arriving packets do not wake the driver, since a poller is reading them.
     standby: AtomicBool,
 }
@@ -170,6 +172,8 @@ impl Pipeline {
         let claimed = self.claim.take_if_free();
         if claimed {
             self.hold(ARRIVED | CALLER, CALLER_TURNS);
+        } else {
+            self.signals.poll_was_shut_out.store(true, Relaxed);
         }
         claimed
             && count.wrapping_sub(self.signals.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD

@@ -81,7 +81,7 @@ impl ReceiveQueue {
                 if posters.wanted.load(Acquire)
                     && let Some(sample) = posters.scheduler.current_thread()
                 {
-                    let _ = posters.samples.0.send(sample);
+                    let _ = posters.samples.0.try_send(sample);
                 }
             }
             (wqe.wr_id, wqe.marks) = (wr_id, marks);
@@ -92,7 +92,8 @@ impl ReceiveQueue {
     /// Has each later post leave a sample of its thread, for one pipeline.
     pub(crate) fn record_posts(&self, lane: usize, scheduler: &Arc<dyn Scheduler>) {
         let posters = self.posters[lane].get_or_init(|| {
-            let (scheduler, samples) = (scheduler.clone(), crossbeam_channel::unbounded());
+            let (scheduler, samples) =
+                (scheduler.clone(), crossbeam_channel::bounded(self.depth() as usize));
             Box::new(Posters { scheduler, wanted: AtomicBool::new(false), samples })
         });
         while posters.samples.1.try_recv().is_ok() {}

@@ -49,6 +49,8 @@ pub enum ThreadState {
     Runnable,
     /// It sleeps, or blocks in a system call.
     Sleeping,
+    /// The kernel holds it up, as for a page or a lock. That is no excuse either.
+    Uninterruptible,
     /// A signal or a debugger has stopped it.
     Stopped,
 }
@@ -88,6 +90,10 @@ struct Baseline {
     cpu_time_lags: bool,
     /// CPU time that is not to count, since the last look.
     discount: Duration,
+    /// The CPU time that counted at the last look.
+    used: Duration,
+    /// What it has used since then is not to count.
+    cpu_forgiven: bool,
     sleeps: u64,
     /// Its sleeps until the next look are not to count.
     sleeps_forgiven: bool,
@@ -104,14 +110,16 @@ impl Baseline {
         if self.cpu_time_lags && now.cpu_time != self.cpu_time {
             (self.cpu_time, self.cpu_time_lags) = (now.cpu_time, false);
         }
+        if std::mem::take(&mut self.cpu_forgiven) {
+            self.cpu_time = self.cpu_time.max(now.cpu_time.saturating_sub(self.used));
+        }
         let used = now.cpu_time.saturating_sub(self.cpu_time);
-        self.cpu_time += used.min(std::mem::take(&mut self.discount));
+        self.used = used.saturating_sub(std::mem::take(&mut self.discount));
+        self.cpu_time += used - self.used;
         if std::mem::take(&mut self.sleeps_forgiven) {
             self.sleeps = now.sleeps;
         }
-        now.state == ThreadState::Runnable
-            && now.sleeps <= self.sleeps
-            && now.cpu_time.saturating_sub(self.cpu_time) < CPU_ALLOWANCE
+        now.state == ThreadState::Runnable && now.sleeps <= self.sleeps && self.used < CPU_ALLOWANCE
     }
 }
 
@@ -166,12 +174,32 @@ impl Mark {
     }
 
     /// Leaves out the sleeps so far of every thread but one, since they may have been waits for the
-    /// device. Returns whether that one is the party's.
-    pub(crate) fn forgive_sleeps_except(&mut self, tid: Option<u32>) -> bool {
+    /// device.
+    pub(crate) fn forgive_sleeps_except(&mut self, tid: Option<u32>) {
         for thread in &mut self.threads {
             thread.sleeps_forgiven |= Some(thread.tid) != tid;
         }
-        self.threads.iter().any(|thread| Some(thread.tid) == tid)
+    }
+
+    /// Leaves out the CPU time between the last look and the next, which went on waiting for the device.
+    pub(crate) fn forgive_cpu_time(&mut self) {
+        for thread in &mut self.threads {
+            thread.cpu_forgiven = true;
+        }
+    }
+
+    /// Leaves out what a thread did between two samples, when it was doing the device's work.
+    pub(crate) fn leave_out(&mut self, before: &ThreadSample, after: &ThreadSample) {
+        if let Some(thread) = self.threads.iter_mut().find(|thread| thread.tid == after.tid) {
+            let used = after.cpu_time.saturating_sub(before.cpu_time);
+            thread.cpu_time = after.cpu_time.min(thread.cpu_time + used);
+            thread.sleeps =
+                after.sleeps.min(thread.sleeps + after.sleeps.saturating_sub(before.sleeps));
+        }
+    }
+
+    pub(crate) fn has_thread(&self, tid: u32) -> bool {
+        self.threads.iter().any(|thread| thread.tid == tid)
     }
 
     pub(crate) fn thread_count(&self) -> usize {
@@ -235,6 +263,19 @@ mod tests {
         scheduler.set_state(PID, 1, Sleeping);
         assert!(process.is_excused(&scheduler));
         assert!(!first.is_excused(&scheduler));
+    }
+
+    #[test]
+    fn time_spent_waiting_for_the_device_is_left_out_and_earlier_time_is_not() {
+        let scheduler = process_with(&[Runnable]);
+        let mut mark = Mark::new(&scheduler, PROCESS);
+        scheduler.use_cpu(PID, 1, Duration::from_micros(600));
+        assert!(mark.is_excused(&scheduler));
+        scheduler.use_cpu(PID, 1, Duration::from_secs(1));
+        mark.forgive_cpu_time();
+        assert!(mark.is_excused(&scheduler));
+        scheduler.use_cpu(PID, 1, Duration::from_micros(400));
+        assert!(!mark.is_excused(&scheduler));
     }
 
     #[test]

@@ -108,6 +108,7 @@ fn sample(pid: u32, tid: u32) -> Option<(ThreadSample, bool)> {
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
     let state = match field("State:")?.chars().next()? {
         'R' => ThreadState::Runnable,
+        'D' => ThreadState::Uninterruptible,
         'T' | 't' => ThreadState::Stopped,
         'Z' | 'X' => return None,
         _ => ThreadState::Sleeping,

@@ -32,7 +32,8 @@ static struct side receive_burst(uint32_t count)
 	side.socket = sockets[!side.child];
 	close(sockets[!!side.child]);
 	side.device = device_open();
-	side.endpoint = endpoint_create(&side.device, (struct options){.type = IBV_QPT_UD});
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(side.device.context);
+	side.endpoint = endpoint_create(&side.device, (struct options){.type = IBV_QPT_UD, .channel = channel});
 	side.area = area_create(side.device.pd, side.child ? GRH + LENGTH : LENGTH, 1, 1);
 	endpoint_connect_over(&side.endpoint, side.socket);
 	for (int i = 0; side.child && i < RECEIVES; i++)
@@ -52,20 +53,45 @@ static struct side receive_burst(uint32_t count)
 	exit(0);
 }
 
-void a_prompt_receiver_loses_no_datagram(void)
+// Arms the CQ, or if it is `armed` already, sleeps until its event.
+static void arm_or_sleep(struct endpoint *endpoint, bool *armed)
+{
+	struct ibv_cq *cq = endpoint->receives.cq;
+	void *context;
+	if (*armed) {
+		CHECK(readable_within(cq->channel->fd, PATIENCE * 1000));
+		CHECK_EQ(ibv_get_cq_event(cq->channel, &cq, &context), 0);
+		ibv_ack_cq_events(cq, 1);
+	} else {
+		CHECK_EQ(ibv_req_notify_cq(cq, 0), 0);
+	}
+	*armed = !*armed;
+}
+
+static void receive_promptly(bool by_events)
 {
 	enum { COUNT = 3000 };
 	struct side side = receive_burst(COUNT);
+	bool armed = false;
 	for (uint32_t number = 0; number < COUNT; number++) {
 		struct ibv_wc completion;
-		for (double start = now(); !queue_poll(&side.endpoint.receives, &completion);)
+		for (double start = now(); !queue_poll(&side.endpoint.receives, &completion);) {
 			CHECK(now() - start < PATIENCE);
+			if (by_events)
+				arm_or_sleep(&side.endpoint, &armed);
+		}
 		CHECK_EQ(completion.status, IBV_WC_SUCCESS);
 		CHECK_EQ(completion.imm_data, number);
 		post_receive(&side.endpoint, 0, &side.area);
 	}
 	meet(&side);
 	check_child_passed(side.child);
+}
+
+void a_prompt_receiver_loses_no_datagram(void)
+{
+	receive_promptly(false);
+	receive_promptly(true);
 }
 
 void a_sleeping_receiver_loses_what_finds_no_receive(void)

@@ -158,6 +158,26 @@ fn a_burst_is_kept_for_a_program_that_keeps_pace_and_not_for_a_slow_one() {
 }
 
 #[test]
+fn a_program_that_has_kept_pace_outlasts_a_hiccup_but_not_a_sleep() {
+    let interrupt = |scene: &Scene| scene.compute(4000);
+    let page_wait = |scene: &Scene| scene.set_state(ThreadState::Uninterruptible);
+    let sleep = |scene: &Scene| scene.set_state(Sleeping);
+    let dropped = [interrupt, page_wait, sleep].map(|hiccup| {
+        let scene = Scene::on_two_hosts(Service::Ud);
+        scene.send(50, 16);
+        scene.post_receives(40);
+        assert_eq!(scene.arrivals().len(), 40);
+        hiccup(&scene);
+        scene.arrivals();
+        scene.set_state(Runnable);
+        scene.post_receives(10);
+        scene.arrivals();
+        scene.dropped()
+    });
+    assert_eq!(dropped, [0, 0, 10]);
+}
+
+#[test]
 fn a_wait_for_one_qp_holds_up_no_other() {
     let scene = Scene::on_two_hosts(Service::Ud);
     let Side { pd, receives, memory, qp: starved, .. } = &scene.receiver;

@@ -45,3 +45,24 @@ fn a_receiver_that_closes_frees_the_senders_that_wait_for_it() {
     drop((target, b));
     assert_eq!(a.completion().status(), Status::Success);
 }
+
+#[test]
+fn destroying_a_ud_qp_first_sends_what_waits_for_room() {
+    let host = Host::builder().socket_buffer(65536).start().unwrap();
+    let (sender, receiver) = (Side::new(&host, Service::Ud), Side::new(&host, Service::Ud));
+    let (data, inbox) = (sender.region(&pattern(4096)), receiver.region(&[0; GRH_LEN + 4096]));
+    let Endpoint { gid, qpn, .. } = receiver.qp.endpoint();
+    let address = sender.pd.create_ah(&AddressVector::new(gid)).unwrap();
+    sender.qp.activate(QKey(1)).unwrap();
+    receiver.qp.activate(QKey(1)).unwrap();
+    let mut batch = sender.qp.batch();
+    for id in 0..128 {
+        receiver.qp.post_receive(id, &[inbox.sge(..)]).unwrap();
+        batch
+            .push(&SendRequest::send(id).sges(&[data.sge(..)]).to(&address, qpn, QKey(1)))
+            .unwrap();
+    }
+    batch.post();
+    drop(sender.qp);
+    (0..128).for_each(|id| assert_eq!(receiver.completion().check().unwrap().wr_id, id));
+}
