@@ -28,10 +28,11 @@ pub fn fast<T>(name: &str, verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     })
 }
 
-/// Runs any other verb. Cancellation waits for its end.
+/// Runs any other verb. Cancellation waits for its end. A success leaves `errno` as it was, because
+/// callers such as librdmacm clean up after a failure before they return its `errno`.
 pub fn control<T>(name: &str, verb: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-    let _no_cancel = NoCancel::begin();
-    fast(name, verb)
+    let (_no_cancel, before) = (NoCancel::begin(), errno::get());
+    fast(name, verb).inspect(|_| errno::set(before))
 }
 
 /// Does work of our own inside a call of the program's, and leaves `errno` as it was.

@@ -158,6 +158,12 @@ impl Manager {
         let Entry { about, channel, .. } =
             *self.entry_in(id, &[CmState::Bound, CmState::AddressResolved])?;
         let place = about.place.filter(|_| about.datagram).ok_or(CmError::CannotJoin)?;
+        if let (None, Some(peer)) =
+            (about.route, about.peer.filter(|peer| !peer.ip().is_multicast()))
+            && about.state == CmState::AddressResolved
+        {
+            return Err(CmError::NoDevice(peer.ip()));
+        }
         let dgid =
             Some(Gid::from(group)).filter(|gid| gid.is_multicast()).ok_or(CmError::WrongAddress)?;
         let port = self.port(place);

@@ -176,6 +176,8 @@ pub enum Action {
     Notify,
     /// Makes a membership of a multicast group, with this tag.
     Join(IpAddr, u64),
+    /// Queues an event of the program's own.
+    Write(UserEvent),
 }
 
 /// The events of an identifier that have been taken. librdmacm waits until they are acknowledged.
@@ -253,6 +255,19 @@ pub enum EventKind {
     Disconnected(bool),
     /// No packet of the connection can still be on its way.
     TimewaitExit,
+    /// The program wrote it.
+    User(UserEvent),
+}
+
+/// The arguments of `rdma_write_cm_event`, which come back in its event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserEvent {
+    /// Its `rdma_cm_event_type`.
+    pub number: u32,
+    /// Its status.
+    pub status: i32,
+    /// Its argument.
+    pub argument: u64,
 }
 
 impl EventKind {

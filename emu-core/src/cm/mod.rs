@@ -25,7 +25,7 @@ use std::time::Duration;
 pub use bindings::PRIVILEGED_PORTS;
 pub use commands::{
     Action, AddressQuery, ChannelId, CmOption, CmParams, Command, Event, EventKind, Id, Offer,
-    Outcome, PortSpace, Reported, rejection,
+    Outcome, PortSpace, Reported, UserEvent, rejection,
 };
 pub use description::{Description, Place, Route};
 pub use digest::Digest;
@@ -198,6 +198,10 @@ impl Manager {
                 return Ok(Outcome::Description(Box::new(Description { flush, ..about })));
             }
             Action::Join(group, tag) => return self.join(id, group, tag).map(Outcome::Created),
+            Action::Write(event) => {
+                self.raise(id, EventKind::User(event), None);
+                Ok(())
+            }
             Action::Set(option) => self.set(id, option),
             Action::Bind { address, privileged } => self.bind(id, address, privileged),
             Action::Listen(backlog) => self.listen(id, backlog),

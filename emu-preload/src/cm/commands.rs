@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use emu_core::cm::{
     Action, AddressQuery, CmOption, Command, Id, Outcome as Answer, PRIVILEGED_PORTS, PortSpace,
-    rejection,
+    UserEvent, rejection,
 };
 use emu_transport::host::may_bind_privileged_ports;
 use emu_verbs::{Error, QpState};
@@ -21,6 +21,22 @@ use crate::boundary::*;
 const NO_FAMILY: Errno = Errno::bare(libc::EAFNOSUPPORT);
 /// The other reason that a program may give.
 const VENDOR_OPTION: u16 = 35;
+
+/// The command of `rdma_write_cm_event`, which is newer than the headers that `abi` is checked against.
+const WRITE_CM_EVENT: u32 = 24;
+/// `RDMA_CM_EVENT_USER`, and `RDMA_CM_EVENT_INTERNAL` for `rdma_resolve_addrinfo`.
+const WRITABLE_EVENTS: [u32; 2] = [18, 19];
+
+/// The start of `struct rdma_ucm_write_cm_event`.
+#[derive(Default)]
+#[repr(C)]
+struct WriteCmEvent {
+    id: u32,
+    _reserved: u32,
+    event: u32,
+    status: i32,
+    argument: u64,
+}
 
 /// A command in the program's memory.
 #[derive(Clone, Copy)]
@@ -71,6 +87,7 @@ impl Written {
             RDMA_USER_CM_CMD_MIGRATE_ID => "rdma_migrate_id",
             RDMA_USER_CM_CMD_GET_EVENT => "rdma_get_cm_event",
             RDMA_USER_CM_CMD_INIT_QP_ATTR => "rdma_create_qp, rdma_accept or rdma_init_qp_attr",
+            WRITE_CM_EVENT => "rdma_write_cm_event",
             _ => "an rdma_cm call",
         }
     }
@@ -253,6 +270,14 @@ impl Written {
                 ensure(level == RDMA_OPTION_ID, Errno::bare(libc::ENOSYS))?;
                 (id, Action::Set(option(optname, value)?))
             }
+            WRITE_CM_EVENT => {
+                let WriteCmEvent { id, event: number, status, argument, .. } = self.body();
+                ensure(
+                    WRITABLE_EVENTS.contains(&number),
+                    invalid("the only event to write is RDMA_CM_EVENT_USER"),
+                )?;
+                (id, Action::Write(UserEvent { number, status, argument }))
+            }
             RDMA_USER_CM_CMD_BIND => return Err(NO_FAMILY),
             _ => return Err(Errno::bare(libc::ENOSYS)),
         })
@@ -300,7 +325,7 @@ mod tests {
 
         #[test]
         fn any_command_is_read_from_its_own_bytes_alone(
-            cmd in 0..24u32,
+            cmd in 0..26u32,
             mut body in prop::collection::vec(prop_oneof![4 => Just(0), 1 => 0..11u8, 1 => any::<u8>()], 0..320),
         ) {
             let value = [1u8; 255];

@@ -78,9 +78,17 @@ fn event_to_c(event: &Event) -> rdma_ucm_event_resp {
         }
         EventKind::Joined(path) => (12, 0, Some(path)),
         EventKind::TimewaitExit => (15, 0, None),
+        EventKind::User(user) => (user.number, user.status, None),
     };
     let path = path.or(event.datagram.then(AddressVector::default));
-    let param = event.offer.as_ref().map(|offer| offer_to_c(offer, path)).unwrap_or_default();
+    let mut param = event.offer.as_ref().map(|offer| offer_to_c(offer, path)).unwrap_or_default();
+    if let EventKind::User(user) = event.kind {
+        // The argument takes the place of the union's first two fields.
+        let [first @ .., _, _, _, _] = user.argument.to_ne_bytes();
+        let [_, _, _, _, second @ ..] = user.argument.to_ne_bytes();
+        let [qp_num, qkey] = [first, second].map(u32::from_ne_bytes);
+        param.conn = rdma_ucm_conn_param { qp_num, qkey, ..Default::default() };
+    }
     rdma_ucm_event_resp {
         uid: event.tag,
         id: event.id.0,
@@ -105,6 +113,7 @@ pub fn name(kind: EventKind) -> &'static str {
         EventKind::Disconnected(_) => "RDMA_CM_EVENT_DISCONNECTED",
         EventKind::Joined(_) => "RDMA_CM_EVENT_MULTICAST_JOIN",
         EventKind::TimewaitExit => "RDMA_CM_EVENT_TIMEWAIT_EXIT",
+        EventKind::User(_) => "RDMA_CM_EVENT_USER or ADDRINFO_RESOLVED",
     }
 }
 

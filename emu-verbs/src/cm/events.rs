@@ -146,6 +146,7 @@ impl CmId {
             EventKind::AddressResolved
             | EventKind::AddressError(_)
             | EventKind::RouteResolved
+            | EventKind::User(_)
             | EventKind::Joined(_) => return Ok(None),
         }))
     }

@@ -441,6 +441,17 @@ static void both_ends_have_the_routes_hop_limit(void)
 	CHECK(attributes(active).ah_attr.grh.hop_limit == expected && attributes(passive).ah_attr.grh.hop_limit == expected);
 }
 
+// librdmacm destroys the new QP before it returns, and that must leave errno alone.
+static void a_listener_can_have_no_qp(void)
+{
+	struct rdma_cm_id *id = new_id(rdma_create_event_channel(), RDMA_PS_TCP);
+	CHECK(!bind_to(id, own_ip(), 7000) && !rdma_listen(id, 1));
+	for (int i = 0; i < 100; i++) {
+		struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .cap = {4, 4, 1, 1, 0}};
+		CHECK(rdma_create_qp(id, NULL, &init) == -1 && errno == EINVAL);
+	}
+}
+
 // Their DREQs are more than the host's socket holds.
 static void a_process_that_ends_disconnects_a_thousand_peers(void)
 {
@@ -521,6 +532,7 @@ static const struct test_case cases[] = {
 	CASE(an_absent_neighbour_times_out),
 	CASE(an_address_with_no_route_fails_at_once),
 	CASE(a_wildcard_is_no_peer),
+	CASE(a_listener_can_have_no_qp),
 	CASE(both_ends_have_the_routes_hop_limit),
 	CASE(only_a_devices_address_leads_to_it),
 	CASE(a_process_that_ends_disconnects_a_thousand_peers),

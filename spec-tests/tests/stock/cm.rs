@@ -23,6 +23,7 @@ c_cases! { "cm" quiet:
     an_absent_neighbour_times_out,
     an_address_with_no_route_fails_at_once,
     a_wildcard_is_no_peer,
+    a_listener_can_have_no_qp,
     both_ends_have_the_routes_hop_limit;
     besides only_a_devices_address_leads_to_it,
     a_process_that_ends_disconnects_a_thousand_peers,
@@ -78,6 +79,14 @@ fn a_refused_call_names_the_state_and_what_may_follow() {
 rdma-emu:   the identifier has been rejected, or its peer has given up
 rdma-emu:   what may follow is rdma_destroy_id";
     assert!(output.stderr.contains(message), "{output}");
+}
+
+mod rdma_core_65 {
+    #[test]
+    fn a_program_can_write_an_event() {
+        let lab = super::Lab::new().with_c_program_for_65("cm-user-event", "-lrdmacm -libverbs");
+        lab.run("cm-user-event").prints("1 -5 0x1122334455667788");
+    }
 }
 
 /// Needs root.
