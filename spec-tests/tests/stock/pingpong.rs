@@ -61,6 +61,8 @@ fn xrc() {
     let lab = Lab::new().with_run_flags("--stats run.json");
     lab.pair(Hosts::One, "ibv_xsrq_pingpong -g 0 -n 200").prints("success");
     assert!(lab.counter("port_rcv_packets") >= 800);
+    let lab = lab.with_run_flags("");
+    lab.pair(Hosts::Two, "ibv_xsrq_pingpong -g 0 -n 200").prints("success");
 }
 
 #[test]
