@@ -15,6 +15,7 @@ mod errno;
 mod files;
 mod helpers;
 mod message;
+mod netlink;
 mod refused;
 mod rlimit;
 mod unmapping;

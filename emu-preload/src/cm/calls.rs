@@ -7,10 +7,7 @@ use super::commands::Written;
 use super::{File, IN_USE, events, opener};
 use crate::abi::*;
 use crate::boundary::control;
-use crate::errno;
 use crate::files::next::next;
-
-const NETLINK_RDMA: c_int = 20;
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, size: usize) -> isize {
@@ -56,19 +53,4 @@ disguise! {
     fstat64();
     __fxstat(version);
     __fxstat64(version);
-}
-
-/// Refuses the kernel's RDMA netlink, through which a machine's real devices would show.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
-    if (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) {
-        errno::set(libc::EPROTONOSUPPORT);
-        return -1;
-    }
-    // SAFETY: the C library's function has this signature.
-    unsafe {
-        next!(socket: unsafe extern "C" fn(c_int, c_int, c_int) -> c_int, else -1)(
-            family, kind, protocol,
-        )
-    }
 }

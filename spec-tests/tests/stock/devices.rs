@@ -52,3 +52,18 @@ fn the_first_four_gids_hold_the_hosts_address() {
     }
     assert_eq!(output.stdout.matches("GID[").count(), 4, "{output}");
 }
+
+#[test]
+fn iproute2_lists_the_devices_and_their_ports() {
+    let lab = Lab::new().with_run_flags("--devices 64 --ports 2");
+    lab.script("rdma-emu port emu1:2 down; rdma dev; rdma link; rdma -j link show emu63/1")
+        .prints("1: emu1: node_type ca fw")
+        .prints("link emu1/1 state ACTIVE physical_state LINK_UP netdev lo link emu1/2 state DOWN")
+        .prints(r#""ifname":"emu63","port":1,"state":"ACTIVE","physical_state":"LINK_UP","netdev":"lo""#);
+    lab.spawn("rdma resource").wait().says(&["Operation not supported"]);
+
+    let script =
+        "rdma link | sed \"s/ lid $(($(cat /sys/class/infiniband/emu0/ports/1/lid))) / lid OWN /\"";
+    let lab = lab.with_run_flags("--profile infiniband");
+    lab.script(script).prints("subnet_prefix fe80:0000:0000:0000 lid OWN");
+}
