@@ -4,6 +4,7 @@
 use crate::counter::Counter;
 use crate::memory::{Access, KeyError};
 use crate::port::PortState;
+use crate::profile::Quirks;
 use crate::qp::QpState;
 use crate::types::{Gid, PKey, Psn, QKey, Qpn};
 use crate::window::WindowError;
@@ -37,10 +38,28 @@ pub enum Failure {
     /// A local buffer is not open to the QP.
     #[error("local buffer refused: {0}")]
     LocalKey(KeyError),
+    /// The same for a receive, on a device that takes that for a failure of the QP.
+    #[error("local buffer refused: {0}")]
+    ReceiveKey(KeyError),
+    /// A send could not start, on a device that reports that as a flush.
+    #[error("{0}")]
+    FlushedFor(SendError),
+    /// A WRITE with immediate data took the receive, and its rkey did not allow it.
+    #[error("the peer's WRITE with immediate data was refused: {0}")]
+    WriteKey(KeyError),
+    /// The same, on a device that gives the receive the requester's status.
+    #[error("the peer's WRITE with immediate data was refused: {0}")]
+    WriteKeyAsRemote(KeyError),
+    /// The message that took the receive was invalid, on such a device.
+    #[error("the peer's message does not fit the path MTU, or the receive")]
+    InvalidMessage,
     /// A window could not be bound or invalidated.
     #[error("{0}")]
     Window(WindowError),
-    /// A response has the wrong operation or length for its request.
+    /// A response is of another kind than its request asks for.
+    #[error("the response, {0}, is not of the kind that the request asks for")]
+    ResponseOpcode(Operation),
+    /// A response has the wrong length for its request.
     #[error("the response, {operation} with {length} bytes, does not fit the request")]
     #[non_exhaustive]
     BadResponse {
@@ -69,19 +88,52 @@ pub enum Failure {
     Injected(Status),
 }
 
+/// Why a send could not start.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
+#[non_exhaustive]
+pub enum SendError {
+    /// A local buffer is not open to the QP.
+    #[error("local buffer refused: {0}")]
+    Key(KeyError),
+    /// A window could not be bound or invalidated.
+    #[error("{0}")]
+    Window(WindowError),
+    /// The QP's service lacks the operation.
+    #[error("this type of QP does not have the operation")]
+    Opcode,
+    /// The address handle is of another protection domain.
+    #[error("the address handle belongs to another protection domain than the QP")]
+    AddressDomain,
+}
+
 impl Failure {
+    /// How a device reports a send that could not start.
+    pub(crate) const fn of_send(error: SendError, quirks: &Quirks) -> Self {
+        match error {
+            SendError::Key(error) if !quirks.soft_roce_errors => Self::LocalKey(error),
+            SendError::Window(error) if !quirks.soft_roce_errors => Self::Window(error),
+            _ => Self::FlushedFor(error),
+        }
+    }
+
     /// The status that verbs report for it.
     pub const fn status(&self) -> Status {
         match self {
-            Self::Flushed => Status::Flushed,
+            Self::Flushed | Self::FlushedFor(_) => Status::Flushed,
             Self::Injected(status) => *status,
-            Self::TooLong { .. } | Self::AtomicLength(_) => Status::LocalLength,
-            Self::ReceiveOverflow(_) => Status::LocalQpOperation,
+            Self::TooLong { .. } | Self::AtomicLength(_) | Self::BadResponse { .. } => {
+                Status::LocalLength
+            }
+            Self::ReceiveOverflow(_) | Self::ReceiveKey(_) | Self::ResponseOpcode(_) => {
+                Status::LocalQpOperation
+            }
             Self::LocalKey(_) => Status::LocalProtection,
             Self::Window(_) => Status::Window,
-            Self::BadResponse { .. } => Status::BadResponse,
-            Self::RemoteInvalidRequest => Status::RemoteInvalidRequest,
-            Self::RemoteAccess => Status::RemoteAccess,
+            Self::WriteKey(_) => Status::LocalAccess,
+            Self::RemoteInvalidRequest | Self::InvalidMessage => Status::RemoteInvalidRequest,
+            Self::RemoteAccess | Self::WriteKeyAsRemote(_) => Status::RemoteAccess,
             Self::RemoteOperation => Status::RemoteOperation,
             Self::RetryExceeded(_) => Status::RetryExceeded,
             Self::RnrRetryExceeded(_) => Status::RnrRetryExceeded,
@@ -115,6 +167,9 @@ pub enum Refusal {
     /// A WRITE's packets do not add up to its RETH, or a RETH asks for more than 2 GiB.
     #[error("the RETH's length, {0}, does not fit the message")]
     DmaLength(u32),
+    /// A datagram does not fit its receive, on a device that then drops it.
+    #[error("with its 40 bytes of header it has {0} bytes, which do not fit the receive")]
+    DatagramLength(u32),
     /// The QP's access flags forbid the operation.
     #[error("the QP's access flags lack {0}")]
     QpAccess(Access),
@@ -144,7 +199,10 @@ impl Refusal {
         match self {
             Self::Key(_) | Self::Receive(Failure::Window(_)) => Nak::RemoteAccess,
             Self::Receive(
-                Failure::LocalKey(_) | Failure::ReceiveOverflow(_) | Failure::Injected(_),
+                Failure::LocalKey(_)
+                | Failure::ReceiveKey(_)
+                | Failure::ReceiveOverflow(_)
+                | Failure::Injected(_),
             ) => Nak::RemoteOperation,
             _ => Nak::InvalidRequest,
         }

@@ -141,10 +141,10 @@ impl Window {
     }
 
     /// Waits for any change that is under way, and so is not for pipelines.
-    fn settled(&self) -> WindowBind {
+    fn settled(&self) -> State {
         loop {
             match self.read() {
-                Some(state) => return state.bind,
+                Some(state) => return state,
                 None => std::hint::spin_loop(),
             }
         }
@@ -152,12 +152,18 @@ impl Window {
 
     /// The key that its last bind gave it.
     pub fn rkey(&self) -> Rkey {
-        self.settled().rkey
+        self.settled().bind.rkey
     }
 
     /// The region that it is bound to.
     pub fn region(&self) -> Option<Lkey> {
-        Some(self.settled()).filter(|bind| bind.length > 0).map(|bind| bind.lkey)
+        Some(self.settled().bind).filter(|bind| bind.length > 0).map(|bind| bind.lkey)
+    }
+
+    /// Whether it is a type 2 window that this QP has bound.
+    pub fn is_bound_through(&self, qpn: Qpn) -> bool {
+        let state = self.settled();
+        self.kind == WindowType::Two && state.bind.length > 0 && state.qpn == qpn
     }
 
     /// Its state, if `key` is its key and the domain is its own.
@@ -236,17 +242,17 @@ impl RegionTable {
         window.write(State { bind, qpn, ..state })
     }
 
-    /// Unbinds a type 2 window. A peer can do so only `through` the QP that bound it.
+    /// Unbinds a type 2 window. `asker` must be of its domain, and if it is a peer, name the QP that bound it.
     pub(crate) fn invalidate(
         &self,
-        pd: PdId,
         key: Rkey,
-        through: Option<Qpn>,
+        asker: Option<(PdId, Option<Qpn>)>,
     ) -> Result<(), WindowError> {
         let window = self
             .window(key)
             .filter(|window| window.kind == WindowType::Two)
             .ok_or(WindowError::NotInvalidatable(key.0))?;
+        let (pd, through) = asker.unwrap_or((window.pd, None));
         let state = window.state_for(pd, key).map_err(WindowError::Key)?;
         if state.bind.length > 0 && through.is_some_and(|qpn| qpn != state.qpn) {
             return Err(WindowError::Key(KeyError::OtherQp(key.0)));

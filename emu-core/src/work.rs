@@ -8,10 +8,12 @@ use smallvec::SmallVec;
 
 use crate::diagnosis::Diagnosis;
 use crate::memory::Access;
+use crate::profile::Quirks;
 use crate::qp::AddressVector;
 use crate::reason::Failure;
 use crate::types::{Lkey, QKey, Qpn, Rkey};
 use crate::window::WindowBind;
+use crate::wire::Service;
 
 /// A scatter/gather entry: a range of registered memory. Laid out like `ibv_sge`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -118,6 +120,8 @@ pub struct Destination {
     pub qpn: Qpn,
     /// Its Q_Key.
     pub qkey: QKey,
+    /// The address handle is of another protection domain than the QP that sends.
+    pub is_foreign: bool,
 }
 
 /// What a request carries for the sake of debugging.
@@ -152,6 +156,27 @@ pub struct SendHeader {
     pub destination: Destination,
     /// For debugging.
     pub marks: Marks,
+}
+
+impl SendHeader {
+    /// Whether a QP of this service can carry it out, or else why not.
+    #[inline]
+    pub fn suits(&self, service: Service, quirks: &Quirks) -> Result<(), &'static str> {
+        match self.op {
+            SendOp::Send if self.invalidate.is_some() && !service.is_reliable() => {
+                Err("only an RC or XRC SEND can invalidate")
+            }
+            SendOp::Send => Ok(()),
+            _ if service == Service::Ud => Err("a UD QP can only SEND"),
+            op if op.fetches() && service == Service::Uc => {
+                Err("READs, atomics and FLUSH need an RC or XRC QP")
+            }
+            SendOp::Invalidate(_) if service == Service::Uc && quirks.soft_roce_errors => {
+                Err("only an RC QP can invalidate")
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A posted send. Its lists keep their capacity from one request to the next.
@@ -199,9 +224,9 @@ pub enum Status {
     Flushed = 5,
     /// A window could not be bound or invalidated.
     Window = 6,
-    /// The responder's answer did not fit the request.
+    /// The responder's answer was unexpected. Only a fault rule gives this.
     BadResponse = 7,
-    /// A receive's memory could not be used. Only a fault rule gives this.
+    /// The rkey of the WRITE with immediate data that took the receive did not allow the access.
     LocalAccess = 8,
     /// The responder found the request invalid.
     RemoteInvalidRequest = 9,
@@ -338,6 +363,8 @@ pub struct Completion {
     pub byte_len: u32,
     /// The immediate data that a receive brought.
     pub immediate: Option<u32>,
+    /// Whether a send had immediate data.
+    pub sent_immediate: bool,
     /// Who sent a datagram.
     pub sender: Option<Sender>,
     /// The window that a receive's message invalidated.
@@ -357,6 +384,7 @@ impl Completion {
             diagnosis: None,
             byte_len: 0,
             immediate: None,
+            sent_immediate: false,
             sender: None,
             invalidated: None,
             timestamp: Duration::ZERO,

@@ -38,6 +38,11 @@ impl Errno {
         Self { qpn: Some(qpn), ..self }
     }
 
+    /// Whether a request was too large for its send queue, or found that full.
+    pub fn is_lack_of_room(&self) -> bool {
+        matches!(&self.reason, Reason::Error(error) if matches!(**error, Error::Capacity { .. } | Error::SendQueueFull { .. }))
+    }
+
     /// Says that a call failed, and why.
     #[cold]
     pub fn explain(&self, call: &str) {

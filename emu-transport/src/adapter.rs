@@ -20,6 +20,7 @@ use emu_core::window::{Window, WindowType};
 use emu_core::work::Sge;
 use rustix::io::Errno;
 
+use crate::destroy_log::DestroyLog;
 use crate::fabric::{Attachment, Fabric, Notice, QpStatus, Tenant};
 use crate::fork::{Generation, Guard, Lock};
 use crate::pipeline::{Pipeline, Surroundings, XrcSrqs, arming_delay, await_landing};
@@ -38,6 +39,7 @@ pub(crate) struct Health {
     /// Counts armed completion queues and waiting threads.
     pub sleepers: Arc<AtomicU32>,
     pub auditor: Option<Arc<Auditor>>,
+    pub destroy_log: Arc<DestroyLog>,
     failed: AtomicBool,
 }
 
@@ -228,6 +230,11 @@ impl Adapter {
         Ok(Roster(Arc::downgrade(&self.running(&mut self.control())?.household)))
     }
 
+    /// Where children record the objects of this process that they destroy. A device that has gone has no log.
+    pub fn destroy_log(&self) -> Option<Arc<DestroyLog>> {
+        Some(self.running(&mut self.control()).ok()?.household.health.destroy_log.clone())
+    }
+
     /// Fails a QP of this context, or the device as this context sees it.
     pub fn strike(&self, victim: Victim, qpn: Option<Qpn>) {
         self.control()
@@ -285,6 +292,7 @@ impl Adapter {
             events: self.events.clone(),
             sleepers,
             auditor: self.auditor.clone(),
+            destroy_log: Arc::new(DestroyLog::new()?),
             failed,
         });
         let household = Arc::new(Household {
@@ -337,6 +345,11 @@ impl Adapter {
     /// Whether a window is bound to a region.
     pub fn has_window_on(&self, region: Lkey) -> bool {
         self.control().windows.values().any(|window| window.region() == Some(region))
+    }
+
+    /// Whether a type 2 window is bound through this QP.
+    pub fn has_window_through(&self, qpn: Qpn) -> bool {
+        self.control().windows.values().any(|window| window.is_bound_through(qpn))
     }
 
     /// Where the bytes of a scatter/gather entry are.

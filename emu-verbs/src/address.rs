@@ -32,7 +32,7 @@ use crate::{AddressVector, Context, Error, GRH_LEN, Gid, ProtectionDomain, Resul
 pub struct AddressHandle {
     pub(crate) path: AddressVector,
     pub(crate) ticket: Ticket,
-    _pd: Arc<pd::Shared>,
+    pub(crate) pd: Arc<pd::Shared>,
 }
 
 impl ProtectionDomain {
@@ -42,7 +42,7 @@ impl ProtectionDomain {
         self.context().trip(Verb::CreateAh, None)?;
         let path = self.context().resolve(path)?;
         check_path(&self.context().adapter.device(), &path)?;
-        Ok(AddressHandle { path, ticket: self.context().admit(Object::Ah)?, _pd: self.0.clone() })
+        Ok(AddressHandle { path, ticket: self.context().admit(Object::Ah)?, pd: self.0.clone() })
     }
 }
 

@@ -168,9 +168,10 @@ impl<'a> CqInit<'a> {
 /// ```
 pub struct CompletionQueue(pub(crate) Arc<Shared>);
 
-fn check_capacity(context: &context::Shared, capacity: u32) -> Result<()> {
+fn granted_capacity(context: &context::Shared, capacity: u32) -> Result<u32> {
     require(capacity > 0, "a CQ holds at least one completion")?;
-    context.within("cqe", capacity, limit!(context, max_cqe))
+    context.within("cqe", capacity, limit!(context, max_cqe))?;
+    Ok(context.depth(capacity))
 }
 
 impl Context {
@@ -204,7 +205,7 @@ impl Context {
     pub(crate) fn new_cq(&self, init: &CqInit<'_>, counted_as: Object) -> Result<CompletionQueue> {
         let (capacity, channel) = (init.capacity, init.channel.map(|channel| channel.0.clone()));
         channel.iter().try_for_each(|channel| self.0.check_same(&channel.context))?;
-        check_capacity(&self.0, capacity)?;
+        let capacity = granted_capacity(&self.0, capacity)?;
         let mut udma_mask = ALL_PIPELINES;
         if let Some(domain) = init.parent_domain {
             self.0.check_same(domain.context())?;
@@ -252,10 +253,11 @@ impl CompletionQueue {
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.0.check_owner()?;
         self.0.ticket.context.trip(Verb::ResizeCq, None)?;
-        check_capacity(&self.0.ticket.context, capacity)?;
+        self.0.ticket.context.offers(|has| has.cq_resize, "resizing of CQs")?;
+        let granted = granted_capacity(&self.0.ticket.context, capacity)?;
         let allocator = self.0.domain.as_ref().and_then(|domain| domain.allocator.as_ref());
         require(
-            self.0.queue.resize(capacity, allocator)?,
+            self.0.queue.len() <= capacity as usize && self.0.queue.resize(granted, allocator)?,
             "more completions are waiting than would fit",
         )
     }

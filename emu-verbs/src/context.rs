@@ -16,7 +16,7 @@ use event_listener::EventListener;
 
 use crate::error::require;
 use crate::wait::Source;
-use crate::{AsyncEvent, Device, Error, Host, Limits, Result};
+use crate::{AsyncEvent, Device, Error, Features, Host, Limits, Result};
 
 /// One of a context's limits, with its name.
 macro_rules! limit {
@@ -72,6 +72,20 @@ impl Shared {
     ) -> Result<()> {
         let profile = self.device.profile();
         if value <= max { Ok(()) } else { Err(Error::Limit { name, value, limit, max, profile }) }
+    }
+
+    /// How many entries a queue gets when it asks for `wanted`.
+    pub fn depth(&self, wanted: u32) -> u32 {
+        if self.traits().quirks.rounds_sizes_up {
+            (wanted + 1).next_power_of_two() - 1
+        } else {
+            wanted
+        }
+    }
+
+    /// Checks that the device's profile has a feature.
+    pub fn offers(&self, has: fn(&Features) -> bool, name: &'static str) -> Result<()> {
+        if has(&self.traits().features) { Ok(()) } else { Err(Error::Unsupported(name)) }
     }
 
     /// Counts one more object, if the limit allows.

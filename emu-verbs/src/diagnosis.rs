@@ -24,5 +24,5 @@
 //! ```
 
 pub use emu_core::diagnosis::{Cause, Diagnosis, Extent};
-pub use emu_core::reason::{Dropped, Failure, Refusal};
+pub use emu_core::reason::{Dropped, Failure, Refusal, SendError};
 pub use emu_core::wire::Malformed;

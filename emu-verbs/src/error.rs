@@ -169,7 +169,9 @@ pub enum Error {
         depth: u32,
     },
     /// Every slot of the receive queue is in use.
-    #[error("the receive queue is full: it was made for {depth} requests")]
+    #[error(
+        "the receive queue is full: it was made for {depth} requests, and a slot is freed when its completion is polled"
+    )]
     #[non_exhaustive]
     ReceiveQueueFull {
         /// How many it has.

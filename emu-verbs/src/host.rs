@@ -12,7 +12,7 @@ use emu_transport::view::{DeviceInfo, HostInfo};
 
 use crate::error::in_range;
 use crate::memory::LockedMemory;
-use crate::{Context, Counters, Error, Features, HostBuilder, Profile, Result};
+use crate::{Context, Counters, Error, Features, HostBuilder, Profile, Quirks, Result};
 
 /// The environment variable in which `rdma-emu run` gives its host's address.
 pub const ADDRESS_VARIABLE: &str = "RDMA_EMU_ADDR";
@@ -164,6 +164,16 @@ impl Device {
     /// What it offers.
     pub fn features(&self) -> Features {
         self.info().traits.features
+    }
+
+    /// Where it behaves differently from other devices.
+    pub fn quirks(&self) -> Quirks {
+        self.info().traits.quirks
+    }
+
+    /// The bits of `device_cap_flags` that do not follow from its features.
+    pub fn capability_flags(&self) -> u32 {
+        self.info().traits.identity.device_cap_flags
     }
 
     /// The ID of its maker.

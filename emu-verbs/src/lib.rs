@@ -96,7 +96,7 @@ pub use emu_core::memory::{Access, KeyError};
 pub use emu_core::port::{
     GidType, LinkLayer, PhysState, PortEvent, PortInfo, PortState, Speed, Width,
 };
-pub use emu_core::profile::{Features, Limits, Profile};
+pub use emu_core::profile::{Features, Limits, Profile, Quirks};
 pub use emu_core::qp::{
     AddressVector, AlternatePath, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent,
     QpState,

@@ -12,6 +12,7 @@ impl QueuePair {
     /// The group is an IPv6 or a mapped IPv4 multicast address. A QP in RESET joins on port 1.
     pub fn attach_multicast(&self, group: Gid) -> Result<()> {
         self.ticket.context.trip(Verb::AttachMcast, Some(self.qpn))?;
+        self.ticket.context.offers(|has| has.multicast, "multicast")?;
         require(self.service == Service::Ud, "only a UD QP can join a multicast group")?;
         require(group.is_multicast(), "the GID is not a multicast address")?;
         let (device, port) = (self.ticket.context.device(), self.attr()?.port.max(1));
@@ -32,6 +33,7 @@ impl QueuePair {
     /// Leaves a group. Dropping the QP leaves them all.
     pub fn detach_multicast(&self, group: Gid) -> Result<()> {
         self.pipeline()?;
+        self.ticket.context.offers(|has| has.multicast, "multicast")?;
         let mut groups = self.groups.lock();
         let index = groups.iter().position(|member| member.group == group);
         let member =

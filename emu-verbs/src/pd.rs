@@ -82,6 +82,7 @@ impl ProtectionDomain {
         thread: Option<&ThreadDomain>,
         allocator: Option<Arc<dyn QueueAllocator>>,
     ) -> Result<Self> {
+        self.context().offers(|has| has.parent_domains, "parent domains")?;
         require(
             !self.is_parent_domain(),
             "a parent domain is made from a plain protection domain",

@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 
 use emu_core::fault::Verb;
 use emu_core::work::{SendHeader, SendOp};
-use emu_transport::queues;
+use emu_transport::queues::{self, ReceiveQueue};
 use emu_transport::sanitizer::Owner;
 
 use crate::error::{fits, require};
@@ -55,6 +55,8 @@ impl SendBatch<'_> {
                 signaled: request.header.signaled || self.qp.signal_all,
                 ..request.header
             };
+            header.destination.is_foreign =
+                request.address.is_some_and(|address| address.pd.id != self.qp.pd.id);
             if let Some(unposted) = &mut self.unposted {
                 header.marks = unposted.mark(&header, request.sges);
             }
@@ -126,28 +128,26 @@ impl QueuePair {
         fits("num_sge", request.sges.len(), ("max_send_sge", self.capacity.max_send_sge))?;
         let inline = request.inline.map_or(0, <[u8]>::len);
         fits("the inline length", inline, ("max_inline_data", self.capacity.max_inline_data))?;
+        let quirks = &self.ticket.context.traits().quirks;
+        if let Err(rule) = request.header.suits(self.service, quirks) {
+            // Soft-RoCE takes any such request but a bind, and fails it when its turn comes.
+            return require(quirks.soft_roce_errors && !matches!(op, SendOp::Bind(_)), rule);
+        }
         if !matches!(op, SendOp::Send | SendOp::Write(_)) {
-            require(
-                op.is_local() || self.service.is_reliable(),
-                "READs, atomics and FLUSH need an RC or XRC QP",
-            )?;
             require(request.inline.is_none(), "only a SEND or WRITE can be inline")?;
             require(request.header.immediate.is_none(), "only a SEND or WRITE has immediate data")?;
             self.check_offered(op)?;
         }
         if request.header.invalidate.is_some() {
             require(
-                op == SendOp::Send
-                    && self.service.is_reliable()
-                    && request.header.immediate.is_none(),
-                "only an RC or XRC SEND with no immediate data can invalidate",
+                op == SendOp::Send && request.header.immediate.is_none(),
+                "only a SEND with no immediate data can invalidate",
             )?;
         }
         require(self.xrc.is_none(), "an XRC QP that receives has no send queue")?;
         if self.service != Service::Ud {
             return require(request.address.is_none(), "only a UD send takes an address handle");
         }
-        require(op == SendOp::Send, "a UD QP can only SEND")?;
         let address = request.address.ok_or(Error::Invalid("a UD send needs an address handle"))?;
         self.ticket.context.check_same(&address.ticket.context)
     }
@@ -163,7 +163,7 @@ impl QueuePair {
         if self.state() == QpState::Reset {
             return self.accepts_early_posts().then_some(()).ok_or(Error::NotReady(QpState::Reset));
         }
-        fits("num_sge", sges.len(), ("max_recv_sge", self.capacity.max_recv_sge))?;
+        check_entries(&self.queues.receive, sges, ("max_recv_sge", self.capacity.max_recv_sge))?;
         let queue = (Owner::Qp(self.qpn), &*self.queues.receive);
         context.push_receive(queue, self.state() == QpState::Error, wr_id, sges)?;
         // Either we see ERR, or the pipeline's flush sees this receive.
@@ -173,4 +173,15 @@ impl QueuePair {
         }
         Ok(())
     }
+}
+
+/// Checks the length of a receive's list. Providers look for a free slot first, so a full queue is the error that wins.
+pub(crate) fn check_entries(
+    queue: &ReceiveQueue,
+    sges: &[Sge],
+    limit: (&'static str, u32),
+) -> Result<()> {
+    fits("num_sge", sges.len(), limit).map_err(|error| {
+        if queue.is_full() { Error::ReceiveQueueFull { depth: queue.depth() } } else { error }
+    })
 }

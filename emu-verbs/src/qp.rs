@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use emu_core::fault::Verb;
 use emu_core::qp::QpSetup;
+use emu_transport::destroy_log::{DestroyLog, Destroyed};
 use emu_transport::fork::Lock;
 use emu_transport::multicast::Member;
 use emu_transport::pipeline::Pipeline;
@@ -66,7 +67,11 @@ impl Capacity {
             self.max_inline_data,
             limit!(context, max_inline_data),
         )?;
-        self.max_send_sge = self.max_send_sge.max(1);
+        self.max_send_wr = context.depth(self.max_send_wr);
+        // Soft-RoCE's entries share their room with the inline data, and it grants none unasked.
+        let rounds = context.traits().quirks.rounds_sizes_up;
+        let least_sges = if rounds { [self.max_inline_data / 16, 0] } else { [1, 1] };
+        self.max_send_sge = self.max_send_sge.max(least_sges[0]);
         // And on inline data in the room that the entries would take.
         self.max_inline_data =
             self.max_inline_data.max(context.limits().max_inline_data.min(16 * self.max_send_sge));
@@ -75,7 +80,8 @@ impl Capacity {
         }
         context.within("max_recv_wr", self.max_recv_wr, limit!(context, max_qp_wr))?;
         context.within("max_recv_sge", self.max_recv_sge, limit!(context, max_sge))?;
-        Ok(Self { max_recv_sge: self.max_recv_sge.max(1), ..self })
+        let max_recv_sge = self.max_recv_sge.max(least_sges[1]);
+        Ok(Self { max_recv_wr: context.depth(self.max_recv_wr), max_recv_sge, ..self })
     }
 }
 
@@ -150,6 +156,7 @@ pub struct QueuePair {
     pub(crate) pd: Arc<pd::Shared>,
     /// How many sends since the last signaled one, if the host has checks.
     pub(crate) unsignaled: AtomicU32,
+    destroy_log: Option<Arc<DestroyLog>>,
     pub(crate) ticket: Ticket,
 }
 
@@ -224,6 +231,7 @@ impl ProtectionDomain {
             _cqs: cqs,
             pd: self.0.clone(),
             unsignaled: AtomicU32::new(0),
+            destroy_log: context.adapter.destroy_log(),
             ticket,
         })
     }
@@ -253,6 +261,17 @@ impl QueuePair {
     /// Its state.
     pub fn state(&self) -> QpState {
         self.queues.state()
+    }
+
+    /// Whether a window is bound through it, on a device that does not then let it be destroyed.
+    pub fn is_held_by_window(&self) -> bool {
+        let context = &self.ticket.context;
+        context.traits().quirks.soft_roce_errors && context.adapter.has_window_through(self.qpn)
+    }
+
+    /// Whether a forked child has destroyed it.
+    pub fn is_destroyed(&self) -> bool {
+        self.destroy_log.as_ref().is_some_and(|log| log.contains(Destroyed::Qp(self.qpn)))
     }
 
     pub(crate) fn pipeline(&self) -> Result<&Pipeline> {
@@ -310,6 +329,8 @@ impl Drop for QueuePair {
                 .adapter
                 .events()
                 .withdraw(|event| matches!(event, AsyncEvent::Qp(qpn, _) if *qpn == self.qpn));
+        } else if let Some(log) = &self.destroy_log {
+            log.record(Destroyed::Qp(self.qpn));
         }
     }
 }

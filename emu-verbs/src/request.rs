@@ -147,7 +147,7 @@ impl<'a> SendRequest<'a> {
     /// Addresses a datagram.
     #[inline]
     pub fn to(mut self, address: &'a AddressHandle, qpn: Qpn, qkey: QKey) -> Self {
-        self.header.destination = Destination { path: address.path, qpn, qkey };
+        self.header.destination = Destination { path: address.path, qpn, qkey, is_foreign: false };
         Self { address: Some(address), ..self }
     }
 }

@@ -9,7 +9,8 @@ use emu_transport::queues::{ReceiveQueue, XrcSrq};
 use emu_transport::sanitizer::Owner;
 
 use crate::context::{Object, Ticket, limit};
-use crate::error::{fits, in_range, require};
+use crate::error::{in_range, require};
+use crate::post::check_entries;
 use crate::{
     AsyncEvent, CompletionQueue, Error, ProtectionDomain, Result, Sge, SrqId, XrcDomain,
     completion, pd, xrc,
@@ -42,9 +43,10 @@ impl Drop for Shared {
     }
 }
 
-fn check_depth(context: &crate::context::Shared, max_wr: u32) -> Result<()> {
+fn granted_depth(context: &crate::context::Shared, max_wr: u32) -> Result<u32> {
     require(max_wr > 0, "an SRQ holds at least one receive")?;
-    context.within("max_wr", max_wr, limit!(context, max_srq_wr))
+    context.within("max_wr", max_wr, limit!(context, max_srq_wr))?;
+    Ok(context.depth(max_wr))
 }
 
 /// Receives that several QPs draw on. Their keys are checked against its own protection domain.
@@ -105,7 +107,7 @@ impl ProtectionDomain {
         if context.limits().max_srq == 0 {
             return Err(Error::Unsupported("shared receive queues"));
         }
-        check_depth(context, max_wr)?;
+        let max_wr = granted_depth(context, max_wr)?;
         context.within("max_sge", max_sge, limit!(context, max_srq_sge))?;
         Ok(Shared {
             ticket: context.admit(Object::Srq)?,
@@ -146,7 +148,12 @@ impl SharedReceiveQueue {
         self.0.ticket.context.trip(Verb::ModifySrq, None)?;
         in_range("srq_limit", limit.unwrap_or(self.limit()), 0, max_wr.unwrap_or(self.max_wr()))?;
         if let Some(max_wr) = max_wr {
-            check_depth(&self.0.ticket.context, max_wr)?;
+            let context = &self.0.ticket.context;
+            require(
+                context.traits().features.srq_resize,
+                "the device's profile cannot resize an SRQ",
+            )?;
+            let max_wr = granted_depth(context, max_wr)?;
             require(
                 self.0.queue.resize(max_wr, self.0.pd.allocator.as_ref())?,
                 "more receives are posted than would fit",
@@ -170,7 +177,7 @@ impl SharedReceiveQueue {
     pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         self.0.check_owner()?;
         self.0.ticket.context.trip(Verb::PostSrqRecv, None)?;
-        fits("num_sge", sges.len(), ("max_sge", self.0.max_sge))?;
+        check_entries(&self.0.queue, sges, ("max_sge", self.0.max_sge))?;
         self.0.ticket.context.push_receive(
             (Owner::Srq(self.id()), &self.0.queue),
             false,

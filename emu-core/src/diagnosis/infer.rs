@@ -5,7 +5,7 @@ use crate::device::Device;
 use crate::memory::{KeyError, RegionTable};
 use crate::port::GidKind;
 use crate::qp::{AddressVector, QpState, QueuePair};
-use crate::reason::{Dropped, Failure, Note, Refusal};
+use crate::reason::{Dropped, Failure, Note, Refusal, SendError};
 use crate::types::{Mtu, Psn};
 use crate::wire::{Operation, Position};
 
@@ -124,7 +124,11 @@ impl Evidence<'_> {
     /// The cause of a failure that needs no word from the peer.
     pub fn local(&self, failure: Failure) -> Diagnosis {
         match failure {
-            Failure::LocalKey(error) => self.key(error),
+            Failure::LocalKey(error)
+            | Failure::ReceiveKey(error)
+            | Failure::FlushedFor(SendError::Key(error))
+            | Failure::WriteKey(error)
+            | Failure::WriteKeyAsRemote(error) => self.key(error),
             Failure::RnrRetryExceeded(_) => PeerRnrLimit::of(self.qp).map(Cause::PeerRnrLimit),
             Failure::BadResponse { operation, length } => self.mtus(operation, length),
             _ => None,

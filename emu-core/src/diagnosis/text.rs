@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Cause, Diagnosis, Extent};
 use crate::memory::KeyError;
 use crate::qp::QpState;
-use crate::reason::{Dropped, Failure, Refusal};
+use crate::reason::{Dropped, Failure, Refusal, SendError};
 use crate::window::WindowError;
 
 impl fmt::Display for Extent {
@@ -218,7 +218,12 @@ fn on_failure(failure: Failure) -> Option<&'static str> {
         Failure::TooLong { .. } | Failure::ReceiveOverflow(_) => Some(
             "a message must fit its receive; on UD it must also fit one MTU, and its receive needs 40 bytes more",
         ),
-        Failure::LocalKey(error) | Failure::Window(WindowError::Key(error)) => on_key(error),
+        Failure::LocalKey(error)
+        | Failure::ReceiveKey(error)
+        | Failure::FlushedFor(SendError::Key(error))
+        | Failure::WriteKey(error)
+        | Failure::WriteKeyAsRemote(error)
+        | Failure::Window(WindowError::Key(error)) => on_key(error),
         Failure::BadResponse { .. } => Some(SAME_MTU),
         Failure::RemoteAccess => Some(
             "check the rkey, the address, the length and the region's rights, and the peer's own messages",

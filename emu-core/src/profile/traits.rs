@@ -147,6 +147,28 @@ traits! {
         sqd: bool = true,
         /// Alternate paths.
         path_migration: bool = true,
+        /// Resizing a CQ.
+        cq_resize: bool = true,
+        /// Resizing an SRQ.
+        srq_resize: bool = true,
+        /// Re-registering a region.
+        rereg_mr: bool = true,
+        /// Null regions.
+        null_mr: bool = true,
+        /// Zero-based regions.
+        zero_based_mr: bool = true,
+        /// Parent domains and thread domains.
+        parent_domains: bool = true,
+        /// `ibv_query_rt_values_ex`, which reads the clock of the timestamps.
+        clock_query: bool = true,
+        /// The VLAN and the flow tag in C's extended completions.
+        wc_tags: bool = true,
+        /// Multicast groups.
+        multicast: bool = true,
+        /// The `ibv_wr_*` calls on a UD QP.
+        ud_send_ops: bool = true,
+        /// Atomics are atomic against the CPU too: `IBV_ATOMIC_GLOB`, and not `IBV_ATOMIC_HCA`.
+        global_atomics: bool = true,
         /// `ibv_query_port_speed`, and its event.
         port_speed: bool = true,
         /// Placing queues on UDMA pipelines, as ionic does.
@@ -170,6 +192,34 @@ traits! {
         event_on_arming: bool = true,
         /// A receive that is too short is the responder's own failure, and not an invalid request.
         short_receive_is_operation_error: bool = false,
+        /// Mistakes are reported at the moments, and with the codes, that Soft-RoCE chooses.
+        soft_roce_errors: bool = false,
+        /// Queues grow to one less than a power of two, and the limits on READs and atomics to a power of two.
+        rounds_sizes_up: bool = false,
+        /// A request's slot is free as soon as it has finished, with no poll.
+        frees_slots_unpolled: bool = false,
+        /// Resetting or destroying a QP takes its completions out of their CQs.
+        purges_completions: bool = true,
+        /// More READs and atomics at once than `max_dest_rd_atomic` are refused. Otherwise only 0 refuses any.
+        counts_responder_resources: bool = true,
+        /// With a `max_rd_atomic` of 0 a READ or atomic never starts. Otherwise 0 acts as 1.
+        zero_rd_atomic_stalls: bool = false,
+        /// The end of draining raises an event, even if none was asked for.
+        always_reports_draining: bool = false,
+        /// A failed completion raises the event of a CQ that is armed for solicited ones.
+        failures_are_solicited: bool = true,
+        /// The keys of an SRQ's receives belong to the SRQ's protection domain, and not to the QP's.
+        uses_srq_domain: bool = true,
+        /// A datagram that is given a Q_Key with bit 31 set carries its QP's own.
+        replaces_controlled_qkey: bool = true,
+        /// A window is invalidated only from its own protection domain, and by a peer only through the QP that bound it.
+        guards_invalidation: bool = true,
+        /// On RoCE, a datagram's completion has the packet's type in `sl`: 2 for IPv4, and 1 for IPv6.
+        packet_type_in_sl: bool = true,
+        /// The completion of a send with immediate data has `IBV_WC_WITH_IMM`.
+        immediate_flag_on_sends: bool = true,
+        /// The completion of every receive has `IBV_WC_GRH`, and not only a datagram's.
+        grh_flag_on_all_receives: bool = false,
         /// A datagram over the MTU succeeds, and is not sent.
         drops_long_datagrams: bool = false,
         /// A `retry_cnt` of 7 means no limit.
@@ -190,6 +240,8 @@ traits! {
         vendor_id: u32 [as Bounded<0, 0xff_ffff>] = 0x02_454d,
         /// Its model.
         vendor_part_id: u16 [as Bounded<0, 0xffff>] = 0,
+        /// The bits of `device_cap_flags` that no other trait sets.
+        device_cap_flags: u32 [as Bounded<0, 0xffff_ffff>] = 0x1c86,
         /// What its ports are attached to.
         link_layer: LinkLayer = LinkLayer::Ethernet,
         /// Its ports' width.

@@ -148,12 +148,22 @@ pub(super) fn changed(
     after.access &= Access::FULL | Access::FLUSH;
     let (mask, from, to) = (change.mask, before.state, after.state);
 
+    // Linux's core refuses this before any driver looks at the change.
+    if mask.contains(AttrMask::QKEY) && after.qkey.is_controlled() {
+        return Err(ModifyError::ControlledQKey(after.qkey));
+    }
     let rule = rule(setup.service, from, to).ok_or(ModifyError::Transition { from, to })?;
     let missing = rule.required - mask - ignored(setup);
     if !missing.is_empty() {
         return Err(ModifyError::Missing { from, to, missing });
     }
-    let forbidden = mask - rule.required - rule.optional - AttrMask::STATE;
+    // Linux takes a new path, outside the move to RTR, for a new port too.
+    let implied = if mask.contains(AttrMask::AV) && to != QpState::Rtr {
+        AttrMask::PORT
+    } else {
+        AttrMask::empty()
+    };
+    let forbidden = (mask | implied) - rule.required - rule.optional - AttrMask::STATE;
     if !forbidden.is_empty() {
         return Err(ModifyError::Forbidden { from, to, forbidden });
     }
@@ -217,8 +227,5 @@ fn check_values<'a>(device: &'a Device, attr: &QpAttr) -> Result<&'a Port, Modif
     range("min_rnr_timer", attr.min_rnr_timer.into(), 0, 31)?;
     range("max_rd_atomic", attr.max_rd_atomic.into(), 0, fetches)?;
     range("max_dest_rd_atomic", attr.max_dest_rd_atomic.into(), 0, fetches)?;
-    match attr.qkey.is_controlled() {
-        true => Err(ModifyError::ControlledQKey(attr.qkey)),
-        false => Ok(port),
-    }
+    Ok(port)
 }

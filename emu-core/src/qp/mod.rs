@@ -198,6 +198,13 @@ impl QueuePair {
             _ => {}
         }
 
+        if self.setup().quirks.rounds_sizes_up {
+            for limit in [&mut attr.max_rd_atomic, &mut attr.max_dest_rd_atomic] {
+                if *limit > 0 {
+                    *limit = limit.checked_next_power_of_two().unwrap_or(*limit);
+                }
+            }
+        }
         attr.en_sqd_async_notify &= attr.state == QpState::Sqd;
         attr.sq_draining = (from, attr.state) == (QpState::Rts, QpState::Sqd);
         let migrates = self.context.is_armed() && attr.path_mig_state == MigrationState::Migrated;
@@ -259,13 +266,13 @@ impl QueuePair {
         }
     }
 
-    fn responder_failed(&mut self, refusal: Refusal, nic: &mut impl Nic) {
-        match refusal {
-            // The receive's completion has reported it.
-            Refusal::Receive(_) => {}
-            _ if !self.setup().quirks.responder_events => {}
-            _ if refusal.nak() == Nak::RemoteAccess => nic.raise(QpEvent::AccessError(refusal)),
-            _ => nic.raise(QpEvent::RequestError(refusal)),
+    /// `is_reported` says that a receive's completion tells of the refusal, so that no event does.
+    fn responder_failed(&mut self, refusal: Refusal, is_reported: bool, nic: &mut impl Nic) {
+        if !is_reported && self.setup().quirks.responder_events {
+            nic.raise(match refusal.nak() {
+                Nak::RemoteAccess => QpEvent::AccessError(refusal),
+                _ => QpEvent::RequestError(refusal),
+            });
         }
         self.fail(nic);
     }
@@ -274,7 +281,7 @@ impl QueuePair {
         let attr = &mut self.context.attr;
         if attr.sq_draining && self.requester.is_idle() {
             attr.sq_draining = false;
-            if attr.en_sqd_async_notify {
+            if attr.en_sqd_async_notify || self.context.setup.quirks.always_reports_draining {
                 nic.raise(QpEvent::Drained);
             }
         }

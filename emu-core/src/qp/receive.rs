@@ -52,7 +52,8 @@ impl QueuePair {
                 Err(failed) => self.send_failed(failed, nic),
             }
         } else if let Err(refusal) = self.responder.receive(&self.context, ip, packet, nic) {
-            self.responder_failed(refusal, nic);
+            let is_reported = self.responder.report(&self.context, refusal, nic);
+            self.responder_failed(refusal, is_reported, nic);
         }
     }
 }

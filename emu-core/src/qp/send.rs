@@ -95,7 +95,7 @@ impl QueuePair {
                 Err(Stop::Idle) => return Progress::Idle,
                 Err(Stop::Paused) if wire.held => return Progress::Idle,
                 Err(Stop::Paused) => return Progress::Paused,
-                Err(Stop::Failed(refusal)) => self.responder_failed(refusal, nic),
+                Err(Stop::Failed(refusal)) => self.responder_failed(refusal, false, nic),
             }
         }
         Progress::More

@@ -134,6 +134,7 @@ fn complete(qp: &Context, wqe: &SendWqe, result: Result<u32, Failure>, nic: &mut
     nic.complete_send((header.signaled || result.is_err()).then(|| Completion {
         failure: result.err(),
         byte_len: result.unwrap_or(0),
+        sent_immediate: header.immediate.is_some(),
         ..Completion::new(header.wr_id, qp.setup.qpn, header.op.completion_kind())
     }));
 }

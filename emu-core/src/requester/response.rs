@@ -71,28 +71,30 @@ impl Requester {
         let offset = (self.acknowledged - send.first) as u32 * mtu;
         let next = self.acknowledged + 1;
         let original = packet.header.original.to_ne_bytes();
+        let length = packet.payload.len() as u32;
+        // The data of a response of the right kind, and whether its length is right too.
         let data = match (&send.wqe.header.op, operation.kind()) {
             // After a repeated request, FIRST may come anywhere; but only LAST or ONLY may end it.
-            (SendOp::Read(_), Kind::ReadResponse)
-                if packet.payload.len() == (send.length - offset).min(mtu) as usize
-                    && (next < send.end || operation.position().ends()) =>
-            {
-                Some(packet.payload)
-            }
+            (SendOp::Read(_), Kind::ReadResponse) => Some((
+                packet.payload,
+                length == (send.length - offset).min(mtu)
+                    && (next < send.end || operation.position().ends()),
+            )),
             (SendOp::AtomicWrite(..) | SendOp::Flush { .. }, _)
-                if operation == Operation::ReadResponseOnly && packet.payload.is_empty() =>
+                if operation == Operation::ReadResponseOnly =>
             {
-                Some(packet.payload)
+                Some((packet.payload, length == 0))
             }
             (SendOp::FetchAdd { .. } | SendOp::CompareSwap { .. }, Kind::AtomicAck) => {
-                Some(&original[..])
+                Some((&original[..], true))
             }
             _ => None,
         };
         let stored = match data.filter(|_| well_formed) {
-            Some(data) => scatter(nic.memory(), qp.setup.pd, &send.wqe.sges, offset, data)
+            Some((data, true)) => scatter(nic.memory(), qp.setup.pd, &send.wqe.sges, offset, data)
                 .map_err(Failure::LocalKey),
-            None => Err(Failure::BadResponse { operation, length: packet.payload.len() as u32 }),
+            Some((_, false)) => Err(Failure::BadResponse { operation, length }),
+            None => Err(Failure::ResponseOpcode(operation)),
         };
         match stored {
             Ok(()) => {

@@ -3,8 +3,8 @@
 use super::{Requester, SendFailed, Started};
 use crate::device::MAX_MESSAGE;
 use crate::nic::{Memory, Nic, Wire, gather, open_piece};
-use crate::qp::{Context, QpState, Stop, Timer};
-use crate::reason::Failure;
+use crate::qp::{Context, QpSetup, QpState, Stop, Timer};
+use crate::reason::{Failure, SendError};
 use crate::wire::{AtomicEth, Deth, Feth, Operation, Position, Reth, Service};
 use crate::work::{RemoteAddress, SendOp, SendWqe};
 
@@ -19,18 +19,28 @@ fn checked_length(qp: &Context, wqe: &SendWqe) -> Result<u32, Failure> {
     if let Some(status) = wqe.header.marks.doom {
         return Err(Failure::Injected(status));
     }
+    let QpSetup { service, ref quirks, .. } = qp.setup;
+    // Other devices have refused a wrong opcode at the post.
+    if quirks.soft_roce_errors {
+        wqe.header.suits(service, quirks).map_err(|_| Failure::FlushedFor(SendError::Opcode))?;
+    }
     let length = wqe.length();
-    let limit = match qp.setup.service {
+    let limit = match service {
         Service::Ud => qp.attr.path_mtu.bytes(),
         _ => MAX_MESSAGE,
     };
     match wqe.header.op {
-        SendOp::FetchAdd { .. } | SendOp::CompareSwap { .. } if length != 8 => {
+        SendOp::FetchAdd { .. } | SendOp::CompareSwap { .. }
+            if length < 8 || length > 8 && !quirks.soft_roce_errors =>
+        {
             Err(Failure::AtomicLength(length))
         }
         SendOp::AtomicWrite(..) => Ok(8),
         SendOp::Flush { .. } | SendOp::Bind(_) | SendOp::Invalidate(_) => Ok(0),
         _ if length > limit.into() => Err(Failure::TooLong { length, limit }),
+        _ if wqe.header.destination.is_foreign && quirks.soft_roce_errors => {
+            Err(Failure::FlushedFor(SendError::AddressDomain))
+        }
         _ => Ok(length as u32),
     }
 }
@@ -98,10 +108,16 @@ impl Requester {
         let regions = nic.memory().regions();
         let done = match self.started[0].wqe.header.op {
             SendOp::Bind(bind) => regions.bind((qp.setup.pd, qp.setup.qpn), bind),
-            SendOp::Invalidate(key) => regions.invalidate(qp.setup.pd, key, None),
+            SendOp::Invalidate(key) => regions.invalidate(
+                key,
+                qp.setup.quirks.guards_invalidation.then_some((qp.setup.pd, None)),
+            ),
             _ => return Err(Stop::Idle),
         };
-        done.map_err(|error| Stop::Failed(self.fail_oldest(qp, Failure::Window(error), nic)))?;
+        if let Err(error) = done {
+            let failure = Failure::of_send(SendError::Window(error), &qp.setup.quirks);
+            return Err(Stop::Failed(self.fail_oldest(qp, failure, nic)));
+        }
         self.finish_oldest(qp, None, nic);
         Ok(())
     }
@@ -160,7 +176,8 @@ impl Requester {
         let mut path = &qp.attr.path;
         if qp.setup.service == Service::Ud {
             let to = &request.destination;
-            let qkey = if to.qkey.is_controlled() { qp.attr.qkey } else { to.qkey };
+            let is_replaced = to.qkey.is_controlled() && qp.setup.quirks.replaces_controlled_qkey;
+            let qkey = if is_replaced { qp.attr.qkey } else { to.qkey };
             header.deth = Deth { qkey, source_qp: qp.setup.qpn };
             header.bth.dest_qp = to.qpn;
             path = &to.path;
@@ -170,7 +187,8 @@ impl Requester {
         if !wqe.inline.is_empty() {
             out.copy_from_slice(&wqe.inline[offset as usize..][..payload]);
         } else if let Err(error) = gather(nic.memory(), qp.setup.pd, &wqe.sges, offset, out) {
-            self.started[self.current].failure = Some(Failure::LocalKey(error));
+            self.started[self.current].failure =
+                Some(Failure::of_send(SendError::Key(error), &qp.setup.quirks));
             return self.report_failure(qp, nic);
         }
         wire.commit();
@@ -220,7 +238,8 @@ impl Requester {
 
     /// Sends a request that has a response of its own.
     fn send_fetch(&mut self, qp: &Context, nic: &mut impl Nic, wire: &mut impl Wire) -> Step {
-        if self.fetches.len() >= usize::from(qp.attr.max_rd_atomic.max(1)) {
+        let least = u8::from(!qp.setup.quirks.zero_rd_atomic_stalls);
+        if self.fetches.len() >= usize::from(qp.attr.max_rd_atomic.max(least)) {
             return Err(Stop::Idle);
         }
         let send = &self.started[self.current];

@@ -9,6 +9,7 @@ use crate::memory::{Access, Key, PdId, Span};
 use crate::nic::{Atomic, Memory, Nic};
 use crate::qp::{Context, XrcDomainId};
 use crate::reason::{Failure, Refusal};
+use crate::types::Rkey;
 use crate::wire::{Header, Headers, Kind, Operation, Packet, Position, Reth};
 
 /// Opens remote memory. An access of no bytes checks no key, and so has no span.
@@ -77,6 +78,9 @@ impl Responder {
         if let Some(domain) = qp.setup.xrc_domain {
             self.choose_srq(domain, header, nic)?;
         }
+        if qp.setup.quirks.soft_roce_errors {
+            self.take_receive_early(qp, header, nic)?;
+        }
         check_payload(qp, packet)?;
         let mut psns = 1;
         match operation.kind() {
@@ -92,6 +96,24 @@ impl Responder {
         if operation.position().ends() {
             self.message = Message::None;
             self.msn = self.msn.next();
+        }
+        Ok(())
+    }
+
+    /// Soft-RoCE finds a packet's receive before it looks at the packet's length.
+    fn take_receive_early(
+        &mut self,
+        qp: &Context,
+        header: &Header,
+        nic: &mut impl Nic,
+    ) -> Result<(), Halt> {
+        let kind = header.operation().kind();
+        self.receive.is_solicited = header.bth.solicited;
+        if kind == Kind::Write {
+            check_rights(qp, Access::REMOTE_WRITE)?;
+        }
+        if kind == Kind::Send || header.has(Headers::IMMEDIATE) {
+            self.receive.take(qp, nic)?;
         }
         Ok(())
     }
@@ -131,9 +153,8 @@ impl Responder {
         self.message = Message::Send { received };
         if packet.header.has(Headers::IETH)
             && let Err(error) = nic.memory().regions().invalidate(
-                self.domain(qp),
                 packet.header.invalidate,
-                Some(qp.setup.qpn),
+                qp.setup.quirks.guards_invalidation.then(|| (self.domain(qp), Some(qp.setup.qpn))),
             )
         {
             self.receive.fail(qp, Failure::Window(error), nic);
@@ -196,27 +217,49 @@ impl Responder {
 
     fn atomic(&mut self, qp: &Context, header: &Header, nic: &mut impl Nic) -> Result<(), Refusal> {
         let request = header.atomic;
-        if !request.address.is_multiple_of(8) {
-            return Err(Refusal::Misaligned(request.address));
-        }
-        check_rights(qp, Access::REMOTE_ATOMIC)?;
-        self.make_room(qp)?;
-        let (key, memory) = (Key::Remote(request.rkey, qp.setup.qpn), nic.memory());
+        let span = self.open_word(qp, request.address, request.rkey, Access::REMOTE_ATOMIC, nic)?;
         let atomic = match header.operation() {
             Operation::FetchAdd => Atomic::Add(request.swap_or_add),
             _ => Atomic::Swap { compare: request.compare, swap: request.swap_or_add },
         };
-        let span =
-            memory.regions().open(self.domain(qp), key, request.address, 8, Access::REMOTE_ATOMIC);
-        let original = span.and_then(|span| memory.atomic(span, atomic)).map_err(Refusal::Key)?;
+        let original = nic.memory().atomic(span, atomic).map_err(Refusal::Key)?;
         let reply = Reply::Atomic { original };
         self.record(qp, header, 1, reply);
         Ok(())
     }
 
+    /// Opens the word of an atomic or an ATOMIC WRITE, and makes room for its record.
+    pub(super) fn open_word(
+        &mut self,
+        qp: &Context,
+        address: u64,
+        rkey: Rkey,
+        needed: Access,
+        nic: &mut impl Nic,
+    ) -> Result<Span, Refusal> {
+        let alignment =
+            if address.is_multiple_of(8) { Ok(()) } else { Err(Refusal::Misaligned(address)) };
+        // Soft-RoCE looks at the alignment last.
+        if !qp.setup.quirks.soft_roce_errors {
+            alignment?;
+        }
+        check_rights(qp, needed)?;
+        self.make_room(qp)?;
+        let key = Key::Remote(rkey, qp.setup.qpn);
+        let span = nic
+            .memory()
+            .regions()
+            .open(self.domain(qp), key, address, 8, needed)
+            .map_err(Refusal::Key)?;
+        alignment.map(|()| span)
+    }
+
     /// Frees a record for a new READ or atomic. Only one that has been answered can go.
     pub(super) fn make_room(&mut self, qp: &Context) -> Result<(), Refusal> {
-        let limit = qp.attr.max_dest_rd_atomic;
+        let limit = match qp.attr.max_dest_rd_atomic {
+            1.. if !qp.setup.quirks.counts_responder_resources => u8::MAX,
+            limit => limit,
+        };
         while self.records.len() >= usize::from(limit) {
             self.records
                 .pop_front_if(|oldest| oldest.answered)

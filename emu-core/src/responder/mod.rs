@@ -110,6 +110,11 @@ impl Responder {
         self.receive.is_held()
     }
 
+    /// Ends the receive that a refused request had taken. Returns whether a completion reports the refusal.
+    pub fn report(&mut self, qp: &Context, refusal: Refusal, nic: &mut impl Nic) -> bool {
+        matches!(refusal, Refusal::Receive(_)) || self.receive.fail_for(qp, refusal, nic)
+    }
+
     pub fn flush(&mut self, qp: &Context, nic: &mut impl Nic) {
         self.receive.flush(qp, nic);
     }

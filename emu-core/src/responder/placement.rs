@@ -1,7 +1,7 @@
 //! FLUSH and ATOMIC WRITE. Each takes a responder resource, and is answered by an empty READ response.
 
 use super::Responder;
-use super::execute::{check_rights, open};
+use super::execute::check_rights;
 use super::reply::Reply;
 use crate::memory::{Access, Key};
 use crate::nic::{Atomic, Memory, Nic};
@@ -23,16 +23,8 @@ impl Responder {
             .ok()
             .filter(|_| reth.length == 8)
             .ok_or(Refusal::DmaLength(reth.length))?;
-        if !reth.address.is_multiple_of(8) {
-            return Err(Refusal::Misaligned(reth.address));
-        }
-        check_rights(qp, Access::REMOTE_WRITE)?;
-        self.make_room(qp)?;
-        if let Some(span) = open(qp, self.domain(qp), reth, Access::REMOTE_WRITE, nic)? {
-            nic.memory()
-                .atomic(span, Atomic::Store(u64::from_ne_bytes(word)))
-                .map_err(Refusal::Key)?;
-        }
+        let span = self.open_word(qp, reth.address, reth.rkey, Access::REMOTE_WRITE, nic)?;
+        nic.memory().atomic(span, Atomic::Store(u64::from_ne_bytes(word))).map_err(Refusal::Key)?;
         self.record(qp, &packet.header, 1, Reply::Placed);
         Ok(())
     }
@@ -44,7 +36,8 @@ impl Responder {
         header: &Header,
         nic: &mut impl Nic,
     ) -> Result<(), Refusal> {
-        let (Feth { selectivity, placement }, Reth { rkey, .. }) = (header.feth, header.reth);
+        let (Feth { selectivity, placement }, Reth { address, rkey, length }) =
+            (header.feth, header.reth);
         let needed = Access::from_bits(u32::from(placement) << 8)
             .filter(|needed| !needed.is_empty() && Access::FLUSH.contains(*needed));
         let needed = needed
@@ -52,16 +45,15 @@ impl Responder {
             .ok_or(Refusal::Unsupported(header.operation()))?;
         check_rights(qp, needed)?;
         self.make_room(qp)?;
+        let (regions, pd, key) =
+            (nic.memory().regions(), self.domain(qp), Key::Remote(rkey, qp.setup.qpn));
+        // Unlike a READ or a WRITE, a FLUSH of no bytes needs its key.
         let span = match selectivity {
-            Feth::REGION => Some(
-                nic.memory()
-                    .regions()
-                    .open_whole(self.domain(qp), Key::Remote(rkey, qp.setup.qpn), needed)
-                    .map_err(Refusal::Key)?,
-            ),
-            _ => open(qp, self.domain(qp), header.reth, needed, nic)?,
-        };
-        if let Some(span) = span.filter(|_| needed.contains(Access::FLUSH_PERSISTENT)) {
+            Feth::REGION => regions.open_whole(pd, key, needed),
+            _ => regions.open(pd, key, address, length, needed),
+        }
+        .map_err(Refusal::Key)?;
+        if needed.contains(Access::FLUSH_PERSISTENT) && span.length() > 0 {
             nic.memory().persist(span).map_err(Refusal::Key)?;
         }
         self.record(qp, header, 1, Reply::Placed);

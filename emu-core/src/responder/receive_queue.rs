@@ -15,6 +15,8 @@ pub(super) struct HeldReceive {
     wqe: ReceiveWqe,
     /// The bytes that it can take, while one is held.
     room: Option<u32>,
+    /// Whether the packet in hand asks for an event, where a failure alone raises none.
+    pub is_solicited: bool,
     /// On XRC: the number of the SRQ that the last request named, and its protection domain.
     pub srq: Option<(u32, PdId)>,
 }
@@ -49,15 +51,20 @@ impl HeldReceive {
         nic: &mut impl Nic,
     ) -> Result<(), Halt> {
         let (limit, length) = (self.take(qp, nic)?, u64::from(offset) + data.len() as u64);
-        let pd = self.srq.map(|(_, pd)| pd).or(qp.setup.srq_pd).unwrap_or(qp.setup.pd);
+        let srq_pd = qp.setup.srq_pd.filter(|_| qp.setup.quirks.uses_srq_domain);
+        let pd = self.srq.map(|(_, pd)| pd).or(srq_pd).unwrap_or(qp.setup.pd);
         let stored = match length > limit.into() {
-            true if qp.is_reliable() && qp.setup.quirks.short_receive_is_operation_error => {
+            true if qp.setup.quirks.short_receive_is_operation_error => {
                 Err(Failure::ReceiveOverflow(length))
             }
             true => Err(Failure::TooLong { length, limit }),
-            false => {
-                scatter(nic.memory(), pd, &self.wqe.sges, offset, data).map_err(Failure::LocalKey)
-            }
+            false => scatter(nic.memory(), pd, &self.wqe.sges, offset, data).map_err(|error| {
+                if qp.setup.quirks.soft_roce_errors {
+                    Failure::ReceiveKey(error)
+                } else {
+                    Failure::LocalKey(error)
+                }
+            }),
         };
         stored.map_err(|failure| {
             self.fail(qp, failure, nic);
@@ -92,7 +99,21 @@ impl HeldReceive {
         let completion = Completion::new(self.wqe.wr_id, qp.setup.qpn, CompletionKind::Receive);
         self.room = None;
         nic.note(Note::ReceiveFailed(failure));
-        nic.complete_receive(Completion { failure: Some(failure), ..completion }, false);
+        let solicited = self.is_solicited && failure != Failure::Flushed;
+        nic.complete_receive(Completion { failure: Some(failure), ..completion }, solicited);
+    }
+
+    /// Fails the held receive for a request that was refused, if the device does so. Returns whether it did.
+    pub fn fail_for(&mut self, qp: &Context, refusal: Refusal, nic: &mut impl Nic) -> bool {
+        let failure = match (refusal, qp.setup.quirks.soft_roce_errors) {
+            _ if !self.is_held() => return false,
+            (Refusal::Key(error), false) => Failure::WriteKey(error),
+            (Refusal::Key(error), true) => Failure::WriteKeyAsRemote(error),
+            (_, false) => return false,
+            (_, true) => Failure::InvalidMessage,
+        };
+        self.fail(qp, failure, nic);
+        true
     }
 
     /// Flushes the held receive, and the posted ones unless they belong to an SRQ.

@@ -200,13 +200,7 @@ c_constants! {
 
     // `device_cap_flags`
     u32 {
-        IBV_DEVICE_BAD_PKEY_CNTR = 1 << 1,
-        IBV_DEVICE_BAD_QKEY_CNTR = 1 << 2,
         IBV_DEVICE_AUTO_PATH_MIG = 1 << 4,
-        IBV_DEVICE_CURR_QP_STATE_MOD = 1 << 7,
-        IBV_DEVICE_PORT_ACTIVE_EVENT = 1 << 10,
-        IBV_DEVICE_SYS_IMAGE_GUID = 1 << 11,
-        IBV_DEVICE_RC_RNR_NAK_GEN = 1 << 12,
         IBV_DEVICE_SRQ_RESIZE = 1 << 13,
         IBV_DEVICE_MEM_WINDOW = 1 << 17,
         IBV_DEVICE_XRC = 1 << 20,

@@ -52,14 +52,9 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         page_size_cap: !0xfff,
         max_qp: limits.max_qp as c_int,
         max_qp_wr: limits.max_qp_wr as c_int,
-        device_cap_flags: IBV_DEVICE_BAD_PKEY_CNTR
-            | IBV_DEVICE_BAD_QKEY_CNTR
+        device_cap_flags: context.device().capability_flags()
             | only_if(features.path_migration, IBV_DEVICE_AUTO_PATH_MIG)
-            | IBV_DEVICE_PORT_ACTIVE_EVENT
-            | IBV_DEVICE_CURR_QP_STATE_MOD
-            | IBV_DEVICE_SYS_IMAGE_GUID
-            | IBV_DEVICE_RC_RNR_NAK_GEN
-            | only_if(limits.max_srq > 0, IBV_DEVICE_SRQ_RESIZE)
+            | only_if(limits.max_srq > 0 && features.srq_resize, IBV_DEVICE_SRQ_RESIZE)
             | only_if(features.xrc, IBV_DEVICE_XRC)
             | only_if(
                 limits.max_mw > 0,
@@ -77,10 +72,10 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         max_qp_rd_atom: fetches,
         max_res_rd_atom: limits.max_res_rd_atomic as c_int,
         max_qp_init_rd_atom: fetches,
-        atomic_cap: IBV_ATOMIC_GLOB,
-        max_mcast_grp: multicast::MAX_GROUPS as c_int,
-        max_mcast_qp_attach: multicast::MAX_GROUP_MEMBERS as c_int,
-        max_total_mcast_qp_attach: multicast::MAX_MEMBERS as c_int,
+        atomic_cap: if features.global_atomics { IBV_ATOMIC_GLOB } else { IBV_ATOMIC_HCA },
+        max_mcast_grp: only_if(features.multicast, multicast::MAX_GROUPS as c_int),
+        max_mcast_qp_attach: only_if(features.multicast, multicast::MAX_GROUP_MEMBERS as c_int),
+        max_total_mcast_qp_attach: only_if(features.multicast, multicast::MAX_MEMBERS as c_int),
         max_ah: limits.max_ah as c_int,
         max_srq: limits.max_srq as c_int,
         max_srq_wr: limits.max_srq_wr as c_int,
@@ -152,8 +147,8 @@ pub unsafe extern "C" fn query_rt_values(
     status(control("ibv_query_rt_values", || unsafe {
         let context = &opened(context)?.context;
         ensure(
-            context.device().features().timestamps,
-            unsupported("the profile has no device clock"),
+            context.device().features().timestamps && context.device().features().clock_query,
+            unsupported("the profile has no device clock to query"),
         )?;
         ensure(
             !values.is_null() && (*values).comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0,

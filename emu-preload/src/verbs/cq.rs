@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use emu_core::fault::Verb;
-use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue, CqInit};
+use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue, CqInit, Quirks};
 
 use super::context::{COMP_VECTORS, opened, trip};
 use super::domain::Pd;
@@ -26,6 +26,7 @@ pub struct Queue {
     /// First, so that dropping waits for its events to be acknowledged.
     pub target: Target,
     pub queue: CompletionQueue,
+    pub quirks: Quirks,
     /// The completion that an extended poll is at, and its timestamp.
     pub current: Section<(ibv_wc, Duration)>,
 }
@@ -81,7 +82,9 @@ pub unsafe fn create(
     let queue = opened.context.create_cq_with(&init)?;
     let target = Target::new(&opened.targets, Key::Cq(queue.id()));
     let current = Section::new(Default::default());
-    let cq = Cq::create(ibv_cq_ex { handle: new_handle(), ..c }, Queue { target, queue, current });
+    let c = ibv_cq_ex { handle: new_handle(), cqe: queue.capacity() as c_int, ..c };
+    let cq =
+        Cq::create(c, Queue { target, queue, quirks: opened.context.device().quirks(), current });
     // SAFETY: it was made just now.
     unsafe { Cq::get(cq) }?.target.announce(cq.cast());
     Ok(cq)
@@ -116,13 +119,20 @@ unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
 unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
     // SAFETY: the contract.
     status(control("ibv_resize_cq", || unsafe {
-        Cq::get(cq)?.queue.resize(cqe as u32)?;
-        (*cq).cqe = cqe;
+        let queue = &Cq::get(cq)?.queue;
+        queue.resize(cqe as u32)?;
+        (*cq).cqe = queue.capacity() as c_int;
         Ok(())
     }))
 }
 
-pub fn completion_to_c(completion: &Completion) -> ibv_wc {
+pub fn completion_to_c(completion: &Completion, quirks: &Quirks) -> ibv_wc {
+    let has_grh = completion.sender.map_or(
+        quirks.grh_flag_on_all_receives && completion.kind as u32 & IBV_WC_RECV != 0,
+        |sender| sender.grh,
+    );
+    let has_immediate = completion.immediate.is_some()
+        || completion.sent_immediate && quirks.immediate_flag_on_sends;
     let flag = |present: bool, flag| if present { flag } else { 0 };
     ibv_wc {
         wr_id: completion.wr_id,
@@ -134,13 +144,12 @@ pub fn completion_to_c(completion: &Completion) -> ibv_wc {
             .map_or(completion.immediate.unwrap_or(0).to_be(), |key| key.0),
         qp_num: completion.qpn.get(),
         src_qp: completion.sender.map_or(0, |sender| sender.qpn.get()),
-        wc_flags: flag(completion.sender.is_some_and(|sender| sender.grh), IBV_WC_GRH)
-            | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM)
+        wc_flags: flag(has_grh, IBV_WC_GRH)
+            | flag(has_immediate, IBV_WC_WITH_IMM)
             | flag(completion.invalidated.is_some(), IBV_WC_WITH_INV),
         slid: completion.sender.map_or(0, |sender| sender.lid),
         sl: completion.sender.map_or(0, |sender| match sender.lid {
-            // On RoCE, mlx5 gives the packet's type here, and UCX depends on that.
-            0 => 2 - u8::from(sender.ipv6),
+            0 if quirks.packet_type_in_sl => 2 - u8::from(sender.ipv6),
             _ => sender.service_level,
         }),
         ..Default::default()
@@ -154,8 +163,9 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_
         if most < 0 || most > 0 && wc.is_null() {
             return Err(invalid("num_entries is negative, or wc is NULL"));
         }
-        Ok(Cq::trusted(cq)?.queue.poll_many(most as usize, |completion| {
-            wc.write(completion_to_c(&completion));
+        let cq = Cq::trusted(cq)?;
+        Ok(cq.queue.poll_many(most as usize, |completion| {
+            wc.write(completion_to_c(&completion, &cq.quirks));
             wc = wc.add(1);
         })?)
     });

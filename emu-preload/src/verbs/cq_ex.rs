@@ -26,6 +26,33 @@ macro_rules! reader {
     }};
 }
 
+/// A [`reader`] for a field that the CQ has only if `wc_flags` asked for it.
+macro_rules! optional {
+    ($wanted:ident, $flag:ident, $($reader:tt)*) => {{
+        unsafe extern "C" fn unrequested<T: Default>(_: *mut ibv_cq_ex) -> T {
+            crash_for(stringify!($flag));
+            T::default()
+        }
+        if $wanted & $flag != 0 { reader!($($reader)*) } else { Some(unrequested as _) }
+    }};
+}
+
+/// Real providers leave the function for such a field NULL, so the program's call crashes.
+#[cold]
+fn crash_for(flag: &str) {
+    quietly(|| {
+        crate::message::explain(|| {
+            format!(
+                "the program reads a field of a completion that its CQ was not created for\n\
+                 that calls a NULL pointer on every device, so it gets SIGSEGV: add {flag} to wc_flags"
+            )
+        });
+        Some(())
+    });
+    // SAFETY: `raise` has no preconditions.
+    unsafe { libc::raise(libc::SIGSEGV) };
+}
+
 /// The time of day at a moment of the device's clock, in nanoseconds. The two clocks are compared
 /// once, so that every reading of a completion agrees.
 fn time_of_day(timestamp: Duration) -> u64 {
@@ -60,17 +87,22 @@ pub unsafe extern "C" fn create_cq_ex(
             flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
             unsupported("the only CQ flag that the device has is SINGLE_THREADED"),
         )?;
-        let mut fields = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG;
-        if opened(context)?.context.device().features().timestamps {
+        let features = opened(context)?.context.device().features();
+        let mut fields = IBV_WC_STANDARD_FLAGS;
+        if features.wc_tags {
+            fields |= IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG;
+        }
+        if features.timestamps {
             fields |=
                 IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
         }
         ensure(
             (*attr).wc_flags & !fields == 0,
             unsupported(
-                "wc_flags asks for tag matching, or for timestamps under a profile that has none",
+                "wc_flags asks for tag matching, or for timestamps or tags under a profile that has none",
             ),
         )?;
+        let wanted = (*attr).wc_flags;
         let c = ibv_cq_ex {
             context,
             channel: (*attr).channel,
@@ -81,19 +113,33 @@ pub unsafe extern "C" fn create_cq_ex(
             end_poll: Some(end_poll),
             read_opcode: reader!(opcode as u32),
             read_vendor_err: reader!(vendor_err as u32),
-            read_byte_len: reader!(byte_len as u32),
-            read_imm_data: reader!(imm_data as u32),
-            read_qp_num: reader!(qp_num as u32),
-            read_src_qp: reader!(src_qp as u32),
             read_wc_flags: reader!(wc_flags as u32),
-            read_slid: reader!(slid as u32),
-            read_sl: reader!(sl as u8),
-            read_dlid_path_bits: reader!(dlid_path_bits as u8),
-            read_completion_ts: reader!(u64, |(_, timestamp)| timestamp.as_nanos() as u64),
-            read_completion_wallclock_ns: reader!(u64, |(_, timestamp)| time_of_day(timestamp)),
+            read_byte_len: optional!(wanted, IBV_WC_EX_WITH_BYTE_LEN, byte_len as u32),
+            read_imm_data: optional!(wanted, IBV_WC_EX_WITH_IMM, imm_data as u32),
+            read_qp_num: optional!(wanted, IBV_WC_EX_WITH_QP_NUM, qp_num as u32),
+            read_src_qp: optional!(wanted, IBV_WC_EX_WITH_SRC_QP, src_qp as u32),
+            read_slid: optional!(wanted, IBV_WC_EX_WITH_SLID, slid as u32),
+            read_sl: optional!(wanted, IBV_WC_EX_WITH_SL, sl as u8),
+            read_dlid_path_bits: optional!(
+                wanted,
+                IBV_WC_EX_WITH_DLID_PATH_BITS,
+                dlid_path_bits as u8
+            ),
+            read_completion_ts: optional!(
+                wanted,
+                IBV_WC_EX_WITH_COMPLETION_TIMESTAMP,
+                u64,
+                |(_, at)| at.as_nanos() as u64
+            ),
+            read_completion_wallclock_ns: optional!(
+                wanted,
+                IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+                u64,
+                |(_, at)| time_of_day(at)
+            ),
             // No packet has a VLAN, or passes a flow rule.
-            read_cvlan: reader!(u16, |_| 0),
-            read_flow_tag: reader!(u32, |_| 0),
+            read_cvlan: optional!(wanted, IBV_WC_EX_WITH_CVLAN, u16, |_| 0),
+            read_flow_tag: optional!(wanted, IBV_WC_EX_WITH_FLOW_TAG, u32, |_| 0),
             ..Default::default()
         };
         cq::create(c, (*attr).comp_vector as c_int, parent)
@@ -122,7 +168,7 @@ unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
     status(fast("ibv_next_poll", || unsafe {
         let object = Cq::trusted(cq)?;
         let completion = object.queue.poll()?.ok_or(Errno::bare(libc::ENOENT))?;
-        let wc = completion_to_c(&completion);
+        let wc = completion_to_c(&completion, &object.quirks);
         ((*cq).status, (*cq).wr_id) = (wc.status, wc.wr_id);
         object.current.with(|current| *current = (wc, completion.timestamp));
         Ok(())

@@ -49,7 +49,12 @@ pub unsafe extern "C" fn alloc_td(
     // SAFETY: the contract.
     pointer(control("ibv_alloc_td", || unsafe {
         ensure(argument(attr)?.comp_mask == 0, UNKNOWN_MASK)?;
-        Ok(Td::create(ibv_td { context }, opened(context)?.context.alloc_td()))
+        let opened = &opened(context)?.context;
+        ensure(
+            opened.device().features().parent_domains,
+            unsupported("the device's profile has no thread domains"),
+        )?;
+        Ok(Td::create(ibv_td { context }, opened.alloc_td()))
     }))
 }
 

@@ -5,9 +5,9 @@ use std::ffi::{c_int, c_void};
 use emu_core::fault::Verb;
 use emu_verbs::{Access, Advice, MemoryRegion};
 
-use super::context::trip;
+use super::context::{opened, trip};
 use super::domain::Pd;
-use super::object::{Object, new_handle, unused};
+use super::object::{Object, new_handle, not_destroyed, unused};
 use super::post::sges;
 use crate::abi::*;
 use crate::boundary::*;
@@ -90,12 +90,20 @@ unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
     status(control("ibv_dereg_mr", || unsafe {
         Mr::destroy(mr, |region| {
             trip((*region.c()).context, Verb::DeregMr, None)?;
-            unused(region.is_in_use(), "unbind or deallocate the windows that are bound to it")
+            not_destroyed(region.is_destroyed())?;
+            let mut unbound =
+                unused(region.is_in_use(), "unbind or deallocate the windows that are bound to it");
+            if let Err(error) = &mut unbound
+                && opened((*region.c()).context)?.context.device().quirks().soft_roce_errors
+            {
+                error.code = libc::EINVAL;
+            }
+            unbound
         })
     }))
 }
 
-/// A failure leaves the region as it was.
+/// A failure leaves the region as it was, although after `IBV_REREG_MR_ERR_CMD` a program may not count on that.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_rereg_mr(
     mr: *mut ibv_mr,

@@ -198,6 +198,12 @@ pub fn unused(in_use: bool, users: &'static str) -> Outcome {
     }
 }
 
+/// Refuses to destroy an object that a forked child has destroyed already.
+pub fn not_destroyed(is_destroyed: bool) -> Outcome {
+    let reason = "a forked child has destroyed it already: end a child with _exit";
+    if is_destroyed { Err(Errno::new(libc::ENOENT, reason)) } else { Ok(()) }
+}
+
 /// A number for the `handle` field of a new object.
 pub fn new_handle() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(1);

@@ -97,6 +97,15 @@ unsafe fn push_send(
             request = request.to(Ah::trusted(ah)?, Qpn::new(remote_qpn), QKey(remote_qkey));
         }
         let (request, sges) = (with_flags(request, flags)?, sges((*wr).sg_list, (*wr).num_sge)?);
+        if matches!(opcode, IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_ATOMIC_CMP_AND_SWP) {
+            let is_sound = total_length(sges) >= 8 && word().address.is_multiple_of(8);
+            ensure(
+                is_sound || !Qp::trusted(c)?.quirks.soft_roce_errors,
+                invalid(
+                    "an atomic needs a local buffer of 8 bytes, and an address that is a multiple of 8",
+                ),
+            )?;
+        }
         if flags & IBV_SEND_INLINE == 0 {
             return Ok(batch.push(&request.sges(sges))?);
         }

@@ -4,13 +4,15 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use emu_core::fault::Verb;
-use emu_verbs::{Capacity, QpInit, QueuePair, Service};
+use emu_transport::privilege::has_capability;
+use emu_verbs::{Capacity, QpInit, QueuePair, Quirks, Service};
+use rustix::thread::CapabilitySet;
 
 use super::context::{opened, trip};
 use super::cq::Cq;
 use super::domain::Pd;
 use super::events::{Key, Target};
-use super::object::{Object, Section, new_handle, unused};
+use super::object::{Object, Section, new_handle, not_destroyed, unused};
 use super::qp_ex::{self, Builder};
 use super::srq::Srq;
 use super::xrc::Xrcd;
@@ -22,6 +24,7 @@ pub struct Pair {
     pub target: Target,
     /// An XRC QP that receives has a share for each time that it is opened.
     pub pair: Arc<QueuePair>,
+    pub quirks: Quirks,
     /// As it was created, with the capacities that it got.
     pub init: ibv_qp_init_attr,
     /// Present if it was created for the `ibv_wr_*` calls.
@@ -52,12 +55,24 @@ unsafe fn create(
         IBV_QPT_UC => Service::Uc,
         IBV_QPT_UD => Service::Ud,
         IBV_QPT_XRC_SEND => Service::Xrc,
+        IBV_QPT_RAW_PACKET if !has_capability(CapabilitySet::NET_RAW) => {
+            return Err(Errno::new(
+                libc::EPERM,
+                "a raw packet QP needs CAP_NET_RAW, and the device has no such QPs",
+            ));
+        }
         IBV_QPT_RAW_PACKET => return Err(unsupported("the device has no raw packet QPs")),
         _ => return Err(invalid("qp_type is not RC, UC, UD or XRC")),
     };
     // SAFETY: the caller vouches for all of these.
     unsafe {
         let (domain, context) = (Pd::get(pd)?, (*pd).context);
+        ensure(
+            send_ops.is_none()
+                || service != Service::Ud
+                || opened(context)?.context.device().features().ud_send_ops,
+            unsupported("the device's profile has no send_ops_flags on a UD QP"),
+        )?;
         let offered = qp_ex::operations_of(service, &opened(context)?.context);
         ensure(
             send_ops.is_none_or(|ops| ops & !offered == 0),
@@ -107,8 +122,10 @@ unsafe fn wrap(
     // SAFETY: the caller vouches for the context, and the QP is read only after it is made.
     unsafe {
         let target = Target::new(&opened(context)?.targets, Key::Qp(pair.qpn()));
+        let quirks = opened(context)?.context.device().quirks();
         let builder = builds.then(|| Section::new(Builder::default()));
-        let qp = Qp::create(qp_ex::extend(qp_base), Pair { target, pair, init: *attr, builder });
+        let qp =
+            Qp::create(qp_ex::extend(qp_base), Pair { target, pair, quirks, init: *attr, builder });
         Qp::get(qp)?.target.announce(qp.cast());
         Ok(qp.cast())
     }
@@ -222,7 +239,12 @@ unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     status(control("ibv_destroy_qp", || unsafe {
         Qp::destroy(qp, |qp| {
             trip((*qp.c()).qp_base.context, Verb::DestroyQp, Some(qp.pair.qpn()))?;
+            not_destroyed(qp.pair.is_destroyed())?;
             unused(!qp.pair.multicast_groups().is_empty(), "detach it from its multicast groups")?;
+            unused(
+                qp.pair.is_held_by_window(),
+                "invalidate or deallocate the type 2 windows that it has bound",
+            )?;
             qp.target.settle()
         })
     }))

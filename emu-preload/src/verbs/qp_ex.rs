@@ -73,6 +73,9 @@ pub fn operations_of(service: Service, context: &Context) -> u64 {
         Service::Rc | Service::Xrc => {
             sends | writes | fetches | windows | placements | IBV_QP_EX_WITH_SEND_WITH_INV
         }
+        Service::Uc if context.device().quirks().soft_roce_errors => {
+            sends | writes | windows & !IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV
+        }
         Service::Uc => sends | writes | windows,
         _ => sends,
     }
@@ -255,7 +258,14 @@ unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the contract, under which the caller is between a start and this end.
     unsafe {
         let outcome = fast("ibv_wr_complete", || {
-            build(qp, |builder, pair| builder.post(pair).map_err(|error| error.on(pair.pair.qpn())))
+            build(qp, |builder, pair| {
+                builder.post(pair).map_err(|mut error| {
+                    if pair.quirks.soft_roce_errors && error.is_lack_of_room() {
+                        error.code = libc::ENOSPC;
+                    }
+                    error.on(pair.pair.qpn())
+                })
+            })
         });
         abort(qp);
         status(outcome)

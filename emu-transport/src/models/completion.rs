@@ -28,7 +28,7 @@ impl Scene {
     /// Completes the work with this ID, on the QP with this number.
     fn complete(&self, ring: usize, id: u32) {
         let completion = Completion::new(id.into(), Qpn::new(id), CompletionKind::Send);
-        let entry = Entry { completion, releases: None, record: None };
+        let entry = Entry { completion, releases: None, receive_slot: None, record: None };
         assert!(self.queue.push(ring, entry, false).is_ok());
     }
 

@@ -11,7 +11,7 @@ use std::io;
 use std::ptr;
 
 use libc::{RLIM64_INFINITY, pid_t, rlimit64};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
 /// A limit of this many bytes is none.
 pub const UNLIMITED: u64 = RLIM64_INFINITY;
@@ -21,8 +21,6 @@ pub const VARIABLE: &CStr = c"RDMA_EMU_MEMLOCK_RESOURCE";
 
 const MEMLOCK: c_int = libc::RLIMIT_MEMLOCK as c_int;
 const NO_LIMIT: rlimit64 = rlimit64 { rlim_cur: UNLIMITED, rlim_max: UNLIMITED };
-/// The inode of the first user namespace (`PROC_USER_INIT_INO`).
-const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
 
 /// Reads a size such as `65536`, `64k`, `8MiB` or `unlimited`. The units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
@@ -117,12 +115,9 @@ impl Store {
     }
 }
 
-/// Whether the calling thread has `CAP_IPC_LOCK` where that counts: in the first user namespace.
+/// Whether the calling thread may lock any amount.
 pub fn is_exempt() -> bool {
-    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
-        && rustix::fs::stat("/proc/self/ns/user")
-            .ok()
-            .is_none_or(|namespace| namespace.st_ino == FIRST_USER_NAMESPACE)
+    crate::privilege::has_capability(CapabilitySet::IPC_LOCK)
 }
 
 #[cfg(test)]

@@ -170,6 +170,7 @@ impl Engine {
             queues,
             sends,
             srq: None,
+            receive_slot: None,
             standing,
             timer,
             receipt: None,
@@ -304,8 +305,11 @@ impl Engine {
 }
 
 impl Slot {
-    /// As the libraries of real devices do, when a QP is reset or destroyed.
+    /// As the libraries of most devices do, when a QP is reset or destroyed.
     fn purge_completions(&self, lane: usize) {
+        if !self.qp.setup().quirks.purges_completions {
+            return;
+        }
         for cq in [&self.queues.send_cq, &self.queues.receive_cq] {
             cq.purge(lane, self.qp.setup().qpn);
         }
@@ -327,6 +331,8 @@ impl Slot {
         }
         self.sends.1 = self.sends.0;
         self.queues.send.released.fetch_max(self.sends.0, AcqRel);
-        while self.qp.setup().srq_pd.is_none() && self.queues.receive.take(&mut receive) {}
+        self.receive_slot = None;
+        while self.qp.setup().srq_pd.is_none() && self.queues.receive.take(&mut receive).is_some() {
+        }
     }
 }

@@ -26,7 +26,7 @@ use crate::RANGE_BITS;
 use crate::adapter::Health;
 use crate::ledger::Accounts;
 use crate::link::{Link, Receipt};
-use crate::queues::WorkQueues;
+use crate::queues::{ReceiveSlot, WorkQueues};
 use crate::trace::{Act, Tracer};
 
 /// A QP's place in its pipeline's table.
@@ -54,6 +54,8 @@ pub(super) struct Slot {
     pub sends: (u64, u64),
     /// On XRC: the SRQ that its last request named.
     pub srq: Option<u32>,
+    /// The slot of the receive that it holds.
+    pub receive_slot: Option<ReceiveSlot>,
     /// By [`Half`].
     pub standing: [Standing; 2],
     pub timer: QpTimer,
@@ -78,6 +80,7 @@ impl Slot {
                 queues: &self.queues,
                 sends: &mut self.sends,
                 srq: &mut self.srq,
+                receive_slot: &mut self.receive_slot,
                 notebook: &mut self.notebook,
                 qpn,
                 port,

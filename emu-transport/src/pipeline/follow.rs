@@ -1,12 +1,13 @@
-//! Keeping up with the host: the state of the ports, and the fault rules.
+//! Keeping up with other processes: the ports and fault rules of the host, and what children destroy.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use emu_core::fault::Installed;
 
-use super::engine::Engine;
+use super::engine::{Engine, index_of};
 use super::schedule::Half;
+use crate::destroy_log::Destroyed;
 use crate::view::HostView;
 
 pub(super) struct Follower {
@@ -15,13 +16,15 @@ pub(super) struct Follower {
     pub device: usize,
     /// That of the bulletin that was last taken up.
     version: u64,
+    /// How many entries of the destroy log have been applied.
+    destroyed: usize,
     stalls: Vec<Installed>,
     stalled: bool,
 }
 
 impl Follower {
     pub fn new(view: Arc<HostView>, device: usize) -> Self {
-        Self { view, device, version: 0, stalls: Vec::new(), stalled: false }
+        Self { view, device, version: 0, destroyed: 0, stalls: Vec::new(), stalled: false }
     }
 }
 
@@ -32,6 +35,41 @@ impl Engine {
         if std::mem::replace(&mut self.follower.version, version) != version {
             self.take_up_bulletin();
         }
+    }
+
+    #[inline]
+    pub(super) fn follow_children(&mut self) {
+        while let Some(object) = self.health.destroy_log.get(self.follower.destroyed) {
+            self.follower.destroyed += 1;
+            self.lose(object);
+        }
+    }
+
+    #[cold]
+    fn lose(&mut self, object: Destroyed) {
+        let subject = match object {
+            Destroyed::Qp(qpn) => {
+                let is_here =
+                    self.slots.peek(index_of(qpn)).is_some_and(|slot| slot.qp.setup().qpn == qpn);
+                if !is_here || !self.fail_fatally(index_of(qpn)) {
+                    return;
+                }
+                self.follower.name(qpn)
+            }
+            Destroyed::Region(lkey) => {
+                let dma = &mut self.shell.dma;
+                let Some((&region, true)) = dma.regions.recall(lkey.0) else { return };
+                dma.land_stores();
+                dma.regions.remove(region.keys);
+                format!("the region with lkey {:#x}", lkey.0)
+            }
+        };
+        self.follower.view.explain(|| {
+            format!(
+                "{subject}: a forked child destroyed it, so its parent has lost it too\n\
+                 end a child with _exit, so that no exit handler or destructor runs there"
+            )
+        });
     }
 
     fn take_up_bulletin(&mut self) {

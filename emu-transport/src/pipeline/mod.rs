@@ -258,6 +258,7 @@ impl Pipeline {
         let engine = unsafe { &mut *self.engine.get() };
         let turn = catch_unwind(AssertUnwindSafe(|| {
             engine.follow_host();
+            engine.follow_children();
             if marks & COMMANDED != 0 {
                 self.commands.1.try_iter().for_each(|command| command(engine));
             }

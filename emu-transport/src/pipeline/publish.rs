@@ -67,15 +67,17 @@ impl Engine {
             Staged::Event(event) => return self.health.events.raise(AsyncEvent::Qp(qpn, event)),
             Staged::Send { completion, ended, record } => {
                 let releases = Some((queues.send.released.clone(), ended));
-                (&queues.send_cq, Entry { completion, releases, record }, false)
+                (&queues.send_cq, Entry { completion, releases, receive_slot: None, record }, false)
             }
-            Staged::Receive { completion, solicited, srq } => {
+            Staged::Receive { completion, solicited, srq, receive_slot } => {
                 let cq = srq.map_or(&queues.receive_cq, |srq| &xrc.insert(srq).cq);
-                (cq, Entry { completion, releases: None, record: None }, solicited)
+                (cq, Entry { completion, releases: None, receive_slot, record: None }, solicited)
             }
         };
         let record = entry.record;
-        let Err(overrun) = cq.push(self.lane, entry, solicited) else { return };
+        let urgent = solicited
+            || entry.completion.failure.is_some() && slot.qp.setup().quirks.failures_are_solicited;
+        let Err(overrun) = cq.push(self.lane, entry, urgent) else { return };
         self.health.auditor.iter().zip(record).for_each(|(auditor, record)| auditor.cancel(record));
         if overrun.first {
             overran(&self.follower, cq, qpn);

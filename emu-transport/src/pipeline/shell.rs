@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::AcqRel;
 
 use emu_core::device::Device;
 use emu_core::memory::PdId;
@@ -15,7 +16,7 @@ use emu_core::work::{Completion, ReceiveWqe, SendWqe};
 use super::dma::Dma;
 use super::witness::{Notebook, RNR_PATIENCE};
 use crate::ledger::Accounts;
-use crate::queues::{SrqId, WorkQueues, XrcSrq};
+use crate::queues::{ReceiveSlot, SrqId, WorkQueues, XrcSrq};
 use crate::sanitizer::Auditor;
 use crate::trace::{Act, Tracer};
 
@@ -32,6 +33,7 @@ pub(super) enum Staged {
         solicited: bool,
         /// The SRQ whose CQ it goes to, on XRC.
         srq: Option<Arc<XrcSrq>>,
+        receive_slot: Option<ReceiveSlot>,
     },
     Event(QpEvent),
     SrqLimit(SrqId),
@@ -105,6 +107,7 @@ pub(super) struct QpShell<'a> {
     pub sends: &'a mut (u64, u64),
     /// On XRC: the SRQ whose receive it holds or is about to take.
     pub srq: &'a mut Option<u32>,
+    pub receive_slot: &'a mut Option<ReceiveSlot>,
     pub notebook: &'a mut Notebook,
     pub qpn: Qpn,
     pub port: u8,
@@ -171,10 +174,12 @@ impl Nic for QpShell<'_> {
 
     fn take_receive(&mut self, wqe: &mut ReceiveWqe) -> bool {
         let queue = self.xrc_srq().map_or(&self.queues.receive, |srq| &srq.queue);
-        let taken = !self.shell.receives_hidden && queue.take(wqe);
+        let slot = if self.shell.receives_hidden { None } else { queue.take(wqe) };
+        let taken = slot.is_some();
         if taken && queue.trips_limit() {
             self.shell.staged.push_back((self.qpn, Staged::SrqLimit(queue.id())));
         }
+        *self.receive_slot = slot;
         self.notebook.receive_record = wqe.marks.record.filter(|_| taken);
         taken
     }
@@ -186,6 +191,9 @@ impl Nic for QpShell<'_> {
     #[inline]
     fn complete_send(&mut self, completion: Option<Completion>) {
         self.sends.1 += 1;
+        if self.shell.device.traits.quirks.frees_slots_unpolled {
+            self.queues.send.released.fetch_max(self.sends.1, AcqRel);
+        }
         let record = self.end_record(completion.as_ref());
         if let Some(mut completion) = completion {
             completion.timestamp = self.shell.now - Time(0);
@@ -207,9 +215,16 @@ impl Nic for QpShell<'_> {
         }
         self.shell.tracer.add(self.qpn, || Act::Completed(completion));
         let srq = self.xrc_srq().cloned();
+        let receive_slot = self
+            .receive_slot
+            .take()
+            .filter(|_| !self.shell.device.traits.quirks.frees_slots_unpolled);
         // The receive of an SRQ that has been destroyed has nowhere to complete.
         if srq.is_some() == self.srq.is_some() {
-            self.shell.staged.push_back((self.qpn, Staged::Receive { completion, solicited, srq }));
+            self.shell.staged.push_back((
+                self.qpn,
+                Staged::Receive { completion, solicited, srq, receive_slot },
+            ));
         }
     }
 

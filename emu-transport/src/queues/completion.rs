@@ -10,6 +10,7 @@ use emu_core::types::Qpn;
 use emu_core::work::Completion;
 use event_listener::{Event, EventListener};
 
+use super::ReceiveSlot;
 use super::channel::{Channel, Subscription};
 use super::unannounced::Unannounced;
 use crate::PIPELINES;
@@ -39,6 +40,8 @@ pub(crate) struct Entry {
     pub completion: Completion,
     /// A send queue's count of released slots, and what polling this raises it to.
     pub releases: Option<(Arc<AtomicU64>, u64)>,
+    /// The slot of a receive queue that polling this frees.
+    pub receive_slot: Option<ReceiveSlot>,
     /// The record that polling this closes.
     pub record: Option<NonZeroU32>,
 }
@@ -135,7 +138,8 @@ impl CompletionQueue {
         if self.watch().is_some() {
             self.note_poll();
         }
-        let Entry { completion, releases, record } = entry?;
+        let Entry { completion, releases, receive_slot, record } = entry?;
+        drop(receive_slot);
         if let Some(record) = record {
             self.scrutiny
                 .iter()
@@ -314,12 +318,13 @@ impl CompletionQueue {
         (listener, Sleeper(self))
     }
 
-    pub(crate) fn len(&self) -> usize {
+    /// How many completions wait.
+    pub fn len(&self) -> usize {
         self.entries.len()
     }
 
-    pub(crate) fn push(&self, ring: usize, entry: Entry, solicited: bool) -> Result<(), Overrun> {
-        let urgent = solicited || entry.completion.failure.is_some();
+    /// Adds a completion. One that is `urgent` meets an arming for solicited completions.
+    pub(crate) fn push(&self, ring: usize, entry: Entry, urgent: bool) -> Result<(), Overrun> {
         let number = self.unannounced.next_number(ring);
         let store = |cell: &mut _| *cell = Some((entry, number));
         let stored = match self.has_overrun() || self.entries.push(ring, store).is_err() {

@@ -15,6 +15,7 @@ pub use events::{AsyncEvent, AsyncEvents};
 pub use work::{SendBatch, SendQueue, WorkQueues};
 
 pub(crate) use completion::{Entry, Scrutiny};
+pub(crate) use receive::ReceiveSlot;
 pub use receive::{ReceiveQueue, SrqId, XrcSrq};
 
 pub use crate::ring::{QueueAllocator, QueueKind, Supplier};

@@ -28,10 +28,22 @@ struct Posters {
     samples: (Sender<ThreadSample>, Receiver<ThreadSample>),
 }
 
-/// The receive queue of one QP, or a shared one.
+/// The slot of a receive that the device has taken. Dropping it frees the slot.
+pub(crate) struct ReceiveSlot(Arc<AtomicU32>);
+
+impl Drop for ReceiveSlot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, AcqRel);
+    }
+}
+
+/// The receive queue of one QP, or a shared one. As on hardware, a slot is free only once its
+/// completion has been polled.
 pub struct ReceiveQueue {
     id: SrqId,
     wqes: Elastic<ReceiveWqe>,
+    /// How many slots are in use.
+    occupied: Arc<AtomicU32>,
     /// Falling below this raises an event, once. It is 0 when not armed.
     limit: AtomicU32,
     posters: [OnceLock<Box<Posters>>; PIPELINES],
@@ -44,6 +56,7 @@ impl ReceiveQueue {
         Ok(Self {
             id: SrqId(NEXT_ID.fetch_add(1, Relaxed)),
             wqes: Elastic::new(depth, supplier, QueueKind::Receive)?,
+            occupied: Arc::default(),
             limit: AtomicU32::new(0),
             posters: Default::default(),
         })
@@ -74,9 +87,16 @@ impl ReceiveQueue {
         self.limit.store(limit, Release);
     }
 
+    /// Whether every slot is in use.
+    pub fn is_full(&self) -> bool {
+        self.occupied.load(Acquire) >= self.depth()
+    }
+
     /// Copies a request into a free slot.
     pub fn push(&self, wr_id: u64, sges: &[Sge], marks: Marks) -> Result<(), Full> {
-        self.wqes.push(0, |wqe| {
+        let occupy = |count| (count < self.depth()).then_some(count + 1);
+        self.occupied.fetch_update(AcqRel, Acquire, occupy).map_err(|_| Full)?;
+        let pushed = self.wqes.push(0, |wqe| {
             for posters in self.posters.iter().filter_map(OnceLock::get) {
                 if posters.wanted.load(Acquire)
                     && let Some(sample) = posters.scheduler.current_thread()
@@ -86,7 +106,12 @@ impl ReceiveQueue {
             }
             (wqe.wr_id, wqe.marks) = (wr_id, marks);
             refill(&mut wqe.sges, sges);
-        })
+        });
+        // Another thread has made the queue smaller.
+        if pushed.is_err() {
+            self.occupied.fetch_sub(1, AcqRel);
+        }
+        pushed
     }
 
     /// Has each later post leave a sample of its thread, for one pipeline.
@@ -111,8 +136,8 @@ impl ReceiveQueue {
         self.posters[lane].get()?.samples.1.try_recv().ok()
     }
 
-    pub(crate) fn take(&self, wqe: &mut ReceiveWqe) -> bool {
-        self.wqes.pop(0, |cell| mem::swap(cell, wqe)).is_some()
+    pub(crate) fn take(&self, wqe: &mut ReceiveWqe) -> Option<ReceiveSlot> {
+        self.wqes.pop(0, |cell| mem::swap(cell, wqe)).map(|()| ReceiveSlot(self.occupied.clone()))
     }
 
     /// Disarms the limit and returns true, if the queue has fallen below it.

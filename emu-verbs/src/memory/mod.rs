@@ -12,6 +12,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use emu_core::memory::{Backing, Region};
+use emu_transport::destroy_log::{DestroyLog, Destroyed};
 use emu_transport::fork::Generation;
 use emu_transport::pinning::Watch;
 
@@ -62,6 +63,8 @@ pub struct MemoryRegion {
     generation: Generation,
     /// Whether they were pinned for writing.
     pinned_writable: bool,
+    /// That of the process which registered it.
+    destroy_log: Option<Arc<DestroyLog>>,
 }
 
 impl MemoryRegion {
@@ -121,6 +124,11 @@ impl MemoryRegion {
             && self.ticket.context.adapter.has_window_on(self.lkey())
     }
 
+    /// Whether a forked child has deregistered it.
+    pub fn is_destroyed(&self) -> bool {
+        self.destroy_log.as_ref().is_some_and(|log| log.contains(Destroyed::Region(self.lkey())))
+    }
+
     fn bytes(&self) -> Bytes {
         Bytes { address: self.region.base, length: self.len() }
     }
@@ -161,6 +169,9 @@ impl MemoryRegion {
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
         self.ticket.context.adapter.deregister(self.region.keys);
+        if let Some(log) = self.destroy_log.as_ref().filter(|_| self.generation.is_inherited()) {
+            log.record(Destroyed::Region(self.lkey()));
+        }
     }
 }
 

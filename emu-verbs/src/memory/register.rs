@@ -99,6 +99,7 @@ impl ProtectionDomain {
     /// Makes a region with nothing behind it, for local work only. At any address it reads as zeros,
     /// and loses what is stored.
     pub fn register_null(&self) -> Result<MemoryRegion> {
+        self.context().offers(|has| has.null_mr, "null regions")?;
         // SAFETY: no access to such a region touches memory.
         unsafe {
             self.add_region(
@@ -111,17 +112,20 @@ impl ProtectionDomain {
     }
 
     fn check_access(&self, access: Access) -> Result<()> {
-        let features = self.context().traits().features;
-        if access.contains(Access::ON_DEMAND) && !features.on_demand_paging {
-            return Err(Error::Unsupported("on-demand paging"));
-        } else if access.intersects(Access::FLUSH) && !features.flush {
-            return Err(Error::Unsupported("FLUSH or ATOMIC WRITE"));
-        }
         let stores = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
         require(
             !stores || access.contains(Access::LOCAL_WRITE),
             "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE too",
-        )
+        )?;
+        let features = self.context().traits().features;
+        let optional = [
+            (Access::ON_DEMAND, features.on_demand_paging, "on-demand paging"),
+            (Access::FLUSH, features.flush, "FLUSH or ATOMIC WRITE"),
+            (Access::ZERO_BASED, features.zero_based_mr, "zero-based regions"),
+        ];
+        let lacking =
+            optional.iter().find(|(flags, offered, _)| access.intersects(*flags) && !offered);
+        lacking.map_or(Ok(()), |(.., name)| Err(Error::Unsupported(name)))
     }
 
     fn check_raw(&self, Bytes { address, length }: Bytes, iova: u64, access: Access) -> Result<()> {
@@ -188,6 +192,7 @@ impl ProtectionDomain {
             charge: None,
             generation,
             pinned_writable: is_writable(access),
+            destroy_log: self.context().adapter.destroy_log(),
         })
     }
 
@@ -244,6 +249,7 @@ impl MemoryRegion {
         access: Access,
     ) -> Result<()> {
         self.ticket.context.trip(Verb::ReregMr, None)?;
+        self.ticket.context.offers(|has| has.rereg_mr, "re-registration")?;
         self.ticket.context.check_same(pd.context())?;
         require(self.region.backing != Backing::Null, "a null region cannot be changed")?;
         require(!self.is_in_use(), "a window is bound to the region")?;

@@ -27,7 +27,9 @@ uint8_t *map_pages(size_t count, int kind);
 	each(a_childs_own_work_does_not_reach_its_copy) \
 	each(shared_pages_are_the_region_in_a_child) \
 	each(a_child_can_register_its_copy) \
-	each(a_child_shares_device_memory)
+	each(a_child_shares_device_memory) \
+	each(a_child_deregisters_its_parents_region) \
+	each(a_child_destroys_its_parents_qp)
 
 #define DECLARE(name) void name(void);
 CASES(DECLARE)

@@ -121,3 +121,34 @@ void a_child_shares_device_memory(void)
 	}
 	CHECK(!ibv_memcpy_from_dm(bytes, memory, 0, 8) && *bytes == PEERS);
 }
+
+void a_child_deregisters_its_parents_region(void)
+{
+	struct device device = device_open();
+	struct ibv_mr *mr = register_mixed(&device), *other = register_mixed(&device);
+	uint8_t *private = mr->addr, seen;
+	if (is_child())
+		_exit(ibv_dereg_mr(mr));
+	CHECK(!transfer(&device, IBV_WR_RDMA_WRITE, true, mr, private, &seen) && *private == PARENTS);
+	CHECK(transfer(&device, IBV_WR_RDMA_WRITE, true, other, other->addr, &seen));
+	CHECK_EQ(ibv_dereg_mr(mr), ENOENT);
+	CHECK_EQ(ibv_dereg_mr(other), 0);
+}
+
+void a_child_destroys_its_parents_qp(void)
+{
+	struct device device = device_open();
+	struct pair pair = pair_create(&device, (struct options){.type = IBV_QPT_UC});
+	struct pair other = pair_create(&device, (struct options){.type = IBV_QPT_UC});
+	post_receive(&pair.responder, 1, &(struct area){0});
+	post_receive(&other.responder, 2, &(struct area){0});
+	if (is_child())
+		_exit(ibv_destroy_qp(pair.responder.qp));
+	post_send(&pair.requester, &(struct ibv_send_wr){.opcode = IBV_WR_SEND});
+	post_send(&other.requester, &(struct ibv_send_wr){.opcode = IBV_WR_SEND});
+	queue_expect(&other.responder.receives, 2, IBV_WC_SUCCESS);
+	struct ibv_wc completion;
+	CHECK(!queue_poll(&pair.responder.receives, &completion) || completion.status == IBV_WC_WR_FLUSH_ERR);
+	CHECK_EQ(ibv_destroy_qp(pair.responder.qp), ENOENT);
+	pair_destroy(&other);
+}

@@ -93,7 +93,7 @@ void call_resolve_addr(struct end *end)
 	bool has_source = chance(25);
 	enum host source_host = mistake() ? PICK(FOREIGN, ANY_IPV6) : PICK(OWN, ANY_IPV4);
 	uint16_t source_port = chance(80) ? 0 : PICK(80, FIRST_PORT, 7100);
-	// Left out: "an unusable peer of a bound identifier".
+	// Left out: unusable-peer-when-bound.
 	if (host != OWN && (has_source || end->stage != CREATED || end->has_tried_binding))
 		host = OWN;
 	put_call("resolve_addr", end);
@@ -248,6 +248,7 @@ void call_reject(struct end *end)
 	static const char data[255] = "no room";
 	int room = end->id->qp_type == IBV_QPT_UD ? 136 : 148;
 	int length = mistake() ? room + 1 : PICK(0, 8, room);
+	// Left out: rejecting-while-unanswered.
 	if (end->awaits_answer)
 		return;
 	put_call("reject", end);

@@ -201,7 +201,7 @@ bool take_event(struct rdma_event_channel *channel)
 {
 	struct rdma_cm_event *event;
 	int failed;
-	// Left out: "the end of the time wait".
+	// Left out: time-wait.
 	while (!(failed = rdma_get_cm_event(channel, &event)) && event->event == RDMA_CM_EVENT_TIMEWAIT_EXIT)
 		rdma_ack_cm_event(event);
 	if (failed) {

@@ -5,6 +5,7 @@
 // A name is KIND:SEED, KIND:FIRST-LAST, or KIND:SEED:STEP,STEP,... for only those steps.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -174,6 +175,8 @@ int main(int argc, char **argv)
 	if (kernel_device) {
 		CHECK_EQ(sysconf(_SC_NPROCESSORS_ONLN), 1);
 		CHECK_EQ(sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}), 0);
+		// libibverbs loads its providers here, once for all the series.
+		ibv_free_device_list(ibv_get_device_list(NULL));
 		CHECK((load_average = open("/proc/loadavg", O_RDONLY)) >= 0);
 	}
 	for (int i = 1 + kernel_device; i < argc; i++)

@@ -88,7 +88,7 @@ static void step(void)
 		{22, step_change_qp},	  {12, step_query_qp},	     {5, step_multicast},
 		{20, step_receive},	  {160, step_send},	     {6, step_fill_queue},
 		{2, step_early_send},	  {1, step_unanswered},	     {1, step_not_ready},
-		{1, step_overrun},	  {6, drain_all},
+		{1, step_overrun},	  {6, drain_all},	     {3, step_unchecked_change},
 	};
 	run_one_of(steps, COUNT(steps));
 }

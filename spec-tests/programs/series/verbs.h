@@ -44,6 +44,7 @@ struct window {
 	// The address that peers would give for the start of `memory`.
 	uint64_t iova;
 	bool is_bound;
+	struct qp *binder;
 };
 
 struct srq {
@@ -62,11 +63,13 @@ struct qp {
 	enum ibv_qp_state state;
 	enum ibv_mtu mtu;
 	uint32_t first_psn;
+	// How many requests it has been given since it was reset.
+	uint32_t sends;
 	// Requests that were posted in SQD, and have not started.
 	int waiting;
 	// Its requests may go unanswered.
 	bool is_stuck;
-	bool has_left_srq;
+	bool has_other_mtu, may_flush, has_left_srq;
 };
 
 extern struct ibv_context *context;
@@ -100,6 +103,8 @@ int qp_name(uint32_t qp_num);
 uint64_t next_wr_id(bool is_receive);
 // Waits until the device has done all that it can without a timer, which may take so many round trips.
 void settle(int round_trips);
+// A UC or UD QP has sent since then.
+extern bool has_sent_unreliably;
 // Prints the events, states and memory that have changed.
 void observe(void);
 // Prints all that a CQ holds.
@@ -117,7 +122,7 @@ extern struct ibv_grh last_grh;
 void step_query_device(void), step_query_port(void), step_lacking_verb(void);
 struct ibv_pd *some_pd(void);
 void step_alloc_pd(void), step_dealloc_pd(void);
-struct ibv_ah_attr some_path(void);
+struct ibv_ah_attr some_path(bool may_be_wrong);
 struct ibv_ah *some_ah(struct ibv_pd *pd);
 void step_create_ah(void), step_destroy_ah(void), step_reply_path(void);
 
@@ -144,17 +149,21 @@ void destroy_qp(struct qp *qp);
 // Takes a QP from RESET to RTS with no mistake, and prints nothing.
 void connect_plainly(struct ibv_qp *qp, uint32_t peer, const struct ibv_qp_attr *retries);
 void step_create_qp(void), step_destroy_qp(void), step_connect(void), step_advance(void), step_change_qp(void);
-void step_query_qp(void), step_multicast(void);
+void step_unchecked_change(void), step_query_qp(void), step_multicast(void);
 
 // verbs_post.c
 struct request {
 	struct ibv_send_wr wr;
 	struct ibv_sge sges[MOST_SGES];
+	uint32_t length;
 	uint8_t flush_level;
 };
 // Posts a list in either style, and returns how many were taken.
 int post_requests(struct qp *qp, struct request *requests, int count);
-void post_receives(struct qp *qp, int count);
+// Returns whether all were taken.
+bool post_receives(struct qp *qp, int count);
+// Whether the QP may be given a request now. It notes whether that would go unanswered.
+bool may_send(struct qp *qp);
 void step_receive(void), step_send(void), step_fill_queue(void), step_early_send(void);
 
 // verbs_failures.c

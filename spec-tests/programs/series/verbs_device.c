@@ -130,16 +130,17 @@ void step_dealloc_pd(void)
 }
 
 // A path to the device itself, or a wrong one. No wrong address is on a network that either device has.
-struct ibv_ah_attr some_path(void)
+struct ibv_ah_attr some_path(bool may_be_wrong)
 {
 	struct ibv_ah_attr path = {.grh = {.dgid = own_gid, .sgid_index = GID}, .is_global = 1, .port_num = 1};
 	path.grh.hop_limit = PICK(0, 1, 64, 255);
 	path.grh.traffic_class = PICK(0, 0, 0x68);
 	path.grh.flow_label = PICK(0, 0, 0x12345);
 	put(" hop_limit=%d tclass=%#x flow=%#x", path.grh.hop_limit, path.grh.traffic_class, path.grh.flow_label);
-	if (!mistake())
+	if (!may_be_wrong || !mistake())
 		return path;
-	switch (below(6)) {
+	// Linux waits a second for an address that nothing has, so that is rare.
+	switch (chance(2) ? 3 : PICK(0, 1, 2, 4, 5)) {
 	case 0:
 		put(" no-grh");
 		path.is_global = 0;
@@ -171,7 +172,7 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd)
 	if (!ah)
 		return NULL;
 	put("create_ah ah%td pd%d", ah - ahs, INDEX(pds, pd));
-	struct ibv_ah_attr path = some_path();
+	struct ibv_ah_attr path = some_path(true);
 	made(*ah = ibv_create_ah(pd, &path));
 	return *ah;
 }

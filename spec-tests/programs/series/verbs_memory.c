@@ -49,8 +49,7 @@ void step_reg_mr(void)
 	struct ibv_pd *pd = some_pd();
 	int access = chance(40) ? ALL_RIGHTS : ALL_RIGHTS & below(0x200);
 	if (chance(20))
-		access |= PICK(IBV_ACCESS_RELAXED_ORDERING, IBV_ACCESS_ON_DEMAND, IBV_ACCESS_ZERO_BASED, IBV_ACCESS_HUGETLB,
-			       IBV_ACCESS_FLUSH_PERSISTENT, 1 << 12);
+		access |= PICK(IBV_ACCESS_RELAXED_ORDERING, IBV_ACCESS_ON_DEMAND, IBV_ACCESS_ZERO_BASED, 1 << 12);
 	register_memory(region, pd, access, chance(70) ? (uintptr_t)memory : (uint64_t)PICK(0, 0x7000000));
 }
 
@@ -86,7 +85,7 @@ void step_odd_region(void)
 	uint8_t *pages = mmap(NULL, 3 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(pages != MAP_FAILED);
 	put("reg_mr access=%#x", access);
-	switch (below(8)) {
+	switch (below(9)) {
 	case 0:
 		put(" of no bytes");
 		try_region(ibv_reg_mr(pd, pages + PICK(0, 100), 0, access));
@@ -117,6 +116,11 @@ void step_odd_region(void)
 	case 6:
 		put(" with an iova at another offset");
 		try_region(ibv_reg_mr_iova2(pd, pages + 8, PAGE, 0x10000, access));
+		break;
+	case 7:
+		access = PICK(IBV_ACCESS_HUGETLB, IBV_ACCESS_FLUSH_PERSISTENT);
+		put(" and %s", access == IBV_ACCESS_HUGETLB ? "HUGETLB" : "FLUSH_PERSISTENT");
+		try_region(ibv_reg_mr(pd, pages, PAGE, access));
 		break;
 	default:
 		put(" of one odd byte");
@@ -172,9 +176,9 @@ void step_dealloc_mw(void)
 }
 
 // Whether a request that is posted now will be carried out now.
-static bool is_prompt(const struct qp *qp)
+static bool is_prompt(struct qp *qp)
 {
-	return qp && qp->state == IBV_QPS_RTS && !qp->is_stuck;
+	return qp && qp->it && qp->state == IBV_QPS_RTS && may_send(qp) && !qp->is_stuck;
 }
 
 void step_bind(void)
@@ -193,16 +197,16 @@ void step_bind(void)
 	int access = chance(80) ? REMOTE_RIGHTS : REMOTE_RIGHTS & below(0x10);
 	if (mistake())
 		length = PICK(0, MEMORY);
-	// Left out: zero-based-window-bounds.
 	else if (chance(window->it->type == IBV_MW_TYPE_2 ? 30 : 3))
 		access |= IBV_ACCESS_ZERO_BASED;
 	struct ibv_mw_bind_info info = {region->it, region->iova + offset, length, access};
 	uint32_t old_key = window->it->rkey;
 	uint64_t id = next_wr_id(false);
-	put("bind #%d mw%td to mr%td length=%zu access=%#x:", (int)id, window - windows, region - regions, length, access);
+	put("bind #%d mw%td to mr%td length=%zu access=%#x: ", (int)id, window - windows, region - regions, length, access);
 	bool is_posted;
 	if (window->it->type == IBV_MW_TYPE_1) {
-		put(" bind_mw qp%d", qp_name(qp->it->qp_num));
+		put("bind_mw qp%d", qp_name(qp->it->qp_num));
+		qp->sends++;
 		is_posted = done(ibv_bind_mw(qp->it, window->it, &(struct ibv_mw_bind){id, IBV_SEND_SIGNALED, info}));
 	} else {
 		struct request request = {.wr = {.wr_id = id, .opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED}};
@@ -219,13 +223,14 @@ void step_bind(void)
 		window->it->rkey = ibv_inc_rkey(old_key);
 		window->iova = access & IBV_ACCESS_ZERO_BASED ? -offset : region->iova;
 		window->is_bound = length > 0;
+		window->binder = qp;
 	}
 }
 
 void step_invalidate(void)
 {
-	struct qp *qp = ready_qp(mistake() ? 0 : IBV_QPT_RC);
 	struct window *window = LIVE(windows);
+	struct qp *qp = window && chance(70) ? window->binder : ready_qp(mistake() ? 0 : IBV_QPT_RC);
 	// Left out: invalidating-twice.
 	if (!is_prompt(qp) || !window || !window->is_bound || (window->it->type == IBV_MW_TYPE_1 && !chance(20)))
 		return;
@@ -248,7 +253,9 @@ void step_invalidate(void)
 	request.wr.wr.ud.ah = qp->it->qp_type == IBV_QPT_UD ? some_ah(qp->it->pd) : NULL;
 	if (qp->it->qp_type == IBV_QPT_UD && !request.wr.wr.ud.ah)
 		return;
-	put("invalidate #%d mw%td by %s, opcode=%d:", (int)request.wr.wr_id, window - windows, key, request.wr.opcode);
+	put("invalidate #%d mw%td by %s, opcode=%d: ", (int)request.wr.wr_id, window - windows, key, request.wr.opcode);
 	post_requests(qp, &request, 1);
-	finish_traffic(1);
+	settle(1);
+	drain_all();
+	observe();
 }

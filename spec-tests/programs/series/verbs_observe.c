@@ -3,9 +3,11 @@
 #include <netinet/ip.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "verbs.h"
 
+bool has_sent_unreliably;
 struct ibv_wc last_datagram;
 struct ibv_grh last_grh;
 
@@ -54,13 +56,23 @@ static void probe(struct ibv_qp *from)
 	CHECK_EQ(wc.status, IBV_WC_SUCCESS);
 }
 
+static void probe_both_ways(int times)
+{
+	for (int i = 0; i < 2 * times; i++)
+		probe(probes[i % 2]);
+}
+
 void settle(int round_trips)
 {
 	if (kernel_device)
-		await_idle_kernel();
-	else
-		for (int i = 0; i < 2 * (round_trips + 2); i++)
-			probe(probes[i % 2]);
+		return await_idle_kernel();
+	probe_both_ways(round_trips + 2);
+	// A UC or UD packet that finds no receive is kept until the program has slept, or run for a while.
+	if (has_sent_unreliably) {
+		usleep(1500);
+		probe_both_ways(2);
+	}
+	has_sent_unreliably = false;
 }
 
 void name_qp(const struct ibv_qp *qp)

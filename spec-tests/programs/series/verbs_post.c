@@ -33,19 +33,21 @@ static void spoil_entry(struct ibv_sge *sge, const struct region *region)
 
 static int some_sge_count(uint32_t most)
 {
-	if (mistake())
+	// Left out: entries-beyond-none.
+	if (most && mistake())
 		return most < MOST_SGES ? most + 1 : 0;
 	return most ? 1 + below(most < MOST_SGES ? most : MOST_SGES) : 0;
 }
 
-static void receive_into(struct qp *qp, struct srq *srq, int count)
+static bool receive_into(struct qp *qp, struct srq *srq, int count)
 {
 	struct ibv_recv_wr wrs[MOST_REQUESTS], *bad = NULL;
 	struct ibv_sge sges[MOST_REQUESTS][MOST_SGES];
 	for (int i = 0; i < count; i++) {
-		struct region *region = some_region(srq ? srq->it->pd : qp->it->pd);
+		// Soft-RoCE looks for the key in the QP's domain, even if the receive is an SRQ's.
+		struct region *region = some_region(srq && mistake() ? srq->it->pd : qp->it->pd);
 		uint32_t length = mistake() ? PICK(0, 39, 64, 1024) : BUFFER;
-		int entries = some_sge_count(srq ? srq->max_sge : qp->cap.max_recv_sge);
+		int entries = some_sge_count(srq ? srq->max_sge : qp->it->srq ? 1 : qp->cap.max_recv_sge);
 		wrs[i] = (struct ibv_recv_wr){next_wr_id(true), i + 1 < count ? &wrs[i + 1] : NULL, sges[i], entries};
 		cut(sges[i], entries, region->iova + next_buffer(INBOX), length, region->lkey);
 		put("receive #%d mr%td length=%u sges=%d", (int)wrs[i].wr_id, region - regions, length, entries);
@@ -60,11 +62,12 @@ static void receive_into(struct qp *qp, struct srq *srq, int count)
 		put("post_recv qp%d", qp_name(qp->it->qp_num));
 	if (!done(error))
 		say("  bad_wr=%d", bad ? (int)bad->wr_id : 0);
+	return !error;
 }
 
-void post_receives(struct qp *qp, int count)
+bool post_receives(struct qp *qp, int count)
 {
-	receive_into(qp, qp->it->srq ? &srqs[INDEX(srqs, qp->it->srq)] : NULL, count);
+	return receive_into(qp, qp->it->srq ? &srqs[INDEX(srqs, qp->it->srq)] : NULL, count);
 }
 
 void step_receive(void)
@@ -72,7 +75,7 @@ void step_receive(void)
 	struct qp *qp = some_qp();
 	int count = 1 + below(MOST_REQUESTS);
 	// Left out: receive-in-error.
-	if (qp->state == IBV_QPS_ERR && !qp->it->srq && !chance(5))
+	if (qp->state == IBV_QPS_ERR && !qp->it->srq)
 		return;
 	if (mistake())
 		receive_into(qp, NULL, count);
@@ -105,7 +108,7 @@ static enum ibv_wr_opcode some_opcode(const struct qp *qp)
 		return PICK(IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM);
 	default:
 		if (qp->extended && chance(12))
-			return PICK(IBV_WR_FLUSH, IBV_WR_ATOMIC_WRITE);
+			return qp->may_flush && chance(50) ? IBV_WR_FLUSH : IBV_WR_ATOMIC_WRITE;
 		return PICK(IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,
 			    IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD);
 	}
@@ -115,22 +118,24 @@ static enum ibv_wr_opcode some_opcode(const struct qp *qp)
 static void aim(struct ibv_send_wr *wr, const struct qp *qp, const struct region *region, uint32_t length)
 {
 	const struct window *window = chance(40) ? LIVE(windows) : NULL;
-	size_t offset = next_buffer(TARGET) + (length == 8 ? 8 * below(2) : below(16)), end = MEMORY;
+	size_t offset = next_buffer(TARGET) + (is_atomic_opcode(wr->opcode) || length == 8 ? 8 * below(2) : below(16));
+	bool is_windows = false;
 	uint64_t iova = region->iova;
 	uint32_t rkey = region->rkey;
 	if (window && qp->peer && (window->is_bound && window->it->pd == qp->peer->it->pd ? true : mistake())) {
 		put(" to mw%td", window - windows);
 		iova = window->iova;
 		rkey = window->it->rkey;
-		end = RESULT * BUFFERS * BUFFER;
+		is_windows = true;
 	} else {
 		put(" to mr%td", region - regions);
 	}
 	if (mistake()) {
-		int wrong = below(4);
+		// Left out: window-bounds.
+		int wrong = is_windows ? PICK(0, 3) : below(4);
 		put(" %s", (const char *[]){"wrong-rkey", "past-the-end", "before-the-start", "misaligned"}[wrong]);
 		rkey ^= wrong == 0 ? 0x55 : 0;
-		offset = (size_t[]){offset, end - length + 8, -8, offset | 4}[wrong];
+		offset = (size_t[]){offset, MEMORY - length + 8, -8, offset | 4}[wrong];
 	}
 	if (is_atomic_opcode(wr->opcode)) {
 		wr->wr.atomic.remote_addr = iova + offset;
@@ -158,7 +163,7 @@ static void describe(struct request *request, struct qp *qp, struct ibv_ah *ah, 
 	struct region *remote = qp->peer ? some_region(qp->peer->it->pd) : local;
 	*request = (struct request){.wr = {.wr_id = next_wr_id(false), .sg_list = request->sges}};
 	struct ibv_send_wr *wr = &request->wr;
-	wr->opcode = is_alone && mistake() ? PICK(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_TSO) : some_opcode(qp);
+	wr->opcode = is_alone && mistake() ? PICK(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD) : some_opcode(qp);
 	wr->imm_data = htonl(wr->wr_id);
 	wr->send_flags = chance(75) ? IBV_SEND_SIGNALED : 0;
 	wr->send_flags |= chance(20) ? IBV_SEND_SOLICITED : 0;
@@ -169,16 +174,19 @@ static void describe(struct request *request, struct qp *qp, struct ibv_ah *ah, 
 	uint32_t length = is_word ? 8 : PICK(0, 1, 8, 16, 61, 256, 257, 1024, 1025, 3000, 4096);
 	if (is_alone && wr->opcode != IBV_WR_ATOMIC_WRITE && mistake())
 		length = is_word ? PICK(4, 16) : 4097;
+	// Left out: read-at-another-mtu.
+	if (wr->opcode == IBV_WR_RDMA_READ && qp->has_other_mtu && length > 256)
+		length = 256;
 	if (!stores && !only_builds(wr->opcode) && chance(25) && (length <= qp->cap.max_inline_data || mistake()))
 		wr->send_flags |= IBV_SEND_INLINE;
 	if (only_builds(wr->opcode)) {
-		request->sges[0].length = length;
 		request->flush_level = below(2);
 	} else {
 		wr->num_sge = length == 0 && chance(50) ? 0 : some_sge_count(qp->cap.max_send_sge);
 		uint64_t base = wr->send_flags & IBV_SEND_INLINE ? (uintptr_t)memory : local->iova;
 		cut(request->sges, wr->num_sge, base + next_buffer(stores ? RESULT : SOURCE), length, local->lkey);
 	}
+	request->length = wr->num_sge || only_builds(wr->opcode) ? length : 0;
 	put("request #%d opcode=%d flags=%#x mr%td length=%u sges=%d", (int)wr->wr_id, wr->opcode, wr->send_flags, local - regions, length, wr->num_sge);
 	if (is_alone && wr->num_sge && !(wr->send_flags & IBV_SEND_INLINE) && mistake())
 		spoil_entry(&request->sges[wr->num_sge - 1], local);
@@ -224,7 +232,7 @@ static void build(struct ibv_qp_ex *qp, const struct request *request)
 	case IBV_WR_LOCAL_INV:
 		return ibv_wr_local_inv(qp, wr->invalidate_rkey);
 	case IBV_WR_FLUSH:
-		return ibv_wr_flush(qp, rkey, address, request->sges[0].length, IBV_FLUSH_GLOBAL, request->flush_level);
+		return ibv_wr_flush(qp, rkey, address, request->length, IBV_FLUSH_GLOBAL, request->flush_level);
 	case IBV_WR_ATOMIC_WRITE:
 		return ibv_wr_atomic_write(qp, rkey, address, &wr->wr_id);
 	case IBV_WR_SEND:
@@ -287,26 +295,36 @@ int post_requests(struct qp *qp, struct request *requests, int count)
 	bool can_build = qp->extended, must_build = false;
 	for (int i = 0; i < count; i++) {
 		can_build &= (qp->send_ops & operation_flag(requests[i].wr.opcode)) != 0;
+		// Left out: short-atomic-built.
+		can_build &= !is_atomic_opcode(requests[i].wr.opcode) || requests[i].length >= 8;
 		must_build |= only_builds(requests[i].wr.opcode);
 	}
 	int posted = (must_build || (can_build && chance(70)) ? post_built : post_list)(qp, requests, count);
+	has_sent_unreliably = qp->it->qp_type != IBV_QPT_RC;
+	qp->sends += posted;
 	if (qp->state == IBV_QPS_SQD)
 		qp->waiting += posted;
 	return posted;
 }
 
 // An RC request that has had no answer holds up those behind it, until its QP is reset.
-static void note_whether_stuck(struct qp *qp)
+bool may_send(struct qp *qp)
 {
-	struct ibv_qp_attr own, peers;
+	struct ibv_qp_attr own, peers = {0};
 	struct ibv_qp_init_attr init;
 	if (qp->it->qp_type != IBV_QPT_RC)
-		return;
-	CHECK_EQ(ibv_query_qp(qp->it, &own, IBV_QP_SQ_PSN | IBV_QP_DEST_QPN | IBV_QP_MAX_QP_RD_ATOMIC, &init), 0);
+		return true;
+	CHECK_EQ(ibv_query_qp(qp->it, &own, IBV_QP_SQ_PSN | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_MAX_QP_RD_ATOMIC, &init), 0);
 	if (qp->peer)
-		CHECK_EQ(ibv_query_qp(qp->peer->it, &peers, IBV_QP_RQ_PSN | IBV_QP_DEST_QPN, &init), 0);
+		CHECK_EQ(ibv_query_qp(qp->peer->it, &peers, IBV_QP_STATE | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_RQ_PSN | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN, &init), 0);
 	qp->is_stuck |= !qp->peer || qp->peer->state < IBV_QPS_RTR || qp->peer->state == IBV_QPS_ERR || own.sq_psn != peers.rq_psn ||
 			own.dest_qp_num != qp->peer->it->qp_num || peers.dest_qp_num != qp->it->qp_num || !own.max_rd_atomic;
+	qp->has_other_mtu = peers.qp_state >= IBV_QPS_RTR && peers.qp_state != IBV_QPS_ERR && own.path_mtu != peers.path_mtu;
+	// Left out: flush-without-resources.
+	qp->may_flush = !qp->is_stuck && qp->state == IBV_QPS_RTS && peers.max_dest_rd_atomic;
+	// Left out: psn-behind.
+	uint32_t behind = (peers.rq_psn - own.sq_psn) & 0xffffff;
+	return !qp->peer || !behind || behind >= 0x800000 || qp->peer->state < IBV_QPS_RTR;
 }
 
 void step_send(void)
@@ -315,18 +333,21 @@ void step_send(void)
 	if (!qp || qp->waiting + MOST_REQUESTS > MOST_WAITING)
 		return;
 	struct ibv_ah *ah = qp->it->qp_type == IBV_QPT_UD ? some_ah(qp->it->pd) : NULL;
-	if (qp->it->qp_type == IBV_QPT_UD && !ah)
+	if ((qp->it->qp_type == IBV_QPT_UD && !ah) || !may_send(qp))
 		return;
-	note_whether_stuck(qp);
 	struct request requests[MOST_REQUESTS];
 	int count = chance(60) ? 1 : 2 + below(MOST_REQUESTS - 1), receives = 0;
+	bool may_break_off = false;
 	for (int i = 0; i < count; i++) {
 		describe(&requests[i], qp, ah, count == 1 && qp->state != IBV_QPS_SQD && !qp->is_stuck);
 		receives += takes_receive(requests[i].wr.opcode);
+		may_break_off |= qp->it->qp_type == IBV_QPT_UC && requests[i].wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && requests[i].length > 256;
 	}
 	// Left out: receive-in-error.
-	if (receives && qp->peer && qp->peer->state != IBV_QPS_ERR && !mistake())
-		post_receives(qp->peer, receives);
+	bool has_receives = receives && qp->peer && qp->peer->state != IBV_QPS_ERR && !mistake() && post_receives(qp->peer, receives);
+	// Left out: broken-uc-message.
+	if (may_break_off && !has_receives)
+		return;
 	post_requests(qp, requests, count);
 	finish_traffic(count);
 }
@@ -336,9 +357,8 @@ void step_fill_queue(void)
 {
 	enum { ENOUGH = 20 };
 	struct qp *qp = ready_qp(PICK(IBV_QPT_RC, IBV_QPT_UC));
-	if (!qp)
+	if (!qp || !may_send(qp))
 		return;
-	note_whether_stuck(qp);
 	bool fills_receives = !qp->it->srq && qp->state != IBV_QPS_ERR && chance(30);
 	int flags = PICK(0, IBV_SEND_SIGNALED), taken = 0, error = 0;
 	for (; !error && taken < ENOUGH; taken += !error) {
@@ -346,6 +366,7 @@ void step_fill_queue(void)
 		struct ibv_recv_wr receive = {0}, *bad_receive;
 		send.wr_id = receive.wr_id = next_wr_id(fills_receives);
 		error = fills_receives ? ibv_post_recv(qp->it, &receive, &bad_receive) : ibv_post_send(qp->it, &send, &bad_send);
+		qp->sends += !fills_receives;
 		settle(0);
 	}
 	say("fill the %s queue of qp%d flags=%#x -> %d, then %s", fills_receives ? "receive" : "send", qp_name(qp->it->qp_num), flags, taken,

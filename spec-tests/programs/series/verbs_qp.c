@@ -7,6 +7,8 @@
 #define RTR_MASK (IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
 #define RESPONDER_MASK (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
 #define REQUESTER_MASK (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+// Soft-RoCE takes any value for these, so only a QP that is then destroyed gets a wrong one.
+#define UNCHECKED (IBV_QP_CUR_STATE | IBV_QP_PKEY_INDEX | IBV_QP_RETRY_CNT | IBV_QP_MIN_RNR_TIMER)
 #define NO_SUCH_QP 0xfffff0
 
 static uint64_t operations_of(enum ibv_qp_type type)
@@ -46,16 +48,17 @@ static struct qp *create_qp(enum ibv_qp_type type)
 	struct ibv_qp_init_attr_ex init = {.qp_type = type, .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = some_pd()};
 	init.send_cq = some_cq()->it;
 	init.recv_cq = some_cq()->it;
-	init.srq = chance(20) ? some_srq()->it : NULL;
+	bool is_offered = type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD;
+	init.srq = is_offered && chance(20) ? some_srq()->it : NULL;
 	init.sq_sig_all = chance(20);
-	init.cap = some_capacity();
+	init.cap = is_offered ? some_capacity() : (struct ibv_qp_cap){1, 1, 1, 1, 0};
 	put("create_qp type=%d pd%d cq%d cq%d srq=%d sig_all=%d", type, INDEX(pds, init.pd), INDEX(cqs, init.send_cq), INDEX(cqs, init.recv_cq),
 	    INDEX(srqs, init.srq), init.sq_sig_all);
 	put_capacity(&init.cap);
-	if (chance(50)) {
+	if (is_offered && chance(50)) {
 		init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 		init.send_ops_flags = operations_of(type);
-		if (mistake())
+		if (chance(4))
 			init.send_ops_flags |= PICK(IBV_QP_EX_WITH_RDMA_READ, IBV_QP_EX_WITH_RDMA_WRITE, IBV_QP_EX_WITH_LOCAL_INV, IBV_QP_EX_WITH_TSO);
 		put(" send_ops=%#x", (unsigned)init.send_ops_flags);
 	}
@@ -182,7 +185,7 @@ static void spoil(struct ibv_qp_attr *attr, int mask)
 		put(" max_rd_atomic=%d", attr->max_rd_atomic = PICK(0, 129));
 		break;
 	case IBV_QP_MAX_DEST_RD_ATOMIC:
-		put(" max_dest_rd_atomic=%d", attr->max_dest_rd_atomic = PICK(0, 1, 129));
+		put(" max_dest_rd_atomic=%d", attr->max_dest_rd_atomic = mask == IBV_QP_MAX_DEST_RD_ATOMIC ? 129 : PICK(0, 1));
 		break;
 	case IBV_QP_DEST_QPN:
 		put(" no-such-qp");
@@ -190,17 +193,33 @@ static void spoil(struct ibv_qp_attr *attr, int mask)
 	}
 }
 
+// Left out: leaving-sqd. Soft-RoCE looks at its send queue even after a post that it refuses.
+static void ring_doorbell(struct qp *qp)
+{
+	struct ibv_sge sges[64] = {0};
+	struct ibv_send_wr wr = {.opcode = IBV_WR_RDMA_WRITE, .sg_list = sges, .num_sge = COUNT(sges)}, *bad;
+	CHECK_EQ(ibv_post_send(qp->it, &wr, &bad), EINVAL);
+}
+
 static bool modify(struct qp *qp, enum ibv_qp_state state, int mask)
 {
 	struct ibv_qp_attr attr = right_values(qp);
 	attr.qp_state = state;
-	if (mistake())
-		mask ^= 1 << below(21);
+	// Left out: draining-a-used-queue.
+	if (state == IBV_QPS_SQD && (qp->is_stuck || qp->sends > qp->cap.max_send_wr))
+		return false;
+	// Left out: reset-with-sends.
+	while (state == IBV_QPS_RESET && qp->state != IBV_QPS_ERR && (qp->is_stuck || qp->waiting))
+		modify(qp, IBV_QPS_ERR, IBV_QP_STATE);
+	if (mask & IBV_QP_STATE && mistake())
+		mask ^= 2 << below(20);
 	put("modify_qp qp%d from %d to %d mask=%#x", qp_name(qp->it->qp_num), qp->state, state, mask);
+	// Which of two wrong values gives the error number is an accident.
+	bool spoils = mistake() || mistake();
 	if (mask & IBV_QP_AV)
-		attr.ah_attr = some_path();
-	if (mistake() || mistake())
-		spoil(&attr, mask);
+		attr.ah_attr = some_path(!spoils);
+	if (spoils)
+		spoil(&attr, mask & ~UNCHECKED);
 	if (!done(ibv_modify_qp(qp->it, &attr, mask)))
 		return false;
 	if (!(mask & IBV_QP_STATE))
@@ -209,8 +228,14 @@ static bool modify(struct qp *qp, enum ibv_qp_state state, int mask)
 	qp->state = state;
 	if (state != IBV_QPS_SQD)
 		qp->waiting = 0;
-	if (state == IBV_QPS_RESET)
+	if (state == IBV_QPS_RTS && released) {
+		has_sent_unreliably = qp->it->qp_type != IBV_QPT_RC;
+		ring_doorbell(qp);
+	}
+	if (state == IBV_QPS_RESET) {
 		qp->has_left_srq = qp->is_stuck = false;
+		qp->sends = 0;
+	}
 	if (state >= IBV_QPS_SQD || released)
 		finish_traffic(released);
 	return true;
@@ -248,11 +273,35 @@ void step_change_qp(void)
 		modify(qp, PICK(IBV_QPS_ERR, IBV_QPS_ERR, IBV_QPS_RESET), IBV_QP_STATE);
 		return;
 	}
+	if (qp->state == IBV_QPS_RTS && chance(30)) {
+		modify(qp, qp->state, qp->it->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+		return;
+	}
 	enum ibv_qp_state state = chance(70) ? qp->state : below(8);
-	int mask = chance(70) ? IBV_QP_STATE : 0;
+	int mask = IBV_QP_STATE;
 	for (int bits = below(3); bits; bits--)
-		mask |= 1 << (1 + below(20));
+		mask |= 2 << below(20);
 	modify(qp, state, mask);
+}
+
+// A change with no state in its mask, or with a value that Soft-RoCE does not check, on a QP of its own.
+void step_unchecked_change(void)
+{
+	struct qp *qp = create_qp(IBV_QPT_RC);
+	if (!qp)
+		return;
+	for (int moves = below(5); moves; moves--)
+		advance(qp);
+	struct ibv_qp_attr attr = right_values(qp);
+	attr.qp_state = qp->state;
+	bool has_state = chance(50);
+	int mask = has_state ? PICK(IBV_QP_CUR_STATE, IBV_QP_PKEY_INDEX, IBV_QP_RETRY_CNT, IBV_QP_MIN_RNR_TIMER, IBV_QP_MAX_DEST_RD_ATOMIC)
+			     : (2 << below(20)) & ~IBV_QP_AV;
+	put("modify_qp qp%d in %d %s mask=%#x", qp_name(qp->it->qp_num), qp->state, has_state ? "with a wrong value," : "with no state,", mask);
+	if (has_state)
+		spoil(&attr, mask);
+	done(ibv_modify_qp(qp->it, &attr, mask | has_state));
+	destroy_qp(qp);
 }
 
 static void bring_up(struct qp *qp)

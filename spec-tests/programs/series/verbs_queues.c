@@ -34,7 +34,7 @@ void step_create_cq(void)
 	}
 	if (mistake())
 		attr.cqe = PICK(0, -1, 32768);
-	if (mistake())
+	else if (mistake())
 		attr.comp_vector = PICK(-1, 1000);
 	put("create_cq cq%td cqe=%d channel=%d vector=%d", cq - cqs, attr.cqe, INDEX(channels, attr.channel), attr.comp_vector);
 	if (chance(60)) {
@@ -43,7 +43,7 @@ void step_create_cq(void)
 		if (chance(20))
 			attr.wc_flags |= PICK(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, IBV_WC_EX_WITH_CVLAN, IBV_WC_EX_WITH_FLOW_TAG,
 					      IBV_WC_EX_WITH_TM_INFO);
-		if (chance(20)) {
+		if (!attr.comp_vector && attr.cqe == ROOMY_CQ && chance(20)) {
 			attr.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS;
 			attr.flags = PICK(0, IBV_CREATE_CQ_ATTR_SINGLE_THREADED, IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN);
 		}
@@ -144,6 +144,8 @@ void step_create_srq(void)
 	if (made(srq->it)) {
 		say("  granted max_wr=%u max_sge=%u", init.attr.max_wr, init.attr.max_sge);
 		query_srq(srq);
+		// Soft-RoCE has armed the limit.
+		CHECK_EQ(ibv_modify_srq(srq->it, &(struct ibv_srq_attr){0}, IBV_SRQ_LIMIT), 0);
 	}
 }
 
@@ -171,6 +173,9 @@ void step_modify_srq(void)
 	struct ibv_srq_attr attr = {0};
 	attr.max_wr = PICK(0, 1, 3, 8, 15, 1 << 21);
 	attr.srq_limit = PICK(0, 1, 1, 2, 3, 100);
+	// Left out: srq-limit-while-resizing.
+	if (mask == (IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR) && attr.srq_limit < 100)
+		attr.srq_limit = 1;
 	put("modify_srq srq%td mask=%d max_wr=%u limit=%u", srq - srqs, mask, attr.max_wr, attr.srq_limit);
 	done(ibv_modify_srq(srq->it, &attr, mask));
 	query_srq(srq);

@@ -27,10 +27,25 @@ struct Listed {
     name: String,
     reason: String,
     step: Option<Pattern>,
-    linux: Pattern,
-    ours: Pattern,
+    linux: Option<Pattern>,
+    ours: Option<Pattern>,
     #[serde(default)]
     diverges: bool,
+}
+
+impl Listed {
+    /// Whether it is the difference between the next lines of a step. `step` has all of Linux's.
+    fn excuses(&self, step: &[String], linux: &[String], ours: &[String]) -> bool {
+        let starts = |pattern: &Option<Pattern>, lines: &[String]| {
+            pattern
+                .as_ref()
+                .is_none_or(|pattern| lines.first().is_some_and(|line| pattern.0.is_match(line)))
+        };
+        (self.linux.is_some() || self.ours.is_some())
+            && starts(&self.linux, linux)
+            && starts(&self.ours, ours)
+            && self.step.as_ref().is_none_or(|pattern| pattern.0.is_match(&step.join("\n")))
+    }
 }
 
 #[derive(Deserialize)]
@@ -51,7 +66,8 @@ pub struct KnownDifferences {
 impl KnownDifferences {
     /// The project's list.
     pub fn committed() -> Self {
-        Self::parse(include_str!("../../programs/series/differences.toml"))
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/series/differences.toml");
+        Self::parse(&std::fs::read_to_string(path).expect("read the list of differences"))
     }
 
     fn parse(text: &str) -> Self {
@@ -86,31 +102,32 @@ impl KnownDifferences {
     fn compare_one(&self, linux: &Transcript, ours: &Transcript, comparison: &mut Comparison) {
         let steps: BTreeSet<_> = linux.steps.keys().chain(ours.steps.keys()).copied().collect();
         for step in steps {
-            let lines = [linux.lines(step), ours.lines(step)];
-            for index in 0..lines[0].len().max(lines[1].len()) {
-                let [theirs, mine] = lines.map(|lines| lines.get(index).map_or("", String::as_str));
+            let (mut theirs, mut mine) = (linux.lines(step), ours.lines(step));
+            while !(theirs.is_empty() && mine.is_empty()) {
                 // Two devices that both hang, or both fail the program's own checks, have shown nothing.
-                if theirs == mine && !["gave up", "SIGALRM"].iter().any(|end| mine.ends_with(end)) {
+                if theirs.first() == mine.first()
+                    && !["gave up", "SIGALRM"].iter().any(|end| mine[0].ends_with(end))
+                {
+                    (theirs, mine) = (&theirs[1..], &mine[1..]);
                     comparison.lines += 1;
                     continue;
                 }
-                let listed = self.difference.iter().find(|entry| {
-                    entry.linux.0.is_match(theirs)
-                        && entry.ours.0.is_match(mine)
-                        && entry
-                            .step
-                            .as_ref()
-                            .is_none_or(|step| step.0.is_match(&lines[0].join("\n")))
-                });
+                let listed = self
+                    .difference
+                    .iter()
+                    .find(|entry| entry.excuses(linux.lines(step), theirs, mine));
                 let Some(listed) = listed else {
+                    let rest = [theirs.len(), mine.len()];
                     let (linux, ours) = (linux.clone(), ours.clone());
-                    return comparison.unlisted.push(Difference { linux, ours, step });
+                    return comparison.unlisted.push(Difference { linux, ours, step, rest });
                 };
                 *comparison.listed.entry(listed.name.clone()).or_default() += 1;
                 if listed.diverges {
                     comparison.cut_short += 1;
                     return;
                 }
+                theirs = &theirs[usize::from(listed.linux.is_some())..];
+                mine = &mine[usize::from(listed.ours.is_some())..];
             }
         }
     }
@@ -125,6 +142,8 @@ pub struct Difference {
     pub ours: Transcript,
     /// The first step that differs in a way that the list does not have.
     pub step: u32,
+    /// How many lines each of the two has in that step, from the difference on.
+    pub(super) rest: [usize; 2],
 }
 
 impl fmt::Display for Difference {
@@ -133,10 +152,9 @@ impl fmt::Display for Difference {
         before.steps.retain(|&step, _| step < self.step);
         write!(f, "{before}")?;
         let (linux, ours) = (self.linux.lines(self.step), self.ours.lines(self.step));
-        let shared = linux.iter().zip(ours).take_while(|(theirs, mine)| theirs == mine).count();
-        for (label, lines) in
-            [("", &linux[..shared]), ("Linux: ", &linux[shared..]), ("ours:  ", &ours[shared..])]
-        {
+        let (shared, linux) = linux.split_at(linux.len() - self.rest[0]);
+        let ours = &ours[ours.len() - self.rest[1]..];
+        for (label, lines) in [("", shared), ("Linux: ", linux), ("ours:  ", ours)] {
             for line in lines {
                 writeln!(f, "{} {label}{line}", self.step)?;
             }
@@ -182,6 +200,7 @@ mod tests {
         left_out = []
         difference = [
             { name = "harmless", reason = ".", linux = "EINVAL", ours = "EBUSY" },
+            { name = "extra", reason = ".", linux = "event" },
             { name = "lasting", reason = ".", step = "^destroy", linux = "EBUSY", ours = "ok", diverges = true },
         ]"#;
 
@@ -203,6 +222,7 @@ mod tests {
     #[test]
     fn a_listed_difference_excuses_later_ones_only_if_it_diverges() {
         assert_eq!(first_difference("1 EINVAL\n2 a", "1 EBUSY\n2 b"), Some(2));
+        assert_eq!(first_difference("1 event\n1 a\n2 b", "1 a\n2 c"), Some(2));
         assert_eq!(first_difference("1 destroy EBUSY\n2 a", "1 destroy ok\n2 b"), None);
         assert_eq!(first_difference("1 create EBUSY", "1 create ok"), Some(1));
     }

@@ -75,7 +75,7 @@ impl BothDevices {
         write_names(&self.lab, names);
         // Soft-RoCE logs each failed request, and the console is slow.
         self.guest.run(&format!(
-            "dmesg -n 1; {AS_NOBODY} xargs /tmp/series --kernel </mnt/names >/mnt/linux"
+            "dmesg -n 1; LD_BIND_NOW=1 {AS_NOBODY} xargs /tmp/series --kernel </mnt/names >/mnt/linux"
         ));
         Transcript::parse(
             &fs::read_to_string(self.lab.path("linux")).expect("read the guest's file"),
@@ -136,6 +136,7 @@ mod tests {
                 linux,
                 ours,
                 step: 40,
+                rest: [1, 1],
             })
         };
         let whole = differs(&"verbs:7:1,2,3,28,40".to_owned()).unwrap();

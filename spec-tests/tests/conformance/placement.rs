@@ -73,3 +73,11 @@ fn a_flush_needs_its_right_on_the_region_and_on_the_qp() {
         }
     }
 }
+
+#[test]
+fn a_flush_of_no_bytes_needs_its_key() {
+    let bench = bench(Access::FLUSH);
+    let flush = |psn, place| Packet::new(Flush, psn).feth((0, 1)).reth((place, 0));
+    bench.answers(flush(THEIRS, bench.memory.remote(0)), [done(THEIRS)]);
+    bench.answers(flush(THEIRS + 1, FAR), [Packet::nak(THEIRS + 1, 0x62)]);
+}

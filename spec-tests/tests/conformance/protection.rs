@@ -47,6 +47,16 @@ fn a_wrong_key_domain_range_or_right_draws_nak_0x62_and_touches_nothing() {
 }
 
 #[test]
+fn a_write_with_immediate_and_a_bad_rkey_fails_the_receive_and_raises_no_event() {
+    let bench = Bench::rc();
+    (1..=2).for_each(|wr_id| bench.receive(wr_id, 0));
+    let write = Packet::new(WriteOnlyImmediate, THEIRS).reth((FAR, 1)).payload(b"x");
+    bench.answers(write, [Packet::nak(THEIRS, 0x62)]);
+    bench.completes([(1, Status::LocalAccess), (2, Status::Flushed)]);
+    assert_eq!((bench.events(), bench.qp.state()), (vec![], QpState::Error));
+}
+
+#[test]
 fn the_whole_range_is_checked_before_any_of_it_is_written_or_read() {
     for first in [full(WriteFirst, THEIRS, 0xff), Packet::new(ReadRequest, THEIRS)] {
         let bench = Bench::rc();

@@ -38,6 +38,19 @@ fn a_resized_srq_keeps_its_receives_in_order_and_holds_exactly_its_new_size() {
 }
 
 #[test]
+fn a_receives_slot_is_free_once_its_completion_is_polled() {
+    let bench = Bench::with(|setup| setup.srq = true);
+    let srq = bench.srq.as_ref().unwrap();
+    deliver(&bench, 0..16);
+    // A full queue is the error even for a list that is too long.
+    for sges in [&[][..], &[Sge::default(); 5]] {
+        assert_eq!(srq.post_receive(16, sges).unwrap_err().errno(), libc::ENOMEM);
+    }
+    bench.completion(0);
+    assert!(srq.post_receive(16, &[]).is_ok() && srq.post_receive(17, &[]).is_err());
+}
+
+#[test]
 fn an_srq_that_falls_below_its_limit_raises_one_event() {
     let bench = Bench::with(|setup| setup.srq = true);
     let srq = bench.srq.as_ref().unwrap();

@@ -67,23 +67,24 @@ fn no_ack_or_nak_completes_an_unanswered_read() {
 }
 
 #[test]
-fn a_response_that_does_not_fit_its_request_is_a_bad_response() {
+fn a_response_of_the_wrong_length_or_kind_is_a_local_error() {
     let last = |operation, length| Packet::new(operation, OURS).payload(&vec![0; length]);
+    let (length, kind) = (Status::LocalLength, Status::LocalQpOperation);
     let cases = [
-        (SendRequest::read(1, FAR), last(ReadResponseOnly, 7)),
-        (SendRequest::read(1, FAR), last(ReadResponseOnly, 9)),
-        (SendRequest::read(1, FAR), last(ReadResponseFirst, 8)),
-        (SendRequest::read(1, FAR), last(ReadResponseOnly, 8).syndrome(0x62)),
-        (SendRequest::read(1, FAR), last(AtomicAck, 0)),
-        (SendRequest::fetch_add(1, FAR, 1), last(ReadResponseOnly, 8)),
-        (SendRequest::send(1), last(ReadResponseOnly, 8)),
+        (SendRequest::read(1, FAR), last(ReadResponseOnly, 7), length),
+        (SendRequest::read(1, FAR), last(ReadResponseOnly, 9), length),
+        (SendRequest::read(1, FAR), last(ReadResponseFirst, 8), length),
+        (SendRequest::read(1, FAR), last(ReadResponseOnly, 8).syndrome(0x62), kind),
+        (SendRequest::read(1, FAR), last(AtomicAck, 0), kind),
+        (SendRequest::fetch_add(1, FAR, 1), last(ReadResponseOnly, 8), kind),
+        (SendRequest::send(1), last(ReadResponseOnly, 8), kind),
     ];
-    for (request, response) in cases {
+    for (request, response, status) in cases {
         let bench = Bench::rc();
         bench.post(request, 8);
         bench.skip();
         bench.answers(response, []);
-        bench.completes([(1, Status::BadResponse)]);
+        bench.completes([(1, status)]);
         assert_eq!(bench.bytes(0..8), ours(0..8));
     }
 }

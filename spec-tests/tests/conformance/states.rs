@@ -34,8 +34,9 @@ fn rule(service: Service, from: QpState, to: QpState) -> Option<(M, M)> {
         (Rtr, Rts) => (M::SQ_PSN | pick(reliability, none, none), running),
         (Rts | Sqd, Rts) => (none, running),
         (Rts, Sqd) => (none, M::EN_SQD_ASYNC_NOTIFY),
+        // Linux's table allows UC a path here, but a path implies a port, which it does not allow.
         (Sqd, Sqd) => {
-            (none, M::PKEY_INDEX | pick(M::PORT | reliability | responding, M::AV | paths, M::QKEY))
+            (none, M::PKEY_INDEX | pick(M::PORT | M::AV | reliability | responding, paths, M::QKEY))
         }
         (Sqe, Rts) => (none, M::CUR_STATE | pick(none, M::ACCESS_FLAGS, M::QKEY)),
         _ => return None,

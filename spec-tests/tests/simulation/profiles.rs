@@ -90,6 +90,53 @@ fn a_feature_that_a_vendor_lacks_is_refused() {
 }
 
 #[test]
+fn each_profile_has_only_what_its_driver_has() {
+    use Profile::{Default, Ionic, Mlx5, Rxe};
+    type Try = fn(&mut Side) -> Result<()>;
+    let features: [(&str, Try, &[Profile]); 7] = [
+        ("resizing a CQ", |side| side.sends.resize(200), &[Default, Mlx5, Rxe]),
+        (
+            "resizing an SRQ",
+            |side| side.pd.create_srq(1, 1)?.modify(Some(9), None),
+            &[Default, Rxe],
+        ),
+        (
+            "re-registration",
+            |side| side.memory.reregister(&side.pd, Access::FULL),
+            &[Default, Mlx5],
+        ),
+        ("null regions", |side| side.pd.register_null().map(drop), &[Default, Mlx5]),
+        (
+            "parent domains",
+            |side| side.pd.alloc_parent_domain(None).map(drop),
+            &[Default, Ionic, Mlx5],
+        ),
+        (
+            "multicast",
+            |side| {
+                let qp = side.pd.create_qp(&QpInit::new(Service::Ud, &side.sends))?;
+                qp.attach_multicast("239.1.2.3".parse().unwrap())
+            },
+            &[Default, Mlx5, Rxe],
+        ),
+        (
+            "an alternate path",
+            |side| {
+                side.qp.connect(&side.qp.endpoint())?;
+                let alternate = AlternatePath::new(side.qp.query()?.path, 9);
+                side.qp.modify(&QpChange::to(QpState::Rts).alternate(alternate))
+            },
+            &[Default],
+        ),
+    ];
+    for (name, attempt, expected) in features {
+        let mut profiles = vec![Default, Ionic, Mlx5, Rxe];
+        profiles.retain(|&profile| attempt(&mut side(profile, Service::Rc)).is_ok());
+        assert_eq!(profiles, expected, "{name}");
+    }
+}
+
+#[test]
 fn mlx5_accepts_early_posts_and_never_completes_them() {
     let side = side(Profile::Mlx5, Service::Rc);
     side.qp.post_receive(1, &[]).unwrap();
@@ -144,7 +191,7 @@ fn rxe_swallows_a_long_datagram_and_has_no_sqe() {
     assert_eq!(send(side.memory.sge(..4096)), (Status::Success, 1, QpState::Rts));
     assert_eq!(
         send(Sge { lkey: Lkey(1), ..side.memory.sge(..1) }),
-        (Status::LocalProtection, 1, QpState::Error)
+        (Status::Flushed, 1, QpState::Error)
     );
 }
 

@@ -73,6 +73,7 @@ mod pyverbs;
 mod rdma_core_65;
 mod report;
 mod router;
+mod series;
 mod serve;
 mod show;
 mod soft_roce;

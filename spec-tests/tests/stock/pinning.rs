@@ -17,7 +17,8 @@ c_cases! { "pinning" quiet:
     a_child_can_register_its_copy,
     a_child_shares_device_memory;
     besides bad_pages_are_refused, a_peer_does_not_reach_a_childs_copy,
-    a_childs_own_work_does_not_reach_its_copy
+    a_childs_own_work_does_not_reach_its_copy, a_child_deregisters_its_parents_region,
+    a_child_destroys_its_parents_qp
 }
 
 fn explaining_lab() -> spec_tests::harness::Lab {
@@ -53,6 +54,15 @@ fn a_childs_copy_is_not_the_region() {
     ] {
         let output = lab.spawn(&format!("pinning {case}")).wait().success();
         output.says(&[status, "was registered before a fork"]);
+    }
+}
+
+#[test]
+fn what_a_child_destroys_is_gone_for_its_parent() {
+    let lab = explaining_lab();
+    for case in ["a_child_deregisters_its_parents_region", "a_child_destroys_its_parents_qp"] {
+        let output = lab.spawn(&format!("pinning {case}")).wait().success();
+        output.says(&["a forked child destroyed it", "_exit", "ENOENT"]);
     }
 }
 

@@ -35,6 +35,19 @@ fn mlx5_offers_no_vendor_id_to_act_on() {
         .prints("max_sge: 30 ");
 }
 
+#[test]
+fn each_vendor_advertises_its_own_atomics_and_capabilities() {
+    for (profile, atomics, flags) in [
+        ("default", "ATOMIC_GLOB", "0x01323c96"),
+        ("ionic", "ATOMIC_GLOB", "0x01220000"),
+        ("mlx5", "ATOMIC_HCA", "0x01321c26"),
+        ("rxe", "ATOMIC_HCA", "0x01223c76"),
+    ] {
+        let shown = lab(profile).run("ibv_devinfo -v").prints(&format!("atomic_cap: {atomics}"));
+        shown.prints(&format!("device_cap_flags: {flags}"));
+    }
+}
+
 /// Runs a perftest pair that must fail, and returns what it says on standard error.
 fn refused(profile: &str, command: &str) -> String {
     let port = free_port();

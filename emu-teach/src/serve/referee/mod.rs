@@ -269,7 +269,9 @@ fn complaint(note: Note) -> Finding {
         Note::Refused(why) | Note::Dropped(Dropped::Refused(why)) => {
             ("invalid-request", why.to_string())
         }
-        Note::SendFailed(why @ Failure::BadResponse { .. }) => ("bad-response", why.to_string()),
+        Note::SendFailed(why @ (Failure::BadResponse { .. } | Failure::ResponseOpcode(_))) => {
+            ("bad-response", why.to_string())
+        }
         Note::Dropped(
             why @ (Dropped::Service | Dropped::Stranger(_) | Dropped::PKey(_) | Dropped::QKey(_)),
         ) => ("misaddressed", format!("a packet is dropped: {why}")),
