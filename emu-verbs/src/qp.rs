@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use emu_core::device::RouteError;
 use emu_core::fault::Verb;
 use emu_core::qp::QpSetup;
 use emu_transport::destroy_log::{DestroyLog, Destroyed};
@@ -295,8 +296,16 @@ impl QueuePair {
         self.ticket.context.trip(Verb::ModifyQp, Some(self.qpn))?;
         let mut change = *change;
         let (mask, values) = change.parts();
-        if mask.contains(crate::AttrMask::AV) && self.service != Service::Ud {
-            change = change.path(self.ticket.context.resolve(&values.path)?);
+        if mask.contains(crate::AttrMask::AV) {
+            let context = &self.ticket.context;
+            if self.service != Service::Ud {
+                change = change.path(context.resolve(&values.path)?);
+            } else if let Err(error @ RouteError::EmptyEntry { .. }) =
+                context.adapter.device().destination(&values.path)
+            {
+                // A UD QP takes no path, but Linux looks at the GID table before it says so.
+                return Err(error.into());
+            }
         }
         self.pipeline()?.modify_qp(self.qpn, change).ok_or(Error::DeviceFatal)??;
         if self.state() == QpState::Reset {

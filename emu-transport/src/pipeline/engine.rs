@@ -73,6 +73,7 @@ impl Slot {
     /// The QP, and the device as that QP sees it.
     pub fn open<'a>(&'a mut self, shell: &'a mut Shell) -> (&'a mut QueuePair, QpShell<'a>) {
         let (qpn, port) = (self.qp.setup().qpn, self.qp.port());
+        let has_srq = self.qp.setup().srq_pd.is_some();
         (
             &mut self.qp,
             QpShell {
@@ -84,6 +85,7 @@ impl Slot {
                 notebook: &mut self.notebook,
                 qpn,
                 port,
+                has_srq,
             },
         )
     }

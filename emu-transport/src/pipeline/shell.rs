@@ -111,6 +111,7 @@ pub(super) struct QpShell<'a> {
     pub notebook: &'a mut Notebook,
     pub qpn: Qpn,
     pub port: u8,
+    pub has_srq: bool,
 }
 
 impl QpShell<'_> {
@@ -179,7 +180,9 @@ impl Nic for QpShell<'_> {
         if taken && queue.trips_limit() {
             self.shell.staged.push_back((self.qpn, Staged::SrqLimit(queue.id())));
         }
-        *self.receive_slot = slot;
+        // Such a device copies a receive out of an SRQ as it takes it.
+        let is_copied = self.has_srq && self.shell.device.traits.quirks.frees_slots_unpolled;
+        *self.receive_slot = slot.filter(|_| !is_copied);
         self.notebook.receive_record = wqe.marks.record.filter(|_| taken);
         taken
     }

@@ -79,11 +79,11 @@ void bad_creations(void)
 		CHECK_REFUSED(create_qp(&device, cq, IBV_QPT_RC, oversized[i]), EINVAL);
 	}
 	doing("QPs with no CQ, or of an unsupported type");
-	// libibverbs crashes on the first, and Linux gives EPERM for the second before it asks the driver.
-	if (!ON_SOFT_ROCE) {
+	// libibverbs crashes on this.
+	if (!ON_SOFT_ROCE)
 		CHECK_REFUSED(create_qp(&device, NULL, IBV_QPT_RC, small), EINVAL);
-		CHECK_REFUSED(create_qp(&device, cq, IBV_QPT_RAW_PACKET, small), EOPNOTSUPP);
-	}
+	// The tests run without CAP_NET_RAW.
+	CHECK_REFUSED(create_qp(&device, cq, IBV_QPT_RAW_PACKET, small), EPERM);
 
 	// These succeed only if no refused creation kept a hold on the CQ or the PD.
 	CHECK_EQ(ibv_destroy_cq(cq), 0);

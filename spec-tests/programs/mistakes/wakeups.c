@@ -133,6 +133,9 @@ static void work_slowly(int solicited_only, bool rearms)
 	CHECK_EQ(pthread_create(&thread, NULL, dispatch, &dispatcher), 0);
 	deliver(&scene, 1, 0);
 	read_all(slow_input(), &input, sizeof input);
+	// Every event is awaited: a thread that is cancelled as its read returns loses one, and the CQ cannot be destroyed.
+	if (rearms)
+		read_all(dispatcher.pipe[0], &input, 1);
 	deliver(&scene, 2, IBV_SEND_SOLICITED);
 	read_all(dispatcher.pipe[0], &input, 1);
 	queue_expect(&scene.b.queue, 1, IBV_WC_SUCCESS);

@@ -132,15 +132,6 @@ static void a_hole_in_an_on_demand_region_fails_only_while_it_is_one(void)
 	queue_expect(&pair.requester.sends, 0, IBV_WC_REM_ACCESS_ERR);
 }
 
-// The tests run without CAP_NET_RAW.
-static void a_raw_packet_qp_needs_privilege(void)
-{
-	struct device device = device_open();
-	struct ibv_cq *cq = ibv_create_cq(device.context, 1, NULL, NULL, 0);
-	struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RAW_PACKET, .send_cq = cq, .recv_cq = cq};
-	CHECK_REFUSED(ibv_create_qp(device.pd, &init), EPERM);
-}
-
 static int lent;
 
 static void *lend(struct ibv_pd *, void *limit, size_t size, size_t alignment, uint64_t)
@@ -216,7 +207,6 @@ static const struct test_case cases[] = {
 	CASE(a_parent_domain_lends_the_memory_of_its_queues),
 	CASE(the_limit_event_names_its_srq),
 	CASE(timestamps_lie_between_readings_of_their_clocks),
-	CASE(a_raw_packet_qp_needs_privilege),
 	CASE(a_send_with_immediate_data_says_so_in_its_completion),
 	CASE(reading_a_field_that_was_not_asked_for_crashes),
 };

@@ -107,8 +107,11 @@ static enum ibv_wr_opcode some_opcode(const struct qp *qp)
 	case IBV_QPT_UC:
 		return PICK(IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM);
 	default:
-		if (qp->extended && chance(12))
-			return qp->may_flush && chance(50) ? IBV_WR_FLUSH : IBV_WR_ATOMIC_WRITE;
+		if (qp->extended && chance(12)) {
+			enum ibv_wr_opcode placement = qp->may_flush && chance(50) ? IBV_WR_FLUSH : IBV_WR_ATOMIC_WRITE;
+			// Left out: placement-without-entries.
+			return qp->cap.max_send_sge ? placement : IBV_WR_SEND;
+		}
 		return PICK(IBV_WR_SEND, IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,
 			    IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD);
 	}

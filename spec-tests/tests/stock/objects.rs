@@ -9,7 +9,6 @@ c_cases! { "objects" quiet:
     a_parent_domain_lends_the_memory_of_its_queues,
     the_limit_event_names_its_srq,
     timestamps_lie_between_readings_of_their_clocks,
-    a_raw_packet_qp_needs_privilege,
     a_send_with_immediate_data_says_so_in_its_completion,
     reading_a_field_that_was_not_asked_for_crashes
 }
