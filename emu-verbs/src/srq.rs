@@ -153,6 +153,10 @@ impl SharedReceiveQueue {
                 context.traits().features.srq_resize,
                 "the device's profile cannot resize an SRQ",
             )?;
+            require(
+                max_wr >= self.limit() || !context.traits().quirks.soft_roce_errors,
+                "max_wr is below the limit that is armed: lower that first",
+            )?;
             let max_wr = granted_depth(context, max_wr)?;
             require(
                 self.0.queue.resize(max_wr, self.0.pd.allocator.as_ref())?,

@@ -248,7 +248,6 @@ void call_reject(struct end *end)
 	static const char data[255] = "no room";
 	int room = end->id->qp_type == IBV_QPT_UD ? 136 : 148;
 	int length = mistake() ? room + 1 : PICK(0, 8, room);
-	// Left out: rejecting-while-unanswered.
 	if (end->awaits_answer)
 		return;
 	put_call("reject", end);

@@ -64,5 +64,5 @@ fn fi_pingpong_on_one_host_and_between_two() {
 fn the_machines_address_means_this_host_and_another_machine_needs_addr() {
     let script = "rdma-emu run -- sh -ec 'rping -s -a 10.78.0.1 -C 1 & until rdma-emu status | grep -q ^listening; do sleep 0.05; done
           rping -c -a 10.78.0.1 -v -V -C 1; wait $!; ! rping -c -a 10.78.0.2 2>said'; sed s/rdma-emu:// said";
-    on_two_machines(&lab(), script).prints("rdma-ping-0").prints("no port of this host can reach 10.78.0.2; give it an address on that network, as with --addr").prints("RDMA_CM_EVENT_ADDR_ERROR, error -101");
+    on_two_machines(&lab(), script).prints("rdma-ping-0").prints("no port of this host can reach 10.78.0.2; give it an address on that network, as with --addr").prints("rdma_resolve_addr: Network is unreachable");
 }
