@@ -56,6 +56,8 @@ impl Manager {
     pub(super) fn resolve_address(&mut self, id: Id, query: AddressQuery) -> Result<(), CmError> {
         let AddressQuery { source, destination, timeout, privileged } = query;
         if self.entry_in(id, &[CmState::Idle, CmState::Bound])?.about.state == CmState::Idle {
+            // Linux keeps this even if the bind fails.
+            self.entry(id).about.peer = Some(destination);
             self.bind(id, source.unwrap_or(wildcard(destination.ip())), privileged)?;
         }
         let (now, scale, about) = (self.now, self.timeout_scale, &mut self.entry(id).about);
