@@ -13,6 +13,9 @@ const INPUTS: &[&str] =
     &["emu-core", "emu-transport", "emu-verbs", "emu-preload", "Cargo.toml", "Cargo.lock"];
 
 fn main() {
+    if from_cargo("CARGO_CFG_TARGET_ENV") != "gnu" || from_cargo("CARGO_CFG_TARGET_OS") != "linux" {
+        return println!("cargo::error=rdma-emu needs Linux with glibc, and does not work on musl");
+    }
     let package = PathBuf::from(from_cargo("CARGO_MANIFEST_DIR"));
     let workspace = package.parent().expect("emu-cli is inside the workspace");
     let out_dir = PathBuf::from(from_cargo("OUT_DIR"));
@@ -20,7 +23,7 @@ fn main() {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let archive = build_archive(workspace, &nested_target_dir(&out_dir));
-    link(&archive, &workspace.join("emu-preload/libibverbs.map"), &out_dir.join("libibverbs.so.1"));
+    link(&archive, &workspace.join("emu-preload"), &out_dir.join("libibverbs.so.1"));
 }
 
 /// A directory beside those of the outer profiles: they share it, and none of their locks cover it.
@@ -55,25 +58,16 @@ fn build_archive(workspace: &Path, target_dir: &Path) -> PathBuf {
     target_dir.join(target).join("release/libemu_preload.a")
 }
 
-fn link(archive: &Path, version_script: &Path, library: &Path) {
+/// Links with the arguments in `link.args`, which the tests use too.
+///
+/// `nodelete` is there because our threads and fork handlers outlive a `dlclose`, and
+/// `-Bsymbolic-functions` because a program that wraps a verb must not see our own calls to it.
+fn link(archive: &Path, package: &Path, library: &Path) {
     let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into()));
-    cc.args(["-shared", "-Wl,-soname,libibverbs.so.1", "-o"]).arg(library);
-    // -Wl would split the path at any comma.
-    cc.args(["-Xlinker", "--version-script", "-Xlinker"]).arg(version_script);
+    cc.current_dir(package).arg("-o").arg(library);
     // Nothing refers to the exported functions, so the linker would not fetch them by itself.
     cc.arg("-Wl,--whole-archive").arg(archive).arg("-Wl,--no-whole-archive");
-    cc.args([
-        // Our threads and fork handlers outlive a dlclose.
-        "-Wl,-z,nodelete",
-        // A program that wraps a verb must not see the calls that we make to it ourselves.
-        "-Wl,-Bsymbolic-functions",
-        // But what we take from a program's own `malloc` must go back to its own `free`.
-        "-Wl,--export-dynamic-symbol=free,--export-dynamic-symbol=realloc",
-        "-Wl,-z,defs,-z,relro,-z,now,-z,noexecstack",
-        "-Wl,--gc-sections,--strip-debug,--as-needed",
-    ]);
-    cc.args(["-lgcc_s", "-lutil", "-lrt", "-lpthread", "-lm", "-ldl"]);
-    run(&mut cc);
+    run(cc.arg("@link.args"));
 }
 
 /// Captures the output, since cargo would read ours as instructions.

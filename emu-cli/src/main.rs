@@ -5,6 +5,7 @@ mod control;
 mod demo;
 mod directory;
 mod examples;
+mod group_signals;
 mod library;
 mod loader;
 mod message;
@@ -81,6 +82,10 @@ fn act(action: Action) -> Result<ExitCode, Failure> {
 }
 
 fn main() -> ExitCode {
+    if group_signals::is_watcher() {
+        let _ = group_signals::answer();
+        return ExitCode::SUCCESS;
+    }
     let outcome = match Cli::try_parse() {
         Ok(cli) => act(cli.action),
         Err(error) if error.use_stderr() => Err(Failure::from(error)),

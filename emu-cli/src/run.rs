@@ -5,7 +5,7 @@ use crate::library::Library;
 use crate::loader;
 use crate::message::{Failure, say};
 use crate::reach::reach;
-use crate::stats::StatsFile;
+use crate::stats::{Following, StatsFile};
 use crate::supervise::Supervisor;
 use emu_transport::ROOT_VARIABLE;
 use emu_transport::pinning::memlock::{self, Store};
@@ -20,6 +20,11 @@ use std::process::{Command, ExitStatus};
 
 /// Open MPI uses UCX only on the devices that this names, and the default is `mlx*` alone.
 const MPI_DEVICES: (&str, &str) = ("OMPI_MCA_opal_common_ucx_devices", "mlx*,emu*");
+
+/// gcc's AddressSanitizer insists on being the first library. ThreadSanitizer would end a forked child
+/// that opens the device, since the device's threads have made its parent a threaded program.
+const SANITIZER_OPTIONS: [(&str, &str); 2] =
+    [("ASAN_OPTIONS", "verify_asan_link_order=0"), ("TSAN_OPTIONS", "die_after_fork=0")];
 
 /// The exit code of a run whose command succeeded though a check found a mistake. Clang's and gcc's
 /// thread sanitizer has the same.
@@ -199,22 +204,24 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         Some(resource) => command.env(variable, resource),
         None => command.env_remove(variable),
     };
-    // gcc's AddressSanitizer insists on being the first library. Of two settings, the later wins.
-    let mut asan_options = OsString::from("verify_asan_link_order=0");
-    asan_options
-        .extend(std::env::var_os("ASAN_OPTIONS").into_iter().flat_map(|own| [":".into(), own]));
-    command.env("ASAN_OPTIONS", asan_options);
+    for (name, ours) in SANITIZER_OPTIONS {
+        // Of two settings, the later wins.
+        let mut options = OsString::from(ours);
+        options.extend(std::env::var_os(name).into_iter().flat_map(|own| [":".into(), own]));
+        command.env(name, options);
+    }
     if std::env::var_os(MPI_DEVICES.0).is_none() {
         command.env(MPI_DEVICES.0, MPI_DEVICES.1);
     }
     let earlier_findings = host.findings();
+    let stats = stats.map(|stats| stats.follow(&host)).transpose()?;
     let status = supervisor.run(command);
     let status = status.map(|status| judge(status, host.findings() - earlier_findings));
     let captured = host.shut_down().map_err(Failure::from);
     if options.join.is_none() {
         report_overflows(&host);
     }
-    let written = captured.and(stats.map_or(Ok(()), |stats| stats.write(&host)));
+    let written = captured.and(stats.map_or(Ok(()), Following::finish));
     match (status?, written) {
         // The command's own failure matters more.
         (status, Err(failure)) if !status.success() => {

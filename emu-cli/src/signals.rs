@@ -30,6 +30,19 @@ impl SignalSet {
         Self(set)
     }
 
+    /// The signals that have been sent to this process, and are blocked.
+    pub fn pending() -> Self {
+        let mut set = Self::of([]);
+        // SAFETY: the set is initialised.
+        unsafe { libc::sigpending(&mut set.0) };
+        set
+    }
+
+    pub fn has(&self, signal: c_int) -> bool {
+        // SAFETY: the set is initialised.
+        unsafe { libc::sigismember(&self.0, signal) == 1 }
+    }
+
     /// Blocks these signals too, and returns those that were blocked before.
     pub fn block(&self) -> Self {
         self.change_mask(libc::SIG_BLOCK)

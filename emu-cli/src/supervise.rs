@@ -2,6 +2,7 @@
 //!
 //! The child stays in our process group, and so has the terminal and job control as we do.
 
+use crate::group_signals::GroupSignals;
 use crate::message::Failure;
 use crate::signals::{self, Received, SignalSet};
 use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGWINCH};
@@ -11,16 +12,19 @@ use std::ffi::c_int;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::sync::Arc;
 
 const PASSED_ON: [c_int; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
 /// Remembers what we were started with and then change, to hand it on to the command.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Supervisor {
     mask: SignalSet,
     sigchld_ignored: bool,
     open_files: Rlimit,
+    /// Without `/proc` there is none, and a signal to the group may then reach the command twice.
+    group: Option<Arc<GroupSignals>>,
 }
 
 impl Supervisor {
@@ -33,7 +37,12 @@ impl Supervisor {
             // While SIGCHLD is ignored, the kernel throws exit statuses away.
             sigchld_ignored: signals::set_ignored(SIGCHLD, false),
             open_files: process::getrlimit(Resource::Nofile),
+            group: GroupSignals::watch().ok().map(Arc::new),
         }
+    }
+
+    fn was_for_group(&self, received: &Received) -> bool {
+        self.group.as_ref().is_some_and(|group| group.take(received.signal))
     }
 
     /// Runs the command to its end, passing signals on to it.
@@ -41,7 +50,8 @@ impl Supervisor {
         let awaited = awaited();
         // Whoever sent these, the child was not there to get them.
         let early: Vec<_> = std::iter::from_fn(|| SignalSet::of(PASSED_ON).poll()).collect();
-        let mut child = self.spawn(command)?;
+        early.iter().for_each(|received| _ = self.was_for_group(received));
+        let mut child = self.clone().spawn(command)?;
         // Only this loop reaps the child, so the number cannot come to mean another process.
         let pid = Pid::from_child(&child);
         for received in early {
@@ -50,7 +60,7 @@ impl Supervisor {
         loop {
             let received = awaited.wait();
             if received.signal != SIGCHLD {
-                pass_on(&received, pid);
+                pass_on(&received, self.was_for_group(&received), pid);
             } else if let Some(status) = child
                 .try_wait()
                 .map_err(|error| Failure::Setup(format!("cannot wait for the command: {error}")))?
@@ -66,6 +76,10 @@ impl Supervisor {
             signals::set_ignored(SIGCHLD, self.sigchld_ignored);
             signals::set_ignored(SIGPIPE, signals::sigpipe_was_ignored());
             process::setrlimit(Resource::Nofile, self.open_files)?;
+            // The group may have been sent these just before this process joined it.
+            for signal in self.group.iter().flat_map(|group| group.peek(&PASSED_ON)) {
+                signals::send(process::getpid().as_raw_pid(), signal);
+            }
             self.mask.set_as_mask();
             Ok(())
         };
@@ -86,11 +100,12 @@ fn awaited() -> SignalSet {
 }
 
 /// Sends the child a signal that we got, unless it got the same one.
-fn pass_on(received: &Received, child: Pid) {
+fn pass_on(received: &Received, was_for_group: bool, child: Pid) {
     let send = |signal| signals::send(child.as_raw_pid(), signal);
     let leading_session = || process::getsid(None) == Ok(process::getpid());
     let in_our_group = || process::getpgid(Some(child)) == Ok(process::getpgrp());
     match (received.sender, received.signal) {
+        _ if was_for_group && in_our_group() => {}
         // The child meant it for its parent, or for a group that includes itself.
         (Some(sender), _) if sender == child.as_raw_pid() => {}
         // A terminal that hangs up tells only the leader of its session, and wakes it.

@@ -17,7 +17,7 @@ fn exports() -> BTreeSet<String> {
     let table = inspect("nm --dynamic --defined-only");
     let symbols = table.lines().filter_map(|line| line.split(' ').next_back());
     symbols
-        .filter(|symbol| !symbol.starts_with("IBVERBS_") && *symbol != "IONIC_1.0")
+        .filter(|symbol| !symbol.starts_with("IBVERBS_") && !["IONIC_1.0", "GLIBC_2.27"].contains(symbol))
         .map(str::to_owned)
         .collect()
 }
@@ -40,7 +40,7 @@ fn nothing_but_the_verbs_abi_and_calls_of_libc_is_exported() {
     // The rest stand in front of the C library's own, to show the emulated sysfs and to hear of unmapping.
     assert!(exports.contains("open") && exports.contains("opendir"));
     let libc = inspect("nm --dynamic --defined-only $(cc -print-file-name=libc.so.6) #");
-    exports.retain(|name| !libc.contains(&format!(" {name}@")));
+    exports.retain(|name| !libc.contains(&format!(" {}@", name.trim_end_matches("@@GLIBC_2.27"))));
     assert_eq!(exports, BTreeSet::new());
 }
 

@@ -1,6 +1,6 @@
 //! Each signal reaches the command exactly once, from a process or from the terminal.
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 use rustix::pty::{self, OpenptFlags};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -89,6 +89,30 @@ fn ctrl_c_arrives_once() {
     session.press_ctrl_c();
     session.expect(Signal::INT);
     session.send(Signal::CONT);
+    session.expect_no_more();
+}
+
+#[test]
+fn a_signal_to_the_group_arrives_once_and_a_later_one_to_us_is_passed_on() {
+    let mut session = Session::start(&[]);
+    let run = Pid::from_child(&session.run);
+    session.send(Signal::STOP);
+    waitpid(Some(run), WaitOptions::UNTRACED).unwrap();
+    kill_process_group(run, Signal::INT).unwrap();
+    session.expect(Signal::INT);
+    session.send(Signal::CONT);
+    for signal in [Signal::USR1, Signal::INT] {
+        session.send(signal);
+        session.expect(signal);
+    }
+    session.expect_no_more();
+}
+
+#[test]
+fn a_signal_to_the_group_reaches_a_command_that_left_it() {
+    let mut session = Session::start(&["own-group"]);
+    kill_process_group(Pid::from_child(&session.run), Signal::INT).unwrap();
+    session.expect(Signal::INT);
     session.expect_no_more();
 }
 

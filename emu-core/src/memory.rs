@@ -116,7 +116,7 @@ pub enum KeyError {
     /// The memory behind the key could not be reached.
     #[error("the memory at {0:#x} could not be reached")]
     Fault(u64),
-    /// The program has unmapped the memory, or taken its rights away, since it registered it.
+    /// The program has given up the pages since it registered them, and they could not be kept.
     #[error(
         "the memory of the region with lkey {0:#x} is no longer the memory that was registered"
     )]
@@ -134,8 +134,8 @@ pub enum KeyError {
 pub enum Backing {
     /// Memory that lives as long as the region.
     Owned,
-    /// The program's own memory, with the number of the watch that is kept on its mapping.
-    Lent(u32),
+    /// The program's own pages, with a handle on whatever keeps them pinned.
+    Pinned(usize),
     /// Memory that may or may not be mapped when it is used.
     OnDemand,
     /// Nothing: it reads as zeros, and what is stored is lost.

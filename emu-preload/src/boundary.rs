@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use emu_transport::thread::NoCancel;
+use emu_transport::tsan;
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use crate::errno;
@@ -15,6 +16,7 @@ pub use crate::errno::{Errno, NULL_ARGUMENT, Outcome, UNKNOWN_MASK, ensure, inva
 #[inline]
 pub fn contain<T>(work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     let broken = |_| Err(Errno::new(libc::EIO, "this is a bug in rdma-emu"));
+    let _ignoring = tsan::Ignoring::begin();
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(broken)
 }
 

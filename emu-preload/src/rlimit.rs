@@ -3,11 +3,12 @@
 
 use std::ffi::c_int;
 
+use emu_transport::pinning::check_mapped;
 use emu_transport::pinning::memlock::Store;
 use libc::{pid_t, rlimit64};
 
 use crate::errno;
-use crate::files::next::next;
+use crate::next::next;
 
 const _: () = assert!(size_of::<libc::rlimit>() == size_of::<rlimit64>());
 
@@ -23,6 +24,13 @@ unsafe fn answer(
 ) -> Option<c_int> {
     let store = Store::of_run().filter(|store| store.answers_for(resource))?;
     let errno_before = errno::get();
+    let is_bad = |pointer: *const rlimit64, writes| {
+        !pointer.is_null() && check_mapped(pointer.addr(), size_of::<rlimit64>(), writes).is_err()
+    };
+    if is_bad(new, false) || is_bad(old, true) {
+        errno::set(libc::EFAULT);
+        return Some(-1);
+    }
     // SAFETY: the caller vouches for both pointers.
     match store.prlimit(pid, resource, unsafe { new.as_ref() }.copied()) {
         Ok(limit) => {

@@ -81,7 +81,7 @@ impl Tenant for Household {
     fn notice(&self, notice: Notice) {
         match notice {
             Notice::Port(port, event) => self.health.events.raise(AsyncEvent::Port(port, event)),
-            Notice::Faults => self.pipelines().for_each(|pipeline| pipeline.nudge()),
+            Notice::Faults => self.pipelines().for_each(|pipeline| _ = pipeline.nudge()),
             Notice::Fatal(Victim::Qp, qpn) => {
                 self.pipelines().for_each(|pipeline| pipeline.strike(qpn))
             }

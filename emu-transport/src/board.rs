@@ -1,11 +1,12 @@
 //! The head of the ledger: what the host tells all its processes, and what they share by port.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use crossbeam_utils::CachePadded;
 use emu_core::counter::Counter;
 
+use crate::shared_flag::SharedFlag;
 use crate::testimony::Testimonies;
 
 /// The most ports that a host can have.
@@ -35,7 +36,7 @@ struct Sheet {
 pub(crate) struct Board {
     version: CachePadded<AtomicU64>,
     /// Some fault rule acts on calls or on posts.
-    pub sabotaged: CachePadded<AtomicBool>,
+    pub sabotaged: CachePadded<SharedFlag>,
     /// When a fault rule last harmed a packet.
     pub harmed: AtomicU64,
     /// How many mistakes the checks have reported.

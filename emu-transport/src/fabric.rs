@@ -150,8 +150,8 @@ pub struct Plug {
 /// Runs a pipeline when no caller does.
 pub(crate) trait Driver: Send + Sync {
     fn start(self: Arc<Self>, pipeline: Arc<Pipeline>) -> io::Result<()>;
-    /// Has the pipeline run soon.
-    fn wake(&self);
+    /// Has the pipeline run soon. Returns false if it never will.
+    fn wake(&self) -> bool;
     /// Lets go of the pipeline, and returns once it has.
     fn stop(&self);
 }

@@ -3,21 +3,15 @@
 //! A child has our memory and descriptors but none of our threads. So no lock may be held when
 //! it is made, it must not read its parent's sockets, and it must know what it has inherited.
 
-#![allow(unsafe_code, reason = "fork handlers work on raw descriptors")]
+#![allow(unsafe_code, reason = "std has no fork handlers")]
 
-use std::collections::BTreeMap;
-use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Once;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::io::DupFlags;
-
-use crate::shield;
 
 /// How many locks are held or awaited, or [`FORKING`].
 static GATE: AtomicU32 = AtomicU32::new(0);
@@ -25,7 +19,40 @@ const FORKING: u32 = u32::MAX;
 /// How many threads are waiting to fork.
 static WAITING: AtomicU32 = AtomicU32::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
-static DESCRIPTORS: Lock<BTreeMap<RawFd, InChild>> = Lock::new(BTreeMap::new());
+/// The ID of the process that our handlers last ran in, or 0 until they are installed.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+
+/// Installs our fork handlers, once. Those that are installed later can use the device: their
+/// `prepare` runs before ours, and their `child` after.
+pub fn watch() {
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| {
+        // The allocator's handlers must be inside ours, since a holder of our locks may need it.
+        drop(std::hint::black_box(Box::new(0)));
+        // SAFETY: the handlers are plain functions, in code that is never unloaded.
+        unsafe { libc::pthread_atfork(Some(close_gate), Some(open_gate), Some(start_child)) };
+        PROCESS.store(process_id(), Release);
+    });
+}
+
+/// Whether this is our own `prepare` handler.
+pub fn is_own_handler(prepare: usize) -> bool {
+    prepare == close_gate as extern "C" fn() as usize
+}
+
+/// Whether the handlers are installed.
+pub(crate) fn is_watched() -> bool {
+    PROCESS.load(Acquire) != 0
+}
+
+/// Whether this process was made with no handlers, as by `vfork`. It may share its parent's memory.
+pub fn is_vfork_child() -> bool {
+    is_watched() && PROCESS.load(Relaxed) != process_id()
+}
+
+fn process_id() -> u32 {
+    rustix::process::getpid().as_raw_pid().cast_unsigned()
+}
 
 /// Tells a process from its ancestors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,11 +67,7 @@ impl Default for Generation {
 impl Generation {
     /// That of the calling process.
     pub fn current() -> Self {
-        static HANDLERS: Once = Once::new();
-        // SAFETY: the handlers are plain functions, in code that is never unloaded.
-        HANDLERS.call_once(|| unsafe {
-            libc::pthread_atfork(Some(close_gate), Some(open_gate), Some(start_child));
-        });
+        watch();
         Self(GENERATION.load(Relaxed))
     }
 
@@ -68,29 +91,12 @@ extern "C" fn open_gate() {
 
 extern "C" fn start_child() {
     GENERATION.fetch_add(1, Relaxed);
+    PROCESS.store(process_id(), Relaxed);
     WAITING.store(0, Relaxed);
     open_gate();
-    DESCRIPTORS.lock().retain(|&fd, action| {
-        if *action == InChild::Close {
-            shield::lower(fd);
-        }
-        // SAFETY: the descriptor is open while it is listed. Its `LocalFd` will not close it again.
-        let fd = unsafe { OwnedFd::from_raw_fd(fd) };
-        if *action == InChild::Renew {
-            let _ = renew(&mut ManuallyDrop::new(fd));
-        }
-        *action == InChild::Renew
-    });
-}
-
-fn renew(fd: &mut OwnedFd) -> rustix::io::Result<()> {
-    let fresh = semaphore()?;
-    rustix::fs::fcntl_setfl(&fresh, rustix::fs::fcntl_getfl(&*fd)?)?;
-    rustix::io::dup3(fresh, fd, DupFlags::CLOEXEC)
-}
-
-fn semaphore() -> rustix::io::Result<OwnedFd> {
-    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)
+    crate::pinning::start_child();
+    let _ignoring = crate::tsan::Ignoring::begin();
+    crate::local_fd::start_child();
 }
 
 /// Holds off any fork while it lives. It may be nested.
@@ -98,7 +104,7 @@ pub(crate) struct NoFork(());
 
 impl NoFork {
     pub fn new() -> Self {
-        Generation::current();
+        watch();
         while GATE.fetch_update(Acquire, Relaxed, |holders| holders.checked_add(1)).is_err() {
             std::thread::yield_now();
         }
@@ -143,6 +149,18 @@ impl<T> Lock<T> {
         Some(Guard { value: self.0.try_lock()?, _no_fork })
     }
 
+    /// Waits for the lock with no allocation, and gives up after a while: the caller may be a signal
+    /// handler that has interrupted its holder.
+    pub fn lock_within(&self, limit: Duration) -> Option<Guard<'_, T>> {
+        let began = Instant::now();
+        loop {
+            match self.try_lock() {
+                None if began.elapsed() < limit => std::thread::yield_now(),
+                guard => return guard,
+            }
+        }
+    }
+
     /// Waits for the lock.
     pub fn lock(&self) -> Guard<'_, T> {
         let _no_fork = NoFork::new();
@@ -161,56 +179,5 @@ impl<T> Deref for Guard<'_, T> {
 impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.value
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum InChild {
-    Close,
-    Renew,
-}
-
-/// A descriptor that a forked child does not share.
-#[derive(Debug)]
-pub(crate) struct LocalFd {
-    fd: ManuallyDrop<OwnedFd>,
-    action: InChild,
-    generation: Generation,
-}
-
-impl LocalFd {
-    /// The child closes it, and must not use it. Hold [`NoFork`] from before it is opened.
-    pub fn new(fd: impl Into<OwnedFd>) -> Self {
-        Self::list(fd.into(), InChild::Close)
-    }
-
-    /// A counting eventfd. The child gets an empty one under the same number.
-    pub fn semaphore() -> std::io::Result<Self> {
-        let _no_fork = NoFork::new();
-        Ok(Self::list(semaphore()?, InChild::Renew))
-    }
-
-    fn list(fd: OwnedFd, action: InChild) -> Self {
-        DESCRIPTORS.lock().insert(fd.as_raw_fd(), action);
-        shield::raise(fd.as_raw_fd());
-        Self { fd: ManuallyDrop::new(fd), action, generation: Generation::current() }
-    }
-}
-
-impl AsFd for LocalFd {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
-    }
-}
-
-impl Drop for LocalFd {
-    fn drop(&mut self) {
-        if self.action == InChild::Renew || !self.generation.is_inherited() {
-            let mut descriptors = DESCRIPTORS.lock();
-            descriptors.remove(&self.fd.as_raw_fd());
-            shield::lower(self.fd.as_raw_fd());
-            // SAFETY: the descriptor is still ours, and is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.fd) }
-        }
     }
 }

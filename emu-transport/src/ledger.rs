@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 use emu_core::counter::{Counter, Counters};
@@ -23,6 +23,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::board::Board;
 use crate::link::UDP_LEN;
+use crate::shared_flag::SharedFlag;
 use crate::udp::will::Will;
 use crate::{RANGE_BITS, RANGES, lane_of};
 
@@ -54,9 +55,9 @@ pub(crate) struct Account {
     /// The process that reads it, or 0 if it is not leased.
     pub reader: AtomicU32,
     /// The reader has responses that it has not yet been able to send.
-    pub owing: AtomicBool,
+    pub owing: SharedFlag,
     /// A fault rule has stopped its pipeline.
-    pub stalled: AtomicBool,
+    pub stalled: SharedFlag,
     /// On a device's first port: the responder resources that its pipeline's QPs have.
     pub resources: AtomicU32,
     /// When a sender last probed it.

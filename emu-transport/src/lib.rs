@@ -8,12 +8,14 @@ mod board;
 mod capture;
 mod claim;
 pub mod destroy_log;
+pub mod exit;
 pub mod fabric;
 pub mod file_claim;
 pub mod fork;
 pub mod host;
 mod ledger;
 mod link;
+pub mod local_fd;
 #[cfg(test)]
 mod models;
 pub mod multicast;
@@ -27,7 +29,8 @@ mod ring;
 pub mod sabotage;
 pub mod sanitizer;
 pub mod scheduling;
-pub mod shield;
+mod shared_flag;
+pub mod signals;
 pub mod sim;
 #[cfg_attr(test, path = "sync/model.rs")]
 #[cfg_attr(not(test), path = "sync/real.rs")]
@@ -35,6 +38,7 @@ mod sync;
 mod testimony;
 pub mod thread;
 pub mod trace;
+pub mod tsan;
 pub mod udp;
 pub mod view;
 

@@ -19,10 +19,18 @@ pub fn spawn<T: Send + 'static>(
         libc::sigdelset(&mut blocked, libc::SIGSEGV);
         libc::sigdelset(&mut blocked, libc::SIGBUS);
         libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        let thread = Builder::new().name(name.to_owned()).spawn(body);
+        let thread = Builder::new().name(name.to_owned()).spawn(|| {
+            let _ignoring = crate::tsan::Ignoring::begin();
+            body()
+        });
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         thread
     }
+}
+
+/// Sleeps for about this long. Unlike std's sleep, it is no cancellation point.
+pub fn sleep(time: std::time::Duration) {
+    let _ = time.try_into().map(|time| rustix::thread::nanosleep(&time));
 }
 
 unsafe extern "C" {

@@ -2,7 +2,7 @@
 
 use super::{Card, Cause, Diagnosis, Extent, PeerRnrLimit, Testimony};
 use crate::device::Device;
-use crate::memory::{KeyError, RegionTable};
+use crate::memory::{KeyError, Region, RegionTable};
 use crate::port::GidKind;
 use crate::qp::{AddressVector, QpState, QueuePair};
 use crate::reason::{Dropped, Failure, Note, Refusal, SendError};
@@ -46,6 +46,14 @@ fn at_peer(cause: Cause) -> Diagnosis {
     Diagnosis { cause, at_peer: true }
 }
 
+impl Cause {
+    /// The cause for a region whose pages are no longer where they were registered.
+    pub fn stale_memory(region: &Region) -> Self {
+        let extent = Extent { start: region.iova, length: region.length as u64 };
+        Self::StaleMemory { lkey: region.keys.lkey().0, region: extent }
+    }
+}
+
 impl Evidence<'_> {
     fn key(&self, error: KeyError) -> Option<Cause> {
         let (KeyError::Unknown(key)
@@ -59,7 +67,7 @@ impl Evidence<'_> {
         let region = Extent { start: found.iova, length: found.length as u64 };
         let (lkey, rkey) = (found.keys.lkey().0, found.keys.rkey().0);
         Some(match error {
-            KeyError::Stale(_) => Cause::StaleMemory { lkey, region },
+            KeyError::Stale(_) => Cause::stale_memory(found),
             KeyError::Bounds { address, length, .. } => {
                 Cause::OutOfBounds { address, length, region }
             }

@@ -81,7 +81,7 @@ pub enum Cause {
         /// The region.
         region: Extent,
     },
-    /// The region's memory was unmapped, or lost its rights, after it was registered.
+    /// The region's memory was unmapped, moved or purged after it was registered.
     #[non_exhaustive]
     StaleMemory {
         /// The region's lkey.

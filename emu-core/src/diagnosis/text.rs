@@ -61,7 +61,7 @@ impl fmt::Display for Diagnosis {
             }
             Cause::StaleMemory { region, .. } => write!(
                 f,
-                "stale registration: the memory of {the}region {region} was unmapped, or lost its rights, after it was registered"
+                "stale registration: the memory of {the}region {region} was unmapped, moved or purged after it was registered"
             ),
             Cause::MtuMismatch { own, peer } => {
                 write!(

@@ -78,6 +78,11 @@ impl QueuePair {
         !self.requester.is_idle()
     }
 
+    /// Whether a send that it has started has packets that have never left.
+    pub fn has_unsent_packets(&self) -> bool {
+        self.requester.has_unsent_packets()
+    }
+
     /// Sends up to `budget` packets, or runs, of what the responder owes, and lowers the budget.
     pub fn respond(
         &mut self,

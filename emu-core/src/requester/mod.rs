@@ -90,6 +90,10 @@ impl Requester {
         self.started.is_empty()
     }
 
+    pub fn has_unsent_packets(&self) -> bool {
+        self.sent < self.assigned
+    }
+
     pub fn timer(&self) -> Option<Timer> {
         self.timer
     }

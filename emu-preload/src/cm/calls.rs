@@ -7,15 +7,17 @@ use super::commands::Written;
 use super::{File, IN_USE, events, opener};
 use crate::abi::*;
 use crate::boundary::control;
-use crate::files::next::next;
+use crate::next::next;
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, size: usize) -> isize {
     // SAFETY: the C library's function has this signature, and the caller obeys its manual.
     unsafe {
         if IN_USE.load(Relaxed)
-            && let Some(written) = Written::recognise(buffer, size)
+            && Written::SIZES.contains(&size)
+            // Only a channel's bytes are read: for any other file a bad pointer must give EFAULT.
             && let Some(file) = File::find(fd)
+            && let Some(written) = Written::recognise(buffer, size)
         {
             let done = match written.header.cmd {
                 _ if control(written.name(), || opener::check(file.1)).is_err() => false,

@@ -46,14 +46,16 @@ pub(super) struct Written {
 }
 
 impl Written {
+    /// A command has a header and a short body. The 8 bytes that are written to an eventfd are too few.
+    pub const SIZES: std::ops::Range<usize> = size_of::<rdma_ucm_cmd_hdr>() + 1..520;
+
     /// There is a result if the bytes have a command's shape.
     ///
     /// # Safety
     /// `buffer` must be null or valid for `size` bytes, as must the result for as long as it is used.
     pub unsafe fn recognise(buffer: *const c_void, size: usize) -> Option<Self> {
-        let length = size
-            .checked_sub(size_of::<rdma_ucm_cmd_hdr>())
-            .filter(|&length| length < 512 && !buffer.is_null())?;
+        let length =
+            size.checked_sub(size_of::<rdma_ucm_cmd_hdr>()).filter(|_| !buffer.is_null())?;
         // SAFETY: the caller vouches for it.
         let (header, body) = unsafe {
             (

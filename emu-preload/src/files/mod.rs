@@ -5,9 +5,9 @@
 
 mod attributes;
 mod calls;
-pub mod next;
+mod glob;
 mod tree;
-mod umad;
+pub mod umad;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;

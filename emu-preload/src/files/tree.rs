@@ -88,16 +88,15 @@ fn start_in_tree(directory: c_int) -> Option<PathBuf> {
 }
 
 /// If `path`, taken from `directory`, is a file of the tree that can change, gives it its value.
-/// It may be a bare name, as under `grep -r` or after `cd`.
-pub fn refresh(directory: c_int, path: &CStr) {
+/// It may be a bare name, as under `grep -r` or after `cd`. Returns whether the file is a new one.
+pub fn refresh(directory: c_int, path: &CStr) -> bool {
     let path = path.to_bytes();
-    if attributes::may_change(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()) {
-        quietly(|| {
-            let start =
-                if path.starts_with(b"/") { PathBuf::new() } else { start_in_tree(directory)? };
-            rewrite(&fs::canonicalize(start.join(OsStr::from_bytes(path))).ok()?)
-        });
-    }
+    let rewritten = || {
+        let start = if path.starts_with(b"/") { PathBuf::new() } else { start_in_tree(directory)? };
+        rewrite(&fs::canonicalize(start.join(OsStr::from_bytes(path))).ok()?)
+    };
+    attributes::may_change(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+        && quietly(rewritten).is_some()
 }
 
 fn rewrite(path: &Path) -> Option<()> {
@@ -108,11 +107,10 @@ fn rewrite(path: &Path) -> Option<()> {
     let device = host().ok()?.devices().into_iter().find(|other| other.name() == device)?;
     let files = attributes::changing(&device.port(port.parse().ok()?).ok()?);
     let text = files.into_iter().find(|file| file.0 == name)?.1 + "\n";
-    if fs::read(path).ok()? != text.as_bytes() {
-        // A new file takes its place, so that a reader that has it open sees one whole value.
-        let mut fresh = tempfile::NamedTempFile::new_in(root.parent()?).ok()?;
-        fresh.write_all(text.as_bytes()).ok()?;
-        fresh.persist(path).ok()?;
-    }
+    (fs::read(path).ok()? != text.as_bytes()).then_some(())?;
+    // A new file takes its place, so that a reader that has it open sees one whole value.
+    let mut fresh = tempfile::NamedTempFile::new_in(root.parent()?).ok()?;
+    fresh.write_all(text.as_bytes()).ok()?;
+    fresh.persist(path).ok()?;
     Some(())
 }

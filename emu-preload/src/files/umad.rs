@@ -4,21 +4,23 @@
 //! help. A thread serves the other until the program closes its own.
 
 use std::ffi::{c_int, c_ulong, c_void};
-use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use emu_core::mad::MAD_LEN;
-use emu_transport::fork::{Generation, Lock};
+use emu_transport::fork::{self, Generation, Lock};
+use emu_transport::local_fd::LocalFd;
 use emu_verbs::Port;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno as SystemErrno;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, socketpair};
 
-use super::next::next;
 use crate::boundary::*;
 use crate::message::explain;
+use crate::next::next;
 use crate::verbs::host;
 
 const REGISTER_AGENT: u32 = 0xc01c_1b01;
@@ -37,10 +39,13 @@ const HEADER: [usize; 2] = [56, 64];
 const MAD_HEADER: usize = 24;
 /// How long a program that is leaving waits for its requests to be sent. The host may be stopped.
 const LINGER: Duration = Duration::from_secs(2);
+/// The least and the most that the server waits for a request. After the least it tries again to return
+/// responses for which the program's socket had no room.
+const WAITS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_secs(3600));
 
 struct File {
     /// Our end. A request stays in it until it has been sent.
-    socket: OwnedFd,
+    socket: LocalFd,
     /// A bit for each agent that is registered.
     registered: AtomicU32,
     long_header: AtomicBool,
@@ -48,14 +53,13 @@ struct File {
 }
 
 impl File {
-    /// Gives the length of the next request, or nothing once the program has closed its end.
-    fn receive(&self, request: &mut [u8], flags: RecvFlags) -> Option<usize> {
+    /// Gives the length of the next request, which is 0 once the program has closed its end.
+    fn receive(&self, request: &mut [u8], flags: RecvFlags) -> rustix::io::Result<usize> {
         loop {
             match rustix::net::recv(&self.socket, &mut *request, flags | RecvFlags::TRUNC) {
                 // It closed with a response unread. That is reported once, ahead of its requests.
-                Err(rustix::io::Errno::CONNRESET) => {}
-                Ok((1.., length)) => return Some(length),
-                _ => return None,
+                Err(SystemErrno::CONNRESET) => {}
+                received => return received.map(|(_, length)| length),
             }
         }
     }
@@ -67,7 +71,7 @@ impl File {
             && rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
             && Instant::now() < deadline
         {
-            std::thread::sleep(Duration::from_micros(100));
+            emu_transport::thread::sleep(Duration::from_micros(100));
         }
     }
 }
@@ -75,17 +79,12 @@ impl File {
 /// The open files, by the inode of the program's socket.
 static FILES: Lock<Vec<(u64, Arc<File>)>> = Lock::new(Vec::new());
 
-extern "C" fn finish_at_exit() {
+/// Returns once the MADs that have been written are sent. A signal handler may call this.
+pub fn finish_sending() {
     let deadline = Instant::now() + LINGER;
-    // `exit` may have been called by a signal handler, in a thread that holds the lock.
-    let files = loop {
-        match FILES.try_lock() {
-            Some(files) => break files.clone(),
-            None if Instant::now() < deadline => std::thread::yield_now(),
-            None => return,
-        }
-    };
-    files.iter().for_each(|(_, file)| file.wait_until_sent(deadline));
+    if let Some(files) = (!fork::is_vfork_child()).then(|| FILES.lock_within(LINGER)).flatten() {
+        files.iter().for_each(|(_, file)| file.wait_until_sent(deadline));
+    }
 }
 
 pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
@@ -100,15 +99,12 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
     rustix::io::ioctl_fionbio(&theirs, flags & libc::O_NONBLOCK != 0)?;
     let inode = rustix::fs::fstat(&theirs)?.st_ino;
     let file = Arc::new(File {
-        socket: ours,
+        socket: LocalFd::shared(ours),
         registered: 0.into(),
         long_header: false.into(),
         generation: Generation::current(),
     });
     FILES.lock().push((inode, file.clone()));
-    static HANDLER: Once = Once::new();
-    // SAFETY: the handler is a plain function, in code that is never unloaded.
-    HANDLER.call_once(|| _ = unsafe { libc::atexit(finish_at_exit) });
     let serve = move || {
         Server { file, port, unanswered: Vec::new() }.run();
         FILES.lock().retain(|file| file.0 != inode);
@@ -130,23 +126,29 @@ impl Server {
         let file = self.file.clone();
         let mut request = [0; HEADER[1] + MAD_LEN];
         loop {
-            let now = Instant::now();
-            for (_, message) in self.unanswered.extract_if(.., |(due, _)| *due <= now) {
-                let _ = rustix::net::send(&file.socket, &message, SendFlags::NOSIGNAL);
-            }
-            let wait = self
-                .unanswered
-                .iter()
-                .map(|(due, _)| *due - now)
-                .min()
-                .and_then(|wait| wait.try_into().ok());
-            if poll(&mut [PollFd::new(&file.socket, PollFlags::IN)], wait.as_ref()) != Ok(1) {
-                continue;
-            }
+            let (now, mut has_room) = (Instant::now(), true);
+            self.unanswered.retain(|(due, message)| {
+                if has_room && *due <= now {
+                    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+                    has_room =
+                        rustix::net::send(&file.socket, message, flags) != Err(SystemErrno::AGAIN);
+                }
+                !has_room || *due > now
+            });
+            let wait =
+                self.unanswered.iter().map(|(due, _)| due.saturating_duration_since(now)).min();
+            // Unlike `poll`, a read with a timeout is safe from a change of the descriptor's number.
+            let wait = wait.unwrap_or(WAITS.1).clamp(WAITS.0, WAITS.1);
+            let _ = set_socket_timeout(&file.socket, Timeout::Recv, Some(wait));
             request.fill(0);
-            let Some(length) = file.receive(&mut request, RecvFlags::PEEK) else { return };
-            self.send(&request, length);
-            file.receive(&mut request, RecvFlags::DONTWAIT);
+            match file.receive(&mut request, RecvFlags::PEEK) {
+                Err(SystemErrno::AGAIN | SystemErrno::INTR) => {}
+                Ok(0) | Err(_) => return,
+                Ok(length) => {
+                    self.send(&request, length);
+                    let _ = file.receive(&mut request, RecvFlags::DONTWAIT);
+                }
+            }
         }
     }
 

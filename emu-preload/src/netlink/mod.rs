@@ -14,7 +14,7 @@ use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{self, SendFlags, sockopt};
 
 use crate::boundary::quietly;
-use crate::files::next::next;
+use crate::next::next;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use emu_core::fault::Verb;
 use emu_transport::fork::Lock;
-use emu_transport::shield::Shielded;
+use emu_transport::local_fd::LocalFd;
 use rustix::fs::{Mode, OFlags};
 
 use super::device::Device;
@@ -27,7 +27,7 @@ pub struct Opened {
     pub context: emu_verbs::Context,
     pub targets: Arc<Targets>,
     /// Takes no commands, but programs duplicate it on their way to `ibv_import_device`.
-    _command_file: Shielded,
+    _command_file: LocalFd,
     /// The XRC QPs that receive, for `ibv_open_qp` to find by number.
     pub xrc_qps: Lock<HashMap<u32, Weak<emu_verbs::QueuePair>>>,
 }
@@ -58,6 +58,7 @@ pub unsafe fn trip(context: *mut ibv_context, verb: Verb, qpn: Option<emu_verbs:
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     pointer(control("ibv_open_device", || {
+        crate::signals::take_over();
         // SAFETY: the contract.
         let context = unsafe { Device::get(device) }?.device.open()?;
         let command_file =
@@ -112,7 +113,7 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
                 context,
                 targets: Arc::default(),
                 xrc_qps: Lock::default(),
-                _command_file: command_file.into(),
+                _command_file: LocalFd::shared(command_file),
             },
         );
         Ok(outer.wrapping_byte_add(offset_of!(verbs_context, context)).cast())

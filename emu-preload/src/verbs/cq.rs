@@ -127,6 +127,7 @@ unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
 }
 
 pub fn completion_to_c(completion: &Completion, quirks: &Quirks) -> ibv_wc {
+    super::ordering::polled(completion);
     let has_grh = completion.sender.map_or(
         quirks.grh_flag_on_all_receives && completion.kind as u32 & IBV_WC_RECV != 0,
         |sender| sender.grh,

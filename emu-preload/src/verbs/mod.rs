@@ -20,6 +20,7 @@ mod leaks;
 mod memory;
 mod multicast;
 mod object;
+mod ordering;
 mod port;
 mod post;
 mod qp;

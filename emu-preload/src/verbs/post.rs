@@ -12,6 +12,7 @@ use emu_verbs::{
 use smallvec::SmallVec;
 
 use super::address::Ah;
+use super::ordering;
 use super::qp::Qp;
 use super::srq::Srq;
 use super::window::bind_from_c;
@@ -150,6 +151,7 @@ pub unsafe extern "C" fn post_send(
     // SAFETY: the contract.
     status(fast("ibv_post_send", || unsafe {
         let qp = (qp, &*Qp::trusted(qp)?.pair);
+        ordering::posting(qp.1.qpn());
         let mut batch = qp.1.batch();
         let outcome = walk(wr, bad, |wr| push_send(qp, &mut batch, wr).map(|()| (*wr).next));
         batch.post();
@@ -181,6 +183,7 @@ pub unsafe extern "C" fn post_recv(
     // SAFETY: the contract.
     status(fast("ibv_post_recv", || unsafe {
         let qp = &Qp::trusted(qp)?.pair;
+        ordering::posting(qp.qpn());
         post_receives(wr, bad, |id, sges| qp.post_receive(id, sges))
             .map_err(|error| error.on(qp.qpn()))
     }))
@@ -194,6 +197,7 @@ pub unsafe extern "C" fn post_srq_recv(
     // SAFETY: the contract.
     status(fast("ibv_post_srq_recv", || unsafe {
         let srq = &Srq::trusted(srq)?.queue;
+        ordering::posting_to_srq();
         post_receives(wr, bad, |id, sges| srq.post_receive(id, sges))
     }))
 }

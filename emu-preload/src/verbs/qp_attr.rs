@@ -116,6 +116,9 @@ unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask
             .map(crate::cm::terms::with_source)
             .and_then(|change| Ok(pair.modify(&change)?));
         changed.map_err(|error| error.on(pair.qpn()))?;
+        if mask & AttrMask::DEST_QPN.bits() != 0 {
+            super::ordering::connected(pair.qpn(), Qpn::new(attr.dest_qp_num));
+        }
         if mask & IBV_QP_STATE != 0 {
             (*qp).state = attr.qp_state;
         }

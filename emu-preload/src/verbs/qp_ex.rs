@@ -45,6 +45,7 @@ impl Builder {
 
     fn post(&mut self, qp: &Pair) -> Outcome {
         self.failure.take().map_or(Ok(()), Err)?;
+        super::ordering::posting(qp.pair.qpn());
         let mut batch = qp.pair.batch();
         for (request, data) in &self.requests {
             batch.push(&match data {

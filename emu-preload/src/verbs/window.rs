@@ -83,6 +83,7 @@ pub unsafe extern "C" fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, how: *mut ibv
             argument(mw)?.rkey.wrapping_add(1),
             &how.bind_info,
         )?;
+        super::ordering::posting(pair.qpn());
         pair.post_send(&with_flags(SendRequest::bind(how.wr_id, bind), how.send_flags)?)?;
         (*mw).rkey = bind.rkey.0;
         Ok(())

@@ -8,12 +8,12 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use emu_core::types::{Gid, Qpn};
+use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
-use pcap_file::{DataLink, PcapError};
 
 pub(crate) use frame::frame;
 pub(crate) use spool::{Spool, SpoolWriter};
@@ -39,36 +39,46 @@ pub(crate) trait Recorder: Send + Sync {
     fn trace(&self, _device: Gid, _qpn: Qpn, _act: crate::trace::Act) {}
 }
 
-/// Writes records as pcapng. `epoch` is the time of day at which the host started.
-pub(crate) fn write_pcapng(
-    out: impl Write,
+/// Turns records into the blocks of a pcapng file.
+pub(crate) struct Encoder {
+    writer: PcapNgWriter<Vec<u8>>,
+    /// The time of day at which the host started.
     epoch: Duration,
-    records: impl Iterator<Item = io::Result<Record>>,
-) -> io::Result<()> {
-    let plain = |error| match error {
-        PcapError::IoError(error) => error,
-        other => io::Error::other(other),
-    };
-    let mut writer = PcapNgWriter::new(io::BufWriter::new(out)).map_err(plain)?;
-    let options = vec![InterfaceDescriptionOption::IfTsResol(9)];
-    writer
-        .write_pcapng_block(InterfaceDescriptionBlock {
-            linktype: DataLink::ETHERNET,
-            snaplen: 0,
-            options,
-        })
-        .map_err(plain)?;
-    for record in records {
-        let Record { time, comment, frame } = record?;
+}
+
+impl Encoder {
+    /// It starts with the file's header.
+    pub fn new(epoch: Duration) -> io::Result<Self> {
+        let mut writer = PcapNgWriter::new(Vec::new()).map_err(io::Error::other)?;
+        let options = vec![InterfaceDescriptionOption::IfTsResol(9)];
+        let interface =
+            InterfaceDescriptionBlock { linktype: DataLink::ETHERNET, snaplen: 0, options };
+        writer.write_pcapng_block(interface).map_err(io::Error::other)?;
+        Ok(Self { writer, epoch })
+    }
+
+    pub fn add(&mut self, Record { time, comment, frame }: Record) -> io::Result<()> {
         let comment = (!comment.is_empty()).then(|| EnhancedPacketOption::Comment(comment.into()));
         let block = EnhancedPacketBlock {
             interface_id: 0,
-            timestamp: epoch + time,
+            timestamp: self.epoch + time,
             original_len: frame.len() as u32,
             data: Cow::Owned(frame),
             options: comment.into_iter().collect(),
         };
-        writer.write_pcapng_block(block).map_err(plain)?;
+        self.writer.write_pcapng_block(block).map(drop).map_err(io::Error::other)
     }
-    writer.into_inner().flush()
+
+    /// The bytes so far. The caller may take them.
+    pub fn bytes(&mut self) -> &mut Vec<u8> {
+        self.writer.get_mut()
+    }
+}
+
+/// Writes a whole capture, with times that count from 1970.
+pub(crate) fn write_pcapng(mut out: impl Write, records: Vec<Record>) -> io::Result<()> {
+    let mut encoder = Encoder::new(Duration::ZERO)?;
+    records.into_iter().try_for_each(|record| encoder.add(record))?;
+    out.write_all(encoder.bytes())?;
+    out.flush()
 }

@@ -1,27 +1,29 @@
 //! Gathering the records of all a host's processes.
 //!
 //! Each record is one message on a shared socket, sent before its packet is. So it arrives whole
-//! or not at all, whenever its process dies. The host keeps them in a temporary file, and puts
-//! them in order when it ends.
+//! or not at all, whenever its process dies. The host holds records briefly, to put them in order,
+//! and adds them to the file as it goes: a job that hangs is ended by SIGKILL.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IoSlice, Write};
+use std::io::{self, IoSlice, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
-use super::{Record, Recorder, write_pcapng};
+use super::{Encoder, Record, Recorder};
+use crate::local_fd::LocalFd;
 
-/// A record starts with its time, and the length of its comment.
-const HEAD: usize = 12;
+/// A record is written at the end of the round after its own. A round lasts this long, or until it
+/// has this many bytes.
+const ROUND: (Duration, usize) = (Duration::from_millis(200), 32 << 20);
 const MAX_RECORD: usize = 1 << 17;
 
-pub(crate) struct SpoolWriter(pub crate::shield::Shielded);
+pub(crate) struct SpoolWriter(pub LocalFd);
 
 impl Recorder for SpoolWriter {
     /// Waits if the host is behind, so that no packet is missed.
@@ -59,55 +61,82 @@ pub(crate) struct Spool {
 impl Spool {
     /// Creates the capture file at once, so that a bad path is found before anything runs.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let out = File::create(path)?;
-        let beside = path
-            .parent()
-            .filter(|_| out.metadata().is_ok_and(|file| file.is_file()))
-            .map(|parent| Path::new(".").join(parent));
-        let store = beside
-            .and_then(|directory| tempfile::tempfile_in(directory).ok())
-            .map_or_else(tempfile::tempfile, Ok)?;
+        let (file, epoch) =
+            (File::create(path)?, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let mut output = Output { file, length: 0, encoder: Encoder::new(epoch)? };
+        let begun = output.append(Vec::new());
         let (inlet, outlet) = rustix::net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        set_socket_timeout(&outlet, Timeout::Recv, Some(ROUND.0 / 4))?;
         let thread = crate::thread::spawn("rdma-emu-pcap", move || {
-            let mut index = Vec::new();
-            let gathered = gather(&outlet, &store, &mut index);
+            let gathered = begun.and_then(|()| gather(&outlet, &mut output));
             let _ = rustix::net::shutdown(&outlet, Shutdown::Both);
-            index.sort_unstable();
-            let records = index.into_iter().map(|(_, offset, length)| {
-                let mut message = vec![0; length];
-                store.read_exact_at(&mut message, offset)?;
-                decode(&message).ok_or(io::ErrorKind::InvalidData.into())
-            });
-            gathered.and(write_pcapng(out, epoch, records))
+            gathered
         })?;
         Ok(Self { inlet, thread })
     }
 
-    /// Writes the file, with all that has been recorded so far.
+    /// Returns once the file has all that has been recorded so far.
     pub fn finish(self) -> io::Result<()> {
         rustix::net::shutdown(&self.inlet, Shutdown::Write)?;
         self.thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
     }
 }
 
-/// Stores messages until the socket is shut, and lists each one's time, offset and length.
-fn gather(outlet: impl AsFd, store: &File, index: &mut Vec<(u64, u64, usize)>) -> io::Result<()> {
-    let (mut store, mut message, mut offset) =
-        (BufWriter::with_capacity(MAX_RECORD, store), vec![0; MAX_RECORD], 0);
+struct Output {
+    file: File,
+    length: u64,
+    encoder: Encoder,
+}
+
+impl Output {
+    /// If the disk fills up, the file ends with the last block that fitted.
+    fn append(&mut self, records: impl IntoIterator<Item = Record>) -> io::Result<()> {
+        let mut ends = vec![self.length, self.length + self.encoder.bytes().len() as u64];
+        for record in records {
+            self.encoder.add(record)?;
+            ends.push(self.length + self.encoder.bytes().len() as u64);
+        }
+        let written = self.file.write_all(self.encoder.bytes());
+        if written.is_err()
+            && let Ok(file) = self.file.metadata()
+        {
+            let whole = ends.iter().rfind(|&&end| end <= file.len());
+            let _ = whole.map(|&end| self.file.set_len(end));
+        }
+        self.length += self.encoder.bytes().len() as u64;
+        self.encoder.bytes().clear();
+        written
+    }
+}
+
+/// Writes the records that come, until the socket is shut.
+fn gather(outlet: impl AsFd, output: &mut Output) -> io::Result<()> {
+    let (mut message, mut held) = (vec![0; MAX_RECORD], Vec::<Record>::new());
+    // The time of the latest record when the round began.
+    let mut latest = Duration::ZERO;
     loop {
-        let (length, _) =
-            retry_on_intr(|| rustix::net::recv(&outlet, &mut message[..], RecvFlags::empty()))?;
-        let Some(time) = message[..length].first_chunk().filter(|_| length >= HEAD) else {
-            return store.flush();
-        };
-        store.write_all(&message[..length])?;
-        index.push((u64::from_le_bytes(*time), offset, length));
-        offset += length as u64;
+        let (began, mut bytes, mut is_shut) = (Instant::now(), 0, false);
+        while !is_shut && began.elapsed() < ROUND.0 && bytes < ROUND.1 {
+            match rustix::net::recv(&outlet, &mut message[..], RecvFlags::empty()) {
+                Ok((length, _)) => {
+                    held.extend(decode(&message[..length]));
+                    (bytes, is_shut) = (bytes + length, length == 0);
+                }
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        held.sort_by_key(|record| record.time);
+        if is_shut {
+            return output.append(held);
+        }
+        let ripe = held.partition_point(|record| record.time <= latest);
+        latest = held.last().map_or(latest, |record| record.time);
+        output.append(held.drain(..ripe))?;
     }
 }

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::{Answer, Order};
 use crate::capture::SpoolWriter;
 use crate::fabric::Notice;
+use crate::local_fd::LocalFd;
 use crate::pipeline::Instruments;
 use crate::refusal::{self, host_gone, refusal};
 use crate::view::{HostInfo, HostView};
@@ -126,7 +127,7 @@ pub fn instruments(view: &HostView, capture: Option<OwnedFd>) -> Instruments {
     Instruments {
         seed: view.info.seed,
         started: view.info.started,
-        recorder: capture.map(|socket| Arc::new(SpoolWriter(socket.into())) as _),
+        recorder: capture.map(|socket| Arc::new(SpoolWriter(LocalFd::shared(socket))) as _),
         recorded_at_source: Arc::new(move |gid| addresses.contains(&gid)),
     }
 }

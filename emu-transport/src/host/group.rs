@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use emu_core::wire::UDP_PORT;
@@ -11,6 +12,7 @@ use libc::{
 use socket2::{Domain, Socket, Type};
 
 use crate::RANGE_BITS;
+use crate::udp::kernel_features::can_steer;
 use crate::udp::sys::{self, set_option};
 use crate::view::Netdev;
 
@@ -34,12 +36,9 @@ impl Group {
             buffer,
             interface: port.interface,
             sockets: Vec::new(),
-            steering: true,
+            steering: can_steer(address, |socket, count| steer(socket, count)),
         };
-        let first = group.open().and_then(|socket| steer(&socket, 1).map(|()| socket));
-        group.steering = first.is_ok();
-        let first = first.or_else(|_| group.open())?;
-        group.sockets.push(Arc::new(first));
+        group.extend_to(0)?;
         Ok(group)
     }
 
@@ -99,7 +98,7 @@ impl Group {
 }
 
 /// Has the kernel pick a socket by the high bits of the BTH's destination QP.
-fn steer(member: &Socket, sockets: u32) -> io::Result<()> {
+fn steer(member: impl AsFd, sockets: u32) -> io::Result<()> {
     let step = |code: u32, k, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
     let mut steps = [
         step(BPF_LD | BPF_W | BPF_ABS, 4, 0),

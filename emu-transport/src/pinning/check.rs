@@ -1,9 +1,10 @@
 //! Whether Linux could pin a range, and if not, which page stops it and why.
 
+use std::io;
 use std::ops::Range;
+use std::ptr::with_exposed_provenance_mut;
 
 use super::maps::{Mapping, mappings};
-use crate::pipeline::check_mapped;
 
 /// A page that cannot be pinned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -78,4 +79,30 @@ fn cause_at(address: usize, writable: bool) -> PageFault {
 
 fn is_device(path: &str) -> bool {
     path.starts_with("/dev/") && !path.starts_with("/dev/shm/")
+}
+
+/// Faults a range in, as pinning it would, and so finds whether it is mapped with these rights.
+#[allow(unsafe_code, reason = "it asks the kernel about the program's memory")]
+pub fn check_mapped(address: usize, length: usize, writable: bool) -> io::Result<()> {
+    use rustix::io::Errno;
+    use rustix::mm::{Advice, MsyncFlags, madvise, msync};
+
+    let page = rustix::param::page_size();
+    let (start, length) =
+        (address - address % page, length.checked_add(address % page).ok_or(Errno::INVAL)?);
+    let start = with_exposed_provenance_mut(start);
+    let own_page = (&raw const page).cast_mut().map_addr(|own| own - own % page).cast();
+    let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+    // SAFETY: neither call changes what the memory holds, and the kernel checks the range.
+    let checked = unsafe {
+        match madvise(start, length, advice) {
+            // Linux before 5.14, and gVisor, refuse even a page of our own. They can only tell us
+            // whether the range is mapped.
+            Err(Errno::INVAL) if madvise(own_page, 1, Advice::LinuxPopulateRead).is_err() => {
+                msync(start, length, MsyncFlags::ASYNC)
+            }
+            answer => answer,
+        }
+    };
+    checked.map_err(|_| Errno::FAULT.into())
 }

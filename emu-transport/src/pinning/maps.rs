@@ -14,13 +14,17 @@ pub struct Mapping {
     pub writable: bool,
     /// Whether it is `MAP_SHARED`, so that a forked child has the same pages.
     pub shared: bool,
+    /// Where in its file it starts.
+    pub offset: usize,
+    /// The number of that file, or 0.
+    pub inode: u64,
     /// The path of the file behind it, if there is one.
     pub file: Option<String>,
 }
 
 impl Mapping {
     fn parse(line: &str) -> Option<Self> {
-        let [range, rights, _offset, _device, inode, path] =
+        let [range, rights, offset, _device, inode, path] =
             *line.splitn(6, ' ').collect::<Vec<_>>()
         else {
             return None;
@@ -32,8 +36,15 @@ impl Mapping {
             readable: rights.contains('r'),
             writable: rights.contains('w'),
             shared: rights.contains('s'),
-            file: (inode != "0").then(|| path.trim().to_owned()),
+            offset: address(offset)?,
+            inode: inode.parse().ok()?,
+            file: (inode != "0" || path.contains("/SYSV")).then(|| path.trim().to_owned()),
         })
+    }
+
+    /// Whether it is of a System V segment. The first of those has the number 0.
+    pub fn is_system_v(&self) -> bool {
+        self.file.as_ref().is_some_and(|path| path.starts_with("/SYSV"))
     }
 }
 

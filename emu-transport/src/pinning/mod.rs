@@ -1,13 +1,26 @@
-//! What stands in for pinned pages. Hardware holds on to the pages that were registered, so a
-//! program that unmaps them survives. We cannot hold them, so we notice that they have gone:
-//! `watch` is told of the calls that unmap, and `guard` catches what is left.
+//! Pinned pages. Hardware holds on to the pages that were registered, and not to their addresses.
+//!
+//! Each registered page has a frame that says where it is now, and a region's [`Pin`] lists its
+//! frames. The C library's wrappers announce each change of the address space, and `changes` moves
+//! the pages out of its way. Transfers reach them through `access`.
 
+pub mod access;
+pub mod changes;
 mod check;
-pub(crate) mod guard;
+mod frames;
+mod in_use;
 pub mod maps;
 pub mod memlock;
-mod watch;
+mod pin;
+mod protected;
 
-pub use check::{BadPage, PageFault, check_pages};
-pub use watch::{Watch, is_watching, unmapped};
-pub(crate) use watch::{has_hole, site_of};
+pub use check::{BadPage, PageFault, check_mapped, check_pages};
+pub use pin::Pin;
+pub(crate) use pin::Reached;
+
+/// Frees what other threads held at the moment of a fork. Only the new child may call this.
+pub(crate) fn start_child() {
+    frames::unlock();
+    in_use::clear();
+    protected::unlock();
+}

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::{AcqRel, Release};
 use emu_core::memory::{Keys, RegionTable, Target};
 use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
 use emu_core::types::Qpn;
-use emu_core::wire::Service;
 
 use super::engine::{Engine, Slot, index_of};
 use super::late_receives::LateReceives;
@@ -74,8 +73,7 @@ impl Pipeline {
 
     /// Removes a QP. Its unfinished work has no completions.
     pub fn destroy_qp(&self, qpn: Qpn) {
-        // A NIC sends a datagram as it is posted, where ours may be waiting for a receiver's core.
-        self.when_sent(move |engine| engine.send_datagrams(index_of(qpn)), |_| ());
+        self.drain(Some(index_of(qpn)));
         self.when_settled(qpn, move |engine| engine.remove(index_of(qpn)));
     }
 
@@ -113,29 +111,22 @@ impl Pipeline {
     }
 
     pub(crate) fn close(&self) {
+        self.drain(None);
         self.unplug();
         self.driver.stop();
     }
 
-    /// Runs `command` straight after the QP has sent the ACK that it owes.
+    /// Runs `command` straight after the QP has sent the ACK that it owes, or its receiver has had
+    /// its chance to make room for that.
     fn when_settled<R: Send + 'static>(
         &self,
         qpn: Qpn,
         command: impl FnOnce(&mut Engine) -> R + Copy + Send + 'static,
     ) -> Option<R> {
-        self.when_sent(move |engine| engine.settle(index_of(qpn)), command)
-    }
-
-    /// Repeats `send` until it returns true, or its receiver has had its chance to make room, and
-    /// runs `command` straight after.
-    fn when_sent<R: Send + 'static>(
-        &self,
-        send: impl FnOnce(&mut Engine) -> bool + Copy + Send + 'static,
-        command: impl FnOnce(&mut Engine) -> R + Copy + Send + 'static,
-    ) -> Option<R> {
         let (mut wait, mut waiting) = (DeviceWait::default(), true);
         loop {
-            let attempt = move |engine: &mut Engine| match send(engine) || !waiting {
+            let attempt = move |engine: &mut Engine| match engine.settle(index_of(qpn)) || !waiting
+            {
                 true => Ok(command(engine)),
                 false => Err(engine.egress.last_receiver()),
             };
@@ -210,22 +201,6 @@ impl Engine {
             self.budget.change(slot.qp.attr().max_dest_rd_atomic, 0);
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
         }
-    }
-
-    /// Sends what is posted to a UD QP. Returns false if some must wait for room.
-    fn send_datagrams(&mut self, index: usize) -> bool {
-        let is_ud =
-            self.slots.get(index).is_some_and(|slot| slot.qp.setup().service == Service::Ud);
-        let mut progress = if is_ud && self.egress.link.has_thread() && !self.is_stalled() {
-            Progress::More
-        } else {
-            Progress::Idle
-        };
-        while progress == Progress::More {
-            self.read_clock();
-            progress = self.serve(index, Half::Request);
-        }
-        progress == Progress::Idle
     }
 
     /// Sends what the QP owes. Returns false if an ACK could not go.

@@ -14,6 +14,7 @@ use super::egress::Egress;
 use super::follow::Follower;
 use super::ingress::Ingress;
 use super::late_receives::{LateReceives, LateState};
+use super::leaving::Drain;
 use super::relaxed::DelayedStores;
 use super::schedule::{Half, Schedule, Standing};
 use super::shell::{QpShell, Shell, Staged};
@@ -121,6 +122,7 @@ pub(crate) struct Engine {
     pub(super) timers: Timers,
     pub(super) standby: Standby,
     pub(super) delays: Option<Box<Delays>>,
+    pub(super) exit_drain: Option<Drain>,
 }
 
 impl Engine {
@@ -160,6 +162,7 @@ impl Engine {
             schedule: Schedule::default(),
             timers: Timers::default(),
             standby: Standby::default(),
+            exit_drain: None,
         }
     }
 

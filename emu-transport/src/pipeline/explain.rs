@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use emu_core::debugging::Check;
 use emu_core::diagnosis::{Cause, Diagnosis, Evidence, Hearsay, NetStats};
-use emu_core::memory::Backing;
+use emu_core::memory::{Backing, Region};
 use emu_core::qp::AddressVector;
 use emu_core::reason::{Dropped, Failure};
-use emu_core::types::{Qpn, Time};
+use emu_core::types::{Lkey, Qpn, Time};
 use emu_core::work::Completion;
 
 use super::engine::{Engine, Slot, index_of};
 use super::follow::Follower;
 use super::shell::Shell;
 use crate::ledger::AccountId;
-use crate::pinning::site_of;
+use crate::pinning::Pin;
 use crate::range_of;
+use crate::sanitizer::Site;
 use crate::testimony::Subject;
 
 /// How much earlier than its timer shows a request may have left, on a busy machine.
@@ -129,20 +130,36 @@ impl Engine {
         let flushed = self.flushes(qpn);
         let message =
             || format!("{}: {}{}{flushed}", self.follower.name(qpn), what(), lines(diagnosis));
-        let stale = match diagnosis {
+        match diagnosis {
             Diagnosis { cause: Cause::StaleMemory { lkey, .. }, at_peer: false, .. } => {
-                self.shell.dma.regions.recall(lkey)
+                let registered = [("registered", self.registered_at(lkey))];
+                view.find_or_explain(Check::StaleMemory, &registered, message);
             }
+            _ => view.explain(message),
+        }
+    }
+
+    #[allow(unsafe_code, reason = "a region knows its pin only by its address")]
+    fn registered_at(&self, lkey: u32) -> Option<Site> {
+        match self.shell.dma.regions.recall(lkey)? {
+            // SAFETY: the region is still registered.
+            (&Region { backing: Backing::Pinned(pin), .. }, true) => unsafe { Pin::of(pin) }.site(),
             _ => None,
-        };
-        let site = stale.map(|(region, _)| {
-            if let Backing::Lent(watch) = region.backing { site_of(watch) } else { None }
-        });
-        match site {
-            Some(site) => {
-                _ = view.find_or_explain(Check::StaleMemory, &[("registered", site)], message)
-            }
-            None => view.explain(message),
+        }
+    }
+
+    /// Says that work has succeeded on pages which the program no longer has where it registered them.
+    #[cold]
+    pub(super) fn explain_stale_regions(&mut self) {
+        let view = &self.follower.view;
+        for Lkey(lkey) in std::mem::take(&mut self.shell.dma.stale) {
+            let Some((found, _)) = self.shell.dma.regions.recall(lkey) else { continue };
+            let why = lines(Cause::stale_memory(found).into());
+            let device = &view.info.devices[self.follower.device].name;
+            let message =
+                || format!("{device}: work used a region's old pages, as a NIC would{why}");
+            let registered = [("registered", self.registered_at(lkey))];
+            view.find_or_explain(Check::StaleMemory, &registered, message);
         }
     }
 

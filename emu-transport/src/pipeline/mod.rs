@@ -15,6 +15,7 @@ mod explain;
 mod follow;
 mod ingress;
 mod late_receives;
+mod leaving;
 mod publish;
 mod relaxed;
 mod run;
@@ -39,11 +40,11 @@ use crate::claim::Claim;
 use crate::fabric::{Driver, Plug};
 use crate::fork::Generation;
 use crate::ring::Doorbells;
+use crate::signals::Deferral;
 pub(crate) use arming::await_landing;
 pub(crate) use control::Surroundings;
 pub(crate) use delays::arming_delay;
 pub(crate) use dma::checksum;
-pub use dma::{check_mapped, copy};
 use engine::{Engine, Holder};
 pub(crate) use ingress::admit;
 pub(crate) use shell::XrcSrqs;
@@ -69,6 +70,9 @@ const STREAM: u32 = 48;
 /// The empty polls after which a spinning program lets others have its core.
 const SPINS_BEFORE_YIELD: u32 = 32;
 
+/// How often a thread that waits for the last packets to leave looks again.
+pub(crate) const EXIT_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_micros(50);
+
 type Command = Box<dyn FnOnce(&mut Engine) + Send>;
 
 /// What callers tell the engine without holding the claim, and what it tells them.
@@ -87,6 +91,10 @@ struct Signals {
     poll_was_shut_out: AtomicBool,
     /// Arriving packets do not wake the driver, since a poller is reading them.
     standby: AtomicBool,
+    /// The process is about to end, and waits for the last packets to leave.
+    is_exiting: AtomicBool,
+    /// Counts the turns that have worked on that.
+    exit_steps: AtomicU32,
 }
 
 impl Signals {
@@ -167,7 +175,7 @@ impl Pipeline {
     /// Looks for packets, for a caller that found its completion queue empty.
     /// Returns false if the caller has spun for so long that it should give way.
     pub fn poll(&self) -> bool {
-        let count = self.signals.visit();
+        let (count, _deferral) = (self.signals.visit(), Deferral::begin());
         // A poller will be back, so it leaves no mark: that would keep the holder for ever.
         let claimed = self.claim.take_if_free();
         if claimed {
@@ -186,9 +194,9 @@ impl Pipeline {
         }
     }
 
-    /// Has it look at what the host has changed.
-    pub(crate) fn nudge(&self) {
-        self.driver.wake();
+    /// Has it take a turn, as when the host has changed something. Returns false if it never will.
+    pub(crate) fn nudge(&self) -> bool {
+        self.driver.wake()
     }
 
     /// The driver's call: runs until there is nothing to do, or leaves that to the holder.
@@ -202,20 +210,6 @@ impl Pipeline {
     /// How often the engine has had packets to read, and whether a caller is now reading them.
     pub(crate) fn activity(&self) -> (u32, bool) {
         (self.signals.reads.load(Relaxed), self.signals.standby.load(Relaxed))
-    }
-
-    /// Sends what is owed or held, unless another thread is in the middle of a turn.
-    pub(crate) fn try_finish(&self) -> bool {
-        let claimed = self.claim.take(0);
-        if claimed {
-            let _ = self.commands.0.send(Box::new(|engine| {
-                engine.drop_waiting_packets(None);
-                engine.hurry();
-                engine.egress.release_all()
-            }));
-            self.hold(COMMANDED, 1);
-        }
-        claimed
     }
 
     /// Has the engine run `command`, and waits for its result. There is none if it panicked.
@@ -236,6 +230,7 @@ impl Pipeline {
     }
 
     fn run(&self, marks: u32, turns: u32) {
+        let _deferral = Deferral::begin();
         if self.claim.take(marks) {
             self.hold(CALLER, turns);
         }
@@ -249,7 +244,7 @@ impl Pipeline {
             // In standby a poller is about to come back for the rest.
             more && !self.signals.standby.load(Relaxed)
         };
-        self.claim.hold(turns, turn, || self.driver.wake());
+        self.claim.hold(turns, turn, || _ = self.driver.wake());
     }
 
     #[allow(unsafe_code, reason = "the claim guards the engine")]
@@ -267,11 +262,16 @@ impl Pipeline {
                 ATTENDED => Holder::WakefulDriver,
                 _ => Holder::Caller,
             };
-            engine.turn(marks & ARRIVED != 0, holder)
+            let more = engine.turn(marks & ARRIVED != 0, holder);
+            if self.signals.is_exiting.load(Relaxed) {
+                engine.prepare_for_exit();
+            }
+            more
         }));
         // A bug of ours must look like a broken device, and leave no caller waiting.
         turn.unwrap_or_else(|_| {
             let _ = catch_unwind(AssertUnwindSafe(|| engine.break_down()));
+            self.signals.is_exiting.store(false, Relaxed);
             if !self.commands.1.is_empty() {
                 self.claim.mark(COMMANDED);
             }

@@ -12,6 +12,9 @@ use crate::queues::{AsyncEvent, CompletionQueue, Entry};
 
 impl Engine {
     pub(super) fn publish(&mut self) {
+        if !self.shell.dma.stale.is_empty() {
+            self.explain_stale_regions();
+        }
         let chaos = self.delays.as_ref().and_then(|delays| delays.seed);
         while let Some((qpn, mut staged)) =
             self.shell.successes.pop_front().or_else(|| self.shell.staged.pop_front())

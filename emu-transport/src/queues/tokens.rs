@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
-use crate::fork::LocalFd;
+use crate::local_fd::LocalFd;
 
 /// A token is added after its event and taken before it, so at worst a token is left over.
 #[derive(Debug)]

@@ -169,8 +169,9 @@ impl Driver for SimDriver {
         Ok(())
     }
 
-    fn wake(&self) {
+    fn wake(&self) -> bool {
         self.network.state.lock().wake(self.node, Some(Time(0)));
+        true
     }
 
     fn stop(&self) {

@@ -277,6 +277,6 @@ impl Network {
     pub fn write_capture(&self, out: impl Write) -> Option<io::Result<()>> {
         let mut records = self.state.lock().records.clone();
         records.sort_by_key(|record| record.time);
-        self.capturing.then(|| write_pcapng(out, Duration::ZERO, records.into_iter().map(Ok)))
+        self.capturing.then(|| write_pcapng(out, records))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Once, Weak};
 use std::thread::JoinHandle;
 
 use emu_core::types::Time;
@@ -13,9 +13,9 @@ use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
 use super::linger::Linger;
 use crate::fabric::Driver;
-use crate::fork::{LocalFd, Lock};
+use crate::fork::Lock;
+use crate::local_fd::LocalFd;
 use crate::pipeline::Pipeline;
-use crate::scheduling::DeviceWait;
 
 /// All three sources are edge-triggered, so none needs reading to be reset.
 pub(super) struct Alarm {
@@ -49,6 +49,7 @@ impl Alarm {
         )?)
     }
 
+    /// If the source's number has changed since it was watched, this fails, and it goes on waking the thread.
     pub fn unwatch(&self, source: impl AsFd) -> io::Result<()> {
         Ok(epoll::delete(&self.epoll, source)?)
     }
@@ -85,15 +86,18 @@ impl Alarm {
 
 impl Driver for Alarm {
     fn start(self: Arc<Self>, pipeline: Arc<Pipeline>) -> io::Result<()> {
-        finish_at_exit(&pipeline);
-        let alarm = self.clone();
+        let (alarm, listing) = (self.clone(), crate::exit::list(&pipeline));
         let name = format!("rdma-emu-udma{}", pipeline.lane());
-        *self.thread.lock() = Some(crate::thread::spawn(&name, move || alarm.serve(&pipeline))?);
+        let serve = move || {
+            alarm.serve(&pipeline);
+            drop(listing);
+        };
+        *self.thread.lock() = Some(crate::thread::spawn(&name, serve)?);
         Ok(())
     }
 
-    fn wake(&self) {
-        self.ring();
+    fn wake(&self) -> bool {
+        !self.stopped.load(Acquire) && self.ring()
     }
 
     fn stop(&self) {
@@ -102,27 +106,4 @@ impl Driver for Alarm {
         let thread = self.thread.lock().take().filter(|_| self.ring());
         let _ = thread.map(JoinHandle::join);
     }
-}
-
-/// A program that spins on its memory can see a WRITE, and exit, before the thread that stored
-/// it has sent the ACK. So `exit` waits for any turn that is under way.
-fn finish_at_exit(pipeline: &Arc<Pipeline>) {
-    static PIPELINES: Lock<Vec<Weak<Pipeline>>> = Lock::new(Vec::new());
-    static REGISTERED: Once = Once::new();
-
-    extern "C" fn finish() {
-        let pipelines: Vec<_> = PIPELINES.lock().iter().filter_map(Weak::upgrade).collect();
-        for pipeline in pipelines.iter().filter(|pipeline| !pipeline.is_inherited()) {
-            // The turn may never end: it is this very thread's if a signal handler called `exit`.
-            let mut wait = DeviceWait::default();
-            while !pipeline.try_finish() && wait.pause(Some(std::process::id()), 0) {}
-        }
-    }
-
-    let mut pipelines = PIPELINES.lock();
-    pipelines.retain(|pipeline| pipeline.strong_count() > 0);
-    pipelines.push(Arc::downgrade(pipeline));
-    #[allow(unsafe_code, reason = "std has no exit handlers")]
-    // SAFETY: the handler is a plain function, in code that is never unloaded.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(finish) });
 }

@@ -16,15 +16,16 @@ use emu_core::wire::{Packet, UDP_PORT};
 use super::alarm::Alarm;
 use super::flow::{Meter, Throttle, cost};
 use super::inbox::{Inbox, relay};
+use super::kernel_features;
 use super::line::Line;
 use super::net_stats;
 use super::other_hosts::OtherHosts;
 use super::outbox::{Outbox, Route};
 use super::sys::{self, Envelope};
 use super::will::{ACK_LEN, Watchdog};
-use crate::fork::LocalFd;
 use crate::ledger::AccountId;
 use crate::link::{Arrival, Bottleneck, Fate, Link, Receipt, Refused, Target};
+use crate::local_fd::LocalFd;
 use crate::range_of;
 use crate::scheduling::{ProcFs, Scheduler};
 use crate::view::Netdev;
@@ -72,9 +73,6 @@ impl UdpLink {
         alarm: Arc<Alarm>,
         watchdog: Option<Watchdog>,
     ) -> io::Result<Self> {
-        let segmenting = sockets
-            .iter()
-            .all(|socket| sys::set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok());
         let ports = (1..).zip(ports).zip(sockets).map(|((number, info), socket)| {
             alarm.watch(&socket)?;
             throttle.accounts.on(number).set_address(info.address.into());
@@ -90,6 +88,7 @@ impl UdpLink {
             })
         });
         let ports: Vec<_> = ports.collect::<io::Result<_>>()?;
+        let segmenting = kernel_features::can_segment(ports[0].address);
         // No packet has port 0, so the first one gets a route of its own.
         let outbox = Outbox::new(ports[0].route(&Target::default(), None), segmenting);
         Ok(Self {

@@ -3,6 +3,7 @@
 mod alarm;
 pub(crate) mod flow;
 pub(crate) mod inbox;
+pub(crate) mod kernel_features;
 mod line;
 mod linger;
 mod link;

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use emu_core::cm::{CmError, Command, Outcome, PortSpace};
 use rustix::net::Shutdown;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::alarm::Alarm;
 use super::flow::Throttle;
@@ -18,13 +20,16 @@ use super::link::UdpLink;
 use super::survey;
 use super::will::Watchdog;
 use crate::fabric::{Attachment, Channel, Fabric, Plug, Survey, Tenant};
-use crate::fork::{LocalFd, NoFork};
+use crate::fork::NoFork;
 use crate::host::control::{self, Description, Reply, Request};
 use crate::host::{Answer, Order, machine};
 use crate::ledger::{Accounts, Ledger};
+use crate::local_fd::LocalFd;
 use crate::pipeline::Instruments;
 use crate::refusal::host_gone;
 use crate::view::HostView;
+
+const NEVER: Duration = Duration::from_secs(i32::MAX as u64);
 
 /// A host on this machine, reached through its control socket.
 #[derive(Clone)]
@@ -137,6 +142,8 @@ impl Fabric for UdpFabric {
     fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>> {
         let line = match self.ask(Request::Attach { device }, &[])? {
             (Reply::Answer(Answer::Done), socket, _) => {
+                // With a timeout the kernel never restarts the wait, under a number that may have changed.
+                set_socket_timeout(&socket, Timeout::Recv, Some(NEVER))?;
                 Arc::new(Line { socket, closing: AtomicBool::new(false) })
             }
             (other, ..) => return Err(other.into_error()),

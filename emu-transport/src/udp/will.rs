@@ -5,22 +5,23 @@
 
 use std::io::IoSlice;
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use emu_core::types::{Gid, Time};
 use emu_core::wire::UDP_PORT;
 
 use super::sys::{self, Envelope};
-use crate::fork::LocalFd;
+use crate::local_fd::LocalFd;
+use crate::shared_flag::SharedFlag;
 
 /// A BTH, an AETH and an ICRC.
 pub(crate) const ACK_LEN: usize = 20;
 
 #[repr(C)]
 pub(crate) struct Will {
-    valid: AtomicBool,
+    valid: SharedFlag,
     gid: [AtomicU32; 4],
     packet: [AtomicU32; ACK_LEN / 4],
 }

@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::io;
 use std::ptr::with_exposed_provenance_mut;
 
-use emu_transport::pipeline::copy;
+use emu_transport::pinning::access::{Fault, Op};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::Result;
@@ -18,28 +18,30 @@ pub(super) struct Bytes {
 }
 
 impl Bytes {
-    pub fn locate(self, offset: usize, length: usize) -> Result<*mut u8> {
+    /// The address of some of them.
+    pub fn locate(self, offset: usize, length: usize) -> Result<usize> {
         in_range("the end of the copy", offset.saturating_add(length), 0, self.length as u64)?;
-        Ok(with_exposed_provenance_mut(self.address + offset))
+        Ok(self.address + offset)
     }
 
     /// # Safety
     /// The bytes must be writable, and not borrowed.
     pub unsafe fn write(self, offset: usize, bytes: &[u8]) -> Result<()> {
         // SAFETY: the range is inside, and the caller vouches for that.
-        unsafe { copy(bytes.as_ptr(), self.locate(offset, bytes.len())?, bytes.len()) };
-        Ok(())
+        unsafe { Op::Write(bytes).at(self.locate(offset, bytes.len())?) }.map_err(unreachable_bytes)
     }
 
     /// # Safety
     /// The bytes must be readable, and not mutably borrowed.
     pub unsafe fn read(self, offset: usize, into: &mut [u8]) -> Result<()> {
-        // A loop that waits for a peer's WRITE must load anew each time.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        let address = self.locate(offset, into.len())?;
         // SAFETY: the range is inside, and the caller vouches for that.
-        unsafe { copy(self.locate(offset, into.len())?, into.as_mut_ptr(), into.len()) };
-        Ok(())
+        unsafe { Op::Read(into).at(address) }.map_err(unreachable_bytes)
     }
+}
+
+fn unreachable_bytes(_: Fault) -> crate::Error {
+    io::Error::from_raw_os_error(libc::EFAULT).into()
 }
 
 /// Zeroed memory, aligned for atomics.

@@ -87,7 +87,7 @@ impl ProtectionDomain {
             "a region of device memory is ZERO_BASED, and not ON_DEMAND",
         )?;
 
-        let bytes = Bytes { address: pages.0.locate(offset, length)?.addr(), length };
+        let bytes = Bytes { address: pages.0.locate(offset, length)?, length };
         // SAFETY: the region keeps the memory until it is deregistered, and no one borrows it.
         let mut region = unsafe { self.add_region(bytes, None, access, Backing::Owned) }?;
         region.owner = Some(memory.0.clone());

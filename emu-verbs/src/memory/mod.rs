@@ -14,7 +14,7 @@ use std::sync::Arc;
 use emu_core::memory::{Backing, Region};
 use emu_transport::destroy_log::{DestroyLog, Destroyed};
 use emu_transport::fork::Generation;
-use emu_transport::pinning::Watch;
+use emu_transport::pinning::Pin;
 
 use allocation::Bytes;
 pub use device::DeviceMemory;
@@ -55,8 +55,8 @@ pub struct MemoryRegion {
     pd: Arc<pd::Shared>,
     /// What keeps the memory, unless it is the program's own.
     owner: Option<Arc<dyn Send + Sync>>,
-    /// What notices if the program's own is unmapped.
-    watch: Option<Watch>,
+    /// What holds the program's own pages.
+    pin: Option<Arc<Pin>>,
     /// Its share of the locked-memory limit, if hardware would pin its pages.
     charge: Option<Charge>,
     /// The process whose pages it is on.
@@ -135,7 +135,7 @@ impl MemoryRegion {
 
     fn mapped_bytes(&self) -> Result<Bytes> {
         require(
-            self.owner.is_some() || matches!(self.region.backing, Backing::Lent(_)),
+            self.owner.is_some() || matches!(self.region.backing, Backing::Pinned(_)),
             "the region's memory may not be mapped",
         )
         .map(|()| self.bytes())

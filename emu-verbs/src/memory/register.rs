@@ -5,7 +5,7 @@ use std::sync::Arc;
 use emu_core::fault::Verb;
 use emu_core::memory::{Backing, Keys, Region};
 use emu_transport::fork::Generation;
-use emu_transport::pinning::{Watch, check_pages};
+use emu_transport::pinning::{Pin, check_pages};
 
 use super::allocation::{Allocation, Bytes};
 use super::pin::Charge;
@@ -82,18 +82,11 @@ impl ProtectionDomain {
     ) -> Result<MemoryRegion> {
         let bytes = Bytes { address: start.expose_provenance(), length };
         self.check_raw(bytes, iova, access)?;
-        let charge = self.pin(bytes, access)?;
-        let watch = self.watch(bytes, access);
-        // SAFETY: the caller vouches for the memory.
-        let mut region = unsafe { self.add_region(bytes, Some(iova), access, lent(&watch)) }?;
-        (region.watch, region.charge) = (watch, charge);
+        let (charge, pin) = self.pin(bytes, access)?.unzip();
+        // SAFETY: the caller vouches for the memory, and the region keeps its pin.
+        let mut region = unsafe { self.add_region(bytes, Some(iova), access, backing(&pin)) }?;
+        (region.pin, region.charge) = (pin, charge);
         Ok(region)
-    }
-
-    /// On-demand memory follows the program's mappings, and needs no watch.
-    fn watch(&self, Bytes { address, length }: Bytes, access: Access) -> Option<Watch> {
-        let site = || self.context().adapter.view().site_for(Check::StaleMemory);
-        (!access.contains(Access::ON_DEMAND)).then(|| Watch::new(address..address + length, site()))
     }
 
     /// Makes a region with nothing behind it, for local work only. At any address it reads as zeros,
@@ -145,14 +138,15 @@ impl ProtectionDomain {
         (!access.contains(Access::ON_DEMAND)).then(|| account.charge(bytes)).transpose()
     }
 
-    /// Makes the checks that Linux makes as it pins the program's pages, in its order.
-    fn pin(&self, bytes: Bytes, access: Access) -> Result<Option<Charge>> {
-        let charge = self.charge(bytes, access)?;
-        require(charge.is_none() || bytes.pages() > 0, "the region is empty: its length is 0")?;
-        if charge.is_some() {
-            check_pages(bytes.address..bytes.address + bytes.length, is_writable(access))?;
-        }
-        Ok(charge)
+    /// Pins the program's pages, after the checks that Linux makes, in its order. On-demand memory
+    /// follows the program's mappings, and is not pinned.
+    fn pin(&self, bytes: Bytes, access: Access) -> Result<Option<(Charge, Arc<Pin>)>> {
+        let Some(charge) = self.charge(bytes, access)? else { return Ok(None) };
+        require(bytes.pages() > 0, "the region is empty: its length is 0")?;
+        let range = bytes.address..bytes.address + bytes.length;
+        check_pages(range.clone(), is_writable(access))?;
+        let site = self.context().adapter.view().site_for(Check::StaleMemory);
+        Ok(Some((charge, Pin::new(range, site)?)))
     }
 
     /// # Safety
@@ -188,7 +182,7 @@ impl ProtectionDomain {
             ticket,
             pd,
             owner: None,
-            watch: None,
+            pin: None,
             charge: None,
             generation,
             pinned_writable: is_writable(access),
@@ -218,8 +212,8 @@ fn is_writable(access: Access) -> bool {
     access.intersects(Access::LOCAL_WRITE | Access::MW_BIND)
 }
 
-fn lent(watch: &Option<Watch>) -> Backing {
-    watch.as_ref().map_or(Backing::OnDemand, |watch| Backing::Lent(watch.number()))
+fn backing(pin: &Option<Arc<Pin>>) -> Backing {
+    pin.as_ref().map_or(Backing::OnDemand, Pin::backing)
 }
 
 fn first_address(iova: u64, access: Access) -> u64 {
@@ -266,8 +260,9 @@ impl MemoryRegion {
             "a region that owns its memory keeps ZERO_BASED and ON_DEMAND as they are",
         )?;
         // Other pages are charged before the old ones are given back, as on mlx5.
+        let mut pin = self.pin.clone();
         if memory.is_some() || changed.contains(Access::ON_DEMAND) {
-            self.charge = pd.pin(bytes, access)?;
+            (self.charge, pin) = pd.pin(bytes, access)?.unzip();
             (self.generation, self.pinned_writable) = (Generation::current(), is_writable(access));
         } else if is_writable(access) && !self.pinned_writable {
             return Err(Error::PinnedReadOnly);
@@ -276,21 +271,20 @@ impl MemoryRegion {
         let iova =
             first_address(if moves { bytes.address as u64 } else { self.region.iova }, access);
         let keeps_owner = self.owner.is_some() && memory.is_none();
-        let watch = if keeps_owner { None } else { pd.watch(bytes, access) };
         self.region = Region {
             pd: pd.0.id,
             access,
             iova,
             base: bytes.address,
             length: bytes.length,
-            backing: if keeps_owner { Backing::Owned } else { lent(&watch) },
+            backing: if keeps_owner { Backing::Owned } else { backing(&pin) },
             inherited: self.generation.is_inherited(),
             ..self.region
         };
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: the caller vouches for the memory, and the old pin lasts until this returns.
         unsafe { self.ticket.context.adapter.reregister(self.region) };
-        (self.pd, self.owner, self.watch) =
-            (pd.0.clone(), self.owner.take().filter(|_| keeps_owner), watch);
+        (self.pd, self.owner, self.pin) =
+            (pd.0.clone(), self.owner.take().filter(|_| keeps_owner), pin);
         Ok(())
     }
 }

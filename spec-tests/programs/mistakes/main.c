@@ -21,7 +21,7 @@
 	each(mapped_anew) \
 	each(remapped) \
 	each(detached) \
-	each(protected) \
+	each(purged) \
 	each(freed) \
 	each(send_from_unmapped) \
 	each(buffer_reused) \

@@ -85,7 +85,7 @@ static void write_after(void *memory, void *(*replace)(void *))
 	if (fixed)
 		CHECK(region = ibv_reg_mr(scene.device.pd, fresh ?: map_at(NULL), LARGE, FULL_ACCESS));
 	CHECK_EQ(post(&scene.a, 1, IBV_WR_RDMA_WRITE, ROOM, region), 0);
-	expect_failure(&scene.a, 1, IBV_WC_REM_ACCESS_ERR);
+	queue_expect(&scene.a.queue, 1, IBV_WC_SUCCESS);
 	CHECK(!fresh || *(volatile unsigned char *)fresh == !fixed);
 	CHECK_EQ(ibv_dereg_mr(region), 0);
 	scene_close(&scene);
@@ -143,16 +143,15 @@ void detached(void)
 	write_after(attach_at(NULL), detach_and_attach);
 }
 
-// No call that the library stands in front of tells of this.
-static void *protect(void *memory)
+static void *purge(void *memory)
 {
-	CHECK_EQ(mprotect(memory, LARGE, PROT_NONE), 0);
-	return NULL;
+	CHECK_EQ(madvise(memory, LARGE, MADV_DONTNEED), 0);
+	return memory;
 }
 
-void protected(void)
+void purged(void)
 {
-	write_after(map_at(NULL), protect);
+	write_after(map_at(NULL), purge);
 }
 
 // glibc maps a block this large by itself, and is likely to put the next one in its place.
@@ -175,7 +174,7 @@ void send_from_unmapped(void)
 	if (!fixed)
 		unmap(scene.a.mr->addr);
 	CHECK_EQ(post(&scene.a, 1, IBV_WR_RDMA_WRITE, ROOM, scene.b.mr), 0);
-	expect_failure(&scene.a, 1, IBV_WC_LOC_PROT_ERR);
+	queue_expect(&scene.a.queue, 1, IBV_WC_SUCCESS);
 	scene_close(&scene);
 }
 

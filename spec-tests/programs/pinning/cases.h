@@ -10,6 +10,14 @@
 // Anonymous, writable pages. `kind` is MAP_PRIVATE or MAP_SHARED.
 uint8_t *map_pages(size_t count, int kind);
 
+enum { PEERS = 'x' };
+
+// Moves a word over new QPs, between an address of the region and a new buffer that holds PEERS, in a new context.
+// The region is the request's remote side, or else its local one. Returns whether that succeeded, and gives the
+// buffer's first byte in `seen`.
+bool transfer(struct device *device, enum ibv_wr_opcode opcode, bool is_remote, struct ibv_mr *region, void *address,
+	      uint8_t *seen);
+
 #define CASES(each) \
 	each(every_call_reads_the_limit) \
 	each(regions_add_up_in_pages) \
@@ -29,7 +37,20 @@ uint8_t *map_pages(size_t count, int kind);
 	each(a_child_can_register_its_copy) \
 	each(a_child_shares_device_memory) \
 	each(a_child_deregisters_its_parents_region) \
-	each(a_child_destroys_its_parents_qp)
+	each(a_child_destroys_its_parents_qp) \
+	each(a_region_keeps_its_pages_through_any_number_of_holes) \
+	each(a_call_that_fails_takes_no_page) \
+	each(a_protected_page_takes_every_operation) \
+	each(lazily_freed_pages_stay_the_region) \
+	each(a_trimmed_heap_is_not_the_region) \
+	each(a_trimmed_thread_heap_is_not_the_region) \
+	each(a_block_that_malloc_trim_drops_is_not_the_region) \
+	each(a_purged_block_is_not_the_region) \
+	each(a_block_that_stays_in_the_heap_stays_the_region) \
+	each(a_reallocated_block_takes_its_pages_along) \
+	each(a_lowered_break_is_not_the_region) \
+	each(a_live_region_is_never_stale) \
+	each(random_changes_match_a_model)
 
 #define DECLARE(name) void name(void);
 CASES(DECLARE)

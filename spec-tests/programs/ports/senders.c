@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <infiniband/mad.h>
 #include <rdma/ib_user_mad.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,7 +11,7 @@
 
 #define SENDERS 30
 
-enum farewell { EXITS, UNREGISTERS, CLOSES_WITH_A_RESPONSE_UNREAD, FAREWELLS };
+enum farewell { EXITS, UNREGISTERS, CLOSES_WITH_A_RESPONSE_UNREAD, EXITS_AT_ONCE, EXECS, LEAVES_MANY_UNREAD, FAREWELLS };
 
 static _Noreturn void send_and_leave(enum farewell farewell)
 {
@@ -22,10 +23,10 @@ static _Noreturn void send_and_leave(enum farewell farewell)
 		struct ib_user_mad_hdr_old header;
 		uint8_t body[IB_MAD_SIZE];
 	} message = {{.id = agent.id, .lid = 0xffff}, {1, 0x81, 1, 1, [17] = 0x11, [32] = 0xff, 0xff, 0xff, 0xff}};
-	if (farewell == CLOSES_WITH_A_RESPONSE_UNREAD) {
-		__auto_type answered = message;
-		answered.header.timeout_ms = 1000;
-		mad_set_field64(answered.body, 0, IB_MAD_MKEY_F, 7);
+	__auto_type answered = message;
+	answered.header.timeout_ms = 1000;
+	mad_set_field64(answered.body, 0, IB_MAD_MKEY_F, 7);
+	for (int left = farewell == LEAVES_MANY_UNREAD ? 400 : farewell == CLOSES_WITH_A_RESPONSE_UNREAD; left; left--) {
 		write_all(file, &answered, sizeof answered);
 		CHECK(readable_within(file, PATIENCE * 1000));
 	}
@@ -34,7 +35,10 @@ static _Noreturn void send_and_leave(enum farewell farewell)
 		CHECK_EQ(ioctl(file, IB_USER_MAD_UNREGISTER_AGENT, &agent.id), 0);
 	if (farewell == CLOSES_WITH_A_RESPONSE_UNREAD)
 		CHECK_EQ(close(file), 0);
-	exit(0);
+	if (farewell == EXECS)
+		execlp("true", "true", NULL);
+	(farewell == EXITS_AT_ONCE ? _exit : exit)(0);
+	abort();
 }
 
 void a_mad_is_sent_though_its_sender_leaves_at_once(void)

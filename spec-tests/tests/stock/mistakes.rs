@@ -53,13 +53,13 @@ caught! {
         "2 more requests on this QP are flushed";
     past_the_end [""] 0: "status 10", "ends 8 bytes past the end of the peer's region";
     deregistered_key [""] 0: "status 10", "which was deregistered";
-    unmapped [""] 0: "status 10", "stale registration";
+    unmapped [""] 0: "old pages", "stale registration";
     mapped_anew ["--check"] FOUND: "check stale-memory", "registered in write_after (memory.c:";
-    remapped [""] 0: "status 10", "stale registration";
-    detached [""] 0: "status 10", "stale registration";
-    protected [""] 0: "status 10", "stale registration";
-    freed [""] 0: "status 10", "stale registration";
-    send_from_unmapped [""] 0: "status 4", "stale registration";
+    remapped [""] 0: "old pages", "stale registration";
+    detached [""] 0: "old pages", "stale registration";
+    purged [""] 0: "old pages", "stale registration";
+    freed [""] 0: "old pages", "stale registration";
+    send_from_unmapped [""] 0: "old pages", "stale registration";
     buffer_reused ["--check"] FOUND:
         "check buffer-reuse", "WRITE (wr_id 2)", "from buffer_reused (memory.c:", "found 1 mistake";
     deregistered_under_a_receive ["--check"] FOUND:

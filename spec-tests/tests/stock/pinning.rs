@@ -1,5 +1,5 @@
-//! The locked-memory limit, pages that cannot be pinned, and regions after a fork. The cases are in
-//! `programs/pinning`.
+//! The locked-memory limit, pages that cannot be pinned or are given up, and regions after a fork. The
+//! cases are in `programs/pinning`.
 
 c_cases! { "pinning" quiet:
     every_call_reads_the_limit,
@@ -15,7 +15,20 @@ c_cases! { "pinning" quiet:
     a_region_pinned_for_reading_stays_so,
     shared_pages_are_the_region_in_a_child,
     a_child_can_register_its_copy,
-    a_child_shares_device_memory;
+    a_child_shares_device_memory,
+    a_region_keeps_its_pages_through_any_number_of_holes,
+    a_call_that_fails_takes_no_page,
+    a_protected_page_takes_every_operation,
+    lazily_freed_pages_stay_the_region,
+    a_trimmed_heap_is_not_the_region,
+    a_trimmed_thread_heap_is_not_the_region,
+    a_block_that_malloc_trim_drops_is_not_the_region,
+    a_purged_block_is_not_the_region,
+    a_block_that_stays_in_the_heap_stays_the_region,
+    a_reallocated_block_takes_its_pages_along,
+    a_lowered_break_is_not_the_region,
+    a_live_region_is_never_stale,
+    random_changes_match_a_model;
     besides bad_pages_are_refused, a_peer_does_not_reach_a_childs_copy,
     a_childs_own_work_does_not_reach_its_copy, a_child_deregisters_its_parents_region,
     a_child_destroys_its_parents_qp
@@ -63,6 +76,50 @@ fn what_a_child_destroys_is_gone_for_its_parent() {
     for case in ["a_child_deregisters_its_parents_region", "a_child_destroys_its_parents_qp"] {
         let output = lab.spawn(&format!("pinning {case}")).wait().success();
         output.says(&["a forked child destroyed it", "_exit", "ENOENT"]);
+    }
+}
+
+#[test]
+fn other_allocators_give_their_pages_up_as_safely() {
+    let lab = explaining_lab();
+    for (library, purge_at_once) in [
+        ("libjemalloc.so.2", "MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0"),
+        ("libmimalloc.so.2", "MIMALLOC_DECOMMIT_DELAY=0"),
+        ("libtcmalloc_minimal.so.4", "TCMALLOC_AGGRESSIVE_DECOMMIT=true"),
+    ] {
+        for preload in [format!("$LD_PRELOAD:{library}"), format!("{library}:$LD_PRELOAD")] {
+            let run = |case| {
+                lab.spawn_script(&format!("LD_PRELOAD={preload} {purge_at_once} pinning {case}"))
+            };
+            run("a_purged_block_is_not_the_region").wait().success().says(&["stale registration"]);
+            run("a_live_region_is_never_stale").wait().clean();
+        }
+    }
+}
+
+#[test]
+fn only_a_registration_whose_pages_have_left_their_addresses_is_called_stale() {
+    let lab = explaining_lab().with_run_flags("--check=stale-memory");
+    for case in [
+        "a_call_that_fails_takes_no_page",
+        "a_protected_page_takes_every_operation",
+        "lazily_freed_pages_stay_the_region",
+        "a_block_that_stays_in_the_heap_stays_the_region",
+        "a_live_region_is_never_stale",
+    ] {
+        lab.run(&format!("pinning {case}"));
+    }
+    for case in [
+        "a_region_keeps_its_pages_through_any_number_of_holes",
+        "a_trimmed_heap_is_not_the_region",
+        "a_trimmed_thread_heap_is_not_the_region",
+        "a_purged_block_is_not_the_region",
+        "a_block_that_malloc_trim_drops_is_not_the_region",
+        "a_lowered_break_is_not_the_region",
+    ] {
+        let output = lab.spawn(&format!("pinning {case}")).wait();
+        let output = output.prints("ok").says(&["check stale-memory", "registered in"]);
+        assert_eq!(output.status.unwrap().code(), Some(66), "{output}");
     }
 }
 
