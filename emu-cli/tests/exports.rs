@@ -17,7 +17,9 @@ fn exports() -> BTreeSet<String> {
     let table = inspect("nm --dynamic --defined-only");
     let symbols = table.lines().filter_map(|line| line.split(' ').next_back());
     symbols
-        .filter(|symbol| !symbol.starts_with("IBVERBS_") && !["IONIC_1.0", "GLIBC_2.27"].contains(symbol))
+        .filter(|symbol| {
+            !symbol.starts_with("IBVERBS_") && !["IONIC_1.0", "GLIBC_2.27"].contains(symbol)
+        })
         .map(str::to_owned)
         .collect()
 }

@@ -55,16 +55,16 @@ impl Manager {
 
     pub(super) fn resolve_address(&mut self, id: Id, query: AddressQuery) -> Result<(), CmError> {
         let AddressQuery { source, destination, timeout, privileged } = query;
-        if self.entry_in(id, &[CmState::Idle, CmState::Bound])?.about.state == CmState::Idle {
-            // Linux keeps this even if the bind fails.
-            self.entry(id).about.peer = Some(destination);
+        let state = self.entry_in(id, &[CmState::Idle, CmState::Bound])?.about.state;
+        // Linux keeps this even if the call fails.
+        self.entry(id).about.peer = Some(destination);
+        if state == CmState::Idle {
             self.bind(id, source.unwrap_or(wildcard(destination.ip())), privileged)?;
         }
         let (now, scale, about) = (self.now, self.timeout_scale, &mut self.entry(id).about);
         if about.local.is_some_and(|local| local.is_ipv4() != destination.is_ipv4()) {
             return Err(CmError::WrongAddress);
         }
-        about.peer = Some(destination);
         self.entry(id).query_deadline = now + timeout.saturating_mul(scale);
         self.look_up(id, destination, FIRST_LOOK)
     }

@@ -139,6 +139,10 @@ impl Manager {
         self.bindings.entry((space, address.port())).or_default().push(id);
         let about = &mut self.entry(id).about;
         (about.state, about.local, about.place) = (CmState::Bound, Some(address), place);
+        // Linux gives the peer this address's family, which leaves only its port number.
+        if let Some(peer) = about.peer.as_mut().filter(|peer| peer.is_ipv4() != address.is_ipv4()) {
+            peer.set_ip(wildcard(address.ip()).ip());
+        }
         Ok(())
     }
 

@@ -151,7 +151,9 @@ pub fn route_to_c(host: &Host, about: &Description) -> Outcome<rdma_ucm_query_ro
         num_paths: about.is_routed().into(),
         ..Default::default()
     };
-    c.dst_addr.sin6_family = c.src_addr.sin6_family;
+    if about.peer.is_none() {
+        c.dst_addr.sin6_family = c.src_addr.sin6_family;
+    }
     let Some(place) = about.place else { return Ok(c) };
     let (device, model) =
         (&host.devices()[place.device], host.fabric().view().device(place.device));

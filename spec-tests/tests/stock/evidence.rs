@@ -21,7 +21,10 @@ fn a_hung_run_that_is_killed_leaves_its_capture_and_its_counters() {
     let mut job = lab.spawn_script("runtime what_a_program_finds_by_name_works; sleep 1000");
     job.wait_until("the traffic", |output| output.stdout.contains("ok "));
     let stats = || fs::read_to_string(lab.path("run.json")).unwrap();
-    let sent = || serde_json::from_str::<serde_json::Value>(&stats()).map(|_| lab.counter("port_xmit_packets"));
+    let sent = || {
+        serde_json::from_str::<serde_json::Value>(&stats())
+            .map(|_| lab.counter("port_xmit_packets"))
+    };
     job.wait_until("both files", |_| {
         sent().is_ok_and(|sent| sent > 0 && sent == packets(&lab, "out/run.pcapng"))
     });

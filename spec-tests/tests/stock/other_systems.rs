@@ -32,7 +32,9 @@ mod old_glibc {
     fn every_case_passes_on(version: &str) {
         let prefix = installed(&format!("sysroot_linux-64={version}"));
         let root = format!("{prefix}/x86_64-conda-linux-gnu/sysroot");
-        let flags = format!("--sysroot={root} -B{root}/usr/lib64 -L{root}/usr/lib64 -L{root}/lib64 -L{prefix}/lib");
+        let flags = format!(
+            "--sysroot={root} -B{root}/usr/lib64 -L{root}/usr/lib64 -L{root}/lib64 -L{prefix}/lib"
+        );
         let mut lab = Lab::new().quiet();
         link_library(&lab, &flags);
         let library = lab.path("libibverbs.so.1");
@@ -78,7 +80,8 @@ mod gvisor {
         sandboxed("dmesg").prints("Starting gVisor");
         sandboxed("rdma-emu demo");
         let pingpong = "ibv_rc_pingpong -g 0 -c -s 65536 -n 50";
-        let script = format!("{pingpong} & until {pingpong} 127.0.0.1; do sleep 0.2; done; wait $!");
+        let script =
+            format!("{pingpong} & until {pingpong} 127.0.0.1; do sleep 0.2; done; wait $!");
         sandboxed(&format!("rdma-emu run -- sh -c '{script}'")).prints("50 iters in");
     }
 }
