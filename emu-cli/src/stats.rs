@@ -5,6 +5,7 @@ use emu_verbs::{Host, Port};
 use serde_json::{Value, json};
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -32,7 +33,17 @@ pub fn counters(host: &Host, describe: impl Fn(&Port) -> Value) -> Value {
     stats
 }
 
-pub struct StatsFile(File, PathBuf);
+pub struct StatsFile {
+    file: File,
+    path: PathBuf,
+    /// It is a pipe or a terminal, or has the command's output too.
+    is_stream: bool,
+}
+
+/// What tells one regular file from another.
+fn identity(file: io::Result<Metadata>) -> Option<(u64, u64)> {
+    file.ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()))
+}
 
 fn unwritable(path: &Path, error: io::Error) -> Failure {
     Failure::Setup(format!("cannot write the counters to {}: {error}", path.display()))
@@ -42,21 +53,25 @@ impl StatsFile {
     /// Finds a bad path before anything runs. What the file holds is kept until it is written.
     pub fn open(path: &Path) -> Result<Self, Failure> {
         let file = File::options().create(true).write(true).truncate(false).open(path);
-        Ok(Self(file.map_err(|error| unwritable(path, error))?, path.to_owned()))
+        let file = file.map_err(|error| unwritable(path, error))?;
+        let own = identity(file.metadata());
+        let output = [io::stdout().as_fd(), io::stderr().as_fd()]
+            .into_iter()
+            .filter_map(|fd| fd.try_clone_to_owned().ok().map(File::from))
+            .find(|output| own.is_some() && identity(output.metadata()) == own);
+        let is_stream = own.is_none() || output.is_some();
+        Ok(Self { file: output.unwrap_or(file), path: path.to_owned(), is_stream })
     }
 
     /// Whether `path` leads to the same regular file.
     pub fn is(&self, path: &Path) -> bool {
-        let identity = |file: io::Result<Metadata>| {
-            file.ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()))
-        };
-        identity(path.metadata()).is_some_and(|other| Some(other) == identity(self.0.metadata()))
+        identity(path.metadata()).is_some_and(|other| Some(other) == identity(self.file.metadata()))
     }
 
-    /// Keeps the file up to date from now on. A pipe or a terminal is written only at the end.
+    /// Keeps the file up to date from now on. A stream is written only at the end.
     pub fn follow(self, host: &Host) -> Result<Following, Failure> {
-        let (host, path, (end, ended)) = (host.clone(), self.1.clone(), mpsc::channel());
-        let is_regular = self.0.metadata().is_ok_and(|file| file.is_file());
+        let (host, path, (end, ended)) = (host.clone(), self.path.clone(), mpsc::channel());
+        let is_regular = !self.is_stream;
         // Only the last write's failure is reported.
         let refresh = move |stats: &Self, host: &Host| _ = is_regular.then(|| stats.replace(host));
         refresh(&self, &host);
@@ -66,7 +81,7 @@ impl StatsFile {
             }
             match is_regular {
                 true => self.replace(&host),
-                false => (&self.0).write_all(text(&host).as_bytes()),
+                false => (&self.file).write_all(text(&host).as_bytes()),
             }
         };
         let thread = emu_transport::thread::spawn("rdma-emu-stats", follow);
@@ -75,11 +90,11 @@ impl StatsFile {
 
     /// Writes over the old text, so that the file is never empty and needs no second one beside it.
     fn replace(&self, host: &Host) -> io::Result<()> {
-        let (text, old_length) = (text(host), self.0.metadata()?.len());
+        let (text, old_length) = (text(host), self.file.metadata()?.len());
         // Counters can be cleared. Spaces keep a shorter text valid until the file has been cut.
         let padding = " ".repeat((old_length as usize).saturating_sub(text.len()).min(text.len()));
-        self.0.write_all_at(format!("{text}{padding}").as_bytes(), 0)?;
-        self.0.set_len(text.len() as u64)
+        self.file.write_all_at(format!("{text}{padding}").as_bytes(), 0)?;
+        self.file.set_len(text.len() as u64)
     }
 }
 

@@ -42,7 +42,13 @@ impl Supervisor {
     }
 
     fn was_for_group(&self, received: &Received) -> bool {
-        self.group.as_ref().is_some_and(|group| group.take(received.signal))
+        let take = || self.group.as_ref().is_some_and(|group| group.take(received.signal));
+        let was_for_group = take();
+        // `timeout` signals us and then the group, so our copy of the group's may still be pending.
+        if was_for_group && SignalSet::of([received.signal]).poll().is_some() {
+            take();
+        }
+        was_for_group
     }
 
     /// Runs the command to its end, passing signals on to it.

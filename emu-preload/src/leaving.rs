@@ -7,7 +7,7 @@ use crate::files::umad;
 use crate::next::next;
 
 /// Signal handlers, and children of `vfork`, may call this.
-extern "C" fn finish_sending() {
+pub extern "C" fn finish_sending() {
     emu_transport::exit::finish_sending();
     umad::finish_sending();
 }
@@ -39,6 +39,7 @@ type Texts = *const Text;
 
 interpose! {
     _exit _Exit quick_exit: [(status: c_int) -> c_int = -1];
+    daemon: [(keeps_directory: c_int, keeps_files: c_int) -> c_int = -1];
     execv execvp: [(file: Text, arguments: Texts) -> c_int = -1];
     execve execvpe: [(file: Text, arguments: Texts, environment: Texts) -> c_int = -1];
     fexecve: [(fd: c_int, arguments: Texts, environment: Texts) -> c_int = -1];

@@ -17,6 +17,8 @@ const NEWEST: [(&CStr, &CStr); 4] = [
     (c"glob64", c"GLIBC_2.27"),
     (c"quick_exit", c"GLIBC_2.24"),
 ];
+/// glibc's `libc_malloc_debug.so` has these under the oldest version alone, which `dlsym` passes over.
+const HEAP_CALLS: [&CStr; 3] = [c"free", c"realloc", c"malloc_trim"];
 
 pub struct Next {
     name: &'static CStr,
@@ -42,8 +44,19 @@ impl Next {
     }
 }
 
+/// Whether a function is the C library's own.
+pub fn is_in_glibc(function: *mut c_void) -> bool {
+    // SAFETY: the loader fills in the struct, with a C string for the name.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(function, &mut info) != 0
+            && !info.dli_fname.is_null()
+            && CStr::from_ptr(info.dli_fname).to_bytes().ends_with(b"libc.so.6")
+    }
+}
+
 #[cold]
-fn look_up(name: &CStr) -> *mut c_void {
+pub fn look_up(name: &CStr) -> *mut c_void {
     let errno = crate::errno::get();
     let checked = |address: *mut c_void| {
         if address.is_null() {
@@ -58,6 +71,10 @@ fn look_up(name: &CStr) -> *mut c_void {
     };
     // SAFETY: as above.
     let found = checked(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) });
+    let found = match found {
+        Some(own) if HEAP_CALLS.contains(&name) && is_in_glibc(own) => versioned(OLDEST).or(found),
+        _ => found,
+    };
     let newest = NEWEST.iter().find(|(other, _)| *other == name);
     // What is not the C library's oldest is its newest, or another library's wrapper.
     let newest =

@@ -53,15 +53,17 @@ set_handler!(signal bsd_signal ssignal sysv_signal __sysv_signal sigset);
 
 /// Defines calls that change the thread's mask. A handler may run inside them, and unwind.
 macro_rules! set_mask {
-    ($($name:ident)*) => {$(
+    ($($name:ident)+: $arguments:tt) => { $(set_mask!(@ $name $arguments);)+ };
+    (@ $name:ident ($($argument:ident: $type:ty),*)) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $name(how: c_int, new: *const c_void, old: *mut c_void) -> c_int {
-            type Function = unsafe extern "C-unwind" fn(c_int, *const c_void, *mut c_void) -> c_int;
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> c_int {
+            type Function = unsafe extern "C-unwind" fn($($type),*) -> c_int;
             // SAFETY: the C library's function has this signature, and the caller obeys its manual.
-            let result = unsafe { next!($name: Function, else -1)(how, new, old) };
+            let result = unsafe { next!($name: Function, else -1)($($argument),*) };
             signals::note_mask_change();
             result
         }
-    )*};
+    };
 }
-set_mask!(sigprocmask pthread_sigmask);
+set_mask!(sigprocmask pthread_sigmask: (how: c_int, new: *const c_void, old: *mut c_void));
+set_mask!(sighold sigblock sigsetmask: (signals: c_int));

@@ -5,6 +5,8 @@
 //! thread only waits, and the pipelines' own threads do the work.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::fork::{self, Lock};
@@ -14,6 +16,8 @@ use crate::pipeline::{EXIT_POLL_INTERVAL, Pipeline};
 const MAX_SILENCE: Duration = Duration::from_secs(2);
 
 static PIPELINES: Lock<Vec<Arc<Pipeline>>> = Lock::new(Vec::new());
+/// Most processes of a run never open a device, and need not wait for that lock.
+static ANY_LISTED: AtomicBool = AtomicBool::new(false);
 
 /// Keeps a pipeline among those that an exit waits for, while it lives.
 pub(crate) struct Listing(Arc<Pipeline>);
@@ -29,12 +33,13 @@ pub(crate) fn list(pipeline: &Arc<Pipeline>) -> Listing {
     // An ancestor's pipelines may have been in mid-change, and so are never dropped.
     pipelines.extract_if(.., |other| other.is_inherited()).for_each(std::mem::forget);
     pipelines.push(pipeline.clone());
+    ANY_LISTED.store(true, Relaxed);
     Listing(pipeline.clone())
 }
 
 /// Returns once every pipeline has sent what a NIC would have sent by now.
 pub fn finish_sending() {
-    if !fork::is_watched() || fork::is_vfork_child() {
+    if !ANY_LISTED.load(Relaxed) || fork::is_vfork_child() {
         return;
     }
     let Some(pipelines) = PIPELINES.lock_within(MAX_SILENCE) else { return };

@@ -41,7 +41,7 @@ pub fn is_own_handler(prepare: usize) -> bool {
 }
 
 /// Whether the handlers are installed.
-pub(crate) fn is_watched() -> bool {
+fn is_watched() -> bool {
     PROCESS.load(Acquire) != 0
 }
 
@@ -69,6 +69,11 @@ impl Generation {
     pub fn current() -> Self {
         watch();
         Self(GENERATION.load(Relaxed))
+    }
+
+    /// The same as a number. Unlike [`Generation::current`], it never allocates.
+    pub(crate) fn number() -> u32 {
+        GENERATION.load(Relaxed)
     }
 
     /// Whether the calling process is a descendant of the one that made this.
@@ -105,10 +110,16 @@ pub(crate) struct NoFork(());
 impl NoFork {
     pub fn new() -> Self {
         watch();
-        while GATE.fetch_update(Acquire, Relaxed, |holders| holders.checked_add(1)).is_err() {
-            std::thread::yield_now();
+        loop {
+            match Self::unless_forking() {
+                Some(no_fork) => return no_fork,
+                None => std::thread::yield_now(),
+            }
         }
-        Self(())
+    }
+
+    fn unless_forking() -> Option<Self> {
+        GATE.fetch_update(Acquire, Relaxed, |holders| holders.checked_add(1)).ok().map(|_| Self(()))
     }
 }
 
@@ -150,11 +161,12 @@ impl<T> Lock<T> {
     }
 
     /// Waits for the lock with no allocation, and gives up after a while: the caller may be a signal
-    /// handler that has interrupted its holder.
+    /// handler that has interrupted its holder, or a fork.
     pub fn lock_within(&self, limit: Duration) -> Option<Guard<'_, T>> {
         let began = Instant::now();
+        let lock = |_no_fork| Some(Guard { value: self.0.try_lock()?, _no_fork });
         loop {
-            match self.try_lock() {
+            match NoFork::unless_forking().and_then(lock) {
                 None if began.elapsed() < limit => std::thread::yield_now(),
                 guard => return guard,
             }

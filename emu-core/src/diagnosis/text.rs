@@ -117,11 +117,11 @@ impl fmt::Display for Diagnosis {
             }
             Cause::HopLimitExceeded { address } => write!(
                 f,
-                "nothing ever came from {address}, and a router has reported packets that ran out of hops (ICMP time exceeded)"
+                "nothing ever came from {address}, and meanwhile some packets from this machine ran out of hops (ICMP time exceeded)"
             ),
             Cause::Unreachable { address } => write!(
                 f,
-                "nothing ever came from {address}, and a router or its machine has reported packets undelivered (ICMP unreachable)"
+                "nothing ever came from {address}, and meanwhile some packets from this machine were reported undelivered (ICMP unreachable)"
             ),
             Cause::Unanswered { address, qpn, answered_before: true, .. } => {
                 write!(f, "no answer came from QP {qpn} at {address}, which was answering before")
@@ -181,10 +181,10 @@ impl Diagnosis {
                 "look for a long signal handler, a stall rule, or a starved or stopped run there, or raise timeout"
             }
             Cause::HopLimitExceeded { .. } => {
-                "look for a routing loop, or a hop limit that is too low for the path"
+                "look for a routing loop, or a hop limit that is too low for the path; if those were other packets, see the peer's own messages"
             }
             Cause::Unreachable { .. } => {
-                "check the routes and their MTU, that UDP port 4791 is let through, and that the peer is running"
+                "check the routes and their MTU, that UDP port 4791 is let through, and that the peer is running; if those were other packets, see the peer's own messages"
             }
             Cause::Unanswered { answered_before: true, .. } => {
                 "check that the peer has not exited or left RTS, its own messages, and that timeout and retry_cnt leave it time"

@@ -139,8 +139,7 @@ impl Written {
                 let answer = readers::destroy(file, id)?;
                 let is_id = self.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID;
                 if let Answer::Reported(reported) = answer {
-                    if is_id { Waiter::Destroy } else { Waiter::Leave }
-                        .explain(file, id, reported)?;
+                    if is_id { Waiter::Destroy } else { Waiter::Leave }.explain(id, reported)?;
                 }
                 (response, answer)
             }
@@ -157,7 +156,7 @@ impl Written {
                     .ok_or(invalid("the channel is not an rdma_cm channel"))?;
                 let answer = file.command(Command::Adopt(Id(id)), Some(old))?;
                 if let Answer::Reported(reported) = answer {
-                    Waiter::Migrate.explain(old, id, reported)?;
+                    Waiter::Migrate.explain(id, reported)?;
                 }
                 (response, answer)
             }

@@ -71,11 +71,6 @@ fn other_reader(File(fd, channel): File) -> Option<Reader> {
     reader.filter(|reader| reader.channel == channel && reader.tid != own_tid())
 }
 
-/// Whether the channel's last event was taken by another thread than the caller.
-pub fn another_thread_reads(file: File) -> bool {
-    other_reader(file).is_some()
-}
-
 impl Reader {
     /// Waits for it to ask for an event and get its answer. Returns false if it had its chance and
     /// did not. `steps` is its count from before the event was seen to be unread.

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use emu_core::cm::Reported;
 use emu_core::debugging::Check;
+use emu_transport::sanitizer::waits_in_vain;
 
-use super::{File, events, host, readers};
-use crate::boundary::{Errno, Outcome, ensure};
+use super::{events, host};
+use crate::boundary::{Errno, Outcome};
 
 /// How long another thread may take to acknowledge before anything is said.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -74,39 +75,42 @@ impl Waiter {
         (number == id).then_some(count)
     }
 
-    /// Speaks of events that the call is about to wait for. Under the check it fails, and does not hang.
-    pub fn explain(self, file: File, id: u32, reported: Reported) -> Outcome {
+    /// Speaks of events that the call is about to wait for. Under the check it fails, and does not hang,
+    /// once no thread can be expected to acknowledge them.
+    pub fn explain(self, id: u32, reported: Reported) -> Outcome {
         let Reported { count, last: Some(last), tag: Some(tag) } = reported else { return Ok(()) };
         let owed = || self.acknowledged(id, tag).map_or(0, |done| count.saturating_sub(done));
-        let start = Instant::now();
-        let owed = loop {
-            match owed() {
-                0 => return Ok(()),
-                owed if start.elapsed() >= SILENCE => break owed,
-                _ => std::thread::sleep(Duration::from_micros(200)),
-            }
-        };
         let call = match self {
             Self::Destroy => "rdma_destroy_id",
             Self::Migrate => "rdma_migrate_id",
             Self::Leave => "rdma_leave_multicast",
         };
-        let message = || {
+        let message = |owed: u32| {
             format!(
                 "{call} blocks on unacknowledged events, {owed} in all; the identifier's last was {}\n\
                  first call rdma_ack_cm_event for each rdma_get_cm_event",
                 events::name(last)
             )
         };
-        let host = host()?;
-        let view = host.fabric().view();
-        // Another thread may only be slow to finish with its event.
-        if readers::another_thread_reads(file) {
-            view.explain(message);
-            return Ok(());
+        let (check, mut explained) = (Check::UnackedEvents, false);
+        loop {
+            let start = Instant::now();
+            while owed() > 0 && start.elapsed() < SILENCE {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+            let count @ 1.. = owed() else { return Ok(()) };
+            let host = host()?;
+            let view = host.fabric().view();
+            if view.checks(check) && waits_in_vain() && owed() > 0 {
+                view.find(check, &[("called", view.site_for(check))], || message(count));
+                return Err(Errno::bare(libc::EBUSY));
+            }
+            if !std::mem::replace(&mut explained, true) {
+                view.explain(|| message(count));
+            }
+            if !view.checks(check) {
+                return Ok(());
+            }
         }
-        let site = view.site_for(Check::UnackedEvents);
-        let found = view.find_or_explain(Check::UnackedEvents, &[("called", site)], message);
-        ensure(!found, Errno::bare(libc::EBUSY))
     }
 }

@@ -45,7 +45,8 @@ unsafe fn try_first<R: Copy + PartialEq>(
     let before = errno::get();
     let result = call(path);
     if path.is_null()
-        || result == failure && [libc::EFAULT, libc::ENAMETOOLONG].contains(&errno::get())
+        || result == failure
+            && [libc::EFAULT, libc::EINVAL, libc::ENAMETOOLONG].contains(&errno::get())
     {
         return result;
     }

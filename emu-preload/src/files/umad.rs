@@ -78,11 +78,16 @@ impl File {
 
 /// The open files, by the inode of the program's socket.
 static FILES: Lock<Vec<(u64, Arc<File>)>> = Lock::new(Vec::new());
+/// Most processes of a run never open one, and need not wait for that lock as they leave.
+static ANY_OPENED: AtomicBool = AtomicBool::new(false);
 
 /// Returns once the MADs that have been written are sent. A signal handler may call this.
 pub fn finish_sending() {
     let deadline = Instant::now() + LINGER;
-    if let Some(files) = (!fork::is_vfork_child()).then(|| FILES.lock_within(LINGER)).flatten() {
+    if ANY_OPENED.load(Relaxed)
+        && !fork::is_vfork_child()
+        && let Some(files) = FILES.lock_within(LINGER)
+    {
         files.iter().for_each(|(_, file)| file.wait_until_sent(deadline));
     }
 }
@@ -98,6 +103,7 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     rustix::io::ioctl_fionbio(&theirs, flags & libc::O_NONBLOCK != 0)?;
     let inode = rustix::fs::fstat(&theirs)?.st_ino;
+    ANY_OPENED.store(true, Relaxed);
     let file = Arc::new(File {
         socket: LocalFd::shared(ours),
         registered: 0.into(),

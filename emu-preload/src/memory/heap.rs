@@ -6,7 +6,7 @@
 //! be foreseen, so the heaps in which pinned pages have been freed are watched, and their pages are lost
 //! when it has happened.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -15,7 +15,7 @@ use emu_transport::pinning::access::Op;
 use emu_transport::pinning::changes::{self, Loss, any_pinned, is_pinned, lose_freed};
 
 use crate::errno;
-use crate::next::next;
+use crate::next::{is_in_glibc, look_up, next};
 
 type Pointer = *mut c_void;
 
@@ -200,18 +200,10 @@ fn find_free() -> Pointer {
     if SEARCHING.swap(true, Relaxed) {
         return NEXT_FREE.load(Relaxed);
     }
-    // SAFETY: the name is a C string, and the loader fills in the struct.
-    unsafe {
-        let (next, mut info) =
-            (libc::dlsym(libc::RTLD_NEXT, c"free".as_ptr()), std::mem::zeroed::<libc::Dl_info>());
-        let is_named = libc::dladdr(next, &mut info) != 0 && !info.dli_fname.is_null();
-        IS_GLIBC.store(
-            is_named && CStr::from_ptr(info.dli_fname).to_bytes().ends_with(b"libc.so.6"),
-            Relaxed,
-        );
-        NEXT_FREE.store(next, Relaxed);
-        next
-    }
+    let next = look_up(c"free");
+    IS_GLIBC.store(is_in_glibc(next), Relaxed);
+    NEXT_FREE.store(next, Relaxed);
+    next
 }
 
 #[used]
@@ -284,4 +276,22 @@ unsafe extern "C" fn malloc_trim(pad: usize) -> c_int {
     lose_freed(0..usize::MAX, is_absent);
     errno::set(before);
     trimmed
+}
+
+/// A thread frees its cached blocks as it ends, by no public call, and that can trim a heap. The next
+/// new thread takes the heap over.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_create(
+    thread: Pointer,
+    attributes: Pointer,
+    start: Pointer,
+    argument: Pointer,
+) -> c_int {
+    type Function = unsafe extern "C" fn(Pointer, Pointer, Pointer, Pointer) -> c_int;
+    note_end(&MAIN_TOP, program_break);
+    WatchedHeap::all().for_each(WatchedHeap::check);
+    // SAFETY: the C library's function has this signature, and the caller obeys its manual.
+    unsafe {
+        next!(pthread_create: Function, else libc::ENOSYS)(thread, attributes, start, argument)
+    }
 }

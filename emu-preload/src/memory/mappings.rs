@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use emu_transport::pinning::changes::{self, Loss, any_pinned, is_pinned, lose, set_aside};
 use emu_transport::pinning::maps::mappings;
-use rustix::mm::ProtFlags;
+use rustix::mm::{MsyncFlags, ProtFlags, msync};
 
 use super::heap::program_break;
 use crate::boundary::quietly;
@@ -24,6 +24,11 @@ fn page_after(address: usize) -> usize {
 fn pages(start: usize, length: usize) -> Range<usize> {
     let end = start.checked_add(length).filter(|_| start == page_after(start));
     start..end.map_or(start, page_after)
+}
+
+fn is_mapped(page: usize) -> bool {
+    // SAFETY: on Linux this flag only tests for a mapping.
+    unsafe { msync(page as *mut c_void, 1, MsyncFlags::ASYNC).is_ok() }
 }
 
 fn unmap<R>(start: usize, length: usize, call: impl FnOnce() -> R) -> R {
@@ -66,10 +71,11 @@ fn remap(
         return call();
     }
     let (before, target) = (pages(old, length), pages(wanted, new_length));
-    let is_fixed = flags == libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+    let allowed = if length == new_length { libc::MREMAP_DONTUNMAP } else { 0 };
+    let is_fixed = flags & !allowed == libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
     let is_apart = target.end <= before.start || before.end <= target.start;
     let is_sound = flags & !libc::MREMAP_MAYMOVE == 0 || is_fixed && is_apart && !target.is_empty();
-    if is_sound && new_length > 0 && old == page_after(old) {
+    if is_sound && new_length > 0 && old == page_after(old) && is_mapped(old) {
         set_aside(pages(old, new_length).end..before.end, Loss::Unmap);
         if is_fixed {
             set_aside(target, Loss::Unmap);
@@ -217,6 +223,10 @@ interpose! { syscall: [(number: i64, a: usize, b: usize, c: usize, d: usize, e: 
         libc::SYS_madvise => advise(a, b, c as c_int, || call() as c_int) as usize,
         libc::SYS_mprotect => protect(a, b, c as c_int, || call() as c_int) as usize,
         libc::SYS_brk => set_break(a, call),
+        libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
+            crate::leaving::finish_sending();
+            call()
+        }
         _ => call(),
     }
 }] }

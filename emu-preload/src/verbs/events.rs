@@ -5,12 +5,12 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::AsFd;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicI64, AtomicU32};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::{Duration, Instant};
 
 use emu_transport::fork::{Generation, Lock};
-use emu_transport::sanitizer::waits_in_vain_for;
+use emu_transport::sanitizer::waits_in_vain;
 use emu_verbs::{AsyncEvent, Check, CqId, PortEvent, QpEvent, Qpn, SrqId};
 
 use super::context::{Context, surrounding};
@@ -43,8 +43,6 @@ type Listed = (usize, Arc<Unacknowledged>);
 #[derive(Default)]
 struct Unacknowledged {
     count: AtomicI64,
-    /// The thread that took the last.
-    taker: AtomicU32,
 }
 
 impl Targets {
@@ -53,7 +51,6 @@ impl Targets {
     fn claim<T>(&self, key: Key) -> Option<*mut T> {
         let targets = self.0.lock();
         let (address, unacknowledged) = targets.get(&key)?.last()?;
-        unacknowledged.taker.store(rustix::thread::gettid().as_raw_pid().cast_unsigned(), Relaxed);
         unacknowledged.count.fetch_add(1, AcqRel);
         Some(ptr::with_exposed_provenance_mut(*address))
     }
@@ -106,8 +103,7 @@ impl Target {
             }
             let (Some(host), 1..) = (super::joined(), self.owed()) else { return Ok(()) };
             let (view, check) = (host.fabric().view(), Check::UnackedEvents);
-            let taker = self.unacknowledged.taker.load(Relaxed);
-            if view.checks(check) && waits_in_vain_for(taker) && self.owed() > 0 {
+            if view.checks(check) && waits_in_vain() && self.owed() > 0 {
                 view.find(check, &[("destroyed", view.site_for(check))], || self.blockage());
                 return Err(Errno::bare(libc::EBUSY));
             }

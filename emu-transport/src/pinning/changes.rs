@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 
 use rustix::io::Errno;
-use rustix::mm::{self, MsyncFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, MremapFlags, MsyncFlags, ProtFlags};
 
 use super::frames::{self, FRAME, Flags, FrameList, Table};
 use super::in_use::wait_for_transfers;
@@ -48,14 +48,25 @@ pub fn set_aside(range: Range<usize>, loss: Loss) {
     if !is_pinned(range.clone()) {
         return;
     }
+    let end = if loss == Loss::PurgeUnlocked { first_locked(&range) } else { range.end };
     let (mut table, mut from) = (Table::lock(), range.start);
-    while let Some(run) = frames::first_run(from..range.end) {
+    while let Some(run) = frames::first_run(from..end) {
         from = run.end;
-        if loss != Loss::PurgeUnlocked || !is_locked(&run) {
-            frames::within(run.clone()).for_each(|(_, frame)| frame.set(Flags::MOVING));
-            wait_for_transfers();
-            move_aside(&mut table, run, &range, loss);
-        }
+        frames::within(run.clone()).for_each(|(_, frame)| frame.set(Flags::MOVING));
+        wait_for_transfers();
+        move_aside(&mut table, run, &range, loss);
+    }
+}
+
+/// The first page of a range that `mlock` holds, or else its end.
+fn first_locked(range: &Range<usize>) -> usize {
+    let page = rustix::param::page_size();
+    let middle = range.start + range.len() / page / 2 * page;
+    match is_locked(range) {
+        false => range.end,
+        true if range.len() <= page => range.start,
+        true if is_locked(&(range.start..middle)) => first_locked(&(range.start..middle)),
+        true => first_locked(&(middle..range.end)),
     }
 }
 
@@ -76,9 +87,14 @@ fn move_aside(table: &mut Table, run: Range<usize>, doomed: &Range<usize>, loss:
         return move_aside(table, middle..run.end, doomed, loss);
     }
     let stays = loss != Loss::Unmap && Alias::of(run.start).is_some();
-    match moved {
-        // The kernel may have picked a hole in the very range that is to go.
-        Ok(to) if !stays && (to >= doomed.end || to + run.len() <= doomed.start) => {
+    // A child's copy of private pages is no region's.
+    let is_copy = frames::within(run.clone()).all(|(_, frame)| frame.is_inherited())
+        && Alias::of(run.start).is_none();
+    // The kernel may have picked a hole in the very range that is to go.
+    let is_clear = |to: usize| to >= doomed.end || to + run.len() <= doomed.start;
+    let move_on = |to| move_clear_of(to..to + run.len(), doomed).unwrap_or(to);
+    match moved.map(|to| if is_clear(to) { to } else { move_on(to) }) {
+        Ok(to) if !stays && !is_copy && is_clear(to) => {
             for (address, frame) in frames::within(run.clone()) {
                 let mut flags = (frame.place().1 - Flags::MOVING - Flags::FREED) | Flags::ASIDE;
                 flags.set(Flags::FIRST_ASIDE, address == run.start);
@@ -95,6 +111,22 @@ fn move_aside(table: &mut Table, run: Range<usize>, doomed: &Range<usize>, loss:
         frames::within(run).for_each(|(_, frame)| frame.clear(Flags::MOVING));
     } else {
         table.lose(run);
+    }
+}
+
+/// Moves a mapping of ours out of a range that is not wholly unmapped.
+fn move_clear_of(ours: Range<usize>, range: &Range<usize>) -> Result<usize, Errno> {
+    let (length, at) = (ours.len(), with_exposed_provenance_mut);
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+    // SAFETY: both mappings are ours, and nothing knows of them.
+    unsafe {
+        // One end of so much free room lies outside the range.
+        let room = mm::mmap_anonymous(at(0), range.len() + length, ProtFlags::empty(), flags)?;
+        let room = room.expose_provenance();
+        let (to, rest) =
+            if room < range.start { (room, room + length) } else { (room + range.len(), room) };
+        let _ = mm::munmap(at(rest), range.len());
+        mm::mremap_fixed(at(ours.start), length, length, MremapFlags::MAYMOVE, at(to)).map(|_| to)
     }
 }
 

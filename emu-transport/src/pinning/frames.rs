@@ -9,11 +9,12 @@
 use std::ops::Range;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use bitflags::bitflags;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
+use crate::fork::Generation;
 use crate::signals::Deferral;
 
 /// The bytes that one frame stands for. A larger page has several, which always change together.
@@ -54,6 +55,8 @@ pub(super) struct Frame {
     /// How many regions have it. This and `next` change only under the lock.
     pins: AtomicUsize,
     next: AtomicPtr<Frame>,
+    /// That of the process that last registered it.
+    generation: AtomicU32,
 }
 
 impl Frame {
@@ -61,6 +64,11 @@ impl Frame {
     pub fn place(&self) -> (usize, Flags) {
         let place = self.place.load(SeqCst);
         (place & !(FRAME - 1), Flags::from_bits_retain(place & (FRAME - 1)))
+    }
+
+    /// Whether only an ancestor of this process has registered it.
+    pub fn is_inherited(&self) -> bool {
+        self.generation.load(Relaxed) != Generation::number()
     }
 
     pub fn set(&self, flags: Flags) {
@@ -163,8 +171,12 @@ pub(super) fn first_run(range: Range<usize>) -> Option<Range<usize>> {
     Some(start..start + FRAME * (start..range.end).step_by(FRAME).take_while(is_pinned).count())
 }
 
-pub(super) fn unlock() {
-    LOCKED.store(false, Release);
+/// Ends a change that another thread was making at the moment of a fork. The addresses of the pages
+/// that it was moving are still mapped.
+pub(super) fn start_child() {
+    if LOCKED.swap(false, Release) {
+        within(0..END).for_each(|(_, frame)| frame.clear(Flags::MOVING));
+    }
 }
 
 /// The right to change the table. Its holder must not allocate.
@@ -257,6 +269,7 @@ impl Table {
         if frame.place().1.contains(Flags::FREED) {
             frame.clear(Flags::FREED);
         }
+        frame.generation.store(Generation::number(), Relaxed);
         self.hold(frame);
         Some(frame)
     }
@@ -314,6 +327,6 @@ impl Frame {
 impl Drop for Table {
     fn drop(&mut self) {
         self.unmap_unneeded();
-        unlock();
+        LOCKED.store(false, Release);
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use pin::Reached;
 
 /// Frees what other threads held at the moment of a fork. Only the new child may call this.
 pub(crate) fn start_child() {
-    frames::unlock();
+    frames::start_child();
     in_use::clear();
-    protected::unlock();
+    protected::start_child();
 }

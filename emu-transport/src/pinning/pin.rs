@@ -46,6 +46,7 @@ impl Pin {
     /// `site` is where the range is being registered. All of it must be mapped.
     pub fn new(range: Range<usize>, site: Option<Site>) -> io::Result<Arc<Self>> {
         signals::catch_faults();
+        protected::prepare();
         let page = rustix::param::page_size();
         let start = range.start - range.start % page;
         let addresses = (start..range.end.next_multiple_of(page)).step_by(FRAME);

@@ -2,20 +2,39 @@
 
 #![allow(unsafe_code, reason = "it maps the program's pages a second time")]
 
-use std::os::fd::OwnedFd;
-use std::ptr::with_exposed_provenance_mut;
-use std::sync::atomic::AtomicBool;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mm::{self, MprotectFlags, MremapFlags};
 
 use super::access::{Fault, Op, changed, split_tail};
+use crate::fork::NoFork;
+use crate::local_fd::LocalFd;
 
 /// An atomic through the kernel is a read and then a write, so they take turns.
 static ATOMIC_UNDER_WAY: AtomicBool = AtomicBool::new(false);
+/// The file through which debuggers reach this process's memory. It is never freed.
+static MEMORY: AtomicPtr<LocalFd> = AtomicPtr::new(null_mut());
 
-pub(super) fn unlock() {
+/// Opens that file while the process can: it may later drop its privileges, or run out of descriptors.
+pub(super) fn prepare() {
+    if !MEMORY.load(Acquire).is_null() {
+        return;
+    }
+    let (_no_fork, flags) = (NoFork::new(), OFlags::RDWR | OFlags::CLOEXEC);
+    if let Ok(file) = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty()) {
+        let file = Box::into_raw(Box::new(LocalFd::new(file)));
+        if MEMORY.compare_exchange(null_mut(), file, Release, Acquire).is_err() {
+            // SAFETY: another thread came first, so nothing else has the box.
+            drop(unsafe { Box::from_raw(file) });
+        }
+    }
+}
+
+pub(super) fn start_child() {
+    MEMORY.store(null_mut(), Release);
     ATOMIC_UNDER_WAY.store(false, Release);
 }
 
@@ -59,16 +78,16 @@ pub(super) unsafe fn access(address: usize, mut op: Op<'_>) -> Result<(), Fault>
     }
 }
 
-/// The file that debuggers use reads any page, and writes any private one.
+/// The kernel reads any page, and writes any private one.
 fn through_kernel(address: usize, op: Op<'_>) -> Option<()> {
-    let flags = OFlags::RDWR | OFlags::CLOEXEC;
-    let file: OwnedFd = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty()).ok()?;
+    // SAFETY: the pointer is null, or to a box that is never freed.
+    let file = unsafe { MEMORY.load(Acquire).as_ref() }?;
     let read = |into: &mut [u8]| {
         let length = into.len();
-        (rustix::io::pread(&file, into, address as u64) == Ok(length)).then_some(())
+        (rustix::io::pread(file, into, address as u64) == Ok(length)).then_some(())
     };
     let write = |offset: usize, from: &[u8]| {
-        (rustix::io::pwrite(&file, from, (address + offset) as u64) == Ok(from.len())).then_some(())
+        (rustix::io::pwrite(file, from, (address + offset) as u64) == Ok(from.len())).then_some(())
     };
     match op {
         Op::Read(into) => read(into),
@@ -86,7 +105,7 @@ fn through_kernel(address: usize, op: Op<'_>) -> Option<()> {
                 *old = u64::from_ne_bytes(word);
                 write(0, &changed(atomic, *old).to_ne_bytes())
             });
-            unlock();
+            ATOMIC_UNDER_WAY.store(false, Release);
             done
         }
         // SAFETY: it changes no byte, and needs no right.

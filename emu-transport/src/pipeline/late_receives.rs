@@ -23,7 +23,7 @@ const PAUSE_BYTES: usize = 1 << 20;
 const MAX_BYTES: usize = 16 << 20;
 /// The CPU time that a program may spend on each packet of a burst, and still be taken to keep
 /// pace. Polling and posting cost more here than on a NIC.
-const TIME_PER_PACKET: Duration = Duration::from_micros(50);
+const TIME_PER_PACKET: Duration = Duration::from_micros(20);
 /// The kernel charges a thread for interrupts, and counts a wait for a page as a sleep. So for this
 /// many waiting packets that a program has taken in time, it may start over once.
 const PACKETS_PER_RESTART: u32 = 32;

@@ -11,6 +11,7 @@ use emu_core::wire::{Header, Operation};
 
 use super::engine::{Engine, Slot};
 use super::tap::Source;
+use super::timers::Stop;
 use crate::link::Bottleneck;
 
 /// The steps that one QP takes before the next has its turn. A step is a packet, or a run of them
@@ -38,6 +39,8 @@ pub(super) enum Standing {
 struct Line {
     blocked: (Bottleneck, bool),
     waiting: VecDeque<usize>,
+    /// Set while the first of them can send nothing.
+    stop: Option<Stop>,
 }
 
 #[derive(Default)]
@@ -90,10 +93,13 @@ impl Schedule {
         let at = found
             .or_else(|| lines.iter().position(|line| line.waiting.is_empty()))
             .unwrap_or_else(|| {
-                lines.push(Line { blocked, waiting: VecDeque::new() });
+                lines.push(Line { blocked, waiting: VecDeque::new(), stop: None });
                 lines.len() - 1
             });
         lines[at].blocked = blocked;
+        if lines[at].waiting.is_empty() {
+            lines[at].stop = None;
+        }
         lines[at].waiting.push_back(index);
     }
 }
@@ -130,7 +136,13 @@ impl Engine {
             // A QP keeps its place until it has sent something.
             if !still_full || self.egress.packets != before {
                 line.waiting.pop_front();
+                line.stop = None;
                 self.place(index, half, progress);
+            } else if half == Half::Request
+                && let now = self.shell.now
+                && line.stop.get_or_insert(Stop::since(now)).needs_mention(now)
+            {
+                self.explain_pause(index);
             }
             if still_full {
                 return;

@@ -71,7 +71,7 @@ pub(super) struct Shell {
     pub incident: Option<Note>,
     /// The packet at hand came before the receives that are posted now.
     pub receives_hidden: bool,
-    auditor: Option<Arc<Auditor>>,
+    pub auditor: Option<Arc<Auditor>>,
 }
 
 impl Shell {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use emu_core::diagnosis::Cause;
 use emu_core::qp::Timer;
-use emu_core::types::Time;
+use emu_core::types::{Qpn, Time};
 
 use super::engine::{Engine, Slot};
 use super::explain::lines;
@@ -33,10 +33,22 @@ pub(super) struct QpTimer {
     stop: Option<Stop>,
 }
 
+/// A wait for a stopped process.
 #[derive(Clone, Copy)]
-struct Stop {
+pub(super) struct Stop {
     since: Time,
     mentioned: bool,
+}
+
+impl Stop {
+    pub fn since(since: Time) -> Self {
+        Self { since, mentioned: false }
+    }
+
+    /// Returns true once, when the wait has lasted long enough to speak of.
+    pub fn needs_mention(&mut self, now: Time) -> bool {
+        now - self.since >= STOPPED_PEER_NOTICE && !std::mem::replace(&mut self.mentioned, true)
+    }
 }
 
 /// Entries are left in place when a timer stops or moves later, so that the steady path, where
@@ -97,6 +109,7 @@ impl Engine {
             match slot.qp.timer().filter(|timer| timer.deadline() <= now) {
                 Some(Timer::Ack(deadline)) if self.excuse(index, deadline) => self.touched(index),
                 Some(Timer::Ack(_)) => self.timers.overdue.push(index),
+                Some(Timer::Rnr(_)) => self.end_rnr_wait(index),
                 Some(_) => self.fire(index),
                 None => self.touched(index),
             }
@@ -119,6 +132,14 @@ impl Engine {
         self.timers.overdue.clear();
     }
 
+    fn end_rnr_wait(&mut self, index: usize) {
+        // The peer has taken none of the sends, so no reply can have freed their buffers.
+        if let Some((auditor, slot)) = self.shell.auditor.as_ref().zip(self.slots.peek(index)) {
+            slot.notebook.send_records.iter().for_each(|&(_, record)| auditor.start(record));
+        }
+        self.fire(index);
+    }
+
     fn fire(&mut self, index: usize) {
         let Some(slot) = self.slots.get(index) else { return };
         let (qp, mut nic) = slot.open(&mut self.shell);
@@ -135,19 +156,12 @@ impl Engine {
         let since = last.map_or(now, |(_, since)| since);
         let (card, last_stop) = (slot.qp.card(), slot.timer.stop.take().filter(|_| last.is_some()));
         let stopped = self.egress.link.stopped_peer(card.peer, range_of(card.dest_qpn));
+        let mut mention = None;
         if let Some(pid) = stopped {
             let timeout = slot.qp.setup().ack_timeout(slot.qp.attr().timeout);
             let began = Time(deadline.0.saturating_sub(timeout.as_nanos() as u64));
-            let stop = last_stop.unwrap_or(Stop { since: began, mentioned: false });
-            let stop = slot.timer.stop.insert(stop);
-            if now - stop.since >= STOPPED_PEER_NOTICE
-                && !std::mem::replace(&mut stop.mentioned, true)
-            {
-                self.follower.view.explain(|| {
-                    let (name, why) = (self.follower.name(card.qpn), lines(Cause::PeerStopped.into()));
-                    format!("{name}: a request has waited {STOPPED_PEER_NOTICE:?} for process {pid}{why}")
-                });
-            }
+            let stop = slot.timer.stop.insert(last_stop.unwrap_or(Stop::since(began)));
+            mention = stop.needs_mention(now).then_some(pid);
         }
         let since =
             match slot.receipt.map_or(Fate::Settled, |receipt| self.egress.link.fate(receipt)) {
@@ -160,6 +174,25 @@ impl Engine {
             };
         slot.qp.postpone(now);
         slot.timer.excused = slot.qp.timer().map(|timer| (timer.deadline(), since));
+        mention.inspect(|&pid| self.explain_stopped_peer(card.qpn, pid));
         true
+    }
+
+    /// Speaks of a QP that has long been paused, if that is for a stopped process and no ACK timer
+    /// will say so.
+    pub(super) fn explain_pause(&mut self, index: usize) {
+        if let Some(slot) = self.slots.peek(index).filter(|slot| slot.qp.timer().is_none())
+            && let card = slot.qp.card()
+            && let Some(pid) = self.egress.link.stopped_peer(card.peer, range_of(card.dest_qpn))
+        {
+            self.explain_stopped_peer(card.qpn, pid);
+        }
+    }
+
+    fn explain_stopped_peer(&self, qpn: Qpn, pid: u32) {
+        self.follower.view.explain(|| {
+            let (name, why) = (self.follower.name(qpn), lines(Cause::PeerStopped.into()));
+            format!("{name}: a request has waited {STOPPED_PEER_NOTICE:?} for process {pid}{why}")
+        });
     }
 }

@@ -4,37 +4,42 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2, retry_on_intr};
 
+use crate::fork::Lock;
 use crate::local_fd::LocalFd;
 
 /// A token is added after its event and taken before it, so at worst a token is left over.
 #[derive(Debug)]
-pub(super) struct Tokens(LocalFd);
+pub(super) struct Tokens {
+    counter: LocalFd,
+    taking: Lock<()>,
+}
 
 impl Tokens {
     pub fn new() -> io::Result<Self> {
-        LocalFd::semaphore().map(Self)
+        Ok(Self { counter: LocalFd::semaphore()?, taking: Lock::default() })
     }
 
     pub fn add(&self) {
         // This fails only if the program has closed the descriptor, and so wants no events.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.counter, &1u64.to_ne_bytes());
     }
 
     /// Never blocks, although `O_NONBLOCK` is the program's to set or clear.
     pub fn take(&self) -> bool {
-        let mut token = [0; 8];
-        match preadv2(&self.0, &mut [IoSliceMut::new(&mut token)], u64::MAX, ReadWriteFlags::NOWAIT)
-        {
+        // Linux before 5.8 refuses the flag and gVisor ignores it, so look first. A thread that sleeps
+        // in `read` may still come between, but it puts its token back.
+        let (_taking, mut token) = (self.taking.lock(), [0; 8]);
+        let mut readable = [PollFd::new(&self.counter, PollFlags::IN)];
+        if retry_on_intr(|| poll(&mut readable, Some(&Timespec::default()))) != Ok(1) {
+            return false;
+        }
+        let buffers = &mut [IoSliceMut::new(&mut token)];
+        match preadv2(&self.counter, buffers, u64::MAX, ReadWriteFlags::NOWAIT) {
             Ok(_) => true,
             Err(Errno::AGAIN) => false,
-            // Linux before 5.8 lacks the flag.
-            Err(_) => {
-                let mut readable = [PollFd::new(&self.0, PollFlags::IN)];
-                poll(&mut readable, Some(&Timespec::default())) == Ok(1)
-                    && rustix::io::read(&self.0, &mut token).is_ok()
-            }
+            Err(_) => rustix::io::read(&self.counter, &mut token).is_ok(),
         }
     }
 
@@ -52,6 +57,6 @@ impl Tokens {
 
 impl AsFd for Tokens {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.counter.as_fd()
     }
 }

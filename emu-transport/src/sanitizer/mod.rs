@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 pub use audit::{Auditor, Owner, Work};
 use emu_core::debugging::Check;
 pub use site::Site;
-pub use sleepers::waits_in_vain_for;
+pub use sleepers::waits_in_vain;
 
 use crate::narrator;
 use crate::view::HostView;

@@ -1,9 +1,10 @@
 //! What the program's threads are waiting for, as `/proc` shows it.
 
 use std::fs::{self, File};
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::fs::FileExt;
 
+use crate::host::channel_of;
 use crate::scheduling::procfs::{current_tid, read_thread_file};
 use crate::scheduling::{Party, ProcFs, Scheduler};
 
@@ -60,22 +61,25 @@ impl Sleepers {
     }
 }
 
-/// Whether the calling thread would wait for ever for what thread `tid` has left undone: that is the
-/// caller, or has ended, or no other thread waits for anything but threads and events.
-pub fn waits_in_vain_for(tid: u32) -> bool {
+/// Whether the calling thread would wait for ever for another to act: no other thread waits for
+/// anything but threads and the device's events.
+pub fn waits_in_vain() -> bool {
     let (sleepers, caller) = (Sleepers::look(), current_tid());
-    let is_eventfd = |fd: &RawFd| {
+    let is_eventfd = |fd: RawFd| {
         fs::read_link(format!("/proc/self/fd/{fd}"))
             .is_ok_and(|target| target.as_os_str() == "anon_inode:[eventfd]")
     };
+    #[allow(unsafe_code, reason = "the descriptor is known only by its number")]
+    // SAFETY: it is only asked for its address, which fails if it has been closed.
+    let is_cm_channel = |fd| channel_of(unsafe { BorrowedFd::borrow_raw(fd) }).is_some();
     let is_stuck = |wait: &Wait| match wait {
-        Wait::Input { fds, timed } => !timed && fds.iter().all(is_eventfd),
+        Wait::Input { fds, timed } => {
+            !timed && fds.iter().all(|&fd| fd >= 0 && (is_eventfd(fd) || is_cm_channel(fd)))
+        }
         Wait::Thread => true,
         Wait::Unknown => false,
     };
-    tid == caller
-        || sleepers.of(tid).is_none()
-        || sleepers.iter().all(|(other, wait)| other == caller || is_stuck(wait))
+    sleepers.iter().all(|(other, wait)| other == caller || is_stuck(wait))
 }
 
 fn peek(address: u64, length: u64) -> Vec<u8> {
@@ -119,7 +123,7 @@ fn wait_in(line: &str, tids: &[u32]) -> Option<Wait> {
     let args = [argument()?, argument()?, argument()?, argument()?, argument()?];
     let is_milliseconds = |timeout: u64| timeout as i32 >= 0;
     let (fds, timed) = match call {
-        libc::SYS_read => (vec![args[0] as RawFd], false),
+        libc::SYS_read | libc::SYS_recvfrom => (vec![args[0] as RawFd], false),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_poll => (poll_set(args[0], args[1]), is_milliseconds(args[2])),
         libc::SYS_ppoll => (poll_set(args[0], args[1]), args[2] != 0),

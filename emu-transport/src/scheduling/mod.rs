@@ -18,6 +18,9 @@ pub use scripted::ScriptedScheduler;
 pub const CPU_ALLOWANCE: Duration = Duration::from_millis(1);
 /// How often a waiter asks again.
 pub const RECHECK_INTERVAL: Duration = Duration::from_millis(1);
+/// How many threads that begin after a mark get an allowance. A program that starts one after
+/// another would otherwise be excused for ever.
+const MAX_NEW_THREADS: usize = 4;
 
 /// Whom the device is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +131,8 @@ impl Baseline {
 pub struct Mark {
     party: Party,
     threads: Vec<Baseline>,
+    /// How many of those began after it.
+    new_threads: usize,
     /// The party has had its chance.
     lapsed: bool,
 }
@@ -136,7 +141,7 @@ impl Mark {
     /// Marks the present moment.
     pub fn new(scheduler: &dyn Scheduler, party: Party) -> Self {
         let threads = scheduler.threads(party).iter().map(Baseline::of).collect();
-        Self { party, threads, lapsed: false }
+        Self { party, threads, new_threads: 0, lapsed: false }
     }
 
     /// Whether the party has a thread that is runnable, and that since the mark has neither slept
@@ -159,7 +164,11 @@ impl Mark {
     /// Whether one of the party's threads was still excused when this sample was taken.
     pub(crate) fn covers(&mut self, thread: &ThreadSample) -> bool {
         let known = self.threads.iter().position(|then| then.tid == thread.tid);
+        if known.is_none() && self.new_threads == MAX_NEW_THREADS {
+            return false;
+        }
         let at = known.unwrap_or_else(|| {
+            self.new_threads += 1;
             self.threads.push(Baseline { tid: thread.tid, ..Baseline::default() });
             self.threads.len() - 1
         });
@@ -263,6 +272,18 @@ mod tests {
         scheduler.set_state(PID, 1, Sleeping);
         assert!(process.is_excused(&scheduler));
         assert!(!first.is_excused(&scheduler));
+    }
+
+    #[test]
+    fn starting_one_thread_after_another_is_no_lasting_excuse() {
+        let scheduler = process_with(&[Sleeping]);
+        let mut mark = Mark::new(&scheduler, PROCESS);
+        let excused = (2..100).take_while(|&tid| {
+            scheduler.set_state(PID, tid - 1, Sleeping);
+            scheduler.set_state(PID, tid, Runnable);
+            mark.is_excused(&scheduler)
+        });
+        assert_eq!(excused.count(), MAX_NEW_THREADS);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Blocking them would cost two system calls for each poll. So the thread only counts itself busy.
 //! A signal that comes then is blocked and queued again, and is delivered when the work is done.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
@@ -20,6 +21,8 @@ struct ThreadState {
     deferred: AtomicU64,
     /// The signals that the program blocks, and that are unblocked until then.
     unblocked: AtomicU64,
+    /// A real-time signal among those that have come. Queued again, it would go behind later ones.
+    held: Cell<Option<libc::siginfo_t>>,
     /// Whether a memory fault is known to reach its handler. One that is blocked kills the process.
     takes_faults: AtomicBool,
     has_key: AtomicBool,
@@ -31,6 +34,7 @@ thread_local! {
             depth: AtomicU32::new(0),
             deferred: AtomicU64::new(0),
             unblocked: AtomicU64::new(0),
+            held: Cell::new(None),
             takes_faults: AtomicBool::new(false),
             has_key: AtomicBool::new(false),
         }
@@ -45,7 +49,7 @@ const fn bit(signal: c_int) -> u64 {
 }
 
 /// Returns the signals that were blocked before.
-fn change_mask(how: c_int, signals: u64) -> u64 {
+pub(super) fn change_mask(how: c_int, signals: u64) -> u64 {
     let mut before = 0u64;
     // SAFETY: both pointers are to sets of the kernel's size.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &signals, &raw mut before, 8usize) };
@@ -132,6 +136,10 @@ fn restore_mask(state: &ThreadState) {
     if unblocked != 0 {
         change_mask(libc::SIG_BLOCK, unblocked);
     }
+    if let Some(info) = state.held.get().filter(|info| deferred & bit(info.si_signo) != 0) {
+        state.held.set(None);
+        super::deliver(info);
+    }
     if deferred & !unblocked != 0 {
         change_mask(libc::SIG_UNBLOCK, deferred & !unblocked);
     }
@@ -151,12 +159,16 @@ pub(super) unsafe fn defer(
         return false;
     };
     let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
-    // Under SA_NODEFER it would otherwise come again at once.
-    let before = change_mask(libc::SIG_BLOCK, bit(signal));
+    // No other signal may come between these steps, and under SA_NODEFER this one would come again at once.
+    let before = change_mask(libc::SIG_BLOCK, u64::MAX);
     // SAFETY: the caller vouches for both pointers. The kernel restores the context's mask on return.
     unsafe {
         let (process, thread) = (libc::getpid(), rustix::thread::gettid().as_raw_pid());
-        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, signal, info) != 0 {
+        let has_order = signal >= libc::SIGRTMIN()
+            && info.as_ref().is_some_and(|info| info.si_code == libc::SI_QUEUE);
+        if has_order && state.held.get().is_none() {
+            state.held.set(Some(*info));
+        } else if libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, signal, info) != 0 {
             change_mask(libc::SIG_SETMASK, before);
             *libc::__errno_location() = errno;
             return false;

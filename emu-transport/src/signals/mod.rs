@@ -125,6 +125,8 @@ pub fn around(next: Sigaction, signal: c_int, call: impl FnOnce() -> usize) -> u
     if !fork::is_vfork_child() {
         adopt(next, signal);
     }
+    // `sigset` may have blocked the signal.
+    note_mask_change();
     if result == own_handler() { before.sa_sigaction } else { result }
 }
 
@@ -162,6 +164,19 @@ pub(crate) fn catch_faults() {
 fn set_default(signal: c_int) {
     let next = NEXT.get().copied().unwrap_or(libc::sigaction);
     replace(next, signal, Some(&blank_action()), false);
+}
+
+/// Runs the handler of a signal that has been taken from the kernel's queue, and is still blocked.
+fn deliver(mut info: siginfo_t) {
+    let action = NEXT.get().and_then(|&next| replace(next, info.si_signo, None, false));
+    // SAFETY: the C library's set begins with the kernel's, and a context is plain data.
+    let (mask, mut context) = unsafe {
+        let mask = action.map_or(0, |action| (&raw const action.sa_mask).cast::<u64>().read());
+        (mask, mem::zeroed::<libc::ucontext_t>())
+    };
+    let before = deferral::change_mask(libc::SIG_BLOCK, mask);
+    on_signal(info.si_signo, &mut info, (&raw mut context).cast());
+    deferral::change_mask(libc::SIG_SETMASK, before);
 }
 
 /// The program's handler may unwind or jump out of this frame, so it owns nothing.

@@ -25,6 +25,7 @@
 	each(freed) \
 	each(send_from_unmapped) \
 	each(buffer_reused) \
+	each(buffer_reused_before_the_peer_is_ready) \
 	each(deregistered_under_a_receive) \
 	each(reply_frees_the_slot) \
 	each(wait_without_polling_again) \
@@ -34,6 +35,7 @@
 	each(nothing_destroyed) \
 	each(leak_under_mangled_names) \
 	each(event_acknowledged_slowly) \
+	each(event_handed_to_a_slow_worker) \
 	each(five_cqs) \
 	each(sends_reaped_lazily) \
 	each(armed_after_the_completion) \

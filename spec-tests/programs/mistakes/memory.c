@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <unistd.h>
 
 #include "scene.h"
 
@@ -188,6 +189,23 @@ void buffer_reused(void)
 		strcpy(scene.a.mr->addr, "too soon");
 	queue_expect(&scene.a.queue, 2, IBV_WC_SUCCESS);
 	strcpy(scene.a.mr->addr, "in good time");
+	scene_close(&scene);
+}
+
+// The message that comes meanwhile is no reply: the peer has not taken the SEND.
+void buffer_reused_before_the_peer_is_ready(void)
+{
+	struct scene scene = scene_open((struct plan){.rnr_retry = 7});
+	receive(&scene.a, 1);
+	CHECK_EQ(post(&scene.a, 2, IBV_WR_SEND, 64, NULL), 0);
+	usleep(5000);
+	CHECK_EQ(post(&scene.b, 3, IBV_WR_SEND, 64, NULL), 0);
+	queue_expect(&scene.a.queue, 1, IBV_WC_SUCCESS);
+	if (!fixed)
+		strcpy(scene.a.mr->addr, "too soon");
+	usleep(20000);
+	receive(&scene.b, 4);
+	queue_expect(&scene.a.queue, 2, IBV_WC_SUCCESS);
 	scene_close(&scene);
 }
 

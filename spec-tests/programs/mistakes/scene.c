@@ -37,6 +37,7 @@ static void side_connect(struct scene *scene, const struct plan *plan, int index
 		.min_rnr_timer = 12,
 		.timeout = 14,
 		.retry_cnt = 2,
+		.rnr_retry = plan->rnr_retry,
 	};
 	CHECK_EQ(ibv_query_gid(scene->device.context, PORT, plan->gid_index, &attributes.ah_attr.grh.dgid), 0);
 	for (attributes.qp_state = IBV_QPS_INIT; attributes.qp_state <= IBV_QPS_RTS; attributes.qp_state++) {

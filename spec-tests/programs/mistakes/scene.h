@@ -15,7 +15,7 @@ extern bool fixed;
 // Zero is a good default for every field.
 struct plan {
 	enum ibv_qp_type type;
-	int gid_index, send_depth, cq_size;
+	int gid_index, send_depth, cq_size, rnr_retry;
 	enum ibv_mtu mtus[2];
 	bool channel;
 	// Spoils the attributes that the second side gets in each state. Returns false to stop before it.

@@ -198,3 +198,24 @@ void event_acknowledged_slowly(void)
 	scene_close(&scene);
 	CHECK_EQ(pthread_join(thread, NULL), 0);
 }
+
+static void *acknowledge_for_another(void *cq)
+{
+	usleep(1300000);
+	ibv_ack_cq_events(cq, 1);
+	return NULL;
+}
+
+void event_handed_to_a_slow_worker(void)
+{
+	struct scene scene = scene_open((struct plan){.channel = true});
+	struct ibv_cq *cq;
+	void *context;
+	pthread_t thread;
+	CHECK_EQ(ibv_req_notify_cq(scene.b.queue.cq, 0), 0);
+	deliver(&scene, 1, 0);
+	CHECK_EQ(ibv_get_cq_event(scene.b.channel, &cq, &context), 0);
+	CHECK_EQ(pthread_create(&thread, NULL, acknowledge_for_another, cq), 0);
+	scene_close(&scene);
+	CHECK_EQ(pthread_join(thread, NULL), 0);
+}

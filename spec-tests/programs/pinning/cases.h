@@ -40,10 +40,14 @@ bool transfer(struct device *device, enum ibv_wr_opcode opcode, bool is_remote, 
 	each(a_child_destroys_its_parents_qp) \
 	each(a_region_keeps_its_pages_through_any_number_of_holes) \
 	each(a_call_that_fails_takes_no_page) \
+	each(a_purge_ends_at_the_first_locked_page) \
+	each(a_region_keeps_its_pages_when_a_hole_is_unmapped_with_them) \
+	each(a_protected_page_is_reached_after_privileges_are_dropped) \
 	each(a_protected_page_takes_every_operation) \
 	each(lazily_freed_pages_stay_the_region) \
 	each(a_trimmed_heap_is_not_the_region) \
 	each(a_trimmed_thread_heap_is_not_the_region) \
+	each(a_heap_trimmed_as_its_thread_ends_is_not_the_region) \
 	each(a_block_that_malloc_trim_drops_is_not_the_region) \
 	each(a_purged_block_is_not_the_region) \
 	each(a_block_that_stays_in_the_heap_stays_the_region) \

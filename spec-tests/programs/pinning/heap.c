@@ -68,6 +68,48 @@ void a_trimmed_thread_heap_is_not_the_region(void)
 	CHECK_EQ(pthread_join(thread, NULL), 0);
 }
 
+static uint8_t *freed_target;
+static pthread_barrier_t registering;
+
+// The last block stays in the thread's cache, and keeps the heap from shrinking until the thread ends.
+static void *leave_a_cached_block(void *unused)
+{
+	uint8_t *volatile blocks[4];
+	for (size_t i = 0; i < COUNT(blocks); i++)
+		blocks[i] = filled(SMALL, OLD);
+	uint8_t *volatile last = filled(1000, OLD);
+	freed_target = blocks[3] + SMALL / 2;
+	pthread_barrier_wait(&registering);
+	pthread_barrier_wait(&registering);
+	free(last);
+	for (size_t i = 0; i < COUNT(blocks); i++)
+		free(blocks[i]);
+	return unused;
+}
+
+static void *regrow_the_heap(void *unused)
+{
+	for (int i = 0; i < 5; i++)
+		freed_target = filled(SMALL, NEW);
+	return unused;
+}
+
+void a_heap_trimmed_as_its_thread_ends_is_not_the_region(void)
+{
+	struct device device = device_open();
+	pthread_t thread;
+	CHECK_EQ(pthread_barrier_init(&registering, NULL, 2), 0);
+	CHECK_EQ(pthread_create(&thread, NULL, leave_a_cached_block, NULL), 0);
+	pthread_barrier_wait(&registering);
+	uint8_t *target = freed_target, seen;
+	struct ibv_mr *mr = ibv_reg_mr(device.pd, target, 8, FULL_ACCESS);
+	pthread_barrier_wait(&registering);
+	CHECK(mr && pthread_join(thread, NULL) == 0 && !is_in_memory(target));
+	CHECK(pthread_create(&thread, NULL, regrow_the_heap, NULL) == 0 && pthread_join(thread, NULL) == 0);
+	transfer(&device, IBV_WR_RDMA_WRITE, true, mr, target, &seen);
+	CHECK_EQ(*target, NEW);
+}
+
 // These are large enough for every allocator to give back at once.
 void a_purged_block_is_not_the_region(void)
 {

@@ -1,6 +1,7 @@
 // Regions whose addresses the program changes. A NIC stays on the pages that were registered.
 #define _GNU_SOURCE
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "cases.h"
@@ -60,10 +61,45 @@ void a_call_that_fails_takes_no_page(void)
 	CHECK(munmap(pages + 1, PAGE) == -1 && errno == EINVAL);
 	CHECK(mremap(pages, 2 * PAGE, 4 * PAGE, 0) == MAP_FAILED && errno == ENOMEM);
 	CHECK(mremap(pages, 2 * PAGE, PAGE, MREMAP_FIXED, pages + 2 * PAGE) == MAP_FAILED && errno == EINVAL);
+	CHECK_EQ(munmap(pages + 2 * PAGE, PAGE), 0);
+	CHECK(mremap(pages + 2 * PAGE, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, pages) == MAP_FAILED && errno == EFAULT);
 	CHECK_EQ(mlock(pages, PAGE), 0);
-	CHECK(madvise(pages, PAGE, MADV_DONTNEED) == -1 && errno == EINVAL);
+	CHECK(madvise(pages, 2 * PAGE, MADV_DONTNEED) == -1 && errno == EINVAL);
 	check_region_works(&device, mr, pages + PAGE - 4);
 	CHECK(pages[0] == OLD && pages[PAGE - 1] == PEERS && pages[PAGE] == PEERS);
+}
+
+void a_purge_ends_at_the_first_locked_page(void)
+{
+	struct device device = device_open();
+	uint8_t *pages = map_pages(4, MAP_PRIVATE);
+	struct ibv_mr *first = register_old(&device, pages, 2), *last = register_old(&device, pages + 3 * PAGE, 1);
+	CHECK_EQ(mlock(pages + PAGE, PAGE), 0);
+	CHECK(madvise(pages, 4 * PAGE, MADV_DONTNEED) == -1 && errno == EINVAL);
+	check_region_works(&device, first, pages);
+	check_region_works(&device, last, pages + 3 * PAGE);
+	CHECK(pages[0] == 0 && pages[3 * PAGE] == PEERS);
+}
+
+// The hole is where the kernel would put a new mapping of that size.
+void a_region_keeps_its_pages_when_a_hole_is_unmapped_with_them(void)
+{
+	enum { PAGES = 700 };
+	struct device device = device_open();
+	uint8_t *pages = map_pages(3 * PAGES, MAP_PRIVATE);
+	struct ibv_mr *mr = register_old(&device, pages, PAGES);
+	CHECK(munmap(pages + PAGES * PAGE, 2 * PAGES * PAGE) == 0 && munmap(pages, 3 * PAGES * PAGE) == 0);
+	check_region_works(&device, mr, pages);
+}
+
+void a_protected_page_is_reached_after_privileges_are_dropped(void)
+{
+	struct device device = device_open();
+	uint8_t *page = map_pages(1, MAP_PRIVATE);
+	struct ibv_mr *mr = register_old(&device, page, 1);
+	// `setuid` does this too.
+	CHECK(prctl(PR_SET_DUMPABLE, 0) == 0 && mprotect(page, PAGE, PROT_NONE) == 0);
+	check_region_works(&device, mr, page);
 }
 
 void a_protected_page_takes_every_operation(void)

@@ -16,6 +16,7 @@ pid_t fork_with_socket(int *socket);
 	each(handlers_read_back_as_they_were_set) \
 	each(a_slow_handler_holds_up_no_peer) \
 	each(every_queued_signal_arrives_once) \
+	each(queued_signals_keep_their_order) \
 	each(files_can_be_put_on_any_number) \
 	each(a_child_of_vfork_leaves_its_parent_alone) \
 	each(a_bad_pointer_gives_efault) \
@@ -26,6 +27,7 @@ pid_t fork_with_socket(int *socket);
 	each(posts_arrive_however_their_sender_leaves) \
 	each(a_target_that_leaves_at_once_has_acknowledged) \
 	each(a_handler_can_leave_from_inside_malloc) \
+	each(a_handler_can_leave_from_inside_fork) \
 	each(threads_hand_work_over_through_completions) \
 	each(threads_race_beside_their_own_qps)
 

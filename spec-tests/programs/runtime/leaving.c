@@ -1,11 +1,12 @@
 // Processes that leave straight after a post, or as soon as they see their data.
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 
 #include "cases.h"
 
-enum way { EXIT, EXIT_AT_ONCE, QUICK_EXIT, EXEC_LIST, EXEC_VECTOR, DESTROY_QP, CLOSE_DEVICE, WAYS };
+enum way { EXIT, EXIT_AT_ONCE, QUICK_EXIT, SYSTEM_CALL, EXEC_LIST, EXEC_VECTOR, DESTROY_QP, CLOSE_DEVICE, WAYS };
 enum { POSTS = 40 };
 
 static _Noreturn void leave(enum way way, struct endpoint *endpoint)
@@ -15,6 +16,8 @@ static _Noreturn void leave(enum way way, struct endpoint *endpoint)
 		exit(0);
 	case QUICK_EXIT:
 		quick_exit(0);
+	case SYSTEM_CALL:
+		_exit(syscall(SYS_exit_group, 0));
 	case EXEC_LIST:
 		// Some of these are passed on the stack.
 		execlp("test", "test", "a", "-a", "b", "-a", "c", "-a", "d", "=", "d", NULL);
@@ -108,6 +111,27 @@ void a_handler_can_leave_from_inside_malloc(void)
 				if (round % 2)
 					queue_check_empty(&pair.requester.sends);
 			}
+		}
+		check_child_passed(child);
+	}
+}
+
+void a_handler_can_leave_from_inside_fork(void)
+{
+	for (int round = 0; round < 10; round++) {
+		pid_t child = fork();
+		if (!child) {
+			struct device device;
+			if (!round) {
+				device = device_open();
+				working_pair(&device);
+			}
+			signal(SIGALRM, leave_at_once);
+			signal(SIGCHLD, SIG_IGN);
+			CHECK_EQ(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 2000}, NULL), 0);
+			while (fork())
+				continue;
+			_exit(0);
 		}
 		check_child_passed(child);
 	}

@@ -95,6 +95,7 @@ void a_bad_pointer_gives_efault(void)
 		CHECK_EFAULT(stat(bad, &status));
 		CHECK_EFAULT(access(bad, F_OK));
 		CHECK_EFAULT(readlink(bad, text, sizeof text));
+		CHECK(readlink(bad, text, 0) == -1 && errno == EINVAL);
 		CHECK_EFAULT(chdir(bad));
 		CHECK_EFAULT(fopen(bad, "r") ? 0 : -1);
 		CHECK_EFAULT(write(ends[1], bad, 24));

@@ -173,3 +173,33 @@ void every_queued_signal_arrives_once(void)
 	sigset_t mask;
 	CHECK(pthread_sigmask(SIG_BLOCK, NULL, &mask) == 0 && !sigismember(&mask, SIGRTMIN));
 }
+
+static void note_order(int signal, siginfo_t *info, void *context)
+{
+	(void)signal, (void)context;
+	arrivals[arrived++] = info->si_value.sival_int;
+}
+
+static void *queue_bursts(void *poller)
+{
+	for (int i = 0; i < QUEUED; i++) {
+		CHECK_EQ(pthread_sigqueue(*(pthread_t *)poller, SIGRTMIN, (union sigval){.sival_int = i}), 0);
+		if (i % 10 == 0)
+			usleep(200);
+	}
+	return NULL;
+}
+
+void queued_signals_keep_their_order(void)
+{
+	struct device device = device_open();
+	struct pair pair = working_pair(&device);
+	pthread_t self = pthread_self(), sender;
+	CHECK_EQ(sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = note_order, .sa_flags = SA_SIGINFO}, NULL), 0);
+	CHECK_EQ(pthread_create(&sender, NULL, queue_bursts, &self), 0);
+	for (double start = now(); arrived < QUEUED; queue_check_empty(&pair.requester.sends))
+		CHECK(now() - start < PATIENCE);
+	CHECK_EQ(pthread_join(sender, NULL), 0);
+	for (int i = 0; i < QUEUED; i++)
+		CHECK_EQ(arrivals[i], i);
+}

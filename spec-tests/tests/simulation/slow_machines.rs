@@ -154,7 +154,7 @@ fn a_burst_is_kept_for_a_program_that_keeps_pace_and_not_for_a_slow_one() {
         };
         (0..100).map(take_one).sum::<usize>()
     };
-    assert_eq!((received(40), received(400)), (100, 2));
+    assert_eq!((received(20), received(400)), (100, 2));
 }
 
 #[test]

@@ -45,3 +45,12 @@ fn a_full_disk_keeps_the_packets_that_fitted() {
     assert!(fs::metadata(lab.path("run.pcapng")).unwrap().len() > (64 - 5) << 10);
     assert!(packets(&lab, "run.pcapng") > 12);
 }
+
+#[test]
+fn counters_follow_the_output_in_a_file_that_both_go_to() {
+    let lab = Lab::new();
+    lab.spawn_shell("rdma-emu run --stats /dev/stdout -- echo first > both").wait().success();
+    let both = fs::read_to_string(lab.path("both")).unwrap();
+    let stats: serde_json::Value = both.strip_prefix("first\n").expect(&both).parse().unwrap();
+    assert_eq!(stats["format"], 1);
+}

@@ -62,6 +62,7 @@ caught! {
     send_from_unmapped [""] 0: "old pages", "stale registration";
     buffer_reused ["--check"] FOUND:
         "check buffer-reuse", "WRITE (wr_id 2)", "from buffer_reused (memory.c:", "found 1 mistake";
+    buffer_reused_before_the_peer_is_ready ["--check"] FOUND: "check buffer-reuse", "SEND (wr_id 2)";
     deregistered_under_a_receive ["--check"] FOUND:
         "check early-dereg", "receive (wr_id 5)", "deregistered in deregistered_under_a_receive", "posted in receive";
     nothing_signaled ["--check"] FOUND: "check unsignaled", "all 8 slots", "nothing_signaled (queues.c:";
@@ -122,7 +123,7 @@ fn every_case_has_a_test() {
     };
     assert_eq!(
         listed.lines().filter(|case| !tested(case)).collect::<Vec<_>>(),
-        ["event_acknowledged_slowly", "five_cqs"]
+        ["event_acknowledged_slowly", "event_handed_to_a_slow_worker", "five_cqs"]
     );
 }
 
@@ -176,6 +177,7 @@ fn completions_that_a_thread_will_poll_later_are_no_lost_wake_up() {
 #[test]
 fn an_event_that_another_thread_acknowledges_late_is_no_mistake() {
     is_silent(&lab(), "--quiet", "event_acknowledged_slowly");
+    is_silent(&lab(), "--quiet", "event_handed_to_a_slow_worker");
 }
 
 #[test]

@@ -18,10 +18,14 @@ c_cases! { "pinning" quiet:
     a_child_shares_device_memory,
     a_region_keeps_its_pages_through_any_number_of_holes,
     a_call_that_fails_takes_no_page,
+    a_purge_ends_at_the_first_locked_page,
+    a_region_keeps_its_pages_when_a_hole_is_unmapped_with_them,
+    a_protected_page_is_reached_after_privileges_are_dropped,
     a_protected_page_takes_every_operation,
     lazily_freed_pages_stay_the_region,
     a_trimmed_heap_is_not_the_region,
     a_trimmed_thread_heap_is_not_the_region,
+    a_heap_trimmed_as_its_thread_ends_is_not_the_region,
     a_block_that_malloc_trim_drops_is_not_the_region,
     a_purged_block_is_not_the_region,
     a_block_that_stays_in_the_heap_stays_the_region,
@@ -95,6 +99,13 @@ fn other_allocators_give_their_pages_up_as_safely() {
             run("a_live_region_is_never_stale").wait().clean();
         }
     }
+}
+
+#[test]
+fn glibcs_debugging_allocator_gets_its_own_blocks_back() {
+    let preload = "MALLOC_CHECK_=3 LD_PRELOAD=$LD_PRELOAD:libc_malloc_debug.so.0";
+    let script = format!("{preload} bash -c 'for i in $(seq 99); do all+=$i; done; echo done'");
+    lab().script(&script).prints("done");
 }
 
 #[test]

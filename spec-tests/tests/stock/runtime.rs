@@ -8,6 +8,7 @@ c_cases! { "runtime" quiet:
     handlers_read_back_as_they_were_set,
     a_slow_handler_holds_up_no_peer,
     every_queued_signal_arrives_once,
+    queued_signals_keep_their_order,
     files_can_be_put_on_any_number,
     a_child_of_vfork_leaves_its_parent_alone,
     a_bad_pointer_gives_efault,
@@ -18,6 +19,7 @@ c_cases! { "runtime" quiet:
     posts_arrive_however_their_sender_leaves,
     a_target_that_leaves_at_once_has_acknowledged,
     a_handler_can_leave_from_inside_malloc,
+    a_handler_can_leave_from_inside_fork,
     threads_hand_work_over_through_completions;
     besides threads_race_beside_their_own_qps
 }
@@ -27,7 +29,10 @@ fn thread_sanitizer_reports_a_programs_race_and_nothing_else() {
     let lab = Lab::new().with_c_flags("runtime", "-fsanitize=thread -fno-builtin -libverbs");
     // gcc 12's runtime cannot start where the kernel randomizes addresses by 32 bits.
     let lab = lab.with_launcher("env TSAN_OPTIONS=atexit_sleep_ms=0 setarch -R");
-    for case in ["threads_hand_work_over_through_completions", "a_slow_handler_holds_up_no_peer"] {
+    for case in [
+        "threads_hand_work_over_through_completions",
+        "a_thread_that_blocks_every_signal_survives_our_faults",
+    ] {
         let output = lab.run(&format!("runtime {case}"));
         assert_eq!(output.stderr, "");
     }
