@@ -98,13 +98,15 @@ void a_heap_trimmed_as_its_thread_ends_is_not_the_region(void)
 {
 	struct device device = device_open();
 	pthread_t thread;
+	CHECK(mallopt(M_TRIM_THRESHOLD, SMALL));
 	CHECK_EQ(pthread_barrier_init(&registering, NULL, 2), 0);
 	CHECK_EQ(pthread_create(&thread, NULL, leave_a_cached_block, NULL), 0);
 	pthread_barrier_wait(&registering);
 	uint8_t *target = freed_target, seen;
 	struct ibv_mr *mr = ibv_reg_mr(device.pd, target, 8, FULL_ACCESS);
 	pthread_barrier_wait(&registering);
-	CHECK(mr && pthread_join(thread, NULL) == 0 && !is_in_memory(target));
+	CHECK(mr && pthread_join(thread, NULL) == 0);
+	CHECK(!is_in_memory(target));
 	CHECK(pthread_create(&thread, NULL, regrow_the_heap, NULL) == 0 && pthread_join(thread, NULL) == 0);
 	transfer(&device, IBV_WR_RDMA_WRITE, true, mr, target, &seen);
 	CHECK_EQ(*target, NEW);

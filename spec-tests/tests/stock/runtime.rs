@@ -26,7 +26,8 @@ c_cases! { "runtime" quiet:
 
 #[test]
 fn thread_sanitizer_reports_a_programs_race_and_nothing_else() {
-    let lab = Lab::new().with_c_flags("runtime", "-fsanitize=thread -fno-builtin -libverbs");
+    let lab =
+        Lab::new().quiet().with_c_flags("runtime", "-fsanitize=thread -fno-builtin -libverbs");
     // gcc 12's runtime cannot start where the kernel randomizes addresses by 32 bits.
     let lab = lab.with_launcher("env TSAN_OPTIONS=atexit_sleep_ms=0 setarch -R");
     for case in [
