@@ -10,7 +10,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 const BLOCK: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long each measurement runs.
 const MEASURE: Duration = Duration::from_millis(300);
 
@@ -31,7 +31,7 @@ impl Side {
     }
 
     fn completion(&self) -> emu_verbs::Result<Completion> {
-        Ok(self.cq.wait(PATIENCE)?.check()?)
+        Ok(self.cq.wait(COMPLETION_TIMEOUT)?.check()?)
     }
 
     fn perform(&self, request: SendRequest<'_>) -> emu_verbs::Result<Completion> {

@@ -200,7 +200,7 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         .env(ROOT_VARIABLE, library.directory());
     command.env(ADDRESS_VARIABLE, host.address().to_string());
     let variable = OsStr::from_bytes(memlock::VARIABLE.to_bytes());
-    match Store::start(host.fabric().view().info.memlock) {
+    match Store::start(host.host_client().view().info.memlock) {
         Some(resource) => command.env(variable, resource),
         None => command.env_remove(variable),
     };

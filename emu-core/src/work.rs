@@ -128,7 +128,7 @@ pub struct Destination {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
     /// A fault rule has it fail with this status.
-    pub doom: Option<Status>,
+    pub injected_status: Option<Status>,
     /// The number of the record that a check keeps of it.
     pub record: Option<NonZeroU32>,
 }

@@ -3,43 +3,43 @@
 //! This crate is internal to rdma-emu and changes with it. Programs use `emu-verbs`, and the types
 //! that it exports from here are kept compatible.
 
-pub mod adapter;
-mod board;
 mod capture;
 mod claim;
+pub mod context;
 pub mod destroy_log;
+mod drop_reasons;
 pub mod exit;
-pub mod fabric;
 pub mod file_claim;
 pub mod fork;
 pub mod host;
-mod ledger;
+pub mod host_client;
+mod host_state;
 mod link;
 pub mod local_fd;
+pub mod log;
 #[cfg(test)]
 mod models;
 pub mod multicast;
-pub mod narrator;
 pub mod pinning;
 pub mod pipeline;
 pub mod privilege;
 pub mod queues;
 pub mod refusal;
 mod ring;
-pub mod sabotage;
 pub mod sanitizer;
 pub mod scheduling;
 mod shared_flag;
+mod shared_memory;
 pub mod signals;
 pub mod sim;
 #[cfg_attr(test, path = "sync/model.rs")]
 #[cfg_attr(not(test), path = "sync/real.rs")]
 mod sync;
-mod testimony;
 pub mod thread;
 pub mod trace;
 pub mod tsan;
 pub mod udp;
+pub mod verb_faults;
 pub mod view;
 
 /// The environment variable in which a run names the directory for its emulated files.

@@ -9,8 +9,8 @@ use emu_core::types::{Gid, Qpn, Time};
 use emu_core::wire::IpHeader;
 use emu_core::wire::icrc::{Flow, Sealer};
 
-use crate::ledger::AccountId;
 use crate::scheduling::{ProcFs, Scheduler};
+use crate::shared_memory::SocketId;
 
 /// Where a packet is going.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,8 +30,8 @@ pub(crate) struct Bottleneck(pub u32);
 
 impl Bottleneck {
     /// The full socket of a process that is stopped.
-    pub fn stopped(account: AccountId) -> Self {
-        Self(1 << 30 | account.0)
+    pub fn stopped(socket_state: SocketId) -> Self {
+        Self(1 << 30 | socket_state.0)
     }
 
     /// A QP that has too many packets waiting for receives.

@@ -15,8 +15,8 @@ use emu_core::types::{Gid, Mtu, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::fork::Lock;
-use crate::ledger::Ledger;
 use crate::multicast::Member;
+use crate::shared_memory::SharedMemory;
 
 /// The place of a port on the machine's network.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ pub struct HostInfo {
 
 /// What does change.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Bulletin {
+pub struct Snapshot {
     /// Every port.
     pub ports: Arc<[Port]>,
     /// The fault rules.
@@ -93,29 +93,29 @@ pub struct Bulletin {
 pub struct HostView {
     /// What never changes.
     pub info: HostInfo,
-    pub(crate) ledger: Arc<Ledger>,
-    latest: Lock<(u64, Arc<Bulletin>)>,
-    pub(crate) matches: crate::sabotage::Matches,
+    pub(crate) shared_memory: Arc<SharedMemory>,
+    latest: Lock<(u64, Arc<Snapshot>)>,
+    pub(crate) matches: crate::verb_faults::Matches,
 }
 
 impl HostView {
-    pub(crate) fn new(info: HostInfo, ledger: Ledger) -> Arc<Self> {
+    pub(crate) fn new(info: HostInfo, shared_memory: SharedMemory) -> Arc<Self> {
         Arc::new(Self {
             info,
-            ledger: Arc::new(ledger),
+            shared_memory: Arc::new(shared_memory),
             latest: Lock::default(),
             matches: Lock::default(),
         })
     }
 
     /// The state of the host now.
-    pub fn bulletin(&self) -> Arc<Bulletin> {
-        let (mut latest, board) = (self.latest.lock(), self.ledger.board());
-        if latest.0 != board.version() {
-            let (version, text) = board.read();
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        let (mut latest, host_state) = (self.latest.lock(), self.shared_memory.host_state());
+        if latest.0 != host_state.version() {
+            let (version, text) = host_state.read();
             // Only a stray write to the shared memory can spoil it.
-            if let Ok(bulletin) = serde_json::from_slice(&text) {
-                *latest = (version, Arc::new(bulletin));
+            if let Ok(snapshot) = serde_json::from_slice(&text) {
+                *latest = (version, Arc::new(snapshot));
             }
         }
         latest.1.clone()
@@ -126,14 +126,14 @@ impl HostView {
         let info = &self.info.devices[index];
         Device {
             traits: info.traits.clone(),
-            subnet: self.bulletin().ports.clone(),
+            subnet: self.snapshot().ports.clone(),
             own: info.port_numbers(),
         }
     }
 
     /// The sums over some of the host's ports.
     pub fn counters(&self, ports: Range<usize>) -> Counters {
-        self.ledger.counters(ports)
+        self.shared_memory.counters(ports)
     }
 
     /// The addresses of all its ports.

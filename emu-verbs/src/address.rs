@@ -32,16 +32,16 @@ use crate::{AddressVector, Context, Error, GRH_LEN, Gid, ProtectionDomain, Resul
 pub struct AddressHandle {
     pub(crate) path: AddressVector,
     pub(crate) ticket: Ticket,
-    pub(crate) pd: Arc<pd::Shared>,
+    pub(crate) pd: Arc<pd::PdInner>,
 }
 
 impl ProtectionDomain {
     /// Makes an address handle. On RoCE a unicast path takes the route's hop limit, and the call
     /// waits up to a second for the next hop to answer.
     pub fn create_ah(&self, path: &AddressVector) -> Result<AddressHandle> {
-        self.context().trip(Verb::CreateAh, None)?;
+        self.context().inject_fault(Verb::CreateAh, None)?;
         let path = self.context().resolve(path)?;
-        check_path(&self.context().adapter.device(), &path)?;
+        check_path(&self.context().transport.device(), &path)?;
         Ok(AddressHandle { path, ticket: self.context().admit(Object::Ah)?, pd: self.0.clone() })
     }
 }
@@ -51,7 +51,7 @@ impl Context {
     /// the far port's LID.
     pub fn path_to(&self, port: u8, gid: Gid) -> Result<AddressVector> {
         self.0
-            .adapter
+            .transport
             .device()
             .path_to(port, gid)
             .ok_or(Error::Invalid("the device has no such port"))

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use emu_core::fault::Verb;
-use emu_transport::adapter::Roster;
+use emu_transport::context::WeakPipelines;
 use emu_transport::fork::Generation;
 use emu_transport::pipeline::Pipeline;
 use emu_transport::sim::Network;
@@ -22,7 +22,7 @@ use crate::{Arm, AsyncEvent, Completion, Context, CqId, Error, ProtectionDomain,
 
 struct SharedChannel {
     channel: Arc<queues::Channel>,
-    context: Arc<context::Shared>,
+    context: Arc<context::ContextInner>,
 }
 
 /// Carries the events of armed completion queues. Its descriptor is readable while one waits.
@@ -53,7 +53,8 @@ pub struct CompletionChannel(Arc<SharedChannel>);
 impl CompletionChannel {
     /// Takes the oldest event, without waiting. It names a queue, which is no longer armed.
     pub fn poll_event(&self) -> Option<CqId> {
-        let stepped = || self.0.context.adapter.network().is_some_and(|network| network.step(None));
+        let stepped =
+            || self.0.context.transport.network().is_some_and(|network| network.step(None));
         self.0.channel.next().or_else(|| stepped().then(|| self.0.channel.next())?)
     }
 
@@ -75,21 +76,21 @@ impl fmt::Debug for CompletionChannel {
     }
 }
 
-pub(crate) struct Shared {
+pub(crate) struct CqInner {
     pub queue: Arc<queues::CompletionQueue>,
     /// Those that have served one of its QPs.
     pub pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
     /// All those of its context.
-    roster: Roster,
+    weak_pipelines: WeakPipelines,
     pub ticket: Ticket,
     generation: Generation,
     /// The pipelines that may serve its QPs.
     pub udma_mask: u8,
     _channel: Option<Arc<SharedChannel>>,
-    domain: Option<Arc<pd::Shared>>,
+    domain: Option<Arc<pd::PdInner>>,
 }
 
-impl Shared {
+impl CqInner {
     pub fn check_owner(&self) -> Result<()> {
         if self.generation.is_inherited() { Err(Error::Inherited) } else { Ok(()) }
     }
@@ -100,22 +101,22 @@ impl Shared {
 
     /// Lets a completion land before an arming, as it may when the caller is preempted.
     #[cold]
-    fn linger(&self, most: Duration) {
+    fn await_completion(&self, most: Duration) {
         if let Some(network) = self.network() {
             let deadline = network.now() + most;
             while self.queue.is_empty() && network.step(Some(deadline)) {}
         } else if self.pipelines().next().is_some() {
-            self.roster.await_landing(most, || !self.queue.is_empty());
+            self.weak_pipelines.await_landing(most, || !self.queue.is_empty());
         }
     }
 }
 
-impl Drop for Shared {
+impl Drop for CqInner {
     fn drop(&mut self) {
         self.queue.retire();
         self.ticket
             .context
-            .adapter
+            .transport
             .events()
             .withdraw(|event| *event == AsyncEvent::CqOverrun(self.queue.id()));
     }
@@ -166,9 +167,9 @@ impl<'a> CqInit<'a> {
 /// println!("{}", completion.check().unwrap_err()); // says why
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
-pub struct CompletionQueue(pub(crate) Arc<Shared>);
+pub struct CompletionQueue(pub(crate) Arc<CqInner>);
 
-fn granted_capacity(context: &context::Shared, capacity: u32) -> Result<u32> {
+fn granted_capacity(context: &context::ContextInner, capacity: u32) -> Result<u32> {
     require(capacity > 0, "a CQ holds at least one completion")?;
     context.within("cqe", capacity, limit!(context, max_cqe))?;
     Ok(context.depth(capacity))
@@ -177,7 +178,7 @@ fn granted_capacity(context: &context::Shared, capacity: u32) -> Result<u32> {
 impl Context {
     /// Makes a completion channel.
     pub fn create_channel(&self) -> Result<CompletionChannel> {
-        self.0.trip(Verb::CreateChannel, None)?;
+        self.0.inject_fault(Verb::CreateChannel, None)?;
         let channel = Arc::new(queues::Channel::new()?);
         Ok(CompletionChannel(Arc::new(SharedChannel { channel, context: self.0.clone() })))
     }
@@ -198,7 +199,7 @@ impl Context {
 
     /// Makes any completion queue.
     pub fn create_cq_with(&self, init: &CqInit<'_>) -> Result<CompletionQueue> {
-        self.0.trip(Verb::CreateCq, None)?;
+        self.0.inject_fault(Verb::CreateCq, None)?;
         self.new_cq(init, Object::Cq)
     }
 
@@ -218,17 +219,17 @@ impl Context {
         }
         let ticket = self.0.admit(counted_as)?;
         let allocator = init.parent_domain.and_then(|domain| domain.0.allocator.as_ref());
-        let roster = self.0.adapter.roster()?;
-        let queue = self.0.adapter.create_cq(
+        let weak_pipelines = self.0.transport.weak_pipelines()?;
+        let queue = self.0.transport.create_cq(
             capacity,
             channel.as_ref().map(|shared| &shared.channel),
             allocator,
         )?;
         let (pipelines, generation) = (Default::default(), Generation::current());
-        Ok(CompletionQueue(Arc::new(Shared {
+        Ok(CompletionQueue(Arc::new(CqInner {
             queue,
             pipelines,
-            roster,
+            weak_pipelines,
             ticket,
             generation,
             udma_mask,
@@ -252,7 +253,7 @@ impl CompletionQueue {
     /// Changes that, and keeps the completions that wait. They must fit.
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.0.check_owner()?;
-        self.0.ticket.context.trip(Verb::ResizeCq, None)?;
+        self.0.ticket.context.inject_fault(Verb::ResizeCq, None)?;
         self.0.ticket.context.offers(|has| has.cq_resize, "resizing of CQs")?;
         let granted = granted_capacity(&self.0.ticket.context, capacity)?;
         let allocator = self.0.domain.as_ref().and_then(|domain| domain.allocator.as_ref());
@@ -270,7 +271,7 @@ impl CompletionQueue {
     /// Takes a completion, without waiting.
     #[inline]
     pub fn poll(&self) -> Result<Option<Completion>> {
-        self.0.ticket.context.trip(Verb::PollCq, None)?;
+        self.0.ticket.context.inject_fault(Verb::PollCq, None)?;
         self.0.poll()
     }
 
@@ -291,10 +292,15 @@ impl CompletionQueue {
     /// that are already there raise it only on a device with the trait `event_on_arming`.
     pub fn arm(&self, arm: Arm) -> Result<()> {
         self.0.check_owner()?;
-        self.0.ticket.context.trip(Verb::ReqNotifyCq, None)?;
-        self.0.ticket.context.adapter.delays_arming().inspect(|&most| self.0.linger(most));
+        self.0.ticket.context.inject_fault(Verb::ReqNotifyCq, None)?;
+        self.0
+            .ticket
+            .context
+            .transport
+            .delays_arming()
+            .inspect(|&most| self.0.await_completion(most));
         self.0.queue.arm(arm);
-        if self.0.ticket.context.adapter.raises_event_on_arming() {
+        if self.0.ticket.context.transport.raises_event_on_arming() {
             self.0.queue.raise_for_earlier_completion();
         }
         self.0.pipelines().for_each(|pipeline| pipeline.rouse());
@@ -312,11 +318,11 @@ impl CompletionQueue {
     }
 }
 
-impl Source for Shared {
+impl Source for CqInner {
     type Item = Completion;
 
     fn network(&self) -> Option<&Network> {
-        self.ticket.context.adapter.network()
+        self.ticket.context.transport.network()
     }
 
     #[inline]

@@ -82,7 +82,7 @@ impl QueuePair {
     pub fn endpoint(&self) -> Endpoint {
         // Scattered, so that two connections seldom share a run of PSNs.
         Endpoint::new(
-            self.ticket.context.adapter.device().ports()[0].best_gid().1,
+            self.ticket.context.transport.device().ports()[0].best_gid().1,
             self.qpn,
             Psn::new(self.qpn.get().wrapping_mul(0x9e_3779)),
         )
@@ -108,7 +108,7 @@ impl QueuePair {
     /// ```
     pub fn connect_with(&self, peer: &Endpoint, with: &ConnectOptions) -> Result<()> {
         require(self.service != Service::Ud, "a UD QP has no peer: use `activate`")?;
-        let device = self.ticket.context.adapter.device();
+        let device = self.ticket.context.transport.device();
         let limits = self.ticket.context.limits();
         let fetches = limits.max_rd_atomic.min((limits.max_res_rd_atomic / 16).clamp(1, 16) as u8);
         let mut rtr = QpChange::to(QpState::Rtr)

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use emu_core::fault::Verb;
 use emu_core::profile::Traits;
-use emu_transport::adapter::Adapter;
+use emu_transport::context::DeviceContext;
 use emu_transport::fork::Lock;
 use emu_transport::sim::Network;
 use event_listener::EventListener;
@@ -42,15 +42,15 @@ pub(crate) enum Object {
     Unlimited,
 }
 
-pub(crate) struct Shared {
-    pub adapter: Adapter,
-    /// After the adapter, so that the host outlives it.
+pub(crate) struct ContextInner {
+    pub transport: DeviceContext,
+    /// It is dropped after `transport`, which needs the host.
     device: Device,
     counts: [AtomicU32; 9],
     pub xrc_files: Lock<crate::xrc::Files>,
 }
 
-impl Shared {
+impl ContextInner {
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -119,7 +119,7 @@ impl Shared {
 
 /// An object's place in its context.
 pub(crate) struct Ticket {
-    pub context: Arc<Shared>,
+    pub context: Arc<ContextInner>,
     object: Object,
     amount: u32,
 }
@@ -142,14 +142,14 @@ impl Drop for Ticket {
 /// assert!(context.create_cq(context.limits().max_cqe + 1).is_err());
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
-pub struct Context(pub(crate) Arc<Shared>);
+pub struct Context(pub(crate) Arc<ContextInner>);
 
 impl Context {
     pub(crate) fn open(device: &Device) -> Result<Self> {
-        device.host.trip(Verb::OpenDevice, (Some(device.index), None))?;
-        let adapter = Adapter::open(device.host.fabric.clone(), device.index)?;
-        Ok(Self(Arc::new(Shared {
-            adapter,
+        device.host.inject_fault(Verb::OpenDevice, (Some(device.index), None))?;
+        let transport = DeviceContext::open(device.host.host_client.clone(), device.index)?;
+        Ok(Self(Arc::new(ContextInner {
+            transport,
             device: device.clone(),
             counts: Default::default(),
             xrc_files: Lock::default(),
@@ -164,7 +164,7 @@ impl Context {
     /// Closes the device although objects made on it still exist. Their QPs fail, and no peer can
     /// reach their memory any more. Dropping the context would leave them working.
     pub fn close(&self) {
-        self.0.adapter.close();
+        self.0.transport.close();
     }
 
     /// The device that is open.
@@ -179,7 +179,7 @@ impl Context {
 
     /// The time on the clock that stamps its completions: the machine's monotonic one, or a simulation's.
     pub fn clock(&self) -> Duration {
-        self.0.adapter.now() - emu_core::types::Time(0)
+        self.0.transport.now() - emu_core::types::Time(0)
     }
 
     /// Takes the oldest asynchronous event, without waiting.
@@ -210,25 +210,25 @@ impl Context {
     }
 }
 
-impl Source for Shared {
+impl Source for ContextInner {
     type Item = AsyncEvent;
 
     fn network(&self) -> Option<&Network> {
-        self.adapter.network()
+        self.transport.network()
     }
 
     fn take(&self) -> Result<Option<AsyncEvent>> {
-        Ok(self.adapter.events().next())
+        Ok(self.transport.events().next())
     }
 
     fn listen(&self) -> (EventListener, impl Send) {
-        (self.adapter.events().listen(), ())
+        (self.transport.events().listen(), ())
     }
 }
 
 impl AsFd for Context {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.adapter.events().as_fd()
+        self.0.transport.events().as_fd()
     }
 }
 

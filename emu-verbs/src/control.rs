@@ -24,7 +24,7 @@ pub(crate) fn check_count(rules: usize) -> Result<()> {
 impl Host {
     /// Its fault rules, oldest first.
     pub fn faults(&self) -> Vec<FaultRule> {
-        self.0.fabric.view().bulletin().faults.iter().map(|fault| fault.rule.clone()).collect()
+        self.0.host_client.view().snapshot().faults.iter().map(|fault| fault.rule.clone()).collect()
     }
 
     /// Adds fault rules, in every process, or none if one is wrong. A `time` filter counts from now.
@@ -39,7 +39,7 @@ impl Host {
         let ports: Vec<_> = self.0.info().devices.iter().map(|device| device.ports.len()).collect();
         rules.iter().try_for_each(|rule| check_place(rule, &ports))?;
         check_count(self.faults().len() + rules.len())?;
-        let answer = self.0.fabric.order(Order::AddFaults(rules.into()))?;
+        let answer = self.0.host_client.order(Order::AddFaults(rules.into()))?;
         require(
             answer == Answer::Done,
             "another process has just taken the room for these fault rules",
@@ -52,17 +52,17 @@ impl Host {
             self.faults().contains(rule),
             "the host has no such fault rule: write it as `rdma-emu fault list` prints it",
         )?;
-        Ok(self.0.fabric.order(Order::RemoveFaults(Some(rule.clone()))).map(drop)?)
+        Ok(self.0.host_client.order(Order::RemoveFaults(Some(rule.clone()))).map(drop)?)
     }
 
     /// Removes all its fault rules.
     pub fn clear_faults(&self) -> Result<()> {
-        Ok(self.0.fabric.order(Order::RemoveFaults(None)).map(drop)?)
+        Ok(self.0.host_client.order(Order::RemoveFaults(None)).map(drop)?)
     }
 
     /// Asks all its processes for their QPs. It waits a second for one that is stopped.
     pub fn survey(&self) -> Result<Survey> {
-        let mut survey = self.0.fabric.survey()?;
+        let mut survey = self.0.host_client.survey()?;
         survey.qps.sort_by_key(|qp| (qp.device, qp.qpn.get()));
         Ok(survey)
     }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use emu_transport::fabric::Fabric;
 use emu_transport::fork::Lock;
 use emu_transport::host;
-use emu_transport::udp::UdpFabric;
+use emu_transport::host_client::HostClient;
+use emu_transport::udp::UdpHostClient;
 use emu_transport::view::{DeviceInfo, HostInfo};
 
 use crate::error::in_range;
@@ -17,16 +17,16 @@ use crate::{Context, Counters, Error, Features, HostBuilder, Profile, Quirks, Re
 /// The environment variable in which `rdma-emu run` gives its host's address.
 pub const ADDRESS_VARIABLE: &str = "RDMA_EMU_ADDR";
 
-pub(crate) struct Shared {
-    pub fabric: Arc<dyn Fabric>,
+pub(crate) struct HostInner {
+    pub host_client: Arc<dyn HostClient>,
     /// Present if this process runs the host.
     pub service: Lock<Option<host::Host>>,
     pub locked_memory: Arc<LockedMemory>,
 }
 
-impl Shared {
+impl HostInner {
     pub fn info(&self) -> &HostInfo {
-        &self.fabric.view().info
+        &self.host_client.view().info
     }
 }
 
@@ -45,7 +45,7 @@ impl Shared {
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Host(pub(crate) Arc<Shared>);
+pub struct Host(pub(crate) Arc<HostInner>);
 
 impl Host {
     /// Starts a host with one device, on a free loopback address.
@@ -60,20 +60,20 @@ impl Host {
 
     /// Joins the running host, of the same user, that has a port with this address.
     pub fn join(address: IpAddr) -> Result<Self> {
-        let fabric = UdpFabric::connect(address).map_err(|error| match error.kind() {
+        let host_client = UdpHostClient::connect(address).map_err(|error| match error.kind() {
             kind @ std::io::ErrorKind::ConnectionRefused => {
                 std::io::Error::new(kind, "no running host has that address")
             }
             kind @ std::io::ErrorKind::ConnectionReset => std::io::Error::new(kind, "it has ended"),
             _ => error,
         });
-        let fabric = fabric.map_err(|error| Error::Unreachable { address, error })?;
-        Ok(Self::on(Arc::new(fabric)))
+        let host_client = host_client.map_err(|error| Error::Unreachable { address, error })?;
+        Ok(Self::on(Arc::new(host_client)))
     }
 
-    pub(crate) fn on(fabric: Arc<dyn Fabric>) -> Self {
-        let locked_memory = LockedMemory::of(&*fabric);
-        Self(Arc::new(Shared { fabric, service: Lock::new(None), locked_memory }))
+    pub(crate) fn on(host_client: Arc<dyn HostClient>) -> Self {
+        let locked_memory = LockedMemory::of(&*host_client);
+        Self(Arc::new(HostInner { host_client, service: Lock::new(None), locked_memory }))
     }
 
     /// Joins the host of the surrounding `rdma-emu run`, if there is one.
@@ -107,14 +107,14 @@ impl Host {
     ///
     /// This writes its capture. Dropping the host does so too, but cannot report a failure.
     pub fn shut_down(&self) -> Result<()> {
-        self.0.fabric.shut_down();
+        self.0.host_client.shut_down();
         let service = self.0.service.lock().take();
         Ok(service.map_or(Ok(()), |mut service| service.finish())?)
     }
 
     /// How many mistakes its [checks](HostBuilder::checks) have found, in all its processes.
     pub fn findings(&self) -> u64 {
-        self.0.fabric.view().findings()
+        self.0.host_client.view().findings()
     }
 
     /// The seed of its faults and its chaos. Starting a host with it repeats their decisions.
@@ -132,7 +132,7 @@ impl fmt::Debug for Host {
 /// One of a host's devices.
 #[derive(Clone)]
 pub struct Device {
-    pub(crate) host: Arc<Shared>,
+    pub(crate) host: Arc<HostInner>,
     pub(crate) index: usize,
 }
 
@@ -193,7 +193,7 @@ impl Device {
 
     /// Its counters, over all its ports and all processes of the host.
     pub fn counters(&self) -> Counters {
-        self.host.fabric.view().counters(self.info().port_numbers())
+        self.host.host_client.view().counters(self.info().port_numbers())
     }
 
     /// Opens it.

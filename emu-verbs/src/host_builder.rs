@@ -240,7 +240,7 @@ impl HostBuilder {
         self.faults.iter().try_for_each(|rule| check_place(rule, &ports))?;
         faults.extend(self.faults);
         require(
-            faults.iter().filter_map(FaultRule::strike).all(|(delay, ..)| !delay.is_zero()),
+            faults.iter().filter_map(FaultRule::timed_fatal).all(|(delay, ..)| !delay.is_zero()),
             "a fatal rule would strike before there is anything to fail: add nth=N for the Nth send, or time=2s..",
         )?;
         check_count(faults.len())?;

@@ -54,12 +54,12 @@ mod post;
 mod qp;
 mod request;
 mod route;
-mod sabotage;
 mod scrutiny;
 mod setters;
 mod simulation;
 mod srq;
 mod udma;
+mod verb_faults;
 mod wait;
 mod window;
 mod xrc;
@@ -108,7 +108,7 @@ pub use emu_core::wire::{GRH_LEN, Operation, Service};
 pub use emu_core::work::{
     Completion, CompletionKind, RemoteAddress, Sender, Sge, Status, WorkError,
 };
-pub use emu_transport::fabric::{QpStatus, Survey};
 pub use emu_transport::host::HostError;
+pub use emu_transport::host_client::{QpStatus, Survey};
 pub use emu_transport::pinning::{BadPage, PageFault};
 pub use emu_transport::queues::{Arm, AsyncEvent, CqId, QueueAllocator, QueueKind, SrqId};

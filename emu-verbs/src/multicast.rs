@@ -11,7 +11,7 @@ impl QueuePair {
     /// Has a UD QP receive what any QP of its host sends to a group, with [`Qpn::MULTICAST`](crate::Qpn::MULTICAST).
     /// The group is an IPv6 or a mapped IPv4 multicast address. A QP in RESET joins on port 1.
     pub fn attach_multicast(&self, group: Gid) -> Result<()> {
-        self.ticket.context.trip(Verb::AttachMcast, Some(self.qpn))?;
+        self.ticket.context.inject_fault(Verb::AttachMcast, Some(self.qpn))?;
         self.ticket.context.offers(|has| has.multicast, "multicast")?;
         require(self.service == Service::Ud, "only a UD QP can join a multicast group")?;
         require(group.is_multicast(), "the GID is not a multicast address")?;
@@ -24,7 +24,7 @@ impl QueuePair {
         };
         let mut groups = self.groups.lock();
         if groups.iter().all(|other| other.group != group) {
-            let answer = device.host.fabric.order(Order::Attach(member))?;
+            let answer = device.host.host_client.order(Order::Attach(member))?;
             (answer == Answer::Done).then(|| groups.push(member)).ok_or(Error::MulticastFull)?;
         }
         Ok(())
@@ -38,7 +38,7 @@ impl QueuePair {
         let index = groups.iter().position(|member| member.group == group);
         let member =
             groups.remove(index.ok_or(Error::Invalid("the QP is not attached to the group"))?);
-        Ok(self.ticket.context.device().host.fabric.order(Order::Detach(member)).map(drop)?)
+        Ok(self.ticket.context.device().host.host_client.order(Order::Detach(member)).map(drop)?)
     }
 
     /// The groups that it is attached to.

@@ -13,16 +13,16 @@ use crate::error::require;
 use crate::udma::Placement;
 use crate::{Context, QueueAllocator, Result};
 
-pub(crate) struct Shared {
+pub(crate) struct PdInner {
     pub id: PdId,
     pub ticket: Ticket,
     pub placement: Placement,
     pub allocator: Option<Arc<dyn QueueAllocator>>,
     /// What a parent domain is made of.
-    parts: Option<(Arc<Shared>, Option<Arc<ThreadOwner>>)>,
+    parts: Option<(Arc<PdInner>, Option<Arc<ThreadOwner>>)>,
 }
 
-struct ThreadOwner(Arc<context::Shared>);
+struct ThreadOwner(Arc<context::ContextInner>);
 
 /// A group of queues and memory regions. A queue can use only the keys of its own domain.
 ///
@@ -36,7 +36,7 @@ struct ThreadOwner(Arc<context::Shared>);
 /// assert!(!pd.is_in_use());
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
-pub struct ProtectionDomain(pub(crate) Arc<Shared>);
+pub struct ProtectionDomain(pub(crate) Arc<PdInner>);
 
 /// A promise that one thread at a time uses some queues. Ours take no locks, so it changes nothing.
 pub struct ThreadDomain(Arc<ThreadOwner>);
@@ -44,13 +44,13 @@ pub struct ThreadDomain(Arc<ThreadOwner>);
 impl Context {
     /// Makes a protection domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
-        self.0.trip(Verb::AllocPd, None)?;
+        self.0.inject_fault(Verb::AllocPd, None)?;
         self.new_pd(Object::Pd)
     }
 
     pub(crate) fn new_pd(&self, counted_as: Object) -> Result<ProtectionDomain> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        Ok(ProtectionDomain(Arc::new(Shared {
+        Ok(ProtectionDomain(Arc::new(PdInner {
             ticket: self.0.admit(counted_as)?,
             id: PdId(NEXT_ID.fetch_add(1, Relaxed)),
             placement: Placement::new(&self.device().features()),
@@ -66,7 +66,7 @@ impl Context {
 }
 
 impl ProtectionDomain {
-    pub(crate) fn context(&self) -> &Arc<context::Shared> {
+    pub(crate) fn context(&self) -> &Arc<context::ContextInner> {
         &self.0.ticket.context
     }
 
@@ -88,7 +88,7 @@ impl ProtectionDomain {
             "a parent domain is made from a plain protection domain",
         )?;
         thread.map(|thread| self.context().check_same(&thread.0.0)).transpose()?;
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(PdInner {
             id: self.0.id,
             ticket: self.context().admit(Object::Unlimited)?,
             placement: self.0.placement.clone(),

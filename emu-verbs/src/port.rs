@@ -116,11 +116,11 @@ impl Port {
     }
 
     fn read<R>(&self, read: impl FnOnce(&model::Port) -> R) -> R {
-        read(&self.device.host.fabric.view().bulletin().ports[self.index()])
+        read(&self.device.host.host_client.view().snapshot().ports[self.index()])
     }
 
     pub(crate) fn order(&self, order: Order) -> Result<Answer> {
-        Ok(self.device.host.fabric.order(order)?)
+        Ok(self.device.host.host_client.order(order)?)
     }
 
     /// Its number on its device, counted from 1.
@@ -185,7 +185,7 @@ impl Port {
 
     /// Its counters, over all processes of the host.
     pub fn counters(&self) -> Counters {
-        self.device.host.fabric.view().counters(self.index()..self.index() + 1)
+        self.device.host.host_client.view().counters(self.index()..self.index() + 1)
     }
 
     /// Switches it off. It then carries nothing.

@@ -120,7 +120,7 @@ impl QueuePair {
 
     fn check(&self, request: &SendRequest<'_>) -> Result<()> {
         self.pipeline()?;
-        self.ticket.context.trip(Verb::PostSend, Some(self.qpn))?;
+        self.ticket.context.inject_fault(Verb::PostSend, Some(self.qpn))?;
         let (state, op) = (self.state(), request.header.op);
         if !state.takes_sends() {
             return Err(Error::NotReady(state));
@@ -155,7 +155,7 @@ impl QueuePair {
     /// Posts a receive. On a UD QP its first [`GRH_LEN`](crate::GRH_LEN) bytes take the IP header.
     pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         let (pipeline, context) = (self.pipeline()?, &self.ticket.context);
-        context.trip(Verb::PostRecv, Some(self.qpn))?;
+        context.inject_fault(Verb::PostRecv, Some(self.qpn))?;
         require(
             self.srq.is_none() && self.service != Service::Xrc,
             "the QP takes its receives from an SRQ: post them there",

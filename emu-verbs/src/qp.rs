@@ -60,7 +60,7 @@ impl Capacity {
     }
 
     /// What a QP gets when it asks for this. Programs count on one entry, whatever they ask for.
-    fn granted(mut self, context: &context::Shared, shares_receives: bool) -> Result<Self> {
+    fn granted(mut self, context: &context::ContextInner, shares_receives: bool) -> Result<Self> {
         context.within("max_send_wr", self.max_send_wr, limit!(context, max_qp_wr))?;
         context.within("max_send_sge", self.max_send_sge, limit!(context, max_sge))?;
         context.within(
@@ -149,12 +149,12 @@ pub struct QueuePair {
     pub(crate) signal_all: bool,
     pub(crate) queues: Arc<WorkQueues>,
     pub(crate) pipeline: Arc<Pipeline>,
-    pub(crate) srq: Option<Arc<srq::Shared>>,
+    pub(crate) srq: Option<Arc<srq::SrqInner>>,
     pub(crate) groups: Lock<Vec<Member>>,
     /// The domain of an XRC QP that receives.
-    pub(crate) xrc: Option<Arc<xrc::Shared>>,
-    _cqs: [Arc<completion::Shared>; 2],
-    pub(crate) pd: Arc<pd::Shared>,
+    pub(crate) xrc: Option<Arc<xrc::XrcInner>>,
+    _cqs: [Arc<completion::CqInner>; 2],
+    pub(crate) pd: Arc<pd::PdInner>,
     /// How many sends since the last signaled one, if the host has checks.
     pub(crate) unsignaled: AtomicU32,
     destroy_log: Option<Arc<DestroyLog>>,
@@ -170,10 +170,10 @@ impl ProtectionDomain {
     pub(crate) fn new_qp(
         &self,
         init: &QpInit<'_>,
-        xrc: Option<Arc<xrc::Shared>>,
+        xrc: Option<Arc<xrc::XrcInner>>,
     ) -> Result<QueuePair> {
         let (context, srq) = (self.context(), init.srq.map(|srq| srq.0.clone()));
-        context.trip(Verb::CreateQp, None)?;
+        context.inject_fault(Verb::CreateQp, None)?;
         let cqs = [init.send_cq.0.clone(), init.recv_cq.0.clone()];
         cqs.iter()
             .try_for_each(|cq| context.check_same(&cq.ticket.context).and(cq.check_owner()))?;
@@ -212,9 +212,9 @@ impl ProtectionDomain {
             srq_pd: srq.as_ref().map(|srq| srq.pd.id).or(xrc.as_ref().map(|_| self.0.id)),
             xrc_domain: xrc.as_ref().map(|xrc| xrc.domain.id),
             quirks: context.traits().quirks,
-            timeout_scale: context.adapter.view().info.debugging.timeout_scale,
+            timeout_scale: context.transport.view().info.debugging.timeout_scale,
         };
-        let (pipeline, qpn) = context.adapter.create_qp(setup, &queues, mask)?;
+        let (pipeline, qpn) = context.transport.create_qp(setup, &queues, mask)?;
         for cq in &cqs {
             cq.pipelines[pipeline.lane()].get_or_init(|| pipeline.clone());
         }
@@ -232,7 +232,7 @@ impl ProtectionDomain {
             _cqs: cqs,
             pd: self.0.clone(),
             unsignaled: AtomicU32::new(0),
-            destroy_log: context.adapter.destroy_log(),
+            destroy_log: context.transport.destroy_log(),
             ticket,
         })
     }
@@ -267,7 +267,7 @@ impl QueuePair {
     /// Whether a window is bound through it, on a device that does not then let it be destroyed.
     pub fn is_held_by_window(&self) -> bool {
         let context = &self.ticket.context;
-        context.traits().quirks.soft_roce_errors && context.adapter.has_window_through(self.qpn)
+        context.traits().quirks.soft_roce_errors && context.transport.has_window_through(self.qpn)
     }
 
     /// Whether a forked child has destroyed it.
@@ -293,7 +293,7 @@ impl QueuePair {
     /// # Ok::<(), emu_verbs::Error>(())
     /// ```
     pub fn modify(&self, change: &QpChange) -> Result<()> {
-        self.ticket.context.trip(Verb::ModifyQp, Some(self.qpn))?;
+        self.ticket.context.inject_fault(Verb::ModifyQp, Some(self.qpn))?;
         let mut change = *change;
         let (mask, values) = change.parts();
         if mask.contains(crate::AttrMask::AV) {
@@ -301,7 +301,7 @@ impl QueuePair {
             if self.service != Service::Ud {
                 change = change.path(context.resolve(&values.path)?);
             } else if let Err(error @ RouteError::EmptyEntry { .. }) =
-                context.adapter.device().destination(&values.path)
+                context.transport.device().destination(&values.path)
             {
                 // A UD QP takes no path, but Linux looks at the GID table before it says so.
                 return Err(error.into());
@@ -316,7 +316,7 @@ impl QueuePair {
 
     /// Its attributes, with the PSNs that it has reached.
     pub fn query(&self) -> Result<QpAttr> {
-        self.ticket.context.trip(Verb::QueryQp, Some(self.qpn))?;
+        self.ticket.context.inject_fault(Verb::QueryQp, Some(self.qpn))?;
         self.attr()
     }
 
@@ -335,7 +335,7 @@ impl Drop for QueuePair {
             pipeline.destroy_qp(self.qpn);
             self.ticket
                 .context
-                .adapter
+                .transport
                 .events()
                 .withdraw(|event| matches!(event, AsyncEvent::Qp(qpn, _) if *qpn == self.qpn));
         } else if let Some(log) = &self.destroy_log {

@@ -12,20 +12,20 @@ const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
-impl context::Shared {
+impl context::ContextInner {
     /// Checks that `dgid` can be reached, and returns the path with the route's hop limit.
     pub(crate) fn resolve(&self, path: &AddressVector) -> Result<AddressVector> {
-        let (device, network) = (self.adapter.device(), self.adapter.network());
-        let port = || &self.adapter.info().ports[usize::from(path.port) - 1];
+        let (device, network) = (self.transport.device(), self.transport.network());
+        let port = || &self.transport.info().ports[usize::from(path.port) - 1];
         let hop_limit = || match device.destination(path)? {
             Destination::NotRouted => Ok(path.hop_limit),
             Destination::OwnPort => Ok(routes::local_hop_limit(network, port())),
             Destination::Network(address) => routes::look_up(network, port(), address),
         };
-        let (deadline, mut pause) = (self.adapter.now() + NEIGHBOUR_TIMEOUT, FIRST_PAUSE);
+        let (deadline, mut pause) = (self.transport.now() + NEIGHBOUR_TIMEOUT, FIRST_PAUSE);
         loop {
             // The clock is read first, so that the last look-up is made after the deadline.
-            let now = self.adapter.now();
+            let now = self.transport.now();
             match hop_limit() {
                 Ok(hop_limit) => {
                     let mut resolved = *path;

@@ -20,24 +20,24 @@ impl<'a> Unposted<'a> {
     /// There is none unless the host has a use for it.
     #[inline]
     pub fn new(qp: &'a QueuePair) -> Option<Self> {
-        let view = qp.ticket.context.adapter.view();
-        (view.is_sabotaged() || !view.info.debugging.checks.is_empty())
+        let view = qp.ticket.context.transport.view();
+        (view.has_verb_faults() || !view.info.debugging.checks.is_empty())
             .then(|| Self { qp, sends: Vec::new() })
     }
 
     #[cold]
     pub fn mark(&mut self, header: &SendHeader, sges: &[Sge]) -> Marks {
         let (qp, kind) = (self.qp, header.op.completion_kind());
-        let doom = qp.ticket.context.doom(kind, Some(qp.qpn));
+        let injected_status = qp.ticket.context.injected_status(kind, Some(qp.qpn));
         // A fence lets an earlier READ fill the buffer in.
         let is_fixed = matches!(header.op, SendOp::Send | SendOp::Write(_)) && !header.fence;
         let work = Work { owner: Owner::Qp(qp.qpn), wr_id: header.wr_id, kind };
         let record = match qp.state() {
             QpState::Error | QpState::Sqe => None,
-            _ => qp.ticket.context.adapter.audit(work, sges, is_fixed.then_some(qp.pd.id)),
+            _ => qp.ticket.context.transport.audit(work, sges, is_fixed.then_some(qp.pd.id)),
         };
         self.sends.push((header.signaled, record));
-        Marks { doom, record }
+        Marks { injected_status, record }
     }
 
     /// How many sends in a row, up to the last, are unsignaled.
@@ -55,7 +55,7 @@ impl<'a> Unposted<'a> {
         if self.unsignaled() < depth.max(1) || qp.state().flushes_sends() {
             return;
         }
-        let view = context.adapter.view();
+        let view = context.transport.view();
         view.find(Check::Unsignaled, &[("posted", view.site_for(Check::Unsignaled))], || {
             format!(
                 "{} QP {}: all {depth} slots of the send queue hold unsignaled requests, so none will ever be freed\n\
@@ -79,9 +79,9 @@ impl Drop for Unposted<'_> {
     }
 }
 
-impl context::Shared {
+impl context::ContextInner {
     fn cancel(&self, record: Option<NonZeroU32>) {
-        self.adapter.auditor().zip(record).inspect(|(auditor, record)| auditor.cancel(*record));
+        self.transport.auditor().zip(record).inspect(|(auditor, record)| auditor.cancel(*record));
     }
 
     /// Puts a receive on a queue. One that is `flushing` will never touch its buffers.
@@ -94,14 +94,14 @@ impl context::Shared {
         sges: &[Sge],
     ) -> Result<()> {
         let mut marks = Marks::default();
-        if self.adapter.view().is_sabotaged() || self.adapter.auditor().is_some() {
+        if self.transport.view().has_verb_faults() || self.transport.auditor().is_some() {
             let (kind, qpn) = (
                 CompletionKind::Receive,
                 if let Owner::Qp(qpn) = owner { Some(qpn) } else { None },
             );
-            marks.doom = self.doom(kind, qpn);
+            marks.injected_status = self.injected_status(kind, qpn);
             marks.record = (!flushing)
-                .then(|| self.adapter.audit(Work { owner, wr_id, kind }, sges, None))
+                .then(|| self.transport.audit(Work { owner, wr_id, kind }, sges, None))
                 .flatten();
         }
         queue.push(wr_id, sges, marks).map_err(|_| {

@@ -16,34 +16,34 @@ use crate::{
     completion, pd, xrc,
 };
 
-pub(crate) struct Shared {
+pub(crate) struct SrqInner {
     pub queue: Arc<ReceiveQueue>,
-    pub pd: Arc<pd::Shared>,
+    pub pd: Arc<pd::PdInner>,
     pub ticket: Ticket,
     /// For XRC: its number, and what it keeps alive.
-    pub xrc: Option<(u32, Arc<xrc::Shared>, Arc<completion::Shared>)>,
+    pub xrc: Option<(u32, Arc<xrc::XrcInner>, Arc<completion::CqInner>)>,
     max_sge: u32,
     generation: Generation,
 }
 
-impl Shared {
+impl SrqInner {
     pub fn check_owner(&self) -> Result<()> {
         if self.generation.is_inherited() { Err(Error::Inherited) } else { Ok(()) }
     }
 }
 
-impl Drop for Shared {
+impl Drop for SrqInner {
     fn drop(&mut self) {
-        let adapter = &self.ticket.context.adapter;
+        let transport = &self.ticket.context.transport;
         if let Some((number, ..)) = self.xrc {
-            adapter.remove_srq(number);
+            transport.remove_srq(number);
         }
-        adapter.auditor().inspect(|auditor| auditor.forget(Owner::Srq(self.queue.id())));
-        adapter.events().withdraw(|event| *event == AsyncEvent::SrqLimit(self.queue.id()));
+        transport.auditor().inspect(|auditor| auditor.forget(Owner::Srq(self.queue.id())));
+        transport.events().withdraw(|event| *event == AsyncEvent::SrqLimit(self.queue.id()));
     }
 }
 
-fn granted_depth(context: &crate::context::Shared, max_wr: u32) -> Result<u32> {
+fn granted_depth(context: &crate::context::ContextInner, max_wr: u32) -> Result<u32> {
     require(max_wr > 0, "an SRQ holds at least one receive")?;
     context.within("max_wr", max_wr, limit!(context, max_srq_wr))?;
     Ok(context.depth(max_wr))
@@ -69,7 +69,7 @@ fn granted_depth(context: &crate::context::Shared, max_wr: u32) -> Result<u32> {
 /// assert_eq!(cq.wait(Duration::from_secs(60))?.check()?.qpn, b.qpn());
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
-pub struct SharedReceiveQueue(pub(crate) Arc<Shared>);
+pub struct SharedReceiveQueue(pub(crate) Arc<SrqInner>);
 
 impl ProtectionDomain {
     /// Makes a queue of `max_wr` receives, each of up to `max_sge` entries.
@@ -97,19 +97,19 @@ impl ProtectionDomain {
             queue: srq.queue.clone(),
             cq: cq.0.queue.clone(),
         };
-        srq.xrc = Some((context.adapter.add_srq(target), domain.0.clone(), cq.0.clone()));
+        srq.xrc = Some((context.transport.add_srq(target), domain.0.clone(), cq.0.clone()));
         Ok(SharedReceiveQueue(Arc::new(srq)))
     }
 
-    fn new_srq(&self, max_wr: u32, max_sge: u32) -> Result<Shared> {
+    fn new_srq(&self, max_wr: u32, max_sge: u32) -> Result<SrqInner> {
         let context = self.context();
-        context.trip(Verb::CreateSrq, None)?;
+        context.inject_fault(Verb::CreateSrq, None)?;
         if context.limits().max_srq == 0 {
             return Err(Error::Unsupported("shared receive queues"));
         }
         let max_wr = granted_depth(context, max_wr)?;
         context.within("max_sge", max_sge, limit!(context, max_srq_sge))?;
-        Ok(Shared {
+        Ok(SrqInner {
             ticket: context.admit(Object::Srq)?,
             queue: Arc::new(ReceiveQueue::new(max_wr, self.0.allocator.as_ref())?),
             pd: self.0.clone(),
@@ -145,7 +145,7 @@ impl SharedReceiveQueue {
     /// that leaves fewer than the limit raises [`AsyncEvent::SrqLimit`], once.
     pub fn modify(&self, max_wr: Option<u32>, limit: Option<u32>) -> Result<()> {
         self.0.check_owner()?;
-        self.0.ticket.context.trip(Verb::ModifySrq, None)?;
+        self.0.ticket.context.inject_fault(Verb::ModifySrq, None)?;
         in_range("srq_limit", limit.unwrap_or(self.limit()), 0, max_wr.unwrap_or(self.max_wr()))?;
         if let Some(max_wr) = max_wr {
             let context = &self.0.ticket.context;
@@ -180,7 +180,7 @@ impl SharedReceiveQueue {
     /// Posts a receive.
     pub fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         self.0.check_owner()?;
-        self.0.ticket.context.trip(Verb::PostSrqRecv, None)?;
+        self.0.ticket.context.inject_fault(Verb::PostSrqRecv, None)?;
         check_entries(&self.0.queue, sges, ("max_sge", self.0.max_sge))?;
         self.0.ticket.context.push_receive(
             (Owner::Srq(self.id()), &self.0.queue),

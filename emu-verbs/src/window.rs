@@ -36,19 +36,19 @@ use crate::{
 pub struct MemoryWindow {
     window: Arc<Window>,
     ticket: Ticket,
-    _pd: Arc<pd::Shared>,
+    _pd: Arc<pd::PdInner>,
 }
 
 impl ProtectionDomain {
     /// Makes a window that is not bound.
     pub fn alloc_window(&self, kind: WindowType) -> Result<MemoryWindow> {
-        self.context().trip(Verb::AllocMw, None)?;
+        self.context().inject_fault(Verb::AllocMw, None)?;
         if self.context().limits().max_mw == 0 {
             return Err(Error::Unsupported("memory windows"));
         }
         let ticket = self.context().admit(Object::Mw)?;
         Ok(MemoryWindow {
-            window: ticket.context.adapter.add_window(self.0.id, kind),
+            window: ticket.context.transport.add_window(self.0.id, kind),
             ticket,
             _pd: self.0.clone(),
         })
@@ -93,7 +93,7 @@ impl MemoryWindow {
 
 impl Drop for MemoryWindow {
     fn drop(&mut self) {
-        self.ticket.context.adapter.deregister(self.window.keys);
+        self.ticket.context.transport.deregister(self.window.keys);
     }
 }
 

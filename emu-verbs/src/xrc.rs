@@ -27,7 +27,7 @@ pub(crate) struct Domain {
 /// A context's domains that are on files, by device and inode.
 pub(crate) type Files = HashMap<(u64, u64), Weak<Domain>>;
 
-pub(crate) struct Shared {
+pub(crate) struct XrcInner {
     pub domain: Arc<Domain>,
     _claim: Option<FileClaim>,
 }
@@ -46,7 +46,7 @@ pub enum XrcOpen {
 
 /// A group of SRQs, and the QPs that receive into them. A QP reaches the SRQs that were made in its
 /// own context.
-pub struct XrcDomain(pub(crate) Arc<Shared>);
+pub struct XrcDomain(pub(crate) Arc<XrcInner>);
 
 impl Context {
     fn new_xrc_domain(&self) -> Result<Arc<Domain>> {
@@ -61,7 +61,7 @@ impl Context {
 
     /// Makes an XRC domain that nothing else can open.
     pub fn create_xrc_domain(&self) -> Result<XrcDomain> {
-        Ok(XrcDomain(Arc::new(Shared { domain: self.new_xrc_domain()?, _claim: None })))
+        Ok(XrcDomain(Arc::new(XrcInner { domain: self.new_xrc_domain()?, _claim: None })))
     }
 
     /// Opens the XRC domain that a file stands for on this device. The file must be readable.
@@ -78,7 +78,7 @@ impl Context {
         files.retain(|_, domain| domain.strong_count() > 0);
         let domain = files.get(&claim.identity).and_then(Weak::upgrade).unwrap_or(fresh);
         files.insert(claim.identity, Arc::downgrade(&domain));
-        Ok(XrcDomain(Arc::new(Shared { domain, _claim: Some(claim) })))
+        Ok(XrcDomain(Arc::new(XrcInner { domain, _claim: Some(claim) })))
     }
 }
 
@@ -102,7 +102,7 @@ impl XrcDomain {
         Arc::strong_count(&self.0) > 1
     }
 
-    pub(crate) fn context(&self) -> &Arc<crate::context::Shared> {
+    pub(crate) fn context(&self) -> &Arc<crate::context::ContextInner> {
         self.0.domain.pd.context()
     }
 }

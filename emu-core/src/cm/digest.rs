@@ -38,7 +38,7 @@ impl Digest {
                 mtu: Mtu::from_code(body.mtu),
                 ..plain("REQ", body.local, None)
             },
-            Message::Receipt(body) => plain("MRA", body.local, Some(body.remote)),
+            Message::Mra(body) => plain("MRA", body.local, Some(body.remote)),
             Message::Reject(body) => {
                 Self { refusal: Some(body.reason), ..plain("REJ", body.local, Some(body.remote)) }
             }
@@ -47,13 +47,13 @@ impl Digest {
                 psn: Some(Psn::new(body.psn)),
                 ..plain("REP", body.local, Some(body.remote))
             },
-            Message::Ready(body) => plain("RTU", body.local, Some(body.remote)),
-            Message::Disconnect(body) => plain("DREQ", body.local, Some(body.remote)),
-            Message::Disconnected(body) => plain("DREP", body.local, Some(body.remote)),
-            Message::Lookup(body) => {
+            Message::Rtu(body) => plain("RTU", body.local, Some(body.remote)),
+            Message::Dreq(body) => plain("DREQ", body.local, Some(body.remote)),
+            Message::Drep(body) => plain("DREP", body.local, Some(body.remote)),
+            Message::SidrReq(body) => {
                 Self { port: Some(body.service as u16), ..plain("SIDR_REQ", body.request, None) }
             }
-            Message::Found(body) => Self {
+            Message::SidrRep(body) => Self {
                 qpn: (body.status == 0).then_some(Qpn::new(body.qpn)),
                 refusal: (body.status != 0).then_some(body.status.into()),
                 ..plain("SIDR_REP", body.request, Some(body.request))

@@ -44,7 +44,7 @@ layout! {
 
 layout! {
     /// MRA: the message came, and its answer will take longer.
-    pub(super) struct Receipt[232] {
+    pub(super) struct Mra[232] {
         [0, 0, 32] local: u32,
         [4, 0, 32] remote: u32,
         [8, 0, 2] subject: u8,
@@ -85,7 +85,7 @@ layout! {
 
 layout! {
     /// RTU, DREQ and DREP. Only DREQ has the QP number, which is its receiver's.
-    pub(super) struct Pair[232] {
+    pub(super) struct CommIds[232] {
         [0, 0, 32] local: u32,
         [4, 0, 32] remote: u32,
         [8, 0, 24] qpn: u32,
@@ -94,7 +94,7 @@ layout! {
 
 layout! {
     /// SIDR_REQ: which UD QP offers a service?
-    pub(super) struct Lookup[232] {
+    pub(super) struct SidrReq[232] {
         [0, 0, 32] request: u32,
         [4, 0, 16] pkey: u16,
         [8, 0, 64] service: u64,
@@ -105,7 +105,7 @@ layout! {
 
 layout! {
     /// SIDR_REP.
-    pub(super) struct Found[232] {
+    pub(super) struct SidrRep[232] {
         [0, 0, 32] request: u32,
         [4, 0, 8] status: u8,
         [8, 0, 24] qpn: u32,
@@ -169,14 +169,14 @@ macro_rules! messages {
 
 messages! {
     0x10 Request(Request),
-    0x11 Receipt(Receipt),
+    0x11 Mra(Mra),
     0x12 Reject(Reject),
     0x13 Reply(Reply),
-    0x14 Ready(Pair),
-    0x15 Disconnect(Pair),
-    0x16 Disconnected(Pair),
-    0x17 Lookup(Lookup),
-    0x18 Found(Found),
+    0x14 Rtu(CommIds),
+    0x15 Dreq(CommIds),
+    0x16 Drep(CommIds),
+    0x17 SidrReq(SidrReq),
+    0x18 SidrRep(SidrRep),
 }
 
 impl Message {

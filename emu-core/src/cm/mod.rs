@@ -44,9 +44,9 @@ use peers::PeerQp;
 use timers::Timer;
 
 /// The QP that sends and receives the messages.
-pub const GENERAL_QP: Qpn = Qpn::new(1);
+pub const GSI_QPN: Qpn = Qpn::new(1);
 /// Its Q_Key.
-pub const GENERAL_QKEY: QKey = QKey(0x8001_0000);
+pub const GSI_QKEY: QKey = QKey(0x8001_0000);
 /// The Q_Key of every UD QP and multicast group that the manager sets up.
 pub const DATAGRAM_QKEY: QKey = QKey(0x0123_4567);
 

@@ -1,7 +1,7 @@
 //! The messages that a peer sends on an exchange that is under way.
 
 use super::description::{Terms, ack_timeout};
-use super::messages::{Found, Message, Pair, Receipt, Reject, Reply, lookup, subject};
+use super::messages::{CommIds, Message, Mra, Reject, Reply, SidrRep, lookup, subject};
 use super::timers::SERVICE_TIMEOUT;
 use super::{CmParams, CmState, Entry, Envelope, EventKind, Id, Manager, Offer, rejection};
 use crate::mad::Mad;
@@ -54,21 +54,21 @@ impl Manager {
         self.now = now;
         match message {
             Message::Request(request) => self.requested(arrival, &request),
-            Message::Lookup(lookup) => self.looked_up(arrival, &lookup),
+            Message::SidrReq(lookup) => self.looked_up(arrival, &lookup),
             Message::Reply(reply) => self.replied(arrival, &reply),
-            Message::Found(found) => self.found(arrival, &found),
+            Message::SidrRep(found) => self.found(arrival, &found),
             Message::Reject(reject) => self.rejected(arrival, &reject),
-            Message::Disconnect(pair) => self.asked_to_disconnect(arrival, pair),
-            Message::Disconnected(pair) => self.disconnected(arrival, pair),
-            Message::Receipt(receipt) => {
-                let theirs = if receipt.subject == subject::REQUEST { 0 } else { receipt.local };
+            Message::Dreq(pair) => self.asked_to_disconnect(arrival, pair),
+            Message::Drep(pair) => self.disconnected(arrival, pair),
+            Message::Mra(mra) => {
+                let theirs = if mra.subject == subject::REQUEST { 0 } else { mra.local };
                 if let Some((id, CmState::RequestSent | CmState::ReplySent)) =
-                    self.find(arrival, receipt.remote, theirs)
+                    self.find(arrival, mra.remote, theirs)
                 {
-                    self.extend_wait(id, receipt.timeout);
+                    self.extend_wait(id, mra.timeout);
                 }
             }
-            Message::Ready(pair) => {
+            Message::Rtu(pair) => {
                 // A duplicate finds the connection established already.
                 let _ =
                     self.find(arrival, pair.remote, pair.local).map(|(id, _)| self.confirmed(id));
@@ -93,12 +93,12 @@ impl Manager {
     /// Answers a REQ or a REP that has come before: with an MRA while the program has yet to act.
     pub(super) fn repeat_answer(&mut self, id: Id, subject: u8) {
         let Entry { about, remote, sent, .. } = self.entries[&id];
-        let receipt = Receipt { local: id.0, remote, subject, timeout: SERVICE_TIMEOUT };
+        let mra = Mra { local: id.0, remote, subject, timeout: SERVICE_TIMEOUT };
         match (about.state, sent) {
             (CmState::RequestReceived | CmState::ReplyReceived, _) if !about.datagram => {
-                self.transmit(id, Message::Receipt(receipt))
+                self.transmit(id, Message::Mra(mra))
             }
-            (CmState::Established, Some(message @ Message::Ready(_))) => self.transmit(id, message),
+            (CmState::Established, Some(message @ Message::Rtu(_))) => self.transmit(id, message),
             _ => {}
         }
     }
@@ -141,7 +141,7 @@ impl Manager {
         self.raise(id, EventKind::Response, Some(offer));
     }
 
-    fn found(&mut self, arrival: Arrival, found: &Found) {
+    fn found(&mut self, arrival: Arrival, found: &SidrRep) {
         let Some((id, CmState::RequestSent)) = self.find(arrival, found.request, 0) else { return };
         let about = self.entry(id).about;
         let Some(route) = about.route.filter(|_| about.datagram) else { return };
@@ -177,8 +177,8 @@ impl Manager {
     }
 
     /// The DREP waits for the program to disconnect too, even if the two DREQs have crossed.
-    fn asked_to_disconnect(&mut self, arrival: Arrival, pair: Pair) {
-        let answer = Message::Disconnected(Pair { local: pair.remote, remote: pair.local, qpn: 0 });
+    fn asked_to_disconnect(&mut self, arrival: Arrival, pair: CommIds) {
+        let answer = Message::Drep(CommIds { local: pair.remote, remote: pair.local, qpn: 0 });
         match self.find(arrival, pair.remote, pair.local) {
             Some((id, CmState::Established | CmState::ReplySent | CmState::DisconnectSent)) => {
                 self.entry(id).transaction = arrival.transaction;
@@ -190,7 +190,7 @@ impl Manager {
         }
     }
 
-    fn disconnected(&mut self, arrival: Arrival, pair: Pair) {
+    fn disconnected(&mut self, arrival: Arrival, pair: CommIds) {
         match self.find(arrival, pair.remote, pair.local) {
             Some((id, CmState::DisconnectSent)) => {
                 self.enter(id, CmState::Timewait);

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 
 use super::description::Terms;
-use super::messages::{Found, Lookup, Message, Reject, Request, lookup, read_addresses, subject};
+use super::messages::{
+    Message, Reject, Request, SidrRep, SidrReq, lookup, read_addresses, subject,
+};
 use super::receive::{Arrival, data_only};
 use super::timers::duration;
 use super::{
@@ -36,8 +38,8 @@ impl Call {
         Self { remote: local, service, addresses, datagram: false }
     }
 
-    fn of_lookup(lookup: &Lookup) -> Self {
-        let Lookup { request, service, addresses, .. } = *lookup;
+    fn of_sidr_req(lookup: &SidrReq) -> Self {
+        let SidrReq { request, service, addresses, .. } = *lookup;
         Self { remote: request, service, addresses, datagram: true }
     }
 }
@@ -47,7 +49,7 @@ impl Manager {
     pub fn missing_listener(&self, envelope: Envelope, mad: &Mad) -> Option<(PortSpace, u16)> {
         let call = match Message::parse(mad)?.0 {
             Message::Request(request) => Call::of_request(&request),
-            Message::Lookup(lookup) => Call::of_lookup(&lookup),
+            Message::SidrReq(lookup) => Call::of_sidr_req(&lookup),
             _ => return None,
         };
         let (space, _, local) = read_addresses(call.service, &call.addresses)?;
@@ -154,21 +156,21 @@ impl Manager {
         terms.offer(&request.private_data, request.srq, request.flow_control)
     }
 
-    pub(super) fn looked_up(&mut self, arrival: Arrival, asked: &Lookup) {
+    pub(super) fn looked_up(&mut self, arrival: Arrival, asked: &SidrReq) {
         if self.requests.contains_key(&(arrival.envelope.peer, asked.request)) {
             return;
         }
-        let status = match self.admit(arrival, &Call::of_lookup(asked)) {
+        let status = match self.admit(arrival, &Call::of_sidr_req(asked)) {
             Ok((id, listener)) => {
                 return self.announce(id, listener, data_only(&asked.private_data));
             }
             Err(Refusal::NoListener) => lookup::UNSUPPORTED,
             Err(Refusal::OtherListener | Refusal::BacklogFull) => lookup::REJECTED,
         };
-        let Lookup { request, service, .. } = *asked;
+        let SidrReq { request, service, .. } = *asked;
         self.respond(
             arrival,
-            Message::Found(Found { request, status, service, ..Found::default() }),
+            Message::SidrRep(SidrRep { request, status, service, ..SidrRep::default() }),
         );
     }
 }

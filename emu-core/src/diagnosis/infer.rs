@@ -1,6 +1,6 @@
 //! Finding the cause.
 
-use super::{Card, Cause, Diagnosis, Extent, PeerRnrLimit, Testimony};
+use super::{Card, Cause, Diagnosis, DropReason, Extent, PeerRnrLimit};
 use crate::device::Device;
 use crate::memory::{KeyError, Region, RegionTable};
 use crate::port::GidKind;
@@ -24,10 +24,10 @@ pub struct Evidence<'a> {
 pub struct Hearsay {
     /// Why they did not leave.
     pub unsent: Option<Dropped>,
-    /// The peer's account of the request that it refused.
-    pub refusal: Option<Testimony>,
-    /// Its account of the last that it dropped.
-    pub drop: Option<Testimony>,
+    /// Why the peer refused a request.
+    pub refusal: Option<DropReason>,
+    /// Why it dropped the last request that it dropped.
+    pub drop: Option<DropReason>,
     /// Fault rules harmed packets, or stalled the peer.
     pub harmed: bool,
     /// Packets have come from the peer on this connection.
@@ -148,7 +148,7 @@ impl Evidence<'_> {
     /// The cause of any failure.
     pub fn failure(&self, failure: Failure, hearsay: &Hearsay) -> Diagnosis {
         let own = self.qp.card();
-        let refusal = hearsay.refusal.and_then(|testimony| refused(&own, &testimony));
+        let refusal = hearsay.refusal.and_then(|drop_reason| refused(&own, &drop_reason));
         match failure {
             Failure::RemoteAccess | Failure::RemoteInvalidRequest | Failure::RemoteOperation => {
                 refusal.unwrap_or(Cause::Failed(failure).into())
@@ -174,10 +174,10 @@ impl Evidence<'_> {
 }
 
 /// A peer's refusal, from the requester's side.
-fn refused(own: &Card, testimony: &Testimony) -> Option<Diagnosis> {
+fn refused(own: &Card, drop_reason: &DropReason) -> Option<Diagnosis> {
     let peer =
-        testimony.card.filter(|peer| (peer.dest_qpn, peer.peer) == (own.qpn, own.address))?;
-    Some(at_peer(match testimony.cause {
+        drop_reason.card.filter(|peer| (peer.dest_qpn, peer.peer) == (own.qpn, own.address))?;
+    Some(at_peer(match drop_reason.cause {
         Cause::MtuMismatch { .. } | Cause::Refused(Refusal::PayloadLength { .. })
             if peer.mtu != own.mtu =>
         {
@@ -188,14 +188,14 @@ fn refused(own: &Card, testimony: &Testimony) -> Option<Diagnosis> {
 }
 
 /// A peer's drop, from the requester's side, unless it is only what any loss brings.
-fn dropped(own: &Card, testimony: &Testimony) -> Option<Diagnosis> {
-    let cause = match (testimony.cause, testimony.card) {
-        _ if testimony.source != own.address => return None,
+fn dropped(own: &Card, drop_reason: &DropReason) -> Option<Diagnosis> {
+    let cause = match (drop_reason.cause, drop_reason.card) {
+        _ if drop_reason.source != own.address => return None,
         (
             Cause::Dropped(Dropped::State(QpState::Reset | QpState::Init))
             | Cause::OtherAddress { .. },
             _,
-        ) => testimony.cause,
+        ) => drop_reason.cause,
         (_, Some(peer)) if peer.dest_qpn != own.qpn && peer.dest_qpn != Default::default() => {
             Cause::OtherQp(peer.dest_qpn)
         }

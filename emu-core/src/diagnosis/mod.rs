@@ -212,9 +212,9 @@ pub struct Card {
     pub pkey: PKey,
 }
 
-/// A receiver's account of a request that it did not execute, for the sender to read.
+/// Why a receiver did not execute a request, for the sender to read.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Testimony {
+pub struct DropReason {
     /// When.
     pub time: Time,
     /// Where the request came from.

@@ -6,7 +6,7 @@
 
 mod flow;
 mod parse;
-mod sabotage;
+mod verb_faults;
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use flow::{FlowFaults, Sighting, Verdict};
 pub use parse::RuleError;
-pub use sabotage::{Deed, Sabotage, Verb, Victim};
+pub use verb_faults::{Verb, VerbFault, VerbUse, Victim};
 
 use crate::types::Qpn;
 use crate::wire::{Header, Kind, Syndrome};
@@ -55,7 +55,7 @@ enum Class {
 impl Class {
     fn of(header: &Header) -> Self {
         match (header.operation().kind(), header.aeth.syndrome) {
-            _ if header.bth.dest_qp == crate::cm::GENERAL_QP => Self::Cm,
+            _ if header.bth.dest_qp == crate::cm::GSI_QPN => Self::Cm,
             (Kind::Ack, Syndrome::Ack { .. }) => Self::Ack,
             (Kind::Ack, Syndrome::Nak(_)) => Self::Nak,
             (Kind::Ack, Syndrome::Rnr { .. }) => Self::Rnr,

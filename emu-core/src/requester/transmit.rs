@@ -16,7 +16,7 @@ type Step = Result<(), Stop<SendFailed>>;
 
 /// The message's length, if the QP can send that much.
 fn checked_length(qp: &Context, wqe: &SendWqe) -> Result<u32, Failure> {
-    if let Some(status) = wqe.header.marks.doom {
+    if let Some(status) = wqe.header.marks.injected_status {
         return Err(Failure::Injected(status));
     }
     let QpSetup { service, ref quirks, .. } = qp.setup;

@@ -34,10 +34,12 @@ impl HeldReceive {
         self.room.ok_or(Halt::NoReceive)
     }
 
-    /// The same, for a message that is to use it. One that is doomed fails here.
+    /// The same, for a message that is to use it. One with an injected status fails here.
     pub fn take(&mut self, qp: &Context, nic: &mut impl Nic) -> Result<u32, Halt> {
         let room = self.hold(nic)?;
-        let Some(failure) = self.wqe.marks.doom.map(Failure::Injected) else { return Ok(room) };
+        let Some(failure) = self.wqe.marks.injected_status.map(Failure::Injected) else {
+            return Ok(room);
+        };
         self.fail(qp, failure, nic);
         Err(Refusal::Receive(failure).into())
     }

@@ -156,7 +156,7 @@ pub fn route_to_c(host: &Host, about: &Description) -> Outcome<rdma_ucm_query_ro
     }
     let Some(place) = about.place else { return Ok(c) };
     let (device, model) =
-        (&host.devices()[place.device], host.fabric().view().device(place.device));
+        (&host.devices()[place.device], host.host_client().view().device(place.device));
     let port = model.port(place.port).ok_or(crate::errno::Errno::bare(libc::EINVAL))?;
     (c.node_guid, c.port_num, c.ibdev_index) =
         (device.guid().to_be(), place.port, place.device as u32);

@@ -140,7 +140,7 @@ fn advise(file: File, event: &Event) -> Outcome {
                 false => other.to_string(),
             };
         let others: Vec<_> = host
-            .fabric()
+            .host_client()
             .listeners_elsewhere(about.space, peer.port())
             .into_iter()
             .map(describe)

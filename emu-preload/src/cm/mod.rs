@@ -18,8 +18,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use emu_core::cm::{Action, ChannelId, Command, Description, Id, Outcome as Answer};
-use emu_transport::fabric::Channel;
 use emu_transport::host::channel_of;
+use emu_transport::host_client::Channel;
 use emu_verbs::{Error, Host};
 
 use crate::boundary::{Errno, Outcome};
@@ -32,7 +32,7 @@ fn host() -> Outcome<Host> {
 }
 
 pub fn open(flags: c_int) -> Outcome<c_int> {
-    let Channel::Descriptor(fd) = host()?.fabric().open_channel().map_err(Error::from)? else {
+    let Channel::Descriptor(fd) = host()?.host_client().open_channel().map_err(Error::from)? else {
         return Err(Errno::bare(libc::ENODEV));
     };
     rustix::io::ioctl_fionbio(&fd, flags & libc::O_NONBLOCK != 0)?;
@@ -63,7 +63,7 @@ impl File {
         let channels: Vec<_> =
             [self].into_iter().chain(other).map(|file| Channel::Descriptor(file.0)).collect();
         Ok(host()?
-            .fabric()
+            .host_client()
             .manage(&channels, command)
             .map_err(Error::from)?
             .map_err(Error::from)?)

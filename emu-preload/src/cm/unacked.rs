@@ -100,7 +100,7 @@ impl Waiter {
             }
             let count @ 1.. = owed() else { return Ok(()) };
             let host = host()?;
-            let view = host.fabric().view();
+            let view = host.host_client().view();
             if view.checks(check) && waits_in_vain() && owed() > 0 {
                 view.find(check, &[("called", view.site_for(check))], || message(count));
                 return Err(Errno::bare(libc::EBUSY));

@@ -38,7 +38,7 @@ const HEADER: [usize; 2] = [56, 64];
 /// A request that times out comes back with this much of its MAD.
 const MAD_HEADER: usize = 24;
 /// How long a program that is leaving waits for its requests to be sent. The host may be stopped.
-const LINGER: Duration = Duration::from_secs(2);
+const MAX_SEND_WAIT: Duration = Duration::from_secs(2);
 /// The least and the most that the server waits for a request. After the least it tries again to return
 /// responses for which the program's socket had no room.
 const WAITS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_secs(3600));
@@ -83,10 +83,10 @@ static ANY_OPENED: AtomicBool = AtomicBool::new(false);
 
 /// Returns once the MADs that have been written are sent. A signal handler may call this.
 pub fn finish_sending() {
-    let deadline = Instant::now() + LINGER;
+    let deadline = Instant::now() + MAX_SEND_WAIT;
     if ANY_OPENED.load(Relaxed)
         && !fork::is_vfork_child()
-        && let Some(files) = FILES.lock_within(LINGER)
+        && let Some(files) = FILES.lock_within(MAX_SEND_WAIT)
     {
         files.iter().for_each(|(_, file)| file.wait_until_sent(deadline));
     }
@@ -220,7 +220,7 @@ unsafe fn command(fd: c_int, request: u32, id: *mut u32) -> Option<Outcome> {
             ENABLE_PKEY => ensure(file.registered.load(Relaxed) == 0, Errno::bare(libc::EINVAL))
                 .map(|()| file.long_header.store(true, Relaxed)),
             UNREGISTER_AGENT => argument(id).and_then(|&id| {
-                file.wait_until_sent(Instant::now() + LINGER);
+                file.wait_until_sent(Instant::now() + MAX_SEND_WAIT);
                 let bit = 1u32.checked_shl(id).unwrap_or(0);
                 change(&|bits| (bits & bit != 0).then_some(bits & !bit))
                     .map(drop)

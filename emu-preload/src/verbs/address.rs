@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use emu_core::fault::Verb;
 use emu_verbs::{AddressHandle, AddressVector, GRH_LEN, Gid, LinkLayer};
 
-use super::context::{opened, trip};
+use super::context::{inject_fault, opened};
 use super::domain::Pd;
 use super::object::{Object, new_handle};
 use crate::abi::*;
@@ -51,7 +51,7 @@ pub fn path_to_c(path: &AddressVector) -> ibv_ah_attr {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live, and `attr` to be valid during the call.
     pointer(control("ibv_create_ah", || unsafe {
         let handle = Pd::get(pd)?.create_ah(&path_from_c(argument(attr)?))?;
         Ok(Ah::create(ibv_ah { context: (*pd).context, pd, handle: new_handle() }, handle))
@@ -60,9 +60,9 @@ unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `ah` to be live.
     status(control("ibv_destroy_ah", || unsafe {
-        Ah::destroy(ah, |ah| trip((*ah.c()).context, Verb::DestroyAh, None))
+        Ah::destroy(ah, |ah| inject_fault((*ah.c()).context, Verb::DestroyAh, None))
     }))
 }
 
@@ -74,7 +74,8 @@ unsafe extern "C" fn ibv_init_ah_from_wc(
     grh: *mut ibv_grh,
     attr: *mut ibv_ah_attr,
 ) -> c_int {
-    // SAFETY: the contract. The header is read as bytes, since a receive buffer need not be aligned.
+    // SAFETY: libibverbs requires `context` to be live, and `wc`, `grh` and `attr` to be valid
+    // during the call. The header is read as bytes, since a receive buffer need not be aligned.
     minus_one(control("ibv_init_ah_from_wc", || unsafe {
         let (wc, context) = (argument(wc)?, &opened(context)?.context);
         let mut path = match wc.wc_flags & IBV_WC_GRH {
@@ -98,7 +99,7 @@ unsafe extern "C" fn ibv_create_ah_from_wc(
     port: u8,
 ) -> *mut ibv_ah {
     let mut attr = ibv_ah_attr::default();
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live, and `wc` and `grh` to be valid during the call.
     unsafe {
         let context = pd.as_ref().map_or(std::ptr::null_mut(), |pd| pd.context);
         match ibv_init_ah_from_wc(context, port, wc, grh, &mut attr) {

@@ -6,7 +6,7 @@ use emu_transport::multicast;
 
 use emu_core::fault::Verb;
 
-use super::context::{opened, trip};
+use super::context::{inject_fault, opened};
 use super::device::text;
 use crate::abi::*;
 use crate::boundary::*;
@@ -93,9 +93,9 @@ pub unsafe extern "C" fn ibv_query_device(
     context: *mut ibv_context,
     attr: *mut ibv_device_attr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call.
     status(control("ibv_query_device", || unsafe {
-        trip(context, Verb::QueryDevice, None)?;
+        inject_fault(context, Verb::QueryDevice, None)?;
         answer(attr, describe(&opened(context)?.context)?)
     }))
 }
@@ -106,14 +106,15 @@ pub unsafe extern "C" fn query_device_ex(
     attr: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `input` and `attr` to be valid during
+    // the call.
     status(control("ibv_query_device_ex", || unsafe {
         ensure(
             input.as_ref().is_none_or(|input| input.comp_mask == 0)
                 && size >= size_of::<ibv_device_attr>(),
             invalid("comp_mask is not 0, or the struct is too small"),
         )?;
-        trip(context, Verb::QueryDevice, None)?;
+        inject_fault(context, Verb::QueryDevice, None)?;
         let context = &opened(context)?.context;
         let (orig_attr, (odp_caps, xrc_odp_caps)) = (describe(context)?, on_demand(context));
         // The clock counts nanoseconds, and its rate is given in kHz.
@@ -143,7 +144,7 @@ pub unsafe extern "C" fn query_rt_values(
     context: *mut ibv_context,
     values: *mut ibv_values_ex,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `values` to be valid during the call.
     status(control("ibv_query_rt_values", || unsafe {
         let context = &opened(context)?.context;
         ensure(

@@ -50,16 +50,21 @@ pub unsafe fn opened<'a>(context: *mut ibv_context) -> Outcome<&'a Opened> {
 ///
 /// # Safety
 /// No other thread may be closing the context.
-pub unsafe fn trip(context: *mut ibv_context, verb: Verb, qpn: Option<emu_verbs::Qpn>) -> Outcome {
+pub unsafe fn inject_fault(
+    context: *mut ibv_context,
+    verb: Verb,
+    qpn: Option<emu_verbs::Qpn>,
+) -> Outcome {
     // SAFETY: the caller vouches for it.
-    unsafe { opened(context) }.map_or(Ok(()), |opened| Ok(opened.context.trip(verb, qpn)?))
+    unsafe { opened(context) }
+        .map_or(Ok(()), |opened| Ok(opened.context.inject_fault(verb, qpn)?))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     pointer(control("ibv_open_device", || {
         crate::signals::take_over();
-        // SAFETY: the contract.
+        // SAFETY: libibverbs requires `device` to be live.
         let context = unsafe { Device::get(device) }?.device.open()?;
         let command_file =
             rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
@@ -122,7 +127,7 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live.
     minus_one(control("ibv_close_device", || unsafe {
         // As on Linux, what the program has not destroyed stops working.
         opened(context)?.context.close();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use emu_core::fault::Verb;
 use emu_verbs::{Arm, Completion, CompletionChannel, CompletionQueue, CqInit, Quirks};
 
-use super::context::{COMP_VECTORS, opened, trip};
+use super::context::{COMP_VECTORS, inject_fault, opened};
 use super::domain::Pd;
 use super::events::{Key, Target, Targets};
 use super::object::{Object, Section, new_handle, unused};
@@ -37,7 +37,7 @@ pub type Cq = Object<ibv_cq_ex, Queue>;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
     pointer(control("ibv_create_comp_channel", || {
-        // SAFETY: the contract.
+        // SAFETY: libibverbs requires `context` to be live.
         let opened = unsafe { opened(context) }?;
         let channel = opened.context.create_channel()?;
         let c = ibv_comp_channel { context, fd: channel.as_fd().as_raw_fd(), refcnt: 0 };
@@ -47,10 +47,10 @@ unsafe extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut 
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `channel` to be live.
     status(control("ibv_destroy_comp_channel", || unsafe {
         Channel::destroy(channel, |watched| {
-            trip((*watched.c()).context, Verb::DestroyChannel, None)?;
+            inject_fault((*watched.c()).context, Verb::DestroyChannel, None)?;
             unused(watched.channel.is_in_use(), "destroy the CQs that are on it")
         })
     }))
@@ -99,16 +99,16 @@ unsafe extern "C" fn ibv_create_cq(
     comp_vector: c_int,
 ) -> *mut ibv_cq {
     let c = ibv_cq_ex { context, channel, cq_context, cqe, ..Default::default() };
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` and `channel` to be live.
     pointer(control("ibv_create_cq", || unsafe { create(c, comp_vector, None) })).cast()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `cq` to be live.
     status(control("ibv_destroy_cq", || unsafe {
         Cq::destroy(cq, |cq| {
-            trip((*cq.c()).context, Verb::DestroyCq, None)?;
+            inject_fault((*cq.c()).context, Verb::DestroyCq, None)?;
             unused(cq.queue.is_in_use(), "destroy the QPs and XRC SRQs that complete on it")?;
             cq.target.settle()
         })
@@ -117,7 +117,7 @@ unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `cq` to be live.
     status(control("ibv_resize_cq", || unsafe {
         let queue = &Cq::get(cq)?.queue;
         queue.resize(cqe as u32)?;
@@ -159,7 +159,7 @@ pub fn completion_to_c(completion: &Completion, quirks: &Quirks) -> ibv_wc {
 
 /// Returns how many completions there were, or the error number negated.
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_wc) -> c_int {
-    // SAFETY: the contract gives room for `most` completions, and no more are written.
+    // SAFETY: the caller gives `wc` room for `most` completions, and no more are written.
     let outcome = fast("ibv_poll_cq", || unsafe {
         if most < 0 || most > 0 && wc.is_null() {
             return Err(invalid("num_entries is negative, or wc is NULL"));
@@ -175,6 +175,6 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut wc: *mut ibv_
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let arm = if solicited_only != 0 { Arm::Solicited } else { Arm::Any };
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `cq` to be live.
     status(fast("ibv_req_notify_cq", || Ok(unsafe { Cq::trusted(cq) }?.queue.arm(arm)?)))
 }

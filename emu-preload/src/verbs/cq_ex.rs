@@ -18,7 +18,8 @@ macro_rules! reader {
     };
     ($type:ty, $read:expr) => {{
         unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> $type {
-            // SAFETY: the contract, under which the caller is between a start and an end.
+            // SAFETY: libibverbs requires `cq` to be live. The caller is inside the batch that it
+            // started.
             let current = unsafe { Cq::trusted(cq).ok().and_then(|cq| cq.current.with(|at| *at)) };
             current.map_or(0, $read)
         }
@@ -72,7 +73,8 @@ pub unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
     attr: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
-    // SAFETY: the contract. An optional field is read only if the mask names it.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call. An
+    // optional field is read only if the mask names it.
     pointer(control("ibv_create_cq_ex", || unsafe {
         ensure(!attr.is_null(), NULL_ARGUMENT)?;
         ensure(
@@ -148,7 +150,7 @@ pub unsafe extern "C" fn create_cq_ex(
 
 /// After a failure the program does not call `ibv_end_poll`.
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `cq` to be live, and `attr` to be valid during the call.
     unsafe {
         let Ok(object) = Cq::trusted(cq) else { return libc::EINVAL };
         if attr.as_ref().is_some_and(|attr| attr.comp_mask != 0) {
@@ -164,7 +166,7 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr)
 }
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: the contract, under which the caller is between a start and an end.
+    // SAFETY: libibverbs requires `cq` to be live. The caller is inside the batch that it started.
     status(fast("ibv_next_poll", || unsafe {
         let object = Cq::trusted(cq)?;
         let completion = object.queue.poll()?.ok_or(Errno::bare(libc::ENOENT))?;
@@ -176,7 +178,7 @@ unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `cq` to be live.
     if let Ok(object) = unsafe { Cq::trusted(cq) } {
         object.current.leave();
     }

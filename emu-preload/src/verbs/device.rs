@@ -71,8 +71,8 @@ unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_dev
         if devices.is_empty() {
             *devices = find_devices();
         }
-        joined().map(|host| host.trip(Verb::GetDeviceList)).transpose()?;
-        // SAFETY: the list has room for every device and a null, and `count` obeys the contract.
+        joined().map(|host| host.inject_fault(Verb::GetDeviceList)).transpose()?;
+        // SAFETY: the list has room for every device and a null, and `count` is null or writable.
         unsafe {
             let list =
                 libc::calloc(devices.len() + 1, size_of::<usize>()).cast::<*mut ibv_device>();
@@ -90,7 +90,7 @@ unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_dev
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
-    // SAFETY: by the contract it came from `calloc` above.
+    // SAFETY: libibverbs requires a list from `ibv_get_device_list`, which used `calloc`.
     unsafe { libc::free(list.cast()) }
 }
 
@@ -106,12 +106,12 @@ unsafe extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const c_ch
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `device` to be live.
     unsafe { Device::get(device) }.map_or(0, |listed| listed.device.guid().to_be())
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_device_index(device: *mut ibv_device) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `device` to be live.
     unsafe { Device::get(device) }.map_or(-1, |listed| listed.index)
 }

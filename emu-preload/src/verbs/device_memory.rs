@@ -17,7 +17,7 @@ pub unsafe extern "C" fn alloc_dm(
     context: *mut ibv_context,
     attr: *mut ibv_alloc_dm_attr,
 ) -> *mut ibv_dm {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call.
     pointer(control("ibv_alloc_dm", || unsafe {
         // Every address in it counts from 0, so any alignment holds.
         let ibv_alloc_dm_attr { length, comp_mask, .. } = *argument(attr)?;
@@ -35,7 +35,7 @@ pub unsafe extern "C" fn alloc_dm(
 }
 
 pub unsafe extern "C" fn free_dm(dm: *mut ibv_dm) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `dm` to be live.
     status(control("ibv_free_dm", || unsafe {
         Dm::destroy(dm, |dm| unused(dm.is_in_use(), "deregister the regions on it"))
     }))
@@ -55,7 +55,7 @@ unsafe extern "C" fn copy_in(
     from: *const c_void,
     length: usize,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `dm` to be live, and `from` to be valid during the call.
     status(fast("ibv_memcpy_to_dm", || unsafe {
         Dm::trusted(dm)?.write(offset as usize, list(from.cast(), length)?).map_err(copy_failed)
     }))
@@ -67,7 +67,7 @@ unsafe extern "C" fn copy_out(
     offset: u64,
     length: usize,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `dm` to be live, and `to` to be valid during the call.
     status(fast("ibv_memcpy_from_dm", || unsafe {
         ensure(!to.is_null(), NULL_ARGUMENT)?;
         Dm::trusted(dm)?
@@ -83,7 +83,7 @@ pub unsafe extern "C" fn reg_dm_mr(
     length: usize,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` and `dm` to be live.
     pointer(control("ibv_reg_dm_mr", || unsafe {
         let region = Pd::get(pd)?.register_device_memory(
             Dm::get(dm)?,

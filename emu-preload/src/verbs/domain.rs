@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use emu_core::fault::Verb;
 use emu_verbs::{ProtectionDomain, QueueAllocator, QueueKind, ThreadDomain};
 
-use super::context::{opened, trip};
+use super::context::{inject_fault, opened};
 use super::object::{Object, new_handle, unused};
 use crate::abi::*;
 use crate::boundary::*;
@@ -22,7 +22,7 @@ type Td = Object<ibv_td, ThreadDomain>;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     pointer(control("ibv_alloc_pd", || {
-        // SAFETY: the contract.
+        // SAFETY: libibverbs requires `context` to be live.
         let pd = unsafe { opened(context) }?.context.alloc_pd()?;
         Ok(Pd::create(ibv_pd { context, handle: new_handle() }, pd))
     }))
@@ -30,10 +30,10 @@ unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     status(control("ibv_dealloc_pd", || unsafe {
         Pd::destroy(pd, |pd| {
-            trip((*pd.c()).context, Verb::DeallocPd, None)?;
+            inject_fault((*pd.c()).context, Verb::DeallocPd, None)?;
             unused(
                 pd.is_in_use(),
                 "destroy the regions, windows, QPs, SRQs, address handles and parent domains made in it",
@@ -46,7 +46,7 @@ pub unsafe extern "C" fn alloc_td(
     context: *mut ibv_context,
     attr: *mut ibv_td_init_attr,
 ) -> *mut ibv_td {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call.
     pointer(control("ibv_alloc_td", || unsafe {
         ensure(argument(attr)?.comp_mask == 0, UNKNOWN_MASK)?;
         let opened = &opened(context)?.context;
@@ -59,7 +59,7 @@ pub unsafe extern "C" fn alloc_td(
 }
 
 pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `td` to be live.
     status(control("ibv_dealloc_td", || unsafe {
         Td::destroy(td, |td| unused(td.is_in_use(), "deallocate the parent domains that have it"))
     }))
@@ -76,7 +76,7 @@ struct Callbacks {
 // SAFETY: the manual asks as much of the callbacks.
 unsafe impl QueueAllocator for Callbacks {
     fn allocate(&self, layout: Layout, kind: QueueKind) -> io::Result<Option<NonNull<u8>>> {
-        // SAFETY: the contract.
+        // SAFETY: the program gave this function to its parent domain, with this signature.
         let memory = unsafe {
             (self.alloc)(
                 self.pd.load(Relaxed),
@@ -95,7 +95,7 @@ unsafe impl QueueAllocator for Callbacks {
     }
 
     unsafe fn free(&self, memory: NonNull<u8>, _: Layout, kind: QueueKind) {
-        // SAFETY: the contract.
+        // SAFETY: the program gave this function too, and the memory came from its `alloc`.
         unsafe {
             (self.free)(
                 self.pd.load(Relaxed),
@@ -111,7 +111,8 @@ pub unsafe extern "C" fn alloc_parent_domain(
     context: *mut ibv_context,
     attr: *mut ibv_parent_domain_init_attr,
 ) -> *mut ibv_pd {
-    // SAFETY: the contract. An optional field is read only if the mask names it.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call. An
+    // optional field is read only if the mask names it.
     pointer(control("ibv_alloc_parent_domain", || unsafe {
         ensure(!attr.is_null(), NULL_ARGUMENT)?;
         let has = |bits| (*attr).comp_mask & bits != 0;

@@ -102,7 +102,7 @@ impl Target {
                 std::thread::sleep(Duration::from_millis(1));
             }
             let (Some(host), 1..) = (super::joined(), self.owed()) else { return Ok(()) };
-            let (view, check) = (host.fabric().view(), Check::UnackedEvents);
+            let (view, check) = (host.host_client().view(), Check::UnackedEvents);
             if view.checks(check) && waits_in_vain() && self.owed() > 0 {
                 view.find(check, &[("destroyed", view.site_for(check))], || self.blockage());
                 return Err(Errno::bare(libc::EBUSY));
@@ -160,7 +160,8 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
     cq: *mut *mut ibv_cq,
     cq_context: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: the contract, and a claimed CQ is alive.
+    // SAFETY: libibverbs requires `channel` to be live, and both results to be writable. A CQ
+    // lives until its event is acknowledged.
     unsafe {
         wait_for_event(
             "ibv_get_cq_event",
@@ -178,7 +179,7 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, count: c_uint) {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `cq` to be live.
     if let Ok(cq) = unsafe { Cq::trusted(cq) } {
         cq.target.acknowledge(count);
     }
@@ -231,7 +232,7 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
     context: *mut ibv_context,
     event: *mut ibv_async_event,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `event` to be valid during the call.
     unsafe {
         wait_for_event(
             "ibv_get_async_event",
@@ -249,7 +250,8 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
-    // SAFETY: the contract. The event's type says which member of its union is set.
+    // SAFETY: libibverbs requires `event` to be valid during the call. The event's type says which
+    // member of its union is set.
     let _ = fast("ibv_ack_async_event", || unsafe {
         let ibv_async_event { element, event_type } = *argument(event)?;
         match event_type {

@@ -12,27 +12,27 @@ use crate::boundary::*;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_ctx_get_udma_count(context: *mut ibv_context) -> u8 {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live.
     fast("ionic_dv_ctx_get_udma_count", || Ok(unsafe { opened(context) }?.context.udma_count()?))
         .unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_ctx_get_udma_mask(context: *mut ibv_context) -> u8 {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live.
     fast("ionic_dv_ctx_get_udma_mask", || Ok(unsafe { opened(context) }?.context.udma_mask()?))
         .unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_pd_get_udma_mask(pd: *mut ibv_pd) -> u8 {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     fast("ionic_dv_pd_get_udma_mask", || Ok(unsafe { Pd::get(pd) }?.udma_mask()?)).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ionic_dv_pd_set_udma_mask(pd: *mut ibv_pd, mask: u8) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     status(control(
         "ionic_dv_pd_set_udma_mask",
         || Ok(unsafe { Pd::get(pd) }?.set_udma_mask(mask)?),
@@ -47,7 +47,7 @@ unsafe extern "C" fn ionic_dv_pd_set_sqcmb(
     require: bool,
 ) -> c_int {
     let cmb = Cmb { enable, express, require };
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     status(control("ionic_dv_pd_set_sqcmb", || Ok(unsafe { Pd::get(pd) }?.set_send_cmb(cmb)?)))
 }
 
@@ -59,6 +59,6 @@ unsafe extern "C" fn ionic_dv_pd_set_rqcmb(
     require: bool,
 ) -> c_int {
     let cmb = Cmb { enable, express, require };
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     status(control("ionic_dv_pd_set_rqcmb", || Ok(unsafe { Pd::get(pd) }?.set_receive_cmb(cmb)?)))
 }

@@ -1,7 +1,7 @@
 //! Listing the objects that a program leaves at its exit.
 
 use emu_transport::fork::Generation;
-use emu_transport::narrator;
+use emu_transport::log;
 use emu_transport::sanitizer::Site;
 use emu_verbs::Check;
 
@@ -20,7 +20,7 @@ pub struct Origin {
 impl Origin {
     /// There is none unless the host looks for leaks.
     pub fn here(noun: &'static str) -> Option<Box<Self>> {
-        let site = super::joined()?.fabric().view().site_for(Check::Leaks)?;
+        let site = super::joined()?.host_client().view().site_for(Check::Leaks)?;
         Some(Box::new(Self { noun, site, generation: Generation::current() }))
     }
 
@@ -65,5 +65,5 @@ extern "C" fn list() {
     if lines.len() > LISTED {
         message += &format!("\nand those of {} more places", lines.len() - LISTED);
     }
-    narrator::write(&message);
+    log::write(&message);
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use emu_core::fault::Verb;
 use emu_verbs::{Access, Advice, MemoryRegion};
 
-use super::context::{opened, trip};
+use super::context::{inject_fault, opened};
 use super::domain::Pd;
 use super::object::{Object, new_handle, not_destroyed, unused};
 use super::post::sges;
@@ -57,7 +57,7 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
     iova: u64,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the contract, under which the program also keeps the memory while it is registered.
+    // SAFETY: libibverbs requires `pd` to be live. The program lets the device use the memory.
     pointer(control("ibv_reg_mr", || unsafe { register(pd, addr, length, iova, access) }))
 }
 
@@ -69,7 +69,7 @@ unsafe extern "C" fn ibv_reg_mr_iova(
     iova: u64,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     unsafe { ibv_reg_mr_iova2(pd, addr, length, iova, access) }
 }
 
@@ -80,16 +80,16 @@ unsafe extern "C" fn ibv_reg_mr(
     length: usize,
     access: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     unsafe { ibv_reg_mr_iova2(pd, addr, length, addr.addr() as u64, access) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `mr` to be live.
     status(control("ibv_dereg_mr", || unsafe {
         Mr::destroy(mr, |region| {
-            trip((*region.c()).context, Verb::DeregMr, None)?;
+            inject_fault((*region.c()).context, Verb::DeregMr, None)?;
             not_destroyed(region.is_destroyed())?;
             let mut unbound =
                 unused(region.is_in_use(), "unbind or deallocate the windows that are bound to it");
@@ -116,7 +116,8 @@ unsafe extern "C" fn ibv_rereg_mr(
     let has = |bit| flags & bit != 0;
     // libibverbs checks the flags and the new memory's bounds. All other refusals are the kernel's.
     let mut failure = IBV_REREG_MR_ERR_INPUT;
-    // SAFETY: the contract, under which the program also keeps the memory while it is registered.
+    // SAFETY: libibverbs requires `mr` and `pd` to be live. The program lets the device use the
+    // memory.
     let outcome = control("ibv_rereg_mr", || unsafe {
         ensure(
             flags != 0
@@ -144,7 +145,7 @@ unsafe extern "C" fn ibv_rereg_mr(
 }
 
 pub unsafe extern "C" fn alloc_null_mr(pd: *mut ibv_pd) -> *mut ibv_mr {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     pointer(control("ibv_alloc_null_mr", || unsafe {
         Ok(region_to_c(pd, std::ptr::null_mut(), Pd::get(pd)?.register_null()?))
     }))
@@ -168,7 +169,7 @@ pub unsafe extern "C" fn advise_mr(
             flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0,
             invalid("the only flag is IBV_ADVISE_MR_FLAG_FLUSH"),
         )?;
-        // SAFETY: the contract.
+        // SAFETY: libibverbs requires `pd` to be live, and `list` to be valid during the call.
         unsafe { Ok(Pd::get(pd)?.advise(advice, sges(list, count)?)?) }
     }))
 }

@@ -3,7 +3,6 @@
 //! They share one safety contract, which is that of their manual pages: an object pointer is
 //! null or came from this library and is not yet destroyed, and any other pointer is null or
 //! valid for what the manual says. Off the data path, an object pointer is checked all the same.
-//! "The contract" in a `SAFETY` comment means this.
 
 mod address;
 mod buffer;

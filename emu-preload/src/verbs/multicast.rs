@@ -10,7 +10,7 @@ use crate::boundary::*;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_attach_mcast(qp: *mut ibv_qp, gid: *const [u8; 16], _lid: u16) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live, and `gid` to be valid during the call.
     status(control("ibv_attach_mcast", || unsafe {
         Ok(Qp::get(qp)?.pair.attach_multicast(Gid(*argument(gid)?))?)
     }))
@@ -18,7 +18,7 @@ unsafe extern "C" fn ibv_attach_mcast(qp: *mut ibv_qp, gid: *const [u8; 16], _li
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_detach_mcast(qp: *mut ibv_qp, gid: *const [u8; 16], _lid: u16) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live, and `gid` to be valid during the call.
     status(control("ibv_detach_mcast", || unsafe {
         Ok(Qp::get(qp)?.pair.detach_multicast(Gid(*argument(gid)?))?)
     }))

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use emu_core::fault::Verb;
 use emu_verbs::{Context, GidEntry, GidType, LinkLayer, Speed};
 
-use super::context::{opened, trip};
+use super::context::{inject_fault, opened};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -17,7 +17,7 @@ pub unsafe extern "C" fn ibv_query_port(
     port: u8,
     attr: *mut ibv_port_attr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call.
     unsafe { query_port(context, port, attr, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
@@ -27,9 +27,9 @@ pub unsafe extern "C" fn query_port(
     attr: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call.
     status(control("ibv_query_port", || unsafe {
-        trip(context, Verb::QueryPort, None)?;
+        inject_fault(context, Verb::QueryPort, None)?;
         answer_sized(attr, size, describe(&opened(context)?.context, port)?)
     }))
 }
@@ -70,7 +70,7 @@ unsafe extern "C" fn ibv_query_port_speed(
     port: u32,
     speed: *mut u64,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `speed` to be valid during the call.
     status(control("ibv_query_port_speed", || unsafe {
         answer(speed, opened(context)?.context.port_speed(port.try_into().unwrap_or(0))?)
     }))
@@ -100,9 +100,9 @@ unsafe extern "C" fn ibv_query_gid(
     index: c_int,
     gid: *mut ibv_gid,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `gid` to be valid during the call.
     minus_one(control("ibv_query_gid", || unsafe {
-        trip(context, Verb::QueryGid, None)?;
+        inject_fault(context, Verb::QueryGid, None)?;
         answer(
             gid,
             gid_entry(&opened(context)?.context, port.into(), index as u32)?
@@ -121,13 +121,13 @@ unsafe extern "C" fn _ibv_query_gid_ex(
     flags: u32,
     size: usize,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `entry` to be valid during the call.
     status(control("ibv_query_gid_ex", || unsafe {
         ensure(
             flags == 0 && size >= size_of::<ibv_gid_entry>(),
             invalid("flags is not 0, or the entry is too small"),
         )?;
-        trip(context, Verb::QueryGid, None)?;
+        inject_fault(context, Verb::QueryGid, None)?;
         answer_sized(
             entry,
             size,
@@ -145,13 +145,13 @@ unsafe extern "C" fn _ibv_query_gid_table(
     flags: u32,
     size: usize,
 ) -> isize {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `entries` to be valid during the call.
     let outcome = control("ibv_query_gid_table", || unsafe {
         ensure(
             flags == 0 && size >= size_of::<ibv_gid_entry>() && !entries.is_null(),
             invalid("flags is not 0, or the entries are NULL or too small"),
         )?;
-        trip(context, Verb::QueryGid, None)?;
+        inject_fault(context, Verb::QueryGid, None)?;
         let (context, mut count) = (&opened(context)?.context, 0);
         for port in 1..=context.device().port_count() {
             for index in 0..context.query_port(port)?.gid_tbl_len {
@@ -173,7 +173,7 @@ unsafe extern "C" fn ibv_query_gid_type(
     index: u32,
     gid_type: *mut u32,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `gid_type` to be valid during the call.
     minus_one(control("ibv_query_gid_type", || unsafe {
         let gid = opened(context)?.context.gid(port, index)?;
         // This numbers the types as sysfs does, not as `ibv_gid_entry` does.
@@ -188,7 +188,7 @@ unsafe extern "C" fn ibv_query_pkey(
     index: c_int,
     pkey: *mut u16,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `context` to be live, and `pkey` to be valid during the call.
     minus_one(control("ibv_query_pkey", || unsafe {
         answer(pkey, opened(context)?.context.pkey(port, index as u32)?.0.to_be())
     }))
@@ -197,7 +197,7 @@ unsafe extern "C" fn ibv_query_pkey(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_pkey_index(context: *mut ibv_context, port: u8, pkey: u16) -> c_int {
     let outcome = control("ibv_get_pkey_index", || {
-        // SAFETY: the contract.
+        // SAFETY: libibverbs requires `context` to be live.
         let context = &unsafe { opened(context) }?.context;
         let matches = |&index: &u16| {
             context.pkey(port, index.into()).is_ok_and(|entry| entry.0.to_be() == pkey)

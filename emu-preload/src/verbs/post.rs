@@ -148,7 +148,7 @@ pub unsafe extern "C" fn post_send(
     wr: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live, and `wr` and `bad` to be valid during the call.
     status(fast("ibv_post_send", || unsafe {
         let qp = (qp, &*Qp::trusted(qp)?.pair);
         ordering::posting(qp.1.qpn());
@@ -180,7 +180,7 @@ pub unsafe extern "C" fn post_recv(
     wr: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live, and `wr` and `bad` to be valid during the call.
     status(fast("ibv_post_recv", || unsafe {
         let qp = &Qp::trusted(qp)?.pair;
         ordering::posting(qp.qpn());
@@ -194,7 +194,7 @@ pub unsafe extern "C" fn post_srq_recv(
     wr: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `srq` to be live, and `wr` and `bad` to be valid during the call.
     status(fast("ibv_post_srq_recv", || unsafe {
         let srq = &Srq::trusted(srq)?.queue;
         ordering::posting_to_srq();

@@ -8,7 +8,7 @@ use emu_transport::privilege::has_capability;
 use emu_verbs::{Capacity, QpInit, QueuePair, Quirks, Service};
 use rustix::thread::CapabilitySet;
 
-use super::context::{opened, trip};
+use super::context::{inject_fault, opened};
 use super::cq::Cq;
 use super::domain::Pd;
 use super::events::{Key, Target};
@@ -19,7 +19,7 @@ use super::xrc::Xrcd;
 use crate::abi::*;
 use crate::boundary::*;
 
-pub struct Pair {
+pub struct QpParts {
     /// First, so that dropping waits for its events to be acknowledged.
     pub target: Target,
     /// An XRC QP that receives has a share for each time that it is opened.
@@ -32,7 +32,7 @@ pub struct Pair {
 }
 
 /// Every QP has room for the extended struct.
-pub type Qp = Object<ibv_qp_ex, Pair>;
+pub type Qp = Object<ibv_qp_ex, QpParts>;
 
 /// Copies the five sizes between the C struct and the Rust one, in either direction.
 macro_rules! copy_capacity {
@@ -124,8 +124,10 @@ unsafe fn wrap(
         let target = Target::new(&opened(context)?.targets, Key::Qp(pair.qpn()));
         let quirks = opened(context)?.context.device().quirks();
         let builder = builds.then(|| Section::new(Builder::default()));
-        let qp =
-            Qp::create(qp_ex::extend(qp_base), Pair { target, pair, quirks, init: *attr, builder });
+        let qp = Qp::create(
+            qp_ex::extend(qp_base),
+            QpParts { target, pair, quirks, init: *attr, builder },
+        );
         Qp::get(qp)?.target.announce(qp.cast());
         Ok(qp.cast())
     }
@@ -151,7 +153,8 @@ pub unsafe extern "C" fn open_qp(
     context: *mut ibv_context,
     attr: *mut ibv_qp_open_attr,
 ) -> *mut ibv_qp {
-    // SAFETY: the contract. An optional field is read only if the mask names it.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call. An
+    // optional field is read only if the mask names it.
     pointer(control("ibv_open_qp", || unsafe {
         let needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
         ensure(
@@ -183,7 +186,7 @@ pub unsafe extern "C" fn open_qp(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live, and `attr` to be valid during the call.
     pointer(control("ibv_create_qp", || unsafe {
         create(pd, attr.as_mut().ok_or(NULL_ARGUMENT)?, None)
     }))
@@ -193,8 +196,8 @@ pub unsafe extern "C" fn create_qp_ex(
     context: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp {
-    // SAFETY: the contract. The struct starts as the plain one does, and an optional field is
-    // read only if the mask names it.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call. The
+    // struct starts as the plain one does, and an optional field is read only if the mask names it.
     pointer(control("ibv_create_qp_ex", || unsafe {
         ensure(!attr.is_null(), NULL_ARGUMENT)?;
         let has = |bit| (*attr).comp_mask & bit != 0;
@@ -228,17 +231,17 @@ pub unsafe extern "C" fn create_qp_ex(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live.
     let extended = unsafe { Qp::get(qp) }.is_ok_and(|qp| qp.builder.is_some());
     if extended { qp.cast() } else { std::ptr::null_mut() }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live.
     status(control("ibv_destroy_qp", || unsafe {
         Qp::destroy(qp, |qp| {
-            trip((*qp.c()).qp_base.context, Verb::DestroyQp, Some(qp.pair.qpn()))?;
+            inject_fault((*qp.c()).qp_base.context, Verb::DestroyQp, Some(qp.pair.qpn()))?;
             not_destroyed(qp.pair.is_destroyed())?;
             unused(!qp.pair.multicast_groups().is_empty(), "detach it from its multicast groups")?;
             unused(

@@ -107,8 +107,8 @@ fn attr_to_c(attr: &QpAttr, cap: ibv_qp_cap) -> ibv_qp_attr {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: u32) -> c_int {
-    // SAFETY: the contract. The struct has had the same size since before `rate_limit`, which
-    // took its padding.
+    // SAFETY: libibverbs requires `qp` to be live, and `attr` to be valid during the call. The
+    // struct has had the same size since before `rate_limit`, which took its padding.
     status(control("ibv_modify_qp", || unsafe {
         let attr = argument(attr)?;
         let pair = &Qp::get(qp)?.pair;
@@ -133,7 +133,8 @@ unsafe extern "C" fn ibv_query_qp(
     mask: u32,
     init: *mut ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live, and `attr` and `init` to be valid during the
+    // call.
     status(control("ibv_query_qp", || unsafe {
         let object = Qp::get(qp)?;
         let current = attr_to_c(&object.pair.query()?, object.init.cap);

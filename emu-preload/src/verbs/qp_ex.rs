@@ -8,7 +8,7 @@ use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, Win
 use super::address::Ah;
 use super::capabilities::only_if;
 use super::post::{remote, sges, with_flags};
-use super::qp::{Pair, Qp};
+use super::qp::{Qp, QpParts};
 use super::window::bind_from_c;
 use crate::abi::*;
 use crate::boundary::*;
@@ -43,7 +43,7 @@ impl Builder {
         Ok(())
     }
 
-    fn post(&mut self, qp: &Pair) -> Outcome {
+    fn post(&mut self, qp: &QpParts) -> Outcome {
         self.failure.take().map_or(Ok(()), Err)?;
         super::ordering::posting(qp.pair.qpn());
         let mut batch = qp.pair.batch();
@@ -84,10 +84,13 @@ pub fn operations_of(service: Service, context: &Context) -> u64 {
 
 /// # Safety
 /// `qp` must obey the contract, and the calling thread must be between a start and an end.
-unsafe fn build(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Outcome) -> Outcome {
+unsafe fn build(
+    qp: *mut ibv_qp_ex,
+    work: impl FnOnce(&mut Builder, &QpParts) -> Outcome,
+) -> Outcome {
     // SAFETY: the caller vouches for both.
     unsafe {
-        let pair: &Pair = Qp::trusted(qp)?;
+        let pair: &QpParts = Qp::trusted(qp)?;
         let outcome = pair
             .builder
             .as_ref()
@@ -101,7 +104,7 @@ unsafe fn build(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Ou
 ///
 /// # Safety
 /// As for [`build`].
-unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &Pair) -> Outcome) {
+unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &QpParts) -> Outcome) {
     // SAFETY: the caller vouches for it.
     let _ = unsafe {
         build(qp, |builder, pair| {
@@ -118,7 +121,8 @@ macro_rules! steps {
     ($($name:ident($($argument:ident: $type:ty),*)
         |$builder:pat_param, $pair:pat_param| $body:expr;)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
-            // SAFETY: the contract, under which the caller is between a start and an end.
+            // SAFETY: libibverbs requires `qp` to be live. The caller is inside the batch that it
+            // started.
             unsafe { step(qp, |$builder, $pair| $body) };
         }
     )*};
@@ -128,7 +132,8 @@ macro_rules! steps {
 macro_rules! operations {
     ($($name:ident($($argument:ident: $type:ty),*) |$id:ident| $request:expr;)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
-            // SAFETY: the contract, under which the caller is between a start and an end.
+            // SAFETY: libibverbs requires `qp` to be live. The caller is inside the batch that it
+            // started.
             unsafe {
                 step(qp, |builder, _| {
                     let $id = (*qp).wr_id;
@@ -186,7 +191,8 @@ unsafe extern "C" fn bind_mw(
     rkey: u32,
     info: *const ibv_mw_bind_info,
 ) {
-    // SAFETY: the contract, under which the caller is between a start and an end.
+    // SAFETY: libibverbs requires `qp` and `mw` to be live, and `info` to be valid during the call.
+    // The caller is inside the batch that it started.
     unsafe {
         step(qp, |builder, _| {
             let bind = bind_from_c(qp.cast(), (mw, WindowType::Two), rkey, argument(info)?)?;
@@ -230,19 +236,19 @@ steps! {
 }
 
 unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, addr: *mut c_void, length: usize) {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live, and `addr` to be valid during the call.
     unsafe { set_inline_data_list(qp, 1, &ibv_data_buf { addr, length }) }
 }
 
 unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` to be live.
     if let Some(builder) = unsafe { Qp::trusted(qp) }.ok().and_then(|qp| qp.builder.as_ref()) {
         builder.enter();
     }
 }
 
 unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
-    // SAFETY: the contract, under which the caller is between a start and this end.
+    // SAFETY: libibverbs requires `qp` to be live. The caller is inside the batch that it started.
     unsafe {
         let Some(section) = Qp::trusted(qp).ok().and_then(|qp| qp.builder.as_ref()) else { return };
         section.with(|builder| {
@@ -256,7 +262,7 @@ unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
 }
 
 unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
-    // SAFETY: the contract, under which the caller is between a start and this end.
+    // SAFETY: libibverbs requires `qp` to be live. The caller is inside the batch that it started.
     unsafe {
         let outcome = fast("ibv_wr_complete", || {
             build(qp, |builder, pair| {

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use emu_core::fault::Verb;
 use emu_verbs::SharedReceiveQueue;
 
-use super::context::{opened, trip};
+use super::context::{inject_fault, opened};
 use super::cq::Cq;
 use super::domain::Pd;
 use super::events::{Key, Target};
@@ -14,13 +14,13 @@ use super::xrc::Xrcd;
 use crate::abi::*;
 use crate::boundary::*;
 
-pub struct Shared {
+pub struct SrqParts {
     /// First, so that dropping waits for its events to be acknowledged.
     pub target: Target,
     pub queue: SharedReceiveQueue,
 }
 
-pub type Srq = Object<ibv_srq, Shared>;
+pub type Srq = Object<ibv_srq, SrqParts>;
 
 fn describe(srq: &SharedReceiveQueue) -> ibv_srq_attr {
     ibv_srq_attr { max_wr: srq.max_wr(), max_sge: srq.max_sge(), srq_limit: srq.limit() }
@@ -54,7 +54,7 @@ unsafe fn create(
             ..Default::default()
         };
         let target = Target::new(&opened(c.context)?.targets, Key::Srq(queue.id()));
-        let srq = Srq::create(c, Shared { target, queue });
+        let srq = Srq::create(c, SrqParts { target, queue });
         Srq::get(srq)?.target.announce(srq.cast());
         Ok(srq)
     }
@@ -62,7 +62,7 @@ unsafe fn create(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_attr) -> *mut ibv_srq {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live, and `init` to be valid during the call.
     pointer(control("ibv_create_srq", || unsafe {
         let init = init.as_mut().ok_or(NULL_ARGUMENT)?;
         create(pd, None, init.srq_context, &mut init.attr)
@@ -73,7 +73,8 @@ pub unsafe extern "C" fn create_srq_ex(
     context: *mut ibv_context,
     init: *mut ibv_srq_init_attr_ex,
 ) -> *mut ibv_srq {
-    // SAFETY: the contract. An optional field is read only if the mask names it.
+    // SAFETY: libibverbs requires `context` to be live, and `init` to be valid during the call. An
+    // optional field is read only if the mask names it.
     pointer(control("ibv_create_srq_ex", || unsafe {
         ensure(!init.is_null(), NULL_ARGUMENT)?;
         let mask = (*init).comp_mask;
@@ -99,16 +100,16 @@ pub unsafe extern "C" fn create_srq_ex(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, attr: *mut ibv_srq_attr) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `srq` to be live, and `attr` to be valid during the call.
     status(control("ibv_query_srq", || unsafe { answer(attr, describe(&Srq::get(srq)?.queue)) }))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `srq` to be live.
     status(control("ibv_destroy_srq", || unsafe {
         Srq::destroy(srq, |srq| {
-            trip((*srq.c()).context, Verb::DestroySrq, None)?;
+            inject_fault((*srq.c()).context, Verb::DestroySrq, None)?;
             unused(srq.queue.is_in_use(), "destroy the QPs that draw on it")?;
             srq.target.settle()
         })
@@ -121,7 +122,8 @@ unsafe extern "C" fn ibv_modify_srq(
     attr: *mut ibv_srq_attr,
     mask: u32,
 ) -> c_int {
-    // SAFETY: the contract. A field is read only if the mask names it.
+    // SAFETY: libibverbs requires `srq` to be live, and `attr` to be valid during the call. A field
+    // is read only if the mask names it.
     status(control("ibv_modify_srq", || unsafe {
         ensure(
             !attr.is_null() && mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0,
@@ -135,7 +137,7 @@ unsafe extern "C" fn ibv_modify_srq(
 }
 
 pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `srq` to be live, and `number` to be valid during the call.
     status(control("ibv_get_srq_num", || unsafe {
         answer(
             number,

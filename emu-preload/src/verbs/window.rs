@@ -14,7 +14,7 @@ use crate::boundary::*;
 type Mw = Object<ibv_mw, MemoryWindow>;
 
 pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `pd` to be live.
     pointer(control("ibv_alloc_mw", || unsafe {
         let kind =
             [WindowType::One, WindowType::Two].into_iter().find(|&kind| kind as u32 == r#type);
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
 }
 
 pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `mw` to be live.
     status(control("ibv_dealloc_mw", || unsafe { Mw::destroy(mw, |_| Ok(())) }))
 }
 
@@ -70,7 +70,7 @@ pub unsafe fn bind_from_c(
 }
 
 pub unsafe extern "C" fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, how: *mut ibv_mw_bind) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `qp` and `mw` to be live, and `how` to be valid during the call.
     status(fast("ibv_bind_mw", || unsafe {
         let (pair, how) = (&Qp::trusted(qp)?.pair, argument(how)?);
         ensure(

@@ -16,7 +16,8 @@ pub unsafe extern "C" fn open_xrcd(
     context: *mut ibv_context,
     attr: *mut ibv_xrcd_init_attr,
 ) -> *mut ibv_xrcd {
-    // SAFETY: the contract. At worst the descriptor is not open, and the call fails.
+    // SAFETY: libibverbs requires `context` to be live, and `attr` to be valid during the call. At
+    // worst the descriptor is not open, and the call fails.
     pointer(control("ibv_open_xrcd", || unsafe {
         let (ibv_xrcd_init_attr { comp_mask, fd, oflags }, device) =
             (*argument(attr)?, &opened(context)?.context);
@@ -44,7 +45,7 @@ pub unsafe extern "C" fn open_xrcd(
 }
 
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
-    // SAFETY: the contract.
+    // SAFETY: libibverbs requires `xrcd` to be live.
     status(control("ibv_close_xrcd", || unsafe {
         Xrcd::destroy(xrcd, |domain| {
             unused(domain.is_in_use(), "destroy the QPs and SRQs made through it")

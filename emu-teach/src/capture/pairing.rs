@@ -17,7 +17,7 @@ pub(super) const MOST_FLOWS: usize = 16_384;
 /// A request this far from the last belongs to a new connection that has the old one's QP number.
 const LEAP: i32 = 1 << 17;
 /// A flow that finds no partner with its first responses tries only this often after them.
-const PATIENCE: u64 = 64;
+const PAIRING_INTERVAL: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Name {
@@ -209,7 +209,7 @@ impl Pairing {
         self.flows[index].responses += 1;
         let flow = &self.flows[index];
         if flow.partner.is_some()
-            || flow.responses > PATIENCE && !flow.responses.is_multiple_of(PATIENCE)
+            || flow.responses > PAIRING_INTERVAL && !flow.responses.is_multiple_of(PAIRING_INTERVAL)
         {
             return;
         }

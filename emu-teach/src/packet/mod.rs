@@ -9,7 +9,7 @@ mod segments;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use emu_core::cm::{Digest, GENERAL_QP};
+use emu_core::cm::{Digest, GSI_QPN};
 use emu_core::types::{Mtu, Qpn};
 use emu_core::wire::{BTH_LEN, Header, Headers, ICRC_LEN, IpHeader, Kind, Malformed, Packet};
 
@@ -70,7 +70,7 @@ pub(crate) struct Seen {
 }
 
 fn is_management(header: &Header) -> bool {
-    header.bth.dest_qp == GENERAL_QP && header.has(Headers::DETH)
+    header.bth.dest_qp == GSI_QPN && header.has(Headers::DETH)
 }
 
 impl Seen {

@@ -11,7 +11,7 @@ use super::manager::{Caller, explain};
 use super::narrator::{Line, Narrator, Who};
 use super::player::{Card, Player};
 use super::words;
-use crate::scenario::{Deed, Details, Event, Operation, PortChange, Step, Topic};
+use crate::scenario::{Details, Event, Operation, PortChange, Step, StepAction, Topic};
 use crate::story::Tone;
 use crate::{Result, Scenario, Side};
 
@@ -33,7 +33,7 @@ pub(crate) struct Stage {
 }
 
 fn network(host: &Host) -> &Network {
-    host.fabric().network().expect("the host was started in a simulation")
+    host.host_client().network().expect("the host was started in a simulation")
 }
 
 impl Stage {
@@ -200,13 +200,13 @@ impl Stage {
     }
 
     fn take(&mut self, step: &Step) {
-        let Step { side, pair, deed, .. } = *step;
+        let Step { side, pair, action, .. } = *step;
         let (peer, time) = (self.peer(side, pair), self.simulation.now());
         let Some(player) = &mut self.players[side as usize] else { return };
         let (caller, mut who) = (&mut self.callers[side as usize][pair], (side, Some(pair)));
         let mut sequel = None;
-        let (text, outcome) = match deed {
-            Deed::Post(work) => {
+        let (text, outcome) = match action {
+            StepAction::Post(work) => {
                 let mut ids = player.requests + 1..=player.requests + u64::from(work.count);
                 player.requests = *ids.end();
                 let waits = work.operation != Operation::Receive
@@ -217,10 +217,10 @@ impl Stage {
                     ids.try_for_each(|id| player.post(pair, id, &work, &peer)),
                 )
             }
-            Deed::Modify(state) => {
+            StepAction::Modify(state) => {
                 (format!("modifies the QP to {state}"), player.modify(pair, state, &peer))
             }
-            Deed::SetPort(port, change) => {
+            StepAction::SetPort(port, change) => {
                 let field = match change {
                     PortChange::Logical(state) => format!("PortState to {state}"),
                     PortChange::Physical(state) => format!("PortPhysicalState to {state}"),
@@ -229,14 +229,14 @@ impl Stage {
                 (who.1, sequel) = (None, Some(port_state(player, port)));
                 (format!("sets port {port}'s {field}"), outcome)
             }
-            Deed::Listen(port) => {
+            StepAction::Listen(port) => {
                 (format!("listens on port {port}"), caller.listen(player, &player.ends[pair], port))
             }
-            Deed::Connect(port) => {
+            StepAction::Connect(port) => {
                 let to = (peer.addresses[0], port).into();
                 (format!("connects to {to}"), caller.connect(player, &player.ends[pair], to))
             }
-            Deed::Disconnect => ("disconnects".into(), caller.disconnect(&player.ends[pair])),
+            StepAction::Disconnect => ("disconnects".into(), caller.disconnect(&player.ends[pair])),
         };
         // What the call has set off is still in the trace, so it follows these lines.
         self.narrator.say(time, who, Tone::Plain, text);

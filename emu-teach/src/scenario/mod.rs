@@ -20,7 +20,7 @@ pub(crate) use expect::{Difference, Expectation, first_difference};
 pub(crate) use fact::{Details, Event, Fact, Topic, status_name};
 use fields::{Fields, words};
 pub(crate) use setup::{Attributes, HostSetup, Pair};
-pub(crate) use step::{Deed, Operation, PortChange, Step, Work};
+pub(crate) use step::{Operation, PortChange, Step, StepAction, Work};
 use tree::Node;
 
 /// Raised only for a change that an older release would misread.

@@ -31,7 +31,7 @@ const PORT_CHANGES: [(&str, PortChange); 5] = [
 ];
 
 /// Reads the keys that belong to one value of `do`.
-type Verb = fn(&mut Fields) -> Result<Deed>;
+type Verb = fn(&mut Fields) -> Result<StepAction>;
 
 pub(super) const VERBS: [(&str, Verb); 11] = [
     ("send", |fields| post(Operation::Send(immediate(fields)?), fields)),
@@ -45,16 +45,16 @@ pub(super) const VERBS: [(&str, Verb); 11] = [
         )
     }),
     ("receive", |fields| post(Operation::Receive, fields)),
-    ("modify", |fields| required(fields, "to", &STATES).map(Deed::Modify)),
+    ("modify", |fields| required(fields, "to", &STATES).map(StepAction::Modify)),
     ("set-port", |fields| {
-        Ok(Deed::SetPort(
+        Ok(StepAction::SetPort(
             fields.number("port", 1..=2)?.unwrap_or(1),
             required(fields, "to", &PORT_CHANGES)?,
         ))
     }),
-    ("listen", |fields| service_port(fields).map(Deed::Listen)),
-    ("connect", |fields| service_port(fields).map(Deed::Connect)),
-    ("disconnect", |_| Ok(Deed::Disconnect)),
+    ("listen", |fields| service_port(fields).map(StepAction::Listen)),
+    ("connect", |fields| service_port(fields).map(StepAction::Connect)),
+    ("disconnect", |_| Ok(StepAction::Disconnect)),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +88,7 @@ pub(crate) enum PortChange {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Deed {
+pub(crate) enum StepAction {
     Post(Work),
     Modify(QpState),
     SetPort(u8, PortChange),
@@ -116,7 +116,7 @@ fn required<T: Clone>(fields: &mut Fields, key: &'static str, choices: &[(&str, 
         .ok_or_else(|| fields.lacks(key, &format!("give one of {}", names())))
 }
 
-fn post(operation: Operation, fields: &mut Fields) -> Result<Deed> {
+fn post(operation: Operation, fields: &mut Fields) -> Result<StepAction> {
     let bytes = match operation {
         Operation::FetchAdd(_) | Operation::CompareSwap(..) => 8,
         Operation::Receive => fields.number("bytes", 0..=MOST_BYTES)?.unwrap_or(1 << 16),
@@ -131,7 +131,7 @@ fn post(operation: Operation, fields: &mut Fields) -> Result<Deed> {
     if operation != Operation::Receive {
         work.fence = fields.flag("fence")?.unwrap_or(false);
     }
-    Ok(Deed::Post(work))
+    Ok(StepAction::Post(work))
 }
 
 #[derive(Clone, Debug)]
@@ -142,7 +142,7 @@ pub(crate) struct Step {
     pub pair: usize,
     /// The value of `do`.
     pub verb: &'static str,
-    pub deed: Deed,
+    pub action: StepAction,
 }
 
 impl Step {
@@ -154,13 +154,13 @@ impl Step {
             if ["receive", "listen"].contains(&verb) { Side::Responder } else { Side::Requester };
         let side = fields.choice("on", &SIDES)?.unwrap_or(usual);
         let pair = Pair::pick(pairs, &mut fields)?.unwrap_or(0);
-        let (deed, origin) = (read(&mut fields)?, fields.origin.clone());
-        fields.finish().map(|()| Self { origin, at, side, pair, verb, deed })
+        let (action, origin) = (read(&mut fields)?, fields.origin.clone());
+        fields.finish().map(|()| Self { origin, at, side, pair, verb, action })
     }
 
     pub fn work(&self) -> Option<&Work> {
-        match &self.deed {
-            Deed::Post(work) => Some(work),
+        match &self.action {
+            StepAction::Post(work) => Some(work),
             _ => None,
         }
     }

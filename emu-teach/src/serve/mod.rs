@@ -19,7 +19,7 @@ use emu_core::wire::icrc::Flow;
 use emu_transport::sim::Delivery;
 
 use crate::play::{Line, Stage};
-use crate::scenario::{Deed, Step};
+use crate::scenario::{Step, StepAction};
 use crate::units::span;
 use crate::{Error, Result, Run, Scenario, Side, Telling};
 use inlet::Inlet;
@@ -72,8 +72,10 @@ fn check_address(whose: &str, address: IpAddr) -> Result<()> {
 
 /// Refuses what takes more than one socket and an exchange of JSON.
 fn check_servable(scenario: &Scenario, peer: Side) -> Result<()> {
-    let is_managed = |deed| matches!(deed, Deed::Listen(_) | Deed::Connect(_) | Deed::Disconnect);
-    if let Some(step) = scenario.steps.iter().find(|step| is_managed(step.deed)) {
+    let is_managed = |action| {
+        matches!(action, StepAction::Listen(_) | StepAction::Connect(_) | StepAction::Disconnect)
+    };
+    if let Some(step) = scenario.steps.iter().find(|step| is_managed(step.action)) {
         return Err(step
             .origin
             .blame("serve has no connection manager: test yours against `rdma-emu run -- rping`"));
@@ -83,7 +85,8 @@ fn check_servable(scenario: &Scenario, peer: Side) -> Result<()> {
         return Err(pair.origin.blame("serve has one address, and so no alternate path"));
     }
     let host = &scenario.hosts[peer as usize];
-    let sets_port = |step: &&Step| step.side == peer && matches!(step.deed, Deed::SetPort(..));
+    let sets_port =
+        |step: &&Step| step.side == peer && matches!(step.action, StepAction::SetPort(..));
     let origin = scenario.steps.iter().find(sets_port).map(|step| &step.origin);
     if let Some(origin) = origin.or((!host.manager).then_some(&host.origin)) {
         let why = "serve cannot see or change the state of the peer's port";

@@ -16,10 +16,10 @@ use tokio::sync::Notify;
 
 use super::control::{self, Reply, Request};
 use super::waiting::watch_for;
-use crate::fabric::Notice;
+use crate::host_client::Notice;
 
 /// How long a caller that is to be turned away has to make its request.
-const PATIENCE: Duration = Duration::from_secs(1);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the connection, whoever has inherited a copy.
 pub(super) struct Connection {
@@ -80,15 +80,15 @@ impl Drop for Connection {
 }
 
 /// Takes calls. It keeps a descriptor in reserve, so that a host with no other can still say so.
-pub(super) struct Door {
+pub(super) struct Acceptor {
     spare: RefCell<Option<OwnedFd>>,
 }
 
-impl Door {
+impl Acceptor {
     pub fn new() -> Self {
-        let door = Self { spare: RefCell::default() };
-        door.restock();
-        door
+        let acceptor = Self { spare: RefCell::default() };
+        acceptor.restock();
+        acceptor
     }
 
     fn restock(&self) {
@@ -127,7 +127,7 @@ impl Door {
 
 async fn turn_away(connection: Connection) {
     // Hanging up on an unread request would reset the connection, and the answer would be lost.
-    if tokio::time::timeout(PATIENCE, connection.request()).await.is_ok() {
+    if tokio::time::timeout(REFUSAL_TIMEOUT, connection.request()).await.is_ok() {
         let _ = control::send(&connection.socket, &Reply::refusal(&Errno::MFILE.into()), &[]);
     }
 }

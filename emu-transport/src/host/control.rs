@@ -20,13 +20,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Order};
 use crate::capture::SpoolWriter;
-use crate::fabric::Notice;
+use crate::host_client::Notice;
 use crate::local_fd::LocalFd;
 use crate::pipeline::Instruments;
 use crate::refusal::{self, host_gone, refusal};
 use crate::view::{HostInfo, HostView};
 
-/// Covers these messages and the ledger's layout. A Rust program brings its own copy of both.
+/// Covers these messages and the shared memory's layout. A Rust program brings its own copy of both.
 pub const VERSION: u32 = 2;
 /// What the socket's name has before the address.
 pub const PREFIX: &str = "rdma-emu/";
@@ -66,7 +66,7 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the ledger, and then the capture's socket if there is one.
+    /// Comes with the shared memory, and then the capture's socket if there is one.
     Welcome(Description),
     /// Comes with the sockets, and then a timer that has the host send a held ACK.
     Leased {

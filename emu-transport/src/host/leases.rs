@@ -13,7 +13,7 @@ use tokio::task::{AbortHandle, spawn_local};
 use super::ranges::Ranges;
 use super::unowned::Port;
 use crate::lane_of;
-use crate::ledger::AccountId;
+use crate::shared_memory::SocketId;
 use crate::udp::flow::refund_unsent;
 use crate::view::HostView;
 
@@ -40,16 +40,16 @@ impl Leases {
     pub fn read(&self, port: usize, range: u32) {
         let reader = spawn_local(Port::read_socket(self.ports[port].clone(), range));
         let before =
-            self.readers.borrow_mut().insert(AccountId::new(port, range).0, reader.abort_handle());
+            self.readers.borrow_mut().insert(SocketId::new(port, range).0, reader.abort_handle());
         before.inspect(|before| before.abort());
     }
 
     pub fn lease(&self, device: usize, lane: usize, reader: Option<Pid>) -> io::Result<u32> {
-        let ledger = &self.view.ledger;
+        let shared_memory = &self.view.shared_memory;
         let open = |range| {
             self.ports_of(device).try_for_each(|(index, port)| {
                 port.borrow_mut().group.extend_to(range)?;
-                ledger[AccountId::new(index, 0)].ranges.store(range + 1, Release);
+                shared_memory[SocketId::new(index, 0)].ranges.store(range + 1, Release);
                 if lane_of(range) != lane {
                     self.read(index, range);
                 }
@@ -58,11 +58,11 @@ impl Leases {
         };
         let range = self.ranges.borrow_mut()[device].lease(lane, Ranges::exhausted(), open)?;
         for (index, port) in self.ports_of(device) {
-            let id = AccountId::new(index, range);
+            let id = SocketId::new(index, range);
             self.readers.borrow_mut().remove(&id.0).inspect(|reader| reader.abort());
             while port.borrow_mut().read_batch(range) {}
-            ledger[id].balance();
-            ledger[id]
+            shared_memory[id].balance();
+            shared_memory[id]
                 .reader
                 .store(reader.map_or(u32::MAX, |pid| pid.as_raw_pid() as u32), Release);
         }
@@ -71,10 +71,11 @@ impl Leases {
 
     pub fn release(&self, device: usize, range: u32) {
         for (index, port) in self.ports_of(device) {
-            let (account, port) = (&self.view.ledger[AccountId::new(index, range)], port.borrow());
+            let (socket_state, port) =
+                (&self.view.shared_memory[SocketId::new(index, range)], port.borrow());
             port.wind_up(range);
-            account.vacate();
-            refund_unsent(&self.view.ledger, account, port.group.steering);
+            socket_state.vacate();
+            refund_unsent(&self.view.shared_memory, socket_state, port.group.steering);
             self.read(index, range);
         }
         self.ranges.borrow_mut()[device].release(range);

@@ -14,16 +14,16 @@ use serde::{Deserialize, Serialize};
 
 use super::HostConfig;
 use super::cm_machine::{RealMachine, SimulatedMachine};
-use super::general::{GeneralQp, Parcel};
+use super::gsi::{GsiQp, Parcel};
 use super::listener_wait::ListenerWait;
-use crate::fabric::Notice;
-use crate::ledger::AccountId;
+use crate::host_client::Notice;
 use crate::link::Arrival;
 use crate::multicast::Member;
 use crate::pipeline::{Instruments, admit, report_stray};
 use crate::scheduling::ProcFs;
+use crate::shared_memory::SocketId;
 use crate::sim::Network;
-use crate::view::{Bulletin, HostView};
+use crate::view::{HostView, Snapshot};
 
 /// The most fault rules that a host has at a time.
 pub const MAX_FAULTS: usize = 64;
@@ -69,7 +69,7 @@ pub(crate) struct Logic {
     /// How many rules it has ever been given.
     serial: u64,
     members: Vec<Member>,
-    general: GeneralQp,
+    gsi: GsiQp,
     /// After using it, the driver calls [`Logic::settle`].
     pub manager: Manager,
     pub listener_wait: ListenerWait,
@@ -78,7 +78,7 @@ pub(crate) struct Logic {
 }
 
 impl Logic {
-    /// Brings the ports up, and posts the first bulletin. A simulation gives its network, and any rate
+    /// Brings the ports up, and publishes the first snapshot. A simulation gives its network, and any rate
     /// that it fixes for the ports.
     pub fn new(
         view: Arc<HostView>,
@@ -102,7 +102,7 @@ impl Logic {
         up.into_iter().enumerate().for_each(|(port, up)| subnet.switch(port, up));
         subnet.take_events();
         let started = view.info.started;
-        let general = GeneralQp::new(view.clone(), instruments);
+        let gsi = GsiQp::new(view.clone(), instruments);
         let (machine, listener_wait): (Box<dyn Machine>, _) = match simulation {
             Some((network, _)) => {
                 let mut listener_wait = ListenerWait::new(network.scheduler().clone());
@@ -123,7 +123,7 @@ impl Logic {
             view,
             subnet,
             members: Vec::new(),
-            general,
+            gsi,
             manager,
             listener_wait,
             faults: Vec::new(),
@@ -144,20 +144,22 @@ impl Logic {
     }
 
     fn post(&mut self) -> bool {
-        let bulletin = Bulletin {
+        let snapshot = Snapshot {
             ports: self.subnet.ports().into(),
             faults: self.faults[..].into(),
             members: self.members[..].into(),
         };
-        if !serde_json::to_vec(&bulletin).is_ok_and(|text| self.view.ledger.board().post(&text)) {
+        if !serde_json::to_vec(&snapshot)
+            .is_ok_and(|text| self.view.shared_memory.host_state().publish(&text))
+        {
             return false;
         }
         self.view
-            .ledger
-            .board()
-            .sabotaged
-            .store(self.faults.iter().any(Installed::touches_deeds), Release);
-        self.general.follow(&self.faults);
+            .shared_memory
+            .host_state()
+            .has_verb_faults
+            .store(self.faults.iter().any(Installed::touches_verbs), Release);
+        self.gsi.follow(&self.faults);
         self.manager.devices =
             (0..self.view.info.devices.len()).map(|index| self.view.device(index)).collect();
         true
@@ -172,7 +174,7 @@ impl Logic {
             (self.faults, self.members) = (before.1, before.2);
             return Answer::Refused;
         }
-        self.strike(now);
+        self.inject_fatal(now);
         if self.faults != before.1 {
             self.notices
                 .extend((0..self.view.info.devices.len()).map(|device| (device, Notice::Faults)));
@@ -180,7 +182,7 @@ impl Logic {
         for (port, event) in self.subnet.take_events() {
             let (device, number) = self.view.locate(port);
             self.notices.push((device, Notice::Port(number, event)));
-            self.view.ledger[AccountId::new(port, 0)]
+            self.view.shared_memory[SocketId::new(port, 0)]
                 .add(Counter::LinkDowned, (event == PortEvent::Error).into());
         }
         answer
@@ -195,7 +197,8 @@ impl Logic {
             }
             Order::Mad(port, lid, mad) => {
                 let Ok(mad) = mad.try_into() else { return Answer::Refused };
-                let response = self.subnet.exchange(now, (port, lid), &mad, &*self.view.ledger);
+                let response =
+                    self.subnet.exchange(now, (port, lid), &mad, &*self.view.shared_memory);
                 return response.map_or(Answer::Done, |response| Answer::Mad(response.into()));
             }
             Order::Switch(port, on) => self.subnet.switch(port, on),
@@ -233,11 +236,11 @@ impl Logic {
     /// Takes a packet for QP 1, or for a QP number that no process owns.
     pub fn receive(&mut self, now: Time, index: usize, arrival: &Arrival<'_>) {
         let (own, port) =
-            (&self.view.ledger[AccountId::new(index, 0)], &self.subnet.ports()[index]);
+            (&self.view.shared_memory[SocketId::new(index, 0)], &self.subnet.ports()[index]);
         let taken = admit(port, arrival).and_then(|(ip, packet)| {
             own.count_received(None, &ip, 1);
             let (envelope, mad) =
-                self.general.open((index, port), &ip, &packet).inspect_err(|dropped| {
+                self.gsi.open((index, port), &ip, &packet).inspect_err(|dropped| {
                     if let Dropped::NoSuchQp(qpn) = *dropped {
                         let existed = (1..own.ranges.load(Acquire)).contains(&crate::range_of(qpn));
                         report_stray(&self.view, (index, now), (&ip, &packet.header), existed);
@@ -252,18 +255,20 @@ impl Logic {
     }
 
     /// When a rule is to fail a QP or a device, if it does that by the clock.
-    fn strike_time(started: Time, fault: &Installed) -> Option<Time> {
-        Some(started + fault.since + fault.rule.strike()?.0)
+    fn fatal_time(started: Time, fault: &Installed) -> Option<Time> {
+        Some(started + fault.since + fault.rule.timed_fatal()?.0)
     }
 
     /// Carries out the rules of that kind that are due, and forgets them.
-    fn strike(&mut self, now: Time) {
+    fn inject_fatal(&mut self, now: Time) {
         let started = self.view.info.started;
         let is_due = |fault: &mut Installed| {
-            Self::strike_time(started, fault).is_some_and(|time| time <= now)
+            Self::fatal_time(started, fault).is_some_and(|time| time <= now)
         };
         let due: Vec<_> = self.faults.extract_if(.., is_due).map(|fault| fault.rule).collect();
-        for (rule, (_, victim, qpn)) in due.iter().filter_map(|rule| Some((rule, rule.strike()?))) {
+        for (rule, (_, victim, qpn)) in
+            due.iter().filter_map(|rule| Some((rule, rule.timed_fatal()?)))
+        {
             let devices = (0..self.view.info.devices.len())
                 .filter(|&device| rule.place().0.is_none_or(|only| only == device));
             self.notices.extend(devices.map(|device| (device, Notice::Fatal(victim, qpn))));
@@ -275,26 +280,25 @@ impl Logic {
 
     /// Runs the timers, and returns the packets to send.
     pub fn settle(&mut self, now: Time) -> Vec<Parcel> {
-        self.strike(now);
+        self.inject_fatal(now);
         self.manager.expire(now);
         self.listener_wait.release(&mut self.manager, now);
         for (envelope, mad) in self.manager.outbox.drain(..) {
-            self.general.send(now, self.subnet.ports(), envelope, &mad);
+            self.gsi.send(now, self.subnet.ports(), envelope, &mad);
         }
-        self.general.take(now)
+        self.gsi.take(now)
     }
 
     /// When to settle next, if nothing comes before.
     pub fn deadline(&self) -> Option<Time> {
-        let strikes =
-            self.faults.iter().filter_map(|fault| Self::strike_time(self.view.info.started, fault));
-        let timers =
-            [self.manager.deadline(), self.listener_wait.deadline(), self.general.deadline()];
-        strikes.chain(timers.into_iter().flatten()).min()
+        let fatal_times =
+            self.faults.iter().filter_map(|fault| Self::fatal_time(self.view.info.started, fault));
+        let timers = [self.manager.deadline(), self.listener_wait.deadline(), self.gsi.deadline()];
+        fatal_times.chain(timers.into_iter().flatten()).min()
     }
 
     /// Whether a fault rule is delaying some of the connection manager's packets.
     pub fn holds_packets(&self) -> bool {
-        self.general.deadline().is_some()
+        self.gsi.deadline().is_some()
     }
 }

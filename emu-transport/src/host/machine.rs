@@ -11,7 +11,7 @@ use super::control::{self, Reply, Request};
 
 const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 /// How long to wait for a host that may be stopped.
-const PATIENCE: Duration = Duration::from_millis(200);
+const OTHER_HOST_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Whether an address means "this host" to every host: `localhost`; or, unless some host has made
 /// it a port's, that of an interface or one in 127.0.0.0/16, where Debian puts the machine's name.
@@ -39,7 +39,7 @@ pub(crate) fn listeners(space: PortSpace, port: u16) -> Vec<IpAddr> {
         .filter_map(|word| word.strip_prefix('@')?.strip_prefix(control::PREFIX)?.parse().ok());
     let ask = |host| {
         let socket = control::connect(host).ok()?;
-        set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).ok()?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(OTHER_HOST_TIMEOUT)).ok()?;
         control::send(&socket, &Request::Listener(space, port), &[]).ok()?;
         match control::receive(&socket).ok()?.0 {
             Reply::Listener(address) => address.filter(|address| !LOCALHOST.contains(address)),

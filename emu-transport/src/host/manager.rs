@@ -18,7 +18,7 @@ use tokio::task::{spawn_local, yield_now};
 use super::Logic;
 use super::channels::{self, Channels, channel_of};
 use super::control::{self, Reply};
-use super::general::Parcel;
+use super::gsi::Parcel;
 use super::neighbours::Neighbours;
 use super::unowned::Port;
 use crate::link::DEFAULT_HOP_LIMIT;

@@ -7,8 +7,8 @@ mod cm_machine;
 mod config;
 mod connection;
 pub(crate) mod control;
-mod general;
 mod group;
+mod gsi;
 mod leases;
 mod listener_wait;
 mod logic;
@@ -32,7 +32,7 @@ use tokio::sync::oneshot;
 
 use crate::capture::Spool;
 use crate::fork::Generation;
-use crate::ledger::Ledger;
+use crate::shared_memory::SharedMemory;
 use crate::view::{DeviceInfo, HostView};
 use control::Description;
 
@@ -111,15 +111,15 @@ impl Host {
         // Short enough to copy by eye.
         let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000);
         let info = config.describe(crate::udp::now(), devices, seed);
-        let (ledger, file) = Ledger::create(claims.len())?;
-        let view = HostView::new(info.clone(), ledger);
+        let (shared_memory, file) = SharedMemory::create(claims.len())?;
+        let view = HostView::new(info.clone(), shared_memory);
         let (steering, socket_buffer) =
             (first.steering, first.sockets[0].recv_buffer_size()? as u64);
         let inlet = capture.iter().map(|(_, spool)| spool.inlet.try_clone());
         let files: Vec<_> = [Ok(file)].into_iter().chain(inlet).collect::<io::Result<_>>()?;
         let instruments =
             control::instruments(&view, files.get(1).map(|inlet| inlet.try_clone()).transpose()?);
-        let estate = service::Estate {
+        let service_config = service::ServiceConfig {
             description: Description { info, steering, socket_buffer },
             logic: Logic::new(view.clone(), config, &instruments, None)?,
             instruments,
@@ -129,8 +129,9 @@ impl Host {
         };
         let (stop, stopped) = oneshot::channel();
         let (report, started) = crossbeam_channel::bounded(1);
-        let thread =
-            crate::thread::spawn("rdma-emu-serve", move || service::run(estate, &report, stopped))?;
+        let thread = crate::thread::spawn("rdma-emu-serve", move || {
+            service::run(service_config, &report, stopped)
+        })?;
         started.recv().map_err(io::Error::other)??;
         Ok(Self {
             address,

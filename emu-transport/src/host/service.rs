@@ -16,7 +16,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 use super::address::Claim;
-use super::connection::{Connection, Door};
+use super::connection::{Acceptor, Connection};
 use super::control::{self, Description, Reply, Request};
 use super::leases::Leases;
 use super::manager::ManagerDriver;
@@ -29,7 +29,7 @@ use crate::pipeline::Instruments;
 use crate::view::HostView;
 
 /// What the host's thread is given.
-pub(super) struct Estate {
+pub(super) struct ServiceConfig {
     pub description: Description,
     pub view: Arc<HostView>,
     pub logic: Logic,
@@ -45,9 +45,9 @@ struct Service {
     logic: Rc<RefCell<Logic>>,
     leases: Leases,
     manager: Rc<ManagerDriver>,
-    door: Door,
+    acceptor: Acceptor,
     /// The open contexts, each with its device.
-    tenants: RefCell<Vec<(usize, Weak<Connection>)>>,
+    context_listeners: RefCell<Vec<(usize, Weak<Connection>)>>,
 }
 
 /// A connected process.
@@ -62,11 +62,11 @@ struct Client {
 
 /// Serves until `stopped` ends. Whether it could begin goes to `report`.
 pub(super) fn run(
-    estate: Estate,
+    service_config: ServiceConfig,
     report: &crossbeam_channel::Sender<io::Result<()>>,
     stopped: oneshot::Receiver<()>,
 ) {
-    let Estate { description, view, logic, instruments, claims, files } = estate;
+    let ServiceConfig { description, view, logic, instruments, claims, files } = service_config;
     let logic = Rc::new(RefCell::new(logic));
     let stirred = Rc::<Notify>::default();
     let port = |(index, Claim { control, group, .. })| {
@@ -96,8 +96,8 @@ pub(super) fn run(
         logic,
         leases,
         manager,
-        door: Door::new(),
-        tenants: RefCell::default(),
+        acceptor: Acceptor::new(),
+        context_listeners: RefCell::default(),
     });
     let serve = async {
         for (port, control) in controls.iter().enumerate() {
@@ -131,7 +131,7 @@ pub(super) fn run(
 impl Service {
     async fn accept(self: Rc<Self>, listener: AsyncFd<OwnedFd>) {
         loop {
-            let connection = self.door.admit(&listener).await;
+            let connection = self.acceptor.admit(&listener).await;
             spawn_local(self.clone().attend(connection));
         }
     }
@@ -191,9 +191,10 @@ impl Service {
             }
             Request::Attach { device } => {
                 client.device = Some(device);
-                let mut tenants = self.tenants.borrow_mut();
-                tenants.retain(|(_, tenant)| tenant.strong_count() > 0);
-                tenants.push((device, Rc::downgrade(&client.connection)));
+                let mut context_listeners = self.context_listeners.borrow_mut();
+                context_listeners
+                    .retain(|(_, context_listener)| context_listener.strong_count() > 0);
+                context_listeners.push((device, Rc::downgrade(&client.connection)));
                 Reply::Answer(Answer::Done)
             }
             Request::Lease { lane } => return self.lease(client, lane),
@@ -217,27 +218,36 @@ impl Service {
         control::send(&client.connection.socket, &reply, &[])
     }
 
-    fn tenants(&self) -> Vec<(usize, Rc<Connection>)> {
-        let tenants = self.tenants.borrow();
-        tenants.iter().filter_map(|(device, tenant)| Some((*device, tenant.upgrade()?))).collect()
+    fn context_listeners(&self) -> Vec<(usize, Rc<Connection>)> {
+        let context_listeners = self.context_listeners.borrow();
+        context_listeners
+            .iter()
+            .filter_map(|(device, context_listener)| Some((*device, context_listener.upgrade()?)))
+            .collect()
     }
 
     /// Passes on what the logic has for others.
     fn deliver(&self) {
         for (device, notice) in std::mem::take(&mut self.logic.borrow_mut().notices) {
-            for (_, tenant) in self.tenants().iter().filter(|(other, _)| *other == device) {
-                tenant.tell(notice);
+            for (_, context_listener) in
+                self.context_listeners().iter().filter(|(other, _)| *other == device)
+            {
+                context_listener.tell(notice);
             }
         }
     }
 
     /// Has each context report to `asker`, and returns their processes.
     fn survey(&self, asker: &OwnedFd) -> Vec<u32> {
-        let ask = |(ticket, (_, tenant)): (usize, (usize, Rc<Connection>))| {
-            let _ = control::send(&tenant.socket, &Reply::Report { ticket }, &[asker.as_fd()]);
-            tenant.pid.map_or(0, |pid| pid.as_raw_pid() as u32)
+        let ask = |(ticket, (_, context_listener)): (usize, (usize, Rc<Connection>))| {
+            let _ = control::send(
+                &context_listener.socket,
+                &Reply::Report { ticket },
+                &[asker.as_fd()],
+            );
+            context_listener.pid.map_or(0, |pid| pid.as_raw_pid() as u32)
         };
-        self.tenants().into_iter().enumerate().map(ask).collect()
+        self.context_listeners().into_iter().enumerate().map(ask).collect()
     }
 
     fn lease(&self, client: &mut Client, lane: usize) -> io::Result<()> {

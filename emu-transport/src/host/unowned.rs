@@ -14,10 +14,10 @@ use tokio::sync::Notify;
 
 use super::Logic;
 use super::group::Group;
-use crate::ledger::{AccountId, Ledger};
 use crate::link::Arrival;
 use crate::pipeline::Instruments;
 use crate::range_of;
+use crate::shared_memory::{SharedMemory, SocketId};
 use crate::udp::flow::Meter;
 use crate::udp::inbox::{Inbox, relay};
 use crate::udp::sys;
@@ -29,7 +29,7 @@ pub(super) struct Port {
     index: usize,
     pub group: Group,
     addresses: Vec<Gid>,
-    ledger: Arc<Ledger>,
+    shared_memory: Arc<SharedMemory>,
     logic: Rc<RefCell<Logic>>,
     /// Says that the logic has had input.
     stirred: Rc<Notify>,
@@ -48,8 +48,8 @@ impl Port {
         instruments: Instruments,
         (logic, stirred): (Rc<RefCell<Logic>>, Rc<Notify>),
     ) -> Self {
-        let (addresses, ledger) = (view.addresses(), view.ledger.clone());
-        let own = &ledger[AccountId::new(index, 0)];
+        let (addresses, shared_memory) = (view.addresses(), view.shared_memory.clone());
+        let own = &shared_memory[SocketId::new(index, 0)];
         own.ranges.store(1, Release);
         if !group.steering {
             own.reader.store(std::process::id(), Release);
@@ -59,7 +59,7 @@ impl Port {
             index,
             group,
             addresses,
-            ledger,
+            shared_memory,
             logic,
             stirred,
             buffer,
@@ -98,7 +98,7 @@ impl Port {
             self.inbox.advance(0);
         }
         if forwarding {
-            let own = &self.ledger[AccountId::new(self.index, 0)];
+            let own = &self.shared_memory[SocketId::new(self.index, 0)];
             self.meter.read(self.inbox.datagrams(), |address| self.addresses.contains(&address));
             self.meter.pay(own, true);
             if !more {
@@ -110,7 +110,8 @@ impl Port {
 
     fn forward(&self, arrival: &Arrival<'_>) -> bool {
         let leased = |&range: &u32| {
-            range != 0 && self.ledger[AccountId::new(self.index, range)].reader.load(Acquire) != 0
+            range != 0
+                && self.shared_memory[SocketId::new(self.index, range)].reader.load(Acquire) != 0
         };
         let range = Packet::dest_qp(arrival.bytes).map(range_of).filter(leased);
         let owner = range
@@ -130,9 +131,11 @@ impl Port {
 
     /// Does what the reader of a range cannot, being stopped or dead.
     pub fn wind_up(&self, range: u32) {
-        let (account, socket) =
-            (&self.ledger[AccountId::new(self.index, range)], &self.group.sockets[range as usize]);
-        account.will.execute(socket, self.group.interface());
-        account.record_overflows(sys::drops(socket).unwrap_or(0));
+        let (socket_state, socket) = (
+            &self.shared_memory[SocketId::new(self.index, range)],
+            &self.group.sockets[range as usize],
+        );
+        socket_state.deferred_ack.send(socket, self.group.interface());
+        socket_state.record_overflows(sys::drops(socket).unwrap_or(0));
     }
 }

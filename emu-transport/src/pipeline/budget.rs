@@ -5,31 +5,35 @@ use std::sync::atomic::Ordering::SeqCst;
 use emu_core::profile::Limits;
 use emu_core::qp::ModifyError;
 
-use crate::ledger::Accounts;
+use crate::shared_memory::SocketStates;
 
-/// One pipeline's share, which it shows in its account.
+/// One pipeline's share, which it shows in its socket's state.
 pub(super) struct Budget {
     /// There are none once its range may be another's.
-    accounts: Option<Accounts>,
+    socket_states: Option<SocketStates>,
     used: u32,
 }
 
 impl Budget {
-    pub fn new(accounts: Accounts) -> Self {
-        Self { accounts: Some(accounts), used: 0 }
+    pub fn new(socket_states: SocketStates) -> Self {
+        Self { socket_states: Some(socket_states), used: 0 }
     }
 
     /// Records that a QP's resources have changed.
     pub fn change(&mut self, before: u8, after: u8) {
         self.used = self.used + u32::from(after) - u32::from(before);
-        self.accounts.iter().for_each(|accounts| accounts.on(1).resources.store(self.used, SeqCst));
+        self.socket_states
+            .iter()
+            .for_each(|socket_states| socket_states.on(1).resources.store(self.used, SeqCst));
     }
 
     /// The same, if they fit. Of two QPs that race for the last, both may be refused.
     pub fn claim(&mut self, limits: &Limits, before: u8, wanted: u8) -> Result<(), ModifyError> {
         self.change(before, wanted);
-        let (total, budget) =
-            (self.accounts.as_ref().map_or(0, Accounts::resources), limits.max_res_rd_atomic);
+        let (total, budget) = (
+            self.socket_states.as_ref().map_or(0, SocketStates::resources),
+            limits.max_res_rd_atomic,
+        );
         // One QP's own limit is the core's to name.
         if total <= budget || wanted <= before || wanted > limits.max_rd_atomic {
             return Ok(());
@@ -43,6 +47,8 @@ impl Budget {
     }
 
     pub fn give_up(&mut self) {
-        self.accounts.take().inspect(|accounts| accounts.on(1).resources.store(0, SeqCst));
+        self.socket_states
+            .take()
+            .inspect(|socket_states| socket_states.on(1).resources.store(0, SeqCst));
     }
 }

@@ -7,14 +7,14 @@ use emu_core::memory::{Keys, RegionTable, Target};
 use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
 use emu_core::types::Qpn;
 
+use super::drop_reasons::QpDebugState;
 use super::engine::{Engine, Slot, index_of};
 use super::late_receives::LateReceives;
 use super::schedule::{Half, Schedule};
-use super::witness::Notebook;
 use super::{Pipeline, XrcSrqs};
 use crate::RANGE_BITS;
-use crate::adapter::Health;
-use crate::fabric::QpStatus;
+use crate::context::Health;
+use crate::host_client::QpStatus;
 use crate::link::Unplugged;
 use crate::queues::{WorkQueues, XrcSrq};
 use crate::sanitizer::Owner;
@@ -22,7 +22,7 @@ use crate::scheduling::DeviceWait;
 use crate::view::HostView;
 
 /// What a new pipeline gets from its context.
-pub(crate) struct Surroundings {
+pub(crate) struct PipelineConfig {
     pub view: Arc<HostView>,
     /// The device's place among its host's.
     pub index: usize,
@@ -63,7 +63,7 @@ impl Pipeline {
                 qpn: slot.qp.setup().qpn,
                 service: slot.qp.setup().service,
                 attr: slot.qp.attr(),
-                sends: slot.queues.send.len() as u64 + slot.sends.0 - slot.sends.1,
+                sends: slot.queues.send.len() as u64 + slot.sends.taken - slot.sends.ended,
                 receives: slot.queues.receive.len() as u64,
             };
             engine.slots.0.iter().flatten().map(|slot| describe(slot)).collect()
@@ -78,30 +78,32 @@ impl Pipeline {
     }
 
     pub(crate) fn add_keys(&self, target: Target) {
-        self.call(move |engine| engine.shell.dma.regions.insert(target));
+        self.call(move |engine| engine.qp_context.dma.regions.insert(target));
     }
 
     pub(crate) fn set_srq(&self, number: u32, srq: Option<Arc<XrcSrq>>) {
         self.call(move |engine| match srq {
-            Some(srq) => drop(engine.shell.srqs.insert(number, srq)),
-            None => drop(engine.shell.srqs.remove(&number)),
+            Some(srq) => drop(engine.qp_context.srqs.insert(number, srq)),
+            None => drop(engine.qp_context.srqs.remove(&number)),
         });
     }
 
     pub(crate) fn remove_keys(&self, keys: Keys) {
-        self.call(move |engine| engine.shell.dma.regions.remove(keys));
+        self.call(move |engine| engine.qp_context.dma.regions.remove(keys));
     }
 
     /// Fails the QP with this number, or every one that is out of RESET, as a fault rule asks.
-    pub(crate) fn strike(&self, only: Option<Qpn>) {
-        self.call(move |engine| engine.strike(only));
+    pub(crate) fn inject_fatal(&self, only: Option<Qpn>) {
+        self.call(move |engine| engine.inject_fatal(only));
     }
 
     /// Tells the host's other processes not to wait for this one to read their packets.
     pub(crate) fn go_deaf(&self) {
         self.call(|engine| {
-            let ports = 1..=engine.shell.device.ports().len() as u8;
-            ports.for_each(|port| engine.shell.accounts.on(port).stalled.store(true, Release));
+            let ports = 1..=engine.qp_context.device.ports().len() as u8;
+            ports.for_each(|port| {
+                engine.qp_context.socket_states.on(port).stalled.store(true, Release)
+            });
         });
     }
 
@@ -150,7 +152,7 @@ impl Engine {
         let mut candidates = (self.next_index..self.next_index + size).map(|index| index % size);
         let index = candidates.find(|&index| self.slots.get(index).is_none())?;
         self.next_index = index + 1;
-        let qpn = Qpn::new(self.shell.accounts.range << RANGE_BITS | index as u32);
+        let qpn = Qpn::new(self.qp_context.socket_states.range << RANGE_BITS | index as u32);
         if self.slots.0.len() <= index {
             self.slots.0.resize_with(index + 1, || None);
         }
@@ -168,12 +170,12 @@ impl Engine {
             sending: false,
             late: Default::default(),
             ordinal,
-            notebook: Notebook::default(),
+            debug_state: QpDebugState::default(),
         }));
         Some(qpn)
     }
 
-    fn strike(&mut self, only: Option<Qpn>) {
+    fn inject_fatal(&mut self, only: Option<Qpn>) {
         let qps = self.slots.0.iter().flatten().map(|slot| (slot.qp.setup().qpn, slot.qp.state()));
         let victims = qps
             .filter(|&(qpn, state)| state != QpState::Reset && only.is_none_or(|only| only == qpn));
@@ -222,19 +224,20 @@ impl Engine {
         let slot = self.slots.get(index)?;
         let before = slot.qp.attr().max_dest_rd_atomic;
         let wanted = change.responder_resources().unwrap_or(before);
-        if let Err(error) = self.budget.claim(&self.shell.device.traits.limits, before, wanted) {
+        if let Err(error) = self.budget.claim(&self.qp_context.device.traits.limits, before, wanted)
+        {
             return Some(Err(error));
         }
         let was_unconnected = !slot.qp.state().takes_packets();
         if was_unconnected {
-            slot.notebook.connected = self.shell.now;
+            slot.debug_state.connected = self.qp_context.now;
         }
-        let (qp, mut nic) = slot.open(&mut self.shell);
+        let (qp, mut nic) = slot.open(&mut self.qp_context);
         let result = qp.modify(change, &mut nic);
         self.budget.change(wanted, qp.attr().max_dest_rd_atomic);
         if result.is_ok() && qp.state() == QpState::Reset {
             slot.forget_records(&self.health);
-            slot.notebook = Notebook::default();
+            slot.debug_state = QpDebugState::default();
             slot.discard_work();
             slot.purge_completions(self.lane);
             self.egress.tap.iter_mut().for_each(|tap| tap.forget(slot.qp.setup().qpn));
@@ -256,7 +259,7 @@ impl Engine {
         self.egress.link = Box::new(Unplugged(self.read_clock()));
         for index in 0..self.slots.0.len() {
             if let Some(slot) = self.slots.get(index) {
-                let (qp, mut nic) = slot.open(&mut self.shell);
+                let (qp, mut nic) = slot.open(&mut self.qp_context);
                 qp.fail(&mut nic);
                 self.touched(index);
             }
@@ -270,7 +273,7 @@ impl Engine {
         (self.schedule, self.timers, self.ingress) =
             (Schedule::default(), Default::default(), Default::default());
         self.late = LateReceives::new(self.egress.link.scheduler());
-        self.shell.receives_hidden = false;
+        self.qp_context.receives_hidden = false;
         for slot in self.slots.0.iter_mut().flatten() {
             (slot.standing, slot.late) = Default::default();
         }
@@ -294,7 +297,7 @@ impl Slot {
     fn forget_records(&self, health: &Health) {
         if let Some(auditor) = &health.auditor {
             auditor.forget(Owner::Qp(self.qp.setup().qpn));
-            self.notebook.receive_record.inspect(|&record| auditor.cancel(record));
+            self.debug_state.receive_record.inspect(|&record| auditor.cancel(record));
         }
     }
 
@@ -302,10 +305,10 @@ impl Slot {
     fn discard_work(&mut self) {
         let (mut send, mut receive) = Default::default();
         while self.queues.send.take(&mut send) {
-            self.sends.0 += 1;
+            self.sends.taken += 1;
         }
-        self.sends.1 = self.sends.0;
-        self.queues.send.released.fetch_max(self.sends.0, AcqRel);
+        self.sends.ended = self.sends.taken;
+        self.queues.send.released.fetch_max(self.sends.taken, AcqRel);
         self.receive_slot = None;
         while self.qp.setup().srq_pd.is_none() && self.queues.receive.take(&mut receive).is_some() {
         }

@@ -11,8 +11,8 @@ use emu_core::debugging::Check;
 use emu_core::types::{Qpn, Time};
 
 use super::engine::{Engine, Slot, Slots, index_of};
+use super::qp_context::Staged;
 use super::schedule::Half;
-use super::shell::Staged;
 use crate::view::HostInfo;
 
 /// How late the first doorbell is answered, and how late every one is at least.
@@ -96,7 +96,7 @@ impl Delays {
     /// Holds a completion, behind the others of its queue.
     pub fn hold(&mut self, seed: u64, slot: &mut Slot, staged: Staged, now: Time) {
         let queue = usize::from(matches!(staged, Staged::Receive { .. }));
-        let (qpn, pace) = (slot.qp.setup().qpn, &mut slot.notebook.pace);
+        let (qpn, pace) = (slot.qp.setup().qpn, &mut slot.debug_state.pace);
         pace.held += 1;
         let (count, due) = &mut pace.queues[queue];
         let random = mix([seed, slot.ordinal, queue as u64, *count]);
@@ -108,7 +108,7 @@ impl Delays {
             Some(stretched) if queue == 0 => stretched.completions.push(staged),
             None if queue == 0 && long && pace.stretched_delays < STRETCHED_DELAYS => {
                 pace.stretched_delays += 1;
-                let (completions, ended) = (vec![staged], slot.sends.1);
+                let (completions, ended) = (vec![staged], slot.sends.ended);
                 let stretched =
                     Stretched { completions, first: ended, last: ended, next_look: *due };
                 self.stretched.insert(index_of(qpn), stretched);
@@ -126,15 +126,15 @@ impl Delays {
             let Some(slot) = slots.get(index) else { return false };
             match now {
                 Some(now) if now < stretched.next_look => return true,
-                Some(now) if slot.sends.1 != stretched.last => {
-                    stretched.last = slot.sends.1;
+                Some(now) if slot.sends.ended != stretched.last => {
+                    stretched.last = slot.sends.ended;
                     let sends = u32::try_from(stretched.last - stretched.first).unwrap_or(u32::MAX);
                     stretched.next_look = now + (LONG[0] + STRETCH.0 * sends).min(STRETCH.1);
                     return true;
                 }
                 _ => {}
             }
-            let due = &mut slot.notebook.pace.queues[0].1;
+            let due = &mut slot.debug_state.pace.queues[0].1;
             *due = (*due).max(stretched.next_look);
             for staged in stretched.completions.drain(..) {
                 self.serial += 1;
@@ -156,8 +156,8 @@ impl Delays {
             self.not_before = now + GAP;
         }
         let (_, (qpn, staged)) = self.held.pop_first()?;
-        if let Some(Slot { notebook, .. }) = slots.get(index_of(qpn)) {
-            notebook.pace.held = notebook.pace.held.saturating_sub(1);
+        if let Some(Slot { debug_state, .. }) = slots.get(index_of(qpn)) {
+            debug_state.pace.held = debug_state.pace.held.saturating_sub(1);
         }
         Some((qpn, staged))
     }
@@ -178,7 +178,7 @@ impl Engine {
                 .for_each(|slot| self.schedule.wake(slot, Half::Request))
         };
         let Some(delays) = &mut self.delays else { return self.signals.doorbells.answer(wake) };
-        self.signals.doorbells.answer(|index| delays.ring(index, self.shell.now));
+        self.signals.doorbells.answer(|index| delays.ring(index, self.qp_context.now));
         while let Some((_, index)) = delays.doorbells.pop_front_if(|(time, _)| *time <= until) {
             wake(index);
         }
@@ -191,7 +191,7 @@ impl Engine {
             self.answer_doorbells(Time(u64::MAX));
             self.transmit(Half::Request);
         }
-        self.shell.dma.land_stores();
+        self.qp_context.dma.land_stores();
         self.publish();
         self.release_held(None);
     }

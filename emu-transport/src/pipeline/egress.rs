@@ -12,9 +12,9 @@ use emu_core::types::{Qpn, Time};
 use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind, Position};
 
 use super::tap::{Instruments, Tap};
-use crate::ledger::{AccountId, Accounts};
 use crate::link::{Bottleneck, Link, Receipt, Refused, Target};
 use crate::multicast::Member;
+use crate::shared_memory::{SocketId, SocketStates};
 use crate::trace::{Act, Tracer};
 
 /// The window where flow control covers the path. It only bounds what one loss makes us resend.
@@ -40,11 +40,11 @@ pub(super) struct Egress {
     members: Arc<[Member]>,
     /// The device, and its place among its host's.
     device: (usize, Device),
-    accounts: Accounts,
+    socket_states: SocketStates,
     /// The last packet's path, and where that led.
     aim: Option<(AddressVector, Target)>,
-    /// The account of that target, if it is on this host.
-    aimed_account: Option<AccountId>,
+    /// The socket of that target, if it is on this host.
+    target_socket: Option<SocketId>,
     started: Started,
     /// Takes the payload of a packet that goes nowhere.
     void: Vec<u8>,
@@ -65,7 +65,7 @@ impl Egress {
         link: Box<dyn Link>,
         device: (usize, Device),
         instruments: Instruments,
-        accounts: Accounts,
+        socket_states: SocketStates,
     ) -> Self {
         Self {
             link,
@@ -73,9 +73,9 @@ impl Egress {
             members: Arc::default(),
             instruments,
             device,
-            accounts,
+            socket_states,
             aim: None,
-            aimed_account: None,
+            target_socket: None,
             started: Started::default(),
             void: Vec::new(),
             packets: 0,
@@ -105,7 +105,7 @@ impl Egress {
         self.tap.get_or_insert_with(|| {
             let gids = self.device.1.ports().iter().map(|port| port.address).collect();
             let mut tap =
-                Tap::new(self.instruments.clone(), self.device.0, gids, self.accounts.clone());
+                Tap::new(self.instruments.clone(), self.device.0, gids, self.socket_states.clone());
             tap.members = self.members.clone();
             tap
         })
@@ -122,25 +122,27 @@ impl Egress {
             hop_limit: hop.hop_limit,
         };
         self.aim = Some((*path, target));
-        self.aimed_account =
-            self.accounts.of_peer(&self.device.1.subnet, target.gid, range).map(|(id, _)| id);
+        self.target_socket =
+            self.socket_states.of_peer(&self.device.1.subnet, target.gid, range).map(|(id, _)| id);
         Ok(target)
     }
 
     /// The process on this host that the last packet was for, and a number that changes as it reads.
     pub fn last_receiver(&self) -> Option<(u32, u64)> {
-        let account = self.accounts.ledger.get(self.aimed_account?)?;
-        Some((account.reader.load(Acquire), account.credited.load(Acquire)))
+        let socket_state = self.socket_states.shared_memory.get(self.target_socket?)?;
+        Some((socket_state.reader.load(Acquire), socket_state.credited.load(Acquire)))
     }
 
     /// Whether the QP that a UC or UD packet is for asks its senders to wait, and can end that wait.
     #[inline]
     fn is_starved(&mut self, target: &Target, qpn: Qpn) -> bool {
-        self.aimed_account.and_then(|id| self.accounts.ledger.get(id)).is_some_and(|account| {
-            account.pauses_senders(qpn)
-                && !account.stalled.load(Acquire)
-                && self.link.stopped_peer(target.gid, target.range).is_none()
-        })
+        self.target_socket.and_then(|id| self.socket_states.shared_memory.get(id)).is_some_and(
+            |socket_state| {
+                socket_state.pauses_senders(qpn)
+                    && !socket_state.stalled.load(Acquire)
+                    && self.link.stopped_peer(target.gid, target.range).is_none()
+            },
+        )
     }
 
     /// How many full packets may be on a path, unless flow control covers it.
@@ -171,8 +173,8 @@ impl Egress {
     }
 
     fn count(&mut self, port: u8, packets: u64, length: usize) {
-        self.accounts.on(port).count_sent(
-            Some(self.accounts.lane()),
+        self.socket_states.on(port).count_sent(
+            Some(self.socket_states.lane()),
             self.started.multicast,
             packets,
             length,
@@ -226,8 +228,8 @@ impl Wire for Egress {
             Err(Refused::Lost(Dropped::ReceiverStopped))
                 if is_reliable
                     && !urgent
-                    && let Some(id) = self.aimed_account
-                    && !self.accounts.ledger[id].stalled.load(Acquire) =>
+                    && let Some(id) = self.target_socket
+                    && !self.socket_states.shared_memory[id].stalled.load(Acquire) =>
             {
                 self.blocked = (Bottleneck::stopped(id), false);
                 Err(Paused)
@@ -249,7 +251,7 @@ impl Wire for Egress {
         self.receipt = None;
         if let Some(reason) = lost {
             self.packets += 1;
-            return self.accounts.note(port, Note::Dropped(reason));
+            return self.socket_states.note(port, Note::Dropped(reason));
         }
         self.receipt = match &mut self.tap {
             Some(tap) => tap.commit(&mut *self.link),

@@ -10,24 +10,24 @@ use emu_core::types::{Qpn, Time};
 use super::budget::Budget;
 use super::delays::Delays;
 use super::dma::Dma;
+use super::drop_reasons::QpDebugState;
 use super::egress::Egress;
 use super::follow::Follower;
 use super::ingress::Ingress;
 use super::late_receives::{LateReceives, LateState};
 use super::leaving::Drain;
+use super::poll_mode::PollMode;
+use super::qp_context::{QpContext, SendCounts, SharedQpContext, Staged};
 use super::relaxed::DelayedStores;
 use super::schedule::{Half, Schedule, Standing};
-use super::shell::{QpShell, Shell, Staged};
-use super::standby::Standby;
 use super::tap::Instruments;
 use super::timers::{QpTimer, Timers};
-use super::witness::Notebook;
-use super::{Signals, Surroundings};
+use super::{PipelineConfig, Signals};
 use crate::RANGE_BITS;
-use crate::adapter::Health;
-use crate::ledger::Accounts;
+use crate::context::Health;
 use crate::link::{Link, Receipt};
 use crate::queues::{ReceiveSlot, WorkQueues};
+use crate::shared_memory::SocketStates;
 use crate::trace::{Act, Tracer};
 
 /// A QP's place in its pipeline's table.
@@ -52,7 +52,7 @@ pub(super) struct Slot {
     pub qp: QueuePair,
     pub queues: Arc<WorkQueues>,
     /// How many sends have ever been taken from the queue, and how many of them have ended.
-    pub sends: (u64, u64),
+    pub sends: SendCounts,
     /// On XRC: the SRQ that its last request named.
     pub srq: Option<u32>,
     /// The slot of the receive that it holds.
@@ -67,23 +67,26 @@ pub(super) struct Slot {
     pub late: LateState,
     /// How many QPs its context had made before it.
     pub ordinal: u64,
-    pub notebook: Notebook,
+    pub debug_state: QpDebugState,
 }
 
 impl Slot {
     /// The QP, and the device as that QP sees it.
-    pub fn open<'a>(&'a mut self, shell: &'a mut Shell) -> (&'a mut QueuePair, QpShell<'a>) {
+    pub fn open<'a>(
+        &'a mut self,
+        qp_context: &'a mut SharedQpContext,
+    ) -> (&'a mut QueuePair, QpContext<'a>) {
         let (qpn, port) = (self.qp.setup().qpn, self.qp.port());
         let has_srq = self.qp.setup().srq_pd.is_some();
         (
             &mut self.qp,
-            QpShell {
-                shell,
+            QpContext {
+                shared: qp_context,
                 queues: &self.queues,
                 sends: &mut self.sends,
                 srq: &mut self.srq,
                 receive_slot: &mut self.receive_slot,
-                notebook: &mut self.notebook,
+                debug_state: &mut self.debug_state,
                 qpn,
                 port,
                 has_srq,
@@ -114,13 +117,13 @@ pub(crate) struct Engine {
     pub(super) slots: Slots,
     /// Where the search for a free QP number starts, so that numbers are reused late.
     pub(super) next_index: usize,
-    pub(super) shell: Shell,
+    pub(super) qp_context: SharedQpContext,
     pub(super) egress: Egress,
     pub(super) ingress: Ingress,
     pub(super) late: LateReceives,
     pub(super) schedule: Schedule,
     pub(super) timers: Timers,
-    pub(super) standby: Standby,
+    pub(super) poll_mode: PollMode,
     pub(super) delays: Option<Box<Delays>>,
     pub(super) exit_drain: Option<Drain>,
 }
@@ -129,39 +132,39 @@ impl Engine {
     pub(super) fn new(
         lane: usize,
         link: Box<dyn Link>,
-        accounts: Accounts,
+        socket_states: SocketStates,
         instruments: Instruments,
         signals: Arc<Signals>,
-        surroundings: Surroundings,
+        config: PipelineConfig,
     ) -> Self {
-        let device = surroundings.view.device(surroundings.index);
-        let auditor = surroundings.health.auditor.clone();
-        let host = &surroundings.view.info;
+        let device = config.view.device(config.index);
+        let auditor = config.health.auditor.clone();
+        let host = &config.view.info;
         let delayed = host.debugging.chaos.then(|| Box::new(DelayedStores::new(host.seed)));
         Self {
             lane,
             late: LateReceives::new(link.scheduler()),
-            delays: Delays::new(&surroundings.view.info),
-            follower: Follower::new(surroundings.view, surroundings.index),
-            budget: Budget::new(accounts.clone()),
-            health: surroundings.health,
+            delays: Delays::new(&config.view.info),
+            follower: Follower::new(config.view, config.index),
+            budget: Budget::new(socket_states.clone()),
+            health: config.health,
             signals,
             slots: Slots::default(),
             next_index: 1,
-            shell: Shell::new(
+            qp_context: SharedQpContext::new(
                 link.now(),
                 device.clone(),
-                Dma::new(surroundings.regions, delayed),
-                surroundings.srqs,
-                accounts.clone(),
+                Dma::new(config.regions, delayed),
+                config.srqs,
+                socket_states.clone(),
                 auditor,
                 Tracer::new(&instruments, &device),
             ),
-            egress: Egress::new(link, (surroundings.index, device), instruments, accounts),
+            egress: Egress::new(link, (config.index, device), instruments, socket_states),
             ingress: Ingress::default(),
             schedule: Schedule::default(),
             timers: Timers::default(),
-            standby: Standby::default(),
+            poll_mode: PollMode::default(),
             exit_drain: None,
         }
     }
@@ -184,12 +187,12 @@ impl Engine {
             self.receive();
         }
         self.expire_timers();
-        self.answer_doorbells(self.shell.now);
+        self.answer_doorbells(self.qp_context.now);
 
         // Responses wait for more WRITEs, or for stores that chaos has delayed.
-        let coalescing = self.shell.staged.is_empty()
+        let coalescing = self.qp_context.staged.is_empty()
             && (holder == Holder::WakefulDriver && self.ingress.can_coalesce())
-                | self.shell.dma.delays_stores_until(self.shell.now).is_some();
+                | self.qp_context.dma.delays_stores_until(self.qp_context.now).is_some();
         let ack_held = !coalescing && self.respond();
         self.egress.link.acknowledge(self.schedule.has_work(Half::Respond));
         if !self.schedule.is_holding_an_ack() {
@@ -205,7 +208,7 @@ impl Engine {
         self.transmit(Half::Request);
         let requested = self.egress.packets != before_requests;
         if requested {
-            self.standby.echo.saw_request();
+            self.poll_mode.ack_delay.saw_request();
         }
         if !ack_held || requested {
             self.flush();
@@ -225,13 +228,13 @@ impl Engine {
             self.read_clock();
         }
         self.plan_wake_up(busy, holder, ack_held && !requested);
-        if ack_held && !self.signals.standby.load(Relaxed) {
+        if ack_held && !self.signals.poll_mode.load(Relaxed) {
             self.flush();
         }
         self.schedule.is_ready(Half::Request)
             || self.schedule.is_ready(Half::Respond) && !coalescing
             || self.ingress.wants_turn()
-            || !self.shell.staged.is_empty() && !self.schedule.is_holding_an_ack()
+            || !self.qp_context.staged.is_empty() && !self.schedule.is_holding_an_ack()
     }
 
     /// Sends what the responders owe. A program may exit on seeing a completion, so this comes
@@ -242,9 +245,10 @@ impl Engine {
             // An ACK that was held must not be overtaken.
             self.flush();
             self.transmit(Half::Respond);
-            let delivers = matches!(self.shell.staged.back(), Some((_, Staged::Receive { .. })));
-            let is_answered = delivers && self.signals.standby.load(Relaxed)
-                || self.standby.echo.expects_answer(self.shell.now);
+            let delivers =
+                matches!(self.qp_context.staged.back(), Some((_, Staged::Receive { .. })));
+            let is_answered = delivers && self.signals.poll_mode.load(Relaxed)
+                || self.poll_mode.ack_delay.expects_answer(self.qp_context.now);
             held = is_answered && self.egress.tap.is_none() && self.egress.link.hold_ack();
             if !held {
                 self.flush();
@@ -255,14 +259,14 @@ impl Engine {
     }
 
     pub(super) fn read_clock(&mut self) -> Time {
-        self.shell.now = self.egress.link.now();
-        self.shell.now
+        self.qp_context.now = self.egress.link.now();
+        self.qp_context.now
     }
 
     /// Catches up with whatever a call into a QP has changed.
     pub(super) fn touched(&mut self, index: usize) {
         let Some(slot) = self.slots.get(index) else { return };
-        self.shell.tracer.add(slot.qp.setup().qpn, || Act::Settled(slot.qp.vitals()));
+        self.qp_context.tracer.add(slot.qp.setup().qpn, || Act::Settled(slot.qp.vitals()));
         if slot.queues.show_state(slot.qp.state()) {
             // Pairs with the fence after posting a receive: the poster sees ERR and rings, or
             // this turn sees the receive and flushes it.

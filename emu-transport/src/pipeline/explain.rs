@@ -13,12 +13,12 @@ use emu_core::work::Completion;
 
 use super::engine::{Engine, Slot, index_of};
 use super::follow::Follower;
-use super::shell::Shell;
-use crate::ledger::AccountId;
+use super::qp_context::SharedQpContext;
+use crate::drop_reasons::Subject;
 use crate::pinning::Pin;
 use crate::range_of;
 use crate::sanitizer::Site;
-use crate::testimony::Subject;
+use crate::shared_memory::SocketId;
 
 /// How much earlier than its timer shows a request may have left, on a busy machine.
 const SLACK: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const SLACK: Duration = Duration::from_secs(1);
 /// The least and the most for which the kernel's counts serve as a baseline.
 const STATS_AGE: (Duration, Duration) = (Duration::from_millis(4), Duration::from_millis(50));
 
-impl Shell {
+impl SharedQpContext {
     pub fn evidence<'a>(&'a self, slot: &'a Slot) -> Evidence<'a> {
         Evidence { qp: &slot.qp, device: &self.device, regions: &self.dma.regions }
     }
@@ -39,30 +39,40 @@ impl Follower {
     }
 
     /// What the host knows of the fate of a QP's last requests.
-    fn hearsay(&self, slot: &Slot, shell: &Shell, stats: Option<NetStats>) -> Hearsay {
-        let (card, notebook, board) = (slot.qp.card(), &slot.notebook, self.view.ledger.board());
+    fn hearsay(
+        &self,
+        slot: &Slot,
+        qp_context: &SharedQpContext,
+        stats: Option<NetStats>,
+    ) -> Hearsay {
+        let (card, debug_state, host_state) =
+            (slot.qp.card(), &slot.debug_state, self.view.shared_memory.host_state());
         let timeout = slot.qp.setup().ack_timeout(slot.qp.attr().timeout);
-        let first_retry = notebook.retrying.map_or(shell.now, |(_, since)| since);
+        let first_retry = debug_state.retrying.map_or(qp_context.now, |(_, since)| since);
         let since = Time(first_retry.0.saturating_sub((timeout + SLACK).as_nanos() as u64))
-            .max(notebook.connected);
-        let port = shell.device.subnet.iter().position(|port| port.address == card.peer);
+            .max(debug_state.connected);
+        let port = qp_context.device.subnet.iter().position(|port| port.address == card.peer);
         let hear = |refused, since| {
-            board
-                .testimonies
-                .hear(Subject { port: port?, qpn: card.dest_qpn, refused })
+            host_state
+                .drop_reasons
+                .read(Subject { port: port?, qpn: card.dest_qpn, refused })
                 .filter(|heard| heard.time >= since)
         };
-        let peer = port
-            .and_then(|port| self.view.ledger.get(AccountId::new(port, range_of(card.dest_qpn))));
+        let peer = port.and_then(|port| {
+            self.view.shared_memory.get(SocketId::new(port, range_of(card.dest_qpn)))
+        });
         let stalled = peer.is_some_and(|peer| peer.stalled.load(Acquire));
         Hearsay {
-            unsent: notebook.unsent.filter(|(time, _)| *time >= since).map(|(_, dropped)| dropped),
-            refusal: hear(true, notebook.connected),
+            unsent: debug_state
+                .unsent
+                .filter(|(time, _)| *time >= since)
+                .map(|(_, dropped)| dropped),
+            refusal: hear(true, debug_state.connected),
             drop: hear(false, since),
-            harmed: stalled || board.harmed.load(Relaxed) > since.0,
-            answered_before: notebook.heard_from_peer,
-            loss: notebook.net_baseline.as_ref().zip(stats).and_then(|(before, now)| {
-                now.loss_since(before, card.peer, notebook.heard_from_peer)
+            harmed: stalled || host_state.harmed.load(Relaxed) > since.0,
+            answered_before: debug_state.heard_from_peer,
+            loss: debug_state.net_baseline.as_ref().zip(stats).and_then(|(before, now)| {
+                now.loss_since(before, card.peer, debug_state.heard_from_peer)
             }),
         }
     }
@@ -82,17 +92,17 @@ impl Engine {
         let Some(slot) = self.slots.get(index) else { return };
         let peer = slot.qp.card().peer;
         if slot.qp.setup().service.is_reliable()
-            && self.shell.device.subnet.iter().all(|port| port.address != peer)
+            && self.qp_context.device.subnet.iter().all(|port| port.address != peer)
         {
             let stats = self.egress.link.net_stats(slot.qp.port(), peer, STATS_AGE.1);
-            slot.notebook.net_baseline = Some(Box::new(stats));
+            slot.debug_state.net_baseline = Some(Box::new(stats));
         }
     }
 
     /// Notes the state of the sockets if a QP's timer is about to fire with no retry spent.
     pub(super) fn note_first_timeout(&mut self, index: usize) {
         if let Some(slot) = self.slots.get(index).filter(|slot| slot.qp.vitals().retries.0 == 0)
-            && let Some(baseline) = &mut slot.notebook.net_baseline
+            && let Some(baseline) = &mut slot.debug_state.net_baseline
         {
             let timeout = slot.qp.setup().ack_timeout(slot.qp.attr().timeout);
             let age = (timeout / 2).clamp(STATS_AGE.0, STATS_AGE.1);
@@ -108,10 +118,10 @@ impl Engine {
         let failure = completion.failure.filter(|failure| *failure != Failure::Flushed);
         let Some((failure, slot)) = failure.zip(self.slots.get(index_of(qpn))) else { return };
         let stats = (matches!(failure, Failure::RetryExceeded(_))
-            && slot.notebook.net_baseline.is_some())
+            && slot.debug_state.net_baseline.is_some())
         .then(|| self.egress.link.net_stats(slot.qp.port(), slot.qp.card().peer, Duration::ZERO));
-        let hearsay = self.follower.hearsay(slot, &self.shell, stats);
-        let diagnosis = self.shell.evidence(slot).failure(failure, &hearsay);
+        let hearsay = self.follower.hearsay(slot, &self.qp_context, stats);
+        let diagnosis = self.qp_context.evidence(slot).failure(failure, &hearsay);
         completion.diagnosis = Some(diagnosis);
         let status = failure.status();
         let count = match failure {
@@ -119,13 +129,18 @@ impl Engine {
             Failure::RetryExceeded(count) => format!(", after {count} transmissions"),
             _ => String::new(),
         };
-        self.narrate(qpn, diagnosis, || {
+        self.log_diagnosis(qpn, diagnosis, || {
             format!("{kind} (wr_id {wr_id}) failed with status {}, {status}{count}", status as u8)
         });
     }
 
     /// Says what happened to a QP and why, and sums up the flushes that followed.
-    pub(super) fn narrate(&mut self, qpn: Qpn, diagnosis: Diagnosis, what: impl Fn() -> String) {
+    pub(super) fn log_diagnosis(
+        &mut self,
+        qpn: Qpn,
+        diagnosis: Diagnosis,
+        what: impl Fn() -> String,
+    ) {
         let view = &self.follower.view;
         let flushed = self.flushes(qpn);
         let message =
@@ -141,7 +156,7 @@ impl Engine {
 
     #[allow(unsafe_code, reason = "a region knows its pin only by its address")]
     fn registered_at(&self, lkey: u32) -> Option<Site> {
-        match self.shell.dma.regions.recall(lkey)? {
+        match self.qp_context.dma.regions.recall(lkey)? {
             // SAFETY: the region is still registered.
             (&Region { backing: Backing::Pinned(pin), .. }, true) => unsafe { Pin::of(pin) }.site(),
             _ => None,
@@ -152,8 +167,8 @@ impl Engine {
     #[cold]
     pub(super) fn explain_stale_regions(&mut self) {
         let view = &self.follower.view;
-        for Lkey(lkey) in std::mem::take(&mut self.shell.dma.stale) {
-            let Some((found, _)) = self.shell.dma.regions.recall(lkey) else { continue };
+        for Lkey(lkey) in std::mem::take(&mut self.qp_context.dma.stale) {
+            let Some((found, _)) = self.qp_context.dma.regions.recall(lkey) else { continue };
             let why = lines(Cause::stale_memory(found).into());
             let device = &view.info.devices[self.follower.device].name;
             let message =
@@ -169,7 +184,7 @@ impl Engine {
             return String::new();
         }
         match self
-            .shell
+            .qp_context
             .staged
             .iter()
             .filter(|(other, staged)| *other == qpn && staged.is_flush())
@@ -185,13 +200,16 @@ impl Engine {
     #[cold]
     pub(super) fn unsent(&mut self, index: usize, path: &AddressVector, dropped: Dropped) {
         let Some(slot) = self.slots.get(index) else { return };
-        slot.notebook.unsent = Some((self.shell.now, dropped));
+        slot.debug_state.unsent = Some((self.qp_context.now, dropped));
         let setup = *slot.qp.setup();
         if !setup.service.is_reliable() {
-            let diagnosis = self.shell.device.obstacle(path).filter(|obstacle| !obstacle.at_peer);
-            self.narrate(setup.qpn, diagnosis.unwrap_or(Cause::Dropped(dropped).into()), || {
-                "a message was not sent, though its completion will say that it was".into()
-            });
+            let diagnosis =
+                self.qp_context.device.obstacle(path).filter(|obstacle| !obstacle.at_peer);
+            self.log_diagnosis(
+                setup.qpn,
+                diagnosis.unwrap_or(Cause::Dropped(dropped).into()),
+                || "a message was not sent, though its completion will say that it was".into(),
+            );
         }
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct Follower {
     pub view: Arc<HostView>,
     /// The device's place among its host's.
     pub device: usize,
-    /// That of the bulletin that was last taken up.
+    /// The version of the last snapshot that was applied.
     version: u64,
     /// How many entries of the destroy log have been applied.
     destroyed: usize,
@@ -31,9 +31,9 @@ impl Follower {
 impl Engine {
     #[inline]
     pub(super) fn follow_host(&mut self) {
-        let version = self.follower.view.ledger.board().version();
+        let version = self.follower.view.shared_memory.host_state().version();
         if std::mem::replace(&mut self.follower.version, version) != version {
-            self.take_up_bulletin();
+            self.apply_snapshot();
         }
     }
 
@@ -57,7 +57,7 @@ impl Engine {
                 self.follower.name(qpn)
             }
             Destroyed::Region(lkey) => {
-                let dma = &mut self.shell.dma;
+                let dma = &mut self.qp_context.dma;
                 let Some((&region, true)) = dma.regions.recall(lkey.0) else { return };
                 dma.land_stores();
                 dma.regions.remove(region.keys);
@@ -72,16 +72,16 @@ impl Engine {
         });
     }
 
-    fn take_up_bulletin(&mut self) {
+    fn apply_snapshot(&mut self) {
         let Follower { view, device: index, stalls, .. } = &mut self.follower;
-        let (device, rules) = (view.device(*index), view.bulletin().faults.clone());
+        let (device, rules) = (view.device(*index), view.snapshot().faults.clone());
         let rules = rules.iter().cloned().partition(Installed::touches_packets);
         *stalls = rules.1;
-        self.egress.follow(device.clone(), rules.0, view.bulletin().members.clone());
+        self.egress.follow(device.clone(), rules.0, view.snapshot().members.clone());
         for slot in self.slots.0.iter_mut().flatten() {
             slot.qp.follow_ports(&device);
         }
-        self.shell.device = device;
+        self.qp_context.device = device;
     }
 
     /// Whether a fault rule has stopped the pipeline. It then reads, sends and times nothing.
@@ -91,12 +91,12 @@ impl Engine {
     }
 
     fn check_stalls(&mut self) -> bool {
-        let (follower, now) = (&mut self.follower, self.shell.now);
+        let (follower, now) = (&mut self.follower, self.qp_context.now);
         let (place, time) = ((follower.device, self.lane), now - follower.view.info.started);
         let left = follower.stalls.iter().filter_map(|rule| rule.stall(place, time)).max();
         if std::mem::replace(&mut follower.stalled, left.is_some()) != left.is_some() {
-            for port in 1..=self.shell.device.ports().len() as u8 {
-                self.shell.accounts.on(port).stalled.store(left.is_some(), Release);
+            for port in 1..=self.qp_context.device.ports().len() as u8 {
+                self.qp_context.socket_states.on(port).stalled.store(left.is_some(), Release);
             }
             // What was acknowledged before the stall must not be left unsaid.
             self.read_clock();
@@ -106,7 +106,7 @@ impl Engine {
         }
         if let Some(left) = left {
             self.publish();
-            self.signals.standby.store(false, Relaxed);
+            self.signals.poll_mode.store(false, Relaxed);
             self.egress.link.wake_at(now, Some(now + left).filter(|end| end.0 != u64::MAX));
         }
         left.is_some()

@@ -6,12 +6,12 @@ use emu_core::port::Port;
 use emu_core::reason::{Dropped, Note};
 use emu_core::wire::{BTH_LEN, Header, ICRC_LEN, IpHeader, Kind, Packet, Service};
 
+use super::drop_reasons::report_stray;
 use super::engine::{Engine, Slot, index_of};
 use super::late_receives::Admission;
+use super::qp_context::SharedQpContext;
 use super::run::Run;
 use super::schedule::Half;
-use super::shell::Shell;
-use super::witness::report_stray;
 use crate::link::Arrival;
 use crate::trace::Act;
 use crate::{multicast, range_of};
@@ -47,14 +47,14 @@ impl Ingress {
     }
 }
 
-impl Shell {
+impl SharedQpContext {
     /// Whether a request for a QP came from a QP of this very process.
     fn is_self_sent(&self, slot: &Slot, ip: &IpHeader, header: &Header) -> bool {
         let is_datagram = header.bth.opcode.service == Service::Ud;
         let sender = if is_datagram { header.deth.source_qp } else { slot.qp.card().dest_qpn };
-        self.accounts
-            .of_peer(&self.device.subnet, ip.source, range_of(sender))
-            .is_some_and(|(_, account)| account.reader.load(Acquire) == std::process::id())
+        self.socket_states.of_peer(&self.device.subnet, ip.source, range_of(sender)).is_some_and(
+            |(_, socket_state)| socket_state.reader.load(Acquire) == std::process::id(),
+        )
     }
 }
 
@@ -80,7 +80,7 @@ impl Engine {
     /// Processes one batch from the link.
     pub(super) fn receive(&mut self) {
         self.ingress.unread = self.egress.link.fetch();
-        self.standby.last_read = self.shell.now;
+        self.poll_mode.last_read = self.qp_context.now;
         if self.egress.link.peek().is_some() {
             self.signals.reads.store(self.signals.reads.load(Relaxed).wrapping_add(1), Relaxed);
         }
@@ -92,16 +92,23 @@ impl Engine {
         while let Some(Arrival { origin, id, bytes, followers }) = self.egress.link.peek() {
             let arrival = Arrival { origin, id, bytes, followers };
             let (mut taken, mut followers_taken, port_number) = (None, 0, origin.port);
-            let port = &self.shell.device.ports()[usize::from(port_number) - 1];
+            let port = &self.qp_context.device.ports()[usize::from(port_number) - 1];
             let delivered = admit(port, &arrival).and_then(|(mut ip, mut packet)| {
-                let is_own = |gid| self.shell.device.subnet.iter().any(|port| port.address == gid);
+                let is_own =
+                    |gid| self.qp_context.device.subnet.iter().any(|port| port.address == gid);
                 multicast::restore(bytes, &mut ip, &mut packet, is_own);
                 let (qpn, opcode) = (packet.header.bth.dest_qp, packet.header.bth.opcode);
-                let ours = range_of(qpn) == self.shell.accounts.range;
-                let (slot, now) = (self.slots.get(index_of(qpn)).filter(|_| ours), self.shell.now);
-                self.shell.accounts.on(port_number).count_received(Some(self.lane), &ip, 1);
+                let ours = range_of(qpn) == self.qp_context.socket_states.range;
+                let (slot, now) =
+                    (self.slots.get(index_of(qpn)).filter(|_| ours), self.qp_context.now);
+                self.qp_context.socket_states.on(port_number).count_received(
+                    Some(self.lane),
+                    &ip,
+                    1,
+                );
                 let Some(slot) = slot else {
-                    let port = self.shell.accounts.first_port + usize::from(port_number) - 1;
+                    let port =
+                        self.qp_context.socket_states.first_port + usize::from(port_number) - 1;
                     let existed = !ours || (1..self.slots.0.len()).contains(&index_of(qpn));
                     report_stray(&self.follower.view, (port, now), (&ip, &packet.header), existed);
                     return Err(Dropped::NoSuchQp(qpn));
@@ -109,7 +116,7 @@ impl Engine {
 
                 if let Some(auditor) = &self.health.auditor
                     && opcode.operation.kind() == Kind::Write
-                    && !self.shell.is_self_sent(slot, &ip, &packet.header)
+                    && !self.qp_context.is_self_sent(slot, &ip, &packet.header)
                 {
                     auditor.heard_from_peer();
                 }
@@ -118,42 +125,45 @@ impl Engine {
                     false => self.late.admission(slot, &packet),
                 };
                 if admission == Admission::SetAside {
-                    let self_sent = self.shell.is_self_sent(slot, &ip, &packet.header);
+                    let self_sent = self.qp_context.is_self_sent(slot, &ip, &packet.header);
                     let arrival = (port_number, ip, &packet);
                     if self.late.set_aside((slot, self.lane), arrival, self_sent, now) {
-                        self.shell.accounts.on(port_number).pause_senders(qpn, true);
+                        self.qp_context.socket_states.on(port_number).pause_senders(qpn, true);
                     }
                     return Ok(());
                 }
-                self.shell.receives_hidden = admission == Admission::Drop;
-                let (qp, mut nic) = slot.open(&mut self.shell);
+                self.qp_context.receives_hidden = admission == Admission::Drop;
+                let (qp, mut nic) = slot.open(&mut self.qp_context);
                 let mut run = Run::after(&arrival, takes_runs && opcode.service.is_reliable());
                 loop {
-                    nic.shell.tracer.add(qpn, || Act::Arrived(packet.header));
+                    nic.shared.tracer.add(qpn, || Act::Arrived(packet.header));
                     qp.receive(&ip, &packet, &mut nic);
-                    self.standby.saw(&packet.header, now, visits);
-                    if nic.shell.incident.is_some() || !run.advance(&mut packet) {
+                    self.poll_mode.saw(&packet.header, now, visits);
+                    if nic.shared.incident.is_some() || !run.advance(&mut packet) {
                         break;
                     }
                 }
-                self.shell.receives_hidden = false;
-                slot.notebook.heard_from_peer |= self.shell.incident.is_none();
-                self.shell.accounts.on(port_number).count_received(
+                self.qp_context.receives_hidden = false;
+                slot.debug_state.heard_from_peer |= self.qp_context.incident.is_none();
+                self.qp_context.socket_states.on(port_number).count_received(
                     Some(self.lane),
                     &ip,
                     run.taken as u64,
                 );
                 let incident =
-                    self.shell.incident.take().map(|note| (note, ip.source, packet.header));
+                    self.qp_context.incident.take().map(|note| (note, ip.source, packet.header));
                 followers_taken = run.taken;
                 taken = Some((index_of(qpn), opcode.operation.kind(), incident));
                 Ok(())
             });
-            self.egress.tap.iter().for_each(|tap| tap.record_received(&arrival, self.shell.now));
+            self.egress
+                .tap
+                .iter()
+                .for_each(|tap| tap.record_received(&arrival, self.qp_context.now));
             if let Err(dropped) = delivered {
                 let qpn = Packet::dest_qp(bytes).unwrap_or_default();
-                self.shell.tracer.add(qpn, || Act::Noted(Note::Dropped(dropped)));
-                self.shell.accounts.note(port_number, Note::Dropped(dropped));
+                self.qp_context.tracer.add(qpn, || Act::Noted(Note::Dropped(dropped)));
+                self.qp_context.socket_states.note(port_number, Note::Dropped(dropped));
             }
 
             self.egress.link.consume(followers_taken);
@@ -161,7 +171,7 @@ impl Engine {
             let Some((index, kind, incident)) = &taken else { continue };
             self.took(*index, *kind, 1 + followers_taken as u32);
             if let Some((note, source, header)) = incident {
-                self.witness(*index, *note, (port_number, *source, header));
+                self.record_drop(*index, *note, (port_number, *source, header));
             }
             self.touched(*index);
         }
@@ -175,12 +185,12 @@ impl Engine {
         packet: &Packet<'_>,
     ) {
         let Some(slot) = self.slots.get(index) else { return };
-        let (qp, mut nic) = slot.open(&mut self.shell);
-        nic.shell.tracer.add(nic.qpn, || Act::Arrived(packet.header));
+        let (qp, mut nic) = slot.open(&mut self.qp_context);
+        nic.shared.tracer.add(nic.qpn, || Act::Arrived(packet.header));
         qp.receive(ip, packet, &mut nic);
         self.took(index, packet.header.operation().kind(), 1);
-        if let Some(note) = self.shell.incident.take() {
-            self.witness(index, note, (port, ip.source, &packet.header));
+        if let Some(note) = self.qp_context.incident.take() {
+            self.record_drop(index, note, (port, ip.source, &packet.header));
         }
         self.touched(index);
     }

@@ -274,7 +274,7 @@ impl Engine {
                 let caller = engine.late.caller.map(|thread| thread.tid);
                 mark.forgive_sleeps_except(caller);
                 if caller.is_none() {
-                    backlog.next_look = engine.shell.now;
+                    backlog.next_look = engine.qp_context.now;
                 }
             }
         });
@@ -289,16 +289,19 @@ impl Engine {
         }
         // The program may have spun for these completions while the pipeline's holder had no core.
         let has_spun = self.late.passed_on && self.signals.poll_was_shut_out.swap(false, Relaxed);
-        let now = self.shell.now;
+        let now = self.qp_context.now;
         self.for_each_backlog(|engine, backlog| {
             if let Some(mark) = backlog.mark.as_mut().filter(|_| has_spun) {
                 mark.forgive_cpu_time();
                 backlog.next_look = now;
             }
             let is_delayed = |&index| {
-                engine.slots.peek(index).is_some_and(|slot| slot.notebook.pace.holds_completions())
+                engine
+                    .slots
+                    .peek(index)
+                    .is_some_and(|slot| slot.debug_state.pace.holds_completions())
             };
-            if !engine.shell.staged.is_empty() || backlog.packets.keys().any(is_delayed) {
+            if !engine.qp_context.staged.is_empty() || backlog.packets.keys().any(is_delayed) {
                 backlog.mark = None;
                 return;
             }
@@ -367,11 +370,11 @@ impl Engine {
 
     /// Has a QP process its waiting packets as it would have when they came: with no receive.
     fn drop_line(&mut self, backlog: &mut Backlog, index: usize) {
-        self.shell.receives_hidden = true;
+        self.qp_context.receives_hidden = true;
         while backlog.packets.contains_key(&index) {
             self.pass_on(backlog, index);
         }
-        self.shell.receives_hidden = false;
+        self.qp_context.receives_hidden = false;
     }
 
     /// Hands a QP its oldest waiting packet.
@@ -396,8 +399,8 @@ impl Engine {
         slot.late.bytes -= size_of_packet(&payload);
         let has_room = slot.late.bytes < PAUSE_BYTES / 2 && self.late.bytes < MAX_BYTES / 2;
         if (has_room || slot.late.bytes == 0) && std::mem::take(&mut slot.late.senders_paused) {
-            for port in 1..=self.shell.device.ports().len() as u8 {
-                self.shell.accounts.on(port).pause_senders(header.bth.dest_qp, false);
+            for port in 1..=self.qp_context.device.ports().len() as u8 {
+                self.qp_context.socket_states.on(port).pause_senders(header.bth.dest_qp, false);
             }
         }
         self.deliver(index, (port, &ip), &Packet { header, payload: &payload });

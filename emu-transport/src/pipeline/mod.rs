@@ -3,12 +3,13 @@
 //! Whoever is there does the work. A thread that posts or polls runs the engine if it wins
 //! the claim. If not, it leaves a mark, and the holder cannot let go without seeing that mark.
 
+mod ack_delay;
 mod arming;
 mod budget;
 mod control;
 mod delays;
 mod dma;
-mod echo;
+mod drop_reasons;
 mod egress;
 mod engine;
 mod explain;
@@ -16,15 +17,14 @@ mod follow;
 mod ingress;
 mod late_receives;
 mod leaving;
+mod poll_mode;
 mod publish;
+mod qp_context;
 mod relaxed;
 mod run;
 mod schedule;
-mod shell;
-mod standby;
 mod tap;
 mod timers;
-mod witness;
 
 use std::cell::UnsafeCell;
 use std::io;
@@ -37,19 +37,19 @@ use crossbeam_channel::{Receiver, Sender};
 use emu_core::types::Qpn;
 
 use crate::claim::Claim;
-use crate::fabric::{Driver, Plug};
 use crate::fork::Generation;
+use crate::host_client::{Driver, PipelineLease};
 use crate::ring::Doorbells;
 use crate::signals::Deferral;
 pub(crate) use arming::await_landing;
-pub(crate) use control::Surroundings;
+pub(crate) use control::PipelineConfig;
 pub(crate) use delays::arming_delay;
 pub(crate) use dma::checksum;
+pub(crate) use drop_reasons::report_stray;
 use engine::{Engine, Holder};
 pub(crate) use ingress::admit;
-pub(crate) use shell::XrcSrqs;
+pub(crate) use qp_context::XrcSrqs;
 pub(crate) use tap::{Instruments, Source, Tap};
-pub(crate) use witness::report_stray;
 
 /// A doorbell has rung.
 const POSTED: u32 = 1 << 1;
@@ -90,7 +90,7 @@ struct Signals {
     /// A poll has found another thread in the middle of a turn.
     poll_was_shut_out: AtomicBool,
     /// Arriving packets do not wake the driver, since a poller is reading them.
-    standby: AtomicBool,
+    poll_mode: AtomicBool,
     /// The process is about to end, and waits for the last packets to leave.
     is_exiting: AtomicBool,
     /// Counts the turns that have worked on that.
@@ -124,28 +124,28 @@ unsafe impl Sync for Pipeline {}
 impl Pipeline {
     pub(crate) fn start(
         lane: usize,
-        plug: Plug,
-        surroundings: Surroundings,
+        pipeline_lease: PipelineLease,
+        config: PipelineConfig,
     ) -> io::Result<Arc<Self>> {
         let signals = Arc::new(Signals::default());
         let engine = Engine::new(
             lane,
-            plug.link,
-            plug.accounts,
-            plug.instruments,
+            pipeline_lease.link,
+            pipeline_lease.socket_states,
+            pipeline_lease.instruments,
             signals.clone(),
-            surroundings,
+            config,
         );
         let pipeline = Arc::new(Self {
             claim: Claim::default(),
             engine: UnsafeCell::new(engine),
             signals,
             commands: crossbeam_channel::unbounded(),
-            driver: plug.driver.clone(),
+            driver: pipeline_lease.driver.clone(),
             lane,
             generation: Generation::current(),
         });
-        plug.driver.start(pipeline.clone())?;
+        pipeline_lease.driver.start(pipeline.clone())?;
         Ok(pipeline)
     }
 
@@ -167,7 +167,7 @@ impl Pipeline {
             self.signals.visit().wrapping_sub(self.signals.visits_at_traffic.load(Relaxed));
         // A system call costs as much as many short packets, so those of a stream wait for more.
         // Such a program will be back to post or poll; if it is not, the tick comes.
-        if !(streaming && since_traffic < STREAM && self.signals.standby.load(Relaxed)) {
+        if !(streaming && since_traffic < STREAM && self.signals.poll_mode.load(Relaxed)) {
             self.run(POSTED, CALLER_TURNS);
         }
     }
@@ -189,7 +189,7 @@ impl Pipeline {
 
     /// Gives the watch for packets back to the driver, for a caller that is about to sleep.
     pub fn rouse(&self) {
-        if self.signals.standby.load(Relaxed) {
+        if self.signals.poll_mode.load(Relaxed) {
             self.run(ARRIVED, CALLER_TURNS);
         }
     }
@@ -209,7 +209,7 @@ impl Pipeline {
 
     /// How often the engine has had packets to read, and whether a caller is now reading them.
     pub(crate) fn activity(&self) -> (u32, bool) {
-        (self.signals.reads.load(Relaxed), self.signals.standby.load(Relaxed))
+        (self.signals.reads.load(Relaxed), self.signals.poll_mode.load(Relaxed))
     }
 
     /// Has the engine run `command`, and waits for its result. There is none if it panicked.
@@ -219,7 +219,7 @@ impl Pipeline {
     ) -> Option<R> {
         let (reply, result) = crossbeam_channel::bounded(1);
         let command = move |engine: &mut Engine| {
-            engine.shell.dma.land_stores();
+            engine.qp_context.dma.land_stores();
             let value = command(engine);
             engine.publish();
             let _ = reply.send(value);
@@ -241,8 +241,8 @@ impl Pipeline {
         let turn = |left| {
             let more = self.turn(marks | left);
             marks &= ATTENDED | CALLER;
-            // In standby a poller is about to come back for the rest.
-            more && !self.signals.standby.load(Relaxed)
+            // In polling mode the program is about to come back for the rest.
+            more && !self.signals.poll_mode.load(Relaxed)
         };
         self.claim.hold(turns, turn, || _ = self.driver.wake());
     }

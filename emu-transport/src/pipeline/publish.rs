@@ -7,19 +7,19 @@ use emu_core::types::{Qpn, Time};
 
 use super::engine::{Engine, index_of};
 use super::follow::Follower;
-use super::shell::Staged;
+use super::qp_context::Staged;
 use crate::queues::{AsyncEvent, CompletionQueue, Entry};
 
 impl Engine {
     pub(super) fn publish(&mut self) {
-        if !self.shell.dma.stale.is_empty() {
+        if !self.qp_context.dma.stale.is_empty() {
             self.explain_stale_regions();
         }
         let chaos = self.delays.as_ref().and_then(|delays| delays.seed);
         while let Some((qpn, mut staged)) =
-            self.shell.successes.pop_front().or_else(|| self.shell.staged.pop_front())
+            self.qp_context.successes.pop_front().or_else(|| self.qp_context.staged.pop_front())
         {
-            self.shell.dma.land_stores();
+            self.qp_context.dma.land_stores();
             if let Some(completion) =
                 staged.completion().filter(|completion| completion.failure.is_some())
             {
@@ -31,7 +31,7 @@ impl Engine {
             }
         }
         if chaos.is_some() {
-            self.release_held(Some(self.shell.now));
+            self.release_held(Some(self.qp_context.now));
         }
     }
 
@@ -42,7 +42,7 @@ impl Engine {
         };
         match staged.completion() {
             Some(completion) if completion.failure.is_none() => {
-                return delays.hold(seed, slot, staged, self.shell.now);
+                return delays.hold(seed, slot, staged, self.qp_context.now);
             }
             Some(completion) => completion.scramble(mix([seed, slot.ordinal, completion.wr_id])),
             None => {}
@@ -95,8 +95,8 @@ impl Engine {
         else {
             return false;
         };
-        self.shell.staged.push_back((slot.qp.setup().qpn, Staged::Event(QpEvent::Fatal)));
-        let (qp, mut nic) = slot.open(&mut self.shell);
+        self.qp_context.staged.push_back((slot.qp.setup().qpn, Staged::Event(QpEvent::Fatal)));
+        let (qp, mut nic) = slot.open(&mut self.qp_context);
         qp.fail(&mut nic);
         self.touched(index);
         true

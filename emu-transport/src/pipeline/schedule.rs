@@ -139,7 +139,7 @@ impl Engine {
                 line.stop = None;
                 self.place(index, half, progress);
             } else if half == Half::Request
-                && let now = self.shell.now
+                && let now = self.qp_context.now
                 && line.stop.get_or_insert(Stop::since(now)).needs_mention(now)
             {
                 self.explain_pause(index);
@@ -153,13 +153,13 @@ impl Engine {
     pub(super) fn serve(&mut self, index: usize, half: Half) -> Progress {
         let Some(slot) = self.slots.get(index) else { return Progress::Idle };
         if half == Half::Respond {
-            self.shell.dma.land_stores();
+            self.qp_context.dma.land_stores();
         }
         if let Some(tap) = &mut self.egress.tap {
             let first_psns = [false, true].map(|answering| slot.qp.first_psn(answering));
             tap.source = Source { qpn: slot.qp.setup().qpn, ordinal: slot.ordinal, first_psns };
         }
-        let (qp, mut nic) = slot.open(&mut self.shell);
+        let (qp, mut nic) = slot.open(&mut self.qp_context);
         let mut budget = QP_BUDGET;
         let progress = match half {
             Half::Respond => qp.respond(&mut budget, &mut nic, &mut self.egress),
@@ -171,7 +171,7 @@ impl Engine {
         // A change of state asks for one more look at the queues.
         let changed = slot.queues.state() != slot.qp.state();
         // A responder refuses while it sends only when a READ's memory has gone.
-        if let Some(note @ Note::Refused(_)) = self.shell.incident.take() {
+        if let Some(note @ Note::Refused(_)) = self.qp_context.incident.take() {
             let (card, port) = (slot.qp.card(), slot.qp.port());
             let read = Header::new(
                 slot.qp.setup().service,
@@ -179,7 +179,7 @@ impl Engine {
                 card.qpn,
                 Psn::default(),
             );
-            self.witness(index, note, (port, card.peer, &read));
+            self.record_drop(index, note, (port, card.peer, &read));
         }
         if let Some((path, dropped)) = self.egress.unsent.take() {
             self.unsent(index, &path, dropped);
@@ -196,7 +196,7 @@ impl Engine {
             Progress::More => self.schedule.wake(slot, half),
             Progress::Paused => {
                 slot.standing[half as usize] = Standing::Paused;
-                self.shell.accounts.on(slot.qp.port()).add(Counter::Pauses, 1);
+                self.qp_context.socket_states.on(slot.qp.port()).add(Counter::Pauses, 1);
                 self.schedule.join_line(half, self.egress.blocked, index);
             }
         }

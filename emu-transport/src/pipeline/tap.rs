@@ -18,9 +18,9 @@ use emu_core::wire::icrc::Flow;
 use emu_core::wire::{Header, IpHeader, Kind, Packet, UDP_PORT};
 
 use crate::capture::{Record, Recorder, frame};
-use crate::ledger::Accounts;
 use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
 use crate::multicast::Member;
+use crate::shared_memory::SocketStates;
 
 /// How long a reordered packet waits for another to pass it.
 const REORDER_WAIT: Duration = Duration::from_micros(100);
@@ -66,7 +66,7 @@ pub(crate) struct Tap {
     device: usize,
     /// The device's ports.
     gids: Vec<Gid>,
-    accounts: Accounts,
+    socket_states: SocketStates,
     pub rules: Vec<Installed>,
     pub members: Arc<[Member]>,
     pub source: Source,
@@ -84,14 +84,14 @@ impl Tap {
         instruments: Instruments,
         device: usize,
         gids: Vec<Gid>,
-        accounts: Accounts,
+        socket_states: SocketStates,
     ) -> Self {
         let (rules, members, source, flows, started, queue, serial, reordered) = Default::default();
         Self {
             instruments,
             device,
             gids,
-            accounts,
+            socket_states,
             rules,
             members,
             source,
@@ -147,7 +147,7 @@ impl Tap {
             header: &header,
             source: qpn,
             device: self.device,
-            pipeline: (self.accounts.range != 0).then(|| self.accounts.lane()),
+            pipeline: (self.socket_states.range != 0).then(|| self.socket_states.lane()),
             port: held.target.port,
             first_psn,
             time: now - *started,
@@ -160,11 +160,11 @@ impl Tap {
         if held.verdict.ecn {
             held.target.traffic_class |= IpHeader::CONGESTION;
         }
-        self.accounts
+        self.socket_states
             .on(held.target.port)
             .add(Counter::Faults, (!held.verdict.comment.is_empty()).into());
         if held.verdict.drop || held.verdict.corrupt.is_some() || !held.verdict.delay.is_zero() {
-            self.accounts.ledger.board().harmed.store(now.0 + 1, Relaxed);
+            self.socket_states.shared_memory.host_state().harmed.store(now.0 + 1, Relaxed);
         }
         match held.verdict.drop {
             true => self.record_sent(&held, now),
@@ -238,7 +238,7 @@ impl Tap {
             match link.start(&held.target, held.bytes.len(), held.urgent) {
                 Err(Refused::Full(bottleneck)) => return Err(bottleneck),
                 Err(Refused::Lost(reason)) => {
-                    self.accounts.note(held.target.port, Note::Dropped(reason))
+                    self.socket_states.note(held.target.port, Note::Dropped(reason))
                 }
                 Ok(packet) => {
                     packet.copy_from_slice(&held.bytes);
@@ -305,7 +305,7 @@ impl Instruments {
 }
 
 /// Flips one bit. The BTH's second word is spared: the ICRC leaves part of it out, and the rest
-/// chooses the socket whose account the packet was charged to.
+/// chooses the socket that the packet was charged to.
 fn corrupt(packet: &mut [u8], random: u64) {
     let bit = (random % (8 * (packet.len() as u64 - 4))) as usize;
     packet[bit / 8 + if bit / 8 < 4 { 0 } else { 4 }] ^= 1 << (bit % 8);

@@ -97,7 +97,7 @@ impl Engine {
     }
 
     pub(super) fn expire_timers(&mut self) {
-        let now = self.shell.now;
+        let now = self.qp_context.now;
         while self.timers.next().is_some_and(|time| time <= now)
             && let Some(Reverse((time, index))) = self.timers.heap.pop()
         {
@@ -134,15 +134,16 @@ impl Engine {
 
     fn end_rnr_wait(&mut self, index: usize) {
         // The peer has taken none of the sends, so no reply can have freed their buffers.
-        if let Some((auditor, slot)) = self.shell.auditor.as_ref().zip(self.slots.peek(index)) {
-            slot.notebook.send_records.iter().for_each(|&(_, record)| auditor.start(record));
+        if let Some((auditor, slot)) = self.qp_context.auditor.as_ref().zip(self.slots.peek(index))
+        {
+            slot.debug_state.send_records.iter().for_each(|&(_, record)| auditor.start(record));
         }
         self.fire(index);
     }
 
     fn fire(&mut self, index: usize) {
         let Some(slot) = self.slots.get(index) else { return };
-        let (qp, mut nic) = slot.open(&mut self.shell);
+        let (qp, mut nic) = slot.open(&mut self.qp_context);
         qp.expire(&mut nic);
         self.schedule.wake(slot, Half::Respond);
         self.schedule.wake(slot, Half::Request);
@@ -151,7 +152,7 @@ impl Engine {
 
     /// Restarts an ACK timer if the silence has a known and passing cause.
     fn excuse(&mut self, index: usize, deadline: Time) -> bool {
-        let (Some(slot), now) = (self.slots.get(index), self.shell.now) else { return false };
+        let (Some(slot), now) = (self.slots.get(index), self.qp_context.now) else { return false };
         let last = slot.timer.excused.filter(|(set, _)| *set == deadline);
         let since = last.map_or(now, |(_, since)| since);
         let (card, last_stop) = (slot.qp.card(), slot.timer.stop.take().filter(|_| last.is_some()));

@@ -13,7 +13,7 @@ use emu_core::debugging::Check;
 pub use site::Site;
 pub use sleepers::waits_in_vain;
 
-use crate::narrator;
+use crate::log;
 use crate::view::HostView;
 
 impl HostView {
@@ -43,8 +43,8 @@ impl HostView {
         };
         if self.checks(check) {
             // The count comes first, since the program may exit while this thread reads its symbols.
-            self.ledger.board().findings.fetch_add(1, AcqRel);
-            narrator::tell((check, places), (), message);
+            self.shared_memory.host_state().findings.fetch_add(1, AcqRel);
+            log::tell((check, places), (), message);
         }
         self.checks(check)
     }
@@ -65,6 +65,6 @@ impl HostView {
 
     /// How many mistakes have been found, in all the host's processes.
     pub fn findings(&self) -> u64 {
-        self.ledger.board().findings.load(Acquire)
+        self.shared_memory.host_state().findings.load(Acquire)
     }
 }

@@ -13,7 +13,7 @@ use emu_core::debugging::Check;
 
 use super::sleepers::{Sleepers, Wait};
 use crate::fork::{Generation, Lock};
-use crate::narrator;
+use crate::log;
 use crate::queues::{Arm, CompletionQueue};
 use crate::scheduling::{Mark, Party, ProcFs, RECHECK_INTERVAL};
 use crate::view::HostView;
@@ -164,7 +164,7 @@ impl Watched {
         let relies = sleeps_on_channel && usage.only_poller(cq.events_taken()) == Some(tid);
         if relies && cq.arming().is_some_and(|arm| cq.holds_unannounced(arm)) {
             cq.stop_deferring();
-            narrator::tell((Check::LostWakeup, usage.armed_at), (), || {
+            log::tell((Check::LostWakeup, usage.armed_at), (), || {
                 format!(
                     "warning: {}: the program relies on an event for a completion that came before the CQ was armed\n\
                      mlx5 raises one, but rxe does not and the specification promises none: poll again after ibv_req_notify_cq\n\

@@ -11,17 +11,17 @@ use parking_lot::Mutex;
 
 use super::link::{SimDriver, SimLink};
 use super::{Delivery, Event, Network, Node, Station};
-use crate::fabric::{Attachment, Channel, Fabric, Plug, Survey, Tenant};
 use crate::host::ranges::Ranges;
 use crate::host::{Answer, HostConfig, HostError, Logic, Order};
-use crate::ledger::{AccountId, Accounts, Ledger};
+use crate::host_client::{Attachment, Channel, ContextListener, HostClient, PipelineLease, Survey};
 use crate::link::{Arrival, DEFAULT_HOP_LIMIT};
 use crate::pipeline::Instruments;
 use crate::refusal::host_gone;
+use crate::shared_memory::{SharedMemory, SocketId, SocketStates};
 use crate::view::{HostView, Netdev};
 
 /// Open contexts, each with its device.
-type Tenants = Vec<(usize, Weak<dyn Tenant>)>;
+type ContextListeners = Vec<(usize, Weak<dyn ContextListener>)>;
 
 pub(super) struct SimHost {
     this: Weak<Self>,
@@ -34,24 +34,27 @@ pub(super) struct SimHost {
     /// By device.
     ranges: Mutex<Vec<Ranges>>,
     /// There is no list once the host has ended.
-    tenants: Mutex<Option<Tenants>>,
+    context_listeners: Mutex<Option<ContextListeners>>,
 }
 
 impl SimHost {
-    fn tenants(&self) -> io::Result<Vec<(usize, Arc<dyn Tenant>)>> {
-        let tenants = self.tenants.lock();
-        let tenants = tenants.as_ref().ok_or_else(host_gone)?.iter();
-        Ok(tenants.filter_map(|(device, tenant)| Some((*device, tenant.upgrade()?))).collect())
+    fn context_listeners(&self) -> io::Result<Vec<(usize, Arc<dyn ContextListener>)>> {
+        let context_listeners = self.context_listeners.lock();
+        let context_listeners = context_listeners.as_ref().ok_or_else(host_gone)?.iter();
+        Ok(context_listeners
+            .filter_map(|(device, context_listener)| Some((*device, context_listener.upgrade()?)))
+            .collect())
     }
 
     fn shut_down(&self) {
-        let Ok(tenants) =
-            self.decide(|logic, now| logic.manager.wind_down(now)).and_then(|()| self.tenants())
+        let Ok(context_listeners) = self
+            .decide(|logic, now| logic.manager.wind_down(now))
+            .and_then(|()| self.context_listeners())
         else {
             return;
         };
-        *self.tenants.lock() = None;
-        tenants.iter().for_each(|(_, tenant)| tenant.evict());
+        *self.context_listeners.lock() = None;
+        context_listeners.iter().for_each(|(_, context_listener)| context_listener.host_ended());
         let mut state = self.network.state.lock();
         self.wake_up.lock().take().and_then(|key| state.events.remove(&key));
         for address in self.view.addresses() {
@@ -61,16 +64,16 @@ impl SimHost {
 
     /// Runs the logic, and passes on what it has for others.
     fn decide<R>(&self, work: impl FnOnce(&mut Logic, Time) -> R) -> io::Result<R> {
-        let (tenants, mut logic) = (self.tenants()?, self.logic.lock());
+        let (context_listeners, mut logic) = (self.context_listeners()?, self.logic.lock());
         let result = work(&mut logic, self.network.now());
         self.settle(&mut logic);
         let notices = std::mem::take(&mut logic.notices);
         drop(logic);
         for (device, notice) in notices {
-            tenants
+            context_listeners
                 .iter()
-                .filter(|tenant| tenant.0 == device)
-                .for_each(|tenant| tenant.1.notice(notice));
+                .filter(|context_listener| context_listener.0 == device)
+                .for_each(|context_listener| context_listener.1.notice(notice));
         }
         Ok(result)
     }
@@ -86,7 +89,7 @@ impl SimHost {
                 hop_limit: DEFAULT_HOP_LIMIT,
                 bytes: parcel.bytes,
             };
-            self.network.send(delivery, self.view.bulletin().ports[parcel.port].rate());
+            self.network.send(delivery, self.view.snapshot().ports[parcel.port].rate());
         }
         logic.manager.stirred.clear();
         let (mut state, mut wake_up) = (self.network.state.lock(), self.wake_up.lock());
@@ -111,11 +114,14 @@ impl Drop for SimHost {
     }
 }
 
-struct SimFabric(Arc<SimHost>);
+struct SimHostClient(Arc<SimHost>);
 
 impl Network {
     /// Adds a host. Its faults are seeded by the network's seed and its place among the hosts.
-    pub fn add_host(self: &Arc<Self>, config: &HostConfig) -> Result<Arc<dyn Fabric>, HostError> {
+    pub fn add_host(
+        self: &Arc<Self>,
+        config: &HostConfig,
+    ) -> Result<Arc<dyn HostClient>, HostError> {
         let failed = |error| HostError::Io { action: "start the host".into(), error };
         let mut state = self.state.lock();
         let devices = config.claim(|address| {
@@ -124,8 +130,10 @@ impl Network {
         })?;
         state.hosts += 1;
         let seed = config.seed.unwrap_or(self.seed ^ state.hosts << 48);
-        let ledger = Ledger::private(devices.iter().map(|device| device.ports.len()).sum());
-        let view = HostView::new(config.describe(Time(0), devices, seed), ledger.map_err(failed)?);
+        let shared_memory =
+            SharedMemory::private(devices.iter().map(|device| device.ports.len()).sum());
+        let view =
+            HostView::new(config.describe(Time(0), devices, seed), shared_memory.map_err(failed)?);
         let instruments = Instruments {
             seed,
             started: Time(0),
@@ -146,11 +154,11 @@ impl Network {
             logic: Mutex::new(logic),
             instruments,
             ranges: Mutex::new(view.info.devices.iter().map(|_| Ranges::default()).collect()),
-            tenants: Mutex::new(Some(Vec::new())),
+            context_listeners: Mutex::new(Some(Vec::new())),
             view,
         });
         for (index, address) in host.view.addresses().into_iter().enumerate() {
-            host.view.ledger[AccountId::new(index, 0)].ranges.store(1, Release);
+            host.view.shared_memory[SocketId::new(index, 0)].ranges.store(1, Release);
             let (number, ranges) = (host.view.locate(index).1, Default::default());
             let station = Station::Port { number, host: Arc::downgrade(&host), index, ranges };
             state.stations.insert(address.ip(), (station, Time(0)));
@@ -158,11 +166,11 @@ impl Network {
         drop(state);
         // A fault rule may have set a timer.
         host.wake(None);
-        Ok(Arc::new(SimFabric(host)))
+        Ok(Arc::new(SimHostClient(host)))
     }
 }
 
-impl Fabric for SimFabric {
+impl HostClient for SimHostClient {
     fn view(&self) -> &Arc<HostView> {
         &self.0.view
     }
@@ -172,7 +180,12 @@ impl Fabric for SimFabric {
     }
 
     fn survey(&self) -> io::Result<Survey> {
-        let qps = self.0.tenants()?.iter().flat_map(|(_, tenant)| tenant.qps()).collect();
+        let qps = self
+            .0
+            .context_listeners()?
+            .iter()
+            .flat_map(|(_, context_listener)| context_listener.qps())
+            .collect();
         Ok(Survey { qps, silent: Vec::new() })
     }
 
@@ -204,22 +217,34 @@ impl Fabric for SimFabric {
         self.0.shut_down();
     }
 
-    fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>> {
-        let mut tenants = self.0.tenants.lock();
-        tenants.as_mut().ok_or_else(host_gone)?.push((device, Arc::downgrade(&tenant)));
-        Ok(Box::new(Stay { host: self.0.clone(), device, leases: Vec::new(), _tenant: tenant }))
+    fn attach(
+        &self,
+        device: usize,
+        context_listener: Arc<dyn ContextListener>,
+    ) -> io::Result<Box<dyn Attachment>> {
+        let mut context_listeners = self.0.context_listeners.lock();
+        context_listeners
+            .as_mut()
+            .ok_or_else(host_gone)?
+            .push((device, Arc::downgrade(&context_listener)));
+        Ok(Box::new(SimAttachment {
+            host: self.0.clone(),
+            device,
+            leases: Vec::new(),
+            _context_listener: context_listener,
+        }))
     }
 }
 
-struct Stay {
+struct SimAttachment {
     host: Arc<SimHost>,
     device: usize,
     leases: Vec<u32>,
-    _tenant: Arc<dyn Tenant>,
+    _context_listener: Arc<dyn ContextListener>,
 }
 
-impl Attachment for Stay {
-    fn plug(&mut self, lane: usize) -> io::Result<Plug> {
+impl Attachment for SimAttachment {
+    fn lease_pipeline(&mut self, lane: usize) -> io::Result<PipelineLease> {
         let SimHost { network, view, instruments, ranges, .. } = &*self.host;
         let range = ranges.lock()[self.device].lease(lane, Ranges::exhausted(), |_| Ok(()))?;
         self.leases.push(range);
@@ -232,13 +257,13 @@ impl Attachment for Stay {
             if let Some((Station::Port { ranges, index, .. }, _)) = state.stations.get_mut(address)
             {
                 ranges.insert(range, node);
-                view.ledger[AccountId::new(*index, 0)].ranges.fetch_max(range + 1, Release);
+                view.shared_memory[SocketId::new(*index, 0)].ranges.fetch_max(range + 1, Release);
             }
         }
-        Ok(Plug {
+        Ok(PipelineLease {
             link: Box::new(SimLink::new(network.clone(), node, addresses)),
-            accounts: Accounts {
-                ledger: view.ledger.clone(),
+            socket_states: SocketStates {
+                shared_memory: view.shared_memory.clone(),
                 first_port: device.first_port,
                 range,
             },
@@ -248,7 +273,7 @@ impl Attachment for Stay {
     }
 }
 
-impl Drop for Stay {
+impl Drop for SimAttachment {
     fn drop(&mut self) {
         for &range in &self.leases {
             self.host.logic.lock().release(self.device, range);

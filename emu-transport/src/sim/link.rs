@@ -12,13 +12,13 @@ use emu_core::wire::UDP_PORT;
 use emu_core::wire::icrc::{Flow, Sealer};
 
 use super::{Delivery, Network, Station};
-use crate::fabric::Driver;
+use crate::host_client::Driver;
 use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
 use crate::pipeline::Pipeline;
 use crate::scheduling::Scheduler;
 
 /// A port takes packets until it has this much to send.
-const BACKLOG: Duration = Duration::from_micros(50);
+const MAX_PORT_BACKLOG: Duration = Duration::from_micros(50);
 
 pub(super) struct SimLink {
     network: Arc<Network>,
@@ -64,8 +64,8 @@ impl Link for SimLink {
         let state = self.network.state.lock();
         let busy_until =
             state.stations.get(&source).map_or(state.now, |(_, busy_until)| *busy_until);
-        if !urgent && busy_until - state.now > BACKLOG {
-            let room_at = state.now + (busy_until - state.now - BACKLOG / 2);
+        if !urgent && busy_until - state.now > MAX_PORT_BACKLOG {
+            let room_at = state.now + (busy_until - state.now - MAX_PORT_BACKLOG / 2);
             self.room_at = Some(self.room_at.map_or(room_at, |other| other.min(room_at)));
             return Err(Refused::Full(Bottleneck(target.port.into())));
         }

@@ -1,6 +1,6 @@
 //! Flow control between the processes of one host, as PFC gives it on a real fabric.
 //!
-//! A sender charges the receiving socket's account for each packet, and pauses when the account
+//! A sender charges the receiving socket for each packet, and pauses when that socket
 //! is full. The receiver credits it once the packet has been read and answered. Both count the
 //! kernel's memory for a lone datagram, which is the most that a packet can cost.
 
@@ -14,9 +14,9 @@ use emu_core::types::{Gid, Time};
 use super::inbox::Datagram;
 use super::probe::Probe;
 use crate::RANGES;
-use crate::ledger::{Account, AccountId, Accounts, Ledger};
 use crate::link::{Bottleneck, Fate, Receipt, Refused};
 use crate::scheduling::{ProcFs, Scheduler};
+use crate::shared_memory::{SharedMemory, SocketId, SocketState, SocketStates};
 
 /// More than this in flight only pushes packets out of the cache.
 const MOST_IN_FLIGHT: u64 = 2 << 20;
@@ -33,23 +33,23 @@ pub(crate) const fn cost(length: usize) -> u64 {
 }
 
 /// Credits what the reader of `own` had charged and not sent.
-pub(crate) fn refund_unsent(ledger: &Ledger, own: &Account, steering: bool) {
+pub(crate) fn refund_unsent(shared_memory: &SharedMemory, own: &SocketState, steering: bool) {
     let unsent = own.unsent.swap(0, AcqRel);
-    refund(ledger, AccountId((unsent >> 32) as u32), unsent & u64::from(u32::MAX), steering);
+    refund(shared_memory, SocketId((unsent >> 32) as u32), unsent & u64::from(u32::MAX), steering);
 }
 
-fn refund(ledger: &Ledger, id: AccountId, amount: u64, steering: bool) {
+fn refund(shared_memory: &SharedMemory, id: SocketId, amount: u64, steering: bool) {
     let charged = [Some(id), (!steering && id != id.host()).then(|| id.host())];
     charged
         .into_iter()
         .flatten()
-        .filter_map(|id| ledger.get(id))
-        .for_each(|account| account.credit(amount));
+        .filter_map(|id| shared_memory.get(id))
+        .for_each(|socket_state| socket_state.credit(amount));
 }
 
 /// A receiver that we have found full.
 struct Stall {
-    id: AccountId,
+    id: SocketId,
     credited: u64,
     checked: Time,
     /// In how many checks in a row its process was stopped.
@@ -58,7 +58,7 @@ struct Stall {
 
 /// The sending side, for one pipeline.
 pub(super) struct Throttle {
-    pub accounts: Accounts,
+    pub socket_states: SocketStates,
     /// Of all the host's ports.
     gids: Vec<Gid>,
     /// Without steering, packets also pass through the host's own socket.
@@ -66,28 +66,28 @@ pub(super) struct Throttle {
     /// The size of every socket's receive buffer.
     pub buffer: u64,
     /// What the packets in the outbox have been charged, and to whom.
-    unsent: (AccountId, u64),
+    unsent: (SocketId, u64),
     /// The charge for the packet that was started last, until it is committed.
     started: Option<(Receipt, u64)>,
     stalls: Vec<Stall>,
-    /// An account whose packets have gone unread for suspiciously long.
-    suspect: Option<AccountId>,
-    /// An account, and its credit when we last looked. Looking takes a cache line from its reader.
-    seen: Cell<(AccountId, u64)>,
+    /// A socket whose packets have gone unread for suspiciously long.
+    suspect: Option<SocketId>,
+    /// A socket, and its credit when we last looked. Looking takes a cache line from its reader.
+    seen: Cell<(SocketId, u64)>,
 }
 
 impl Throttle {
-    pub fn new(accounts: Accounts, gids: Vec<Gid>, steering: bool, buffer: u64) -> Self {
+    pub fn new(socket_states: SocketStates, gids: Vec<Gid>, steering: bool, buffer: u64) -> Self {
         Self {
-            accounts,
+            socket_states,
             gids,
             steering,
             buffer,
-            unsent: (AccountId(0), 0),
+            unsent: (SocketId(0), 0),
             started: None,
             stalls: Vec::new(),
             suspect: None,
-            seen: Cell::new((AccountId(0), 0)),
+            seen: Cell::new((SocketId(0), 0)),
         }
     }
 
@@ -97,10 +97,10 @@ impl Throttle {
     }
 
     /// Takes room for packets. The outbox must hold none for another socket.
-    pub fn charge(&mut self, mut id: AccountId, cost: u64, urgent: bool) -> Result<(), Refused> {
-        let ledger = &*self.accounts.ledger;
+    pub fn charge(&mut self, mut id: SocketId, cost: u64, urgent: bool) -> Result<(), Refused> {
+        let shared_memory = &*self.socket_states.shared_memory;
 
-        if ledger[id].reader.load(Acquire) == 0 {
+        if shared_memory[id].reader.load(Acquire) == 0 {
             // The host reads what no one owns, and needs room only when it forwards the rest too.
             if self.steering {
                 return Ok(());
@@ -110,17 +110,17 @@ impl Throttle {
         // The kernel gives memory back a quarter of the buffer at a time. ACKs get an eighth.
         let limit =
             (self.buffer * 5 / 8).min(MOST_IN_FLIGHT) + u64::from(urgent) * (self.buffer / 8);
-        let take = |id: AccountId| {
+        let take = |id: SocketId| {
             let fits = |charged: u64| {
                 let within = |(seen, credited)| {
                     seen == id && (charged <= credited || charged + cost - credited <= limit)
                 };
                 if !within(self.seen.get()) {
-                    self.seen.set((id, ledger[id].credited.load(Acquire)));
+                    self.seen.set((id, shared_memory[id].credited.load(Acquire)));
                 }
                 within(self.seen.get()).then_some(charged + cost)
             };
-            ledger[id]
+            shared_memory[id]
                 .charged
                 .fetch_update(AcqRel, Acquire, fits)
                 .map(|before| before + cost)
@@ -130,7 +130,9 @@ impl Throttle {
         self.record(id, self.unsent.1 + cost);
         let taken = take(id).and_then(|position| match self.steering || id == id.host() {
             true => Ok(position),
-            false => take(id.host()).map(|_| position).inspect_err(|_| ledger[id].credit(cost)),
+            false => {
+                take(id.host()).map(|_| position).inspect_err(|_| shared_memory[id].credit(cost))
+            }
         });
         match taken {
             Ok(position) => {
@@ -145,8 +147,8 @@ impl Throttle {
         }
     }
 
-    fn record(&self, id: AccountId, amount: u64) {
-        self.accounts.on(1).unsent.store(u64::from(id.0) << 32 | amount, Release);
+    fn record(&self, id: SocketId, amount: u64) {
+        self.socket_states.on(1).unsent.store(u64::from(id.0) << 32 | amount, Release);
     }
 
     /// Keeps the last charge, but for the part that was `unused`.
@@ -163,7 +165,12 @@ impl Throttle {
     /// Gives back the room of a packet that was started and not committed.
     pub fn abandon(&mut self) {
         if let Some((receipt, cost)) = self.started.take() {
-            refund(&self.accounts.ledger, AccountId(receipt.buffer.0), cost, self.steering);
+            refund(
+                &self.socket_states.shared_memory,
+                SocketId(receipt.buffer.0),
+                cost,
+                self.steering,
+            );
             self.record(self.unsent.0, self.unsent.1);
         }
     }
@@ -172,17 +179,21 @@ impl Throttle {
     pub fn settle(&mut self, sent: bool) {
         if std::mem::take(&mut self.unsent.1) > 0 {
             match sent {
-                true => self.record(AccountId(0), 0),
-                false => refund_unsent(&self.accounts.ledger, self.accounts.on(1), self.steering),
+                true => self.record(SocketId(0), 0),
+                false => refund_unsent(
+                    &self.socket_states.shared_memory,
+                    self.socket_states.on(1),
+                    self.steering,
+                ),
             }
         }
     }
 
     /// Pauses for a full receiver, unless it is stopped and so might never read again.
-    fn refuse(&mut self, id: AccountId) -> Refused {
-        let (account, now) = (&self.accounts.ledger[id], super::now());
+    fn refuse(&mut self, id: SocketId) -> Refused {
+        let (socket_state, now) = (&self.socket_states.shared_memory[id], super::now());
         let fresh =
-            Stall { id, credited: account.credited.load(Acquire), checked: now, stopped: 0 };
+            Stall { id, credited: socket_state.credited.load(Acquire), checked: now, stopped: 0 };
         match self.stalls.iter_mut().find(|stall| stall.id == id) {
             None => self.stalls.push(fresh),
             Some(stall) if stall.credited != fresh.credited => *stall = fresh,
@@ -190,7 +201,7 @@ impl Throttle {
                 if now - stall.checked > STOP_CHECK {
                     (stall.checked, self.suspect) = (now, Some(id));
                     stall.stopped =
-                        if is_running(account) { 0 } else { stall.stopped.saturating_add(1) };
+                        if is_running(socket_state) { 0 } else { stall.stopped.saturating_add(1) };
                 }
                 // Twice, since a job that is being continued has some processes still stopped.
                 if stall.stopped >= 2 {
@@ -204,46 +215,51 @@ impl Throttle {
     /// The probe that is due, if any, with the port and range to send it to.
     pub fn probe(&mut self) -> Option<(Gid, u32, Probe)> {
         let (id, now) = (self.suspect.take()?, super::now());
-        let (account, host) = (&self.accounts.ledger[id], &self.accounts.ledger[id.host()]);
-        let due =
-            |last| (now - Time(last) >= PROBE_INTERVAL && is_running(account)).then_some(now.0);
-        account.probed.fetch_update(Relaxed, Relaxed, due).ok()?;
+        let (socket_state, host) =
+            (&self.socket_states.shared_memory[id], &self.socket_states.shared_memory[id.host()]);
+        let due = |last| {
+            (now - Time(last) >= PROBE_INTERVAL && is_running(socket_state)).then_some(now.0)
+        };
+        socket_state.probed.fetch_update(Relaxed, Relaxed, due).ok()?;
         let probe = Probe {
-            charged: account.charged.load(Acquire),
+            charged: socket_state.charged.load(Acquire),
             host_charged: host.charged.load(Acquire),
         };
         Some((self.gids[(id.0 / RANGES) as usize], id.0 % RANGES, probe))
     }
 
     pub fn fate(&mut self, receipt: Receipt) -> Fate {
-        let account = &self.accounts.ledger[AccountId(receipt.buffer.0)];
-        let fate = match account.credited.load(Acquire) < receipt.position {
+        let socket_state = &self.socket_states.shared_memory[SocketId(receipt.buffer.0)];
+        let fate = match socket_state.credited.load(Acquire) < receipt.position {
             true => {
-                self.suspect = Some(AccountId(receipt.buffer.0));
+                self.suspect = Some(SocketId(receipt.buffer.0));
                 Fate::Unread
             }
-            false if account.owing.load(Acquire) || account.will.exists() => Fate::Backlogged,
+            false if socket_state.owing.load(Acquire) || socket_state.deferred_ack.exists() => {
+                Fate::Backlogged
+            }
             // Without steering, its answer may be waiting for the host to forward it.
             false if !self.steering && !self.is_forwarded() => Fate::Backlogged,
             false => return Fate::Settled,
         };
-        if has_reader(account) { fate } else { Fate::Settled }
+        if has_reader(socket_state) { fate } else { Fate::Settled }
     }
 
     fn is_forwarded(&self) -> bool {
-        let host = &self.accounts.ledger[AccountId::new(self.accounts.first_port, 0)];
+        let host =
+            &self.socket_states.shared_memory[SocketId::new(self.socket_states.first_port, 0)];
         host.credited.load(Acquire) >= host.charged.load(Acquire)
     }
 }
 
-/// Whether a process has the account's socket, and no fault rule has stalled it.
-fn has_reader(account: &Account) -> bool {
-    account.reader.load(Relaxed) != 0 && !account.stalled.load(Relaxed)
+/// Whether a process has the socket, and no fault rule has stalled it.
+fn has_reader(socket_state: &SocketState) -> bool {
+    socket_state.reader.load(Relaxed) != 0 && !socket_state.stalled.load(Relaxed)
 }
 
 /// The same, and no signal or debugger has stopped that process.
-fn is_running(account: &Account) -> bool {
-    has_reader(account) && !ProcFs.is_stopped(account.reader.load(Relaxed))
+fn is_running(socket_state: &SocketState) -> bool {
+    has_reader(socket_state) && !ProcFs.is_stopped(socket_state.reader.load(Relaxed))
 }
 
 /// The receiving side, for one socket.
@@ -272,21 +288,24 @@ impl Meter {
         }
     }
 
-    /// `forwarding` says that the account is the host's, and that other sockets' packets pass here.
-    pub fn pay(&mut self, account: &Account, forwarding: bool) {
+    /// `forwarding` says that the socket is the host's, and that other sockets' packets pass here.
+    pub fn pay(&mut self, socket_state: &SocketState, forwarding: bool) {
         if self.owed == 0 && self.probe.is_none() {
             return;
         }
-        account.credit(std::mem::take(&mut self.owed));
+        socket_state.credit(std::mem::take(&mut self.owed));
         if let Some(probe) = self.probe.take() {
             let cleared = if forwarding { probe.host_charged } else { probe.charged };
-            account.credited.fetch_max(cleared.min(account.charged.load(Acquire)), AcqRel);
+            socket_state
+                .credited
+                .fetch_max(cleared.min(socket_state.charged.load(Acquire)), AcqRel);
         }
         // Reading the senders' side takes its cache line from them, so this check is rare.
         self.payments = self.payments.wrapping_add(1);
-        if self.payments % 64 == 1 && account.credited.load(Acquire) > account.charged.load(Acquire)
+        if self.payments % 64 == 1
+            && socket_state.credited.load(Acquire) > socket_state.charged.load(Acquire)
         {
-            account.balance();
+            socket_state.balance();
         }
     }
 
@@ -294,15 +313,15 @@ impl Meter {
     /// Only a socket that was full can have lost any, so the kernel is seldom asked.
     pub fn emptied(
         &mut self,
-        account: &Account,
+        socket_state: &SocketState,
         buffer: u64,
         drops: impl FnOnce() -> std::io::Result<u64>,
     ) {
         if std::mem::take(&mut self.since_empty) > buffer / 4
-            && drops().is_ok_and(|total| account.record_overflows(total))
+            && drops().is_ok_and(|total| socket_state.record_overflows(total))
         {
             self.owed = 0;
-            account.balance();
+            socket_state.balance();
         }
     }
 }

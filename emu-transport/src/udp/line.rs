@@ -10,7 +10,7 @@ use emu_core::types::Time;
 /// A pipeline sends for this long on the wire before it books that time with the others.
 const BATCH: Duration = Duration::from_micros(20);
 /// It waits once the port is this far behind, until half of that is left.
-const BACKLOG: Duration = Duration::from_micros(100);
+const MAX_PORT_BACKLOG: Duration = Duration::from_micros(100);
 /// How much of a late wake-up it may make up for.
 const CATCH_UP: Duration = Duration::from_millis(4);
 
@@ -52,8 +52,8 @@ impl Line {
         let earliest = self.cleared.filter(|&time| now - time < CATCH_UP).unwrap_or(now);
         busy_until.fetch_max(earliest.0, Relaxed);
         let end = busy_until.fetch_add(nanos, Relaxed) + nanos;
-        if Time(end) - now > BACKLOG {
-            self.clear_at = Some(Time(end - BACKLOG.as_nanos() as u64 / 2));
+        if Time(end) - now > MAX_PORT_BACKLOG {
+            self.clear_at = Some(Time(end - MAX_PORT_BACKLOG.as_nanos() as u64 / 2));
         }
     }
 }

@@ -13,7 +13,7 @@ use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Time};
 use emu_core::wire::{Packet, UDP_PORT};
 
-use super::alarm::Alarm;
+use super::deferred_ack::{ACK_LEN, Watchdog};
 use super::flow::{Meter, Throttle, cost};
 use super::inbox::{Inbox, relay};
 use super::kernel_features;
@@ -21,13 +21,13 @@ use super::line::Line;
 use super::net_stats;
 use super::other_hosts::OtherHosts;
 use super::outbox::{Outbox, Route};
+use super::poller::Poller;
 use super::sys::{self, Envelope};
-use super::will::{ACK_LEN, Watchdog};
-use crate::ledger::AccountId;
 use crate::link::{Arrival, Bottleneck, Fate, Link, Receipt, Refused, Target};
 use crate::local_fd::LocalFd;
 use crate::range_of;
 use crate::scheduling::{ProcFs, Scheduler};
+use crate::shared_memory::SocketId;
 use crate::view::Netdev;
 use emu_core::wire::icrc::{Flow, Sealer};
 
@@ -54,9 +54,9 @@ pub(super) struct UdpLink {
     ports: Vec<Port>,
     outbox: Outbox,
     throttle: Throttle,
-    alarm: Arc<Alarm>,
-    /// When the alarm's timer is set to fire.
-    alarm_at: Time,
+    poller: Arc<Poller>,
+    /// When the poller's timer is set to fire.
+    wake_at: Time,
     /// Present if the host is another process, and so can send a held ACK for this one.
     watchdog: Option<Watchdog>,
     held: Option<(Route, [u8; ACK_LEN])>,
@@ -70,12 +70,12 @@ impl UdpLink {
         ports: &[Netdev],
         sockets: Vec<LocalFd>,
         throttle: Throttle,
-        alarm: Arc<Alarm>,
+        poller: Arc<Poller>,
         watchdog: Option<Watchdog>,
     ) -> io::Result<Self> {
         let ports = (1..).zip(ports).zip(sockets).map(|((number, info), socket)| {
-            alarm.watch(&socket)?;
-            throttle.accounts.on(number).set_address(info.address.into());
+            poller.watch(&socket)?;
+            throttle.socket_states.on(number).set_address(info.address.into());
             Ok(Port {
                 address: rustix::net::getsockname(&socket)?.try_into()?,
                 socket,
@@ -95,8 +95,8 @@ impl UdpLink {
             ports,
             outbox,
             throttle,
-            alarm,
-            alarm_at: Time(0),
+            poller,
+            wake_at: Time(0),
             watchdog,
             held: None,
             other_hosts: OtherHosts::default(),
@@ -117,9 +117,11 @@ impl UdpLink {
 
     /// Counts packets like the last one in the outbox against their port's rate.
     fn occupy_line(&mut self, packets: usize) {
-        let (port, accounts) =
-            (usize::from(self.outbox.route().target.port) - 1, &self.throttle.accounts);
-        let busy_until = &accounts.ledger.board().ports[accounts.first_port + port].busy_until;
+        let (port, socket_states) =
+            (usize::from(self.outbox.route().target.port) - 1, &self.throttle.socket_states);
+        let busy_until = &socket_states.shared_memory.host_state().ports
+            [socket_states.first_port + port]
+            .busy_until;
         self.ports[port].line.take(packets * self.outbox.last_length(), busy_until, super::now);
     }
 
@@ -133,7 +135,10 @@ impl UdpLink {
         };
         self.throttle.settle(result.is_ok());
         if let Err(lost) = result {
-            self.throttle.accounts.on(port).add(Counter::TransmitDiscards, lost.packets as u64);
+            self.throttle
+                .socket_states
+                .on(port)
+                .add(Counter::TransmitDiscards, lost.packets as u64);
         }
         true
     }
@@ -194,7 +199,7 @@ impl Link for UdpLink {
             self.outbox.set_route(route);
         }
         if let Some(port) = self.outbox.route().local_port {
-            self.throttle.charge(AccountId::new(port, target.range), cost(length), urgent)?;
+            self.throttle.charge(SocketId::new(port, target.range), cost(length), urgent)?;
         }
         Ok(self.outbox.start(length))
     }
@@ -212,7 +217,7 @@ impl Link for UdpLink {
         let Route { target, local_port, .. } = self.outbox.route();
         if let Some(port) = *local_port {
             self.throttle
-                .charge(AccountId::new(port, target.range), left * cost(length), false)
+                .charge(SocketId::new(port, target.range), left * cost(length), false)
                 .ok()?;
         }
         while left > 0 && fill(self.outbox.start(length)) {
@@ -239,7 +244,7 @@ impl Link for UdpLink {
                 );
             }
             let sent = self.send_outbox();
-            self.throttle.accounts.on(route.target.port).will.revoke();
+            self.throttle.socket_states.on(route.target.port).deferred_ack.cancel();
             return sent;
         }
         self.send_outbox()
@@ -258,7 +263,11 @@ impl Link for UdpLink {
         else {
             return false;
         };
-        self.throttle.accounts.on(route.target.port).will.write(route.target.gid, &ack);
+        self.throttle
+            .socket_states
+            .on(route.target.port)
+            .deferred_ack
+            .write(route.target.gid, &ack);
         self.watchdog.iter_mut().for_each(Watchdog::feed);
         self.throttle.settle(true);
         self.held = Some((route, ack));
@@ -271,7 +280,7 @@ impl Link for UdpLink {
             port.meter.read(port.inbox.datagrams(), |address| {
                 self.throttle.local_port(address).is_some()
             });
-            port.skip_to_ours(self.throttle.accounts.range);
+            port.skip_to_ours(self.throttle.socket_states.range);
             more || !port.emptied
         })
     }
@@ -286,7 +295,7 @@ impl Link for UdpLink {
         };
 
         port.inbox.advance(followers);
-        port.skip_to_ours(self.throttle.accounts.range);
+        port.skip_to_ours(self.throttle.socket_states.range);
     }
 
     fn acknowledge(&mut self, owing: bool) {
@@ -299,16 +308,16 @@ impl Link for UdpLink {
                 sys::send(&port.socket, &Envelope::to(peer), &[IoSlice::new(&probe.encode(range))]);
         }
         for (number, port) in (1..).zip(&mut self.ports) {
-            let account = self.throttle.accounts.on(number);
-            if account.owing.load(Relaxed) != owing {
-                account.owing.store(owing, Release);
+            let socket_state = self.throttle.socket_states.on(number);
+            if socket_state.owing.load(Relaxed) != owing {
+                socket_state.owing.store(owing, Release);
             }
             if port.inbox.datagram().is_some() {
                 continue;
             }
-            port.meter.pay(account, false);
+            port.meter.pay(socket_state, false);
             if std::mem::take(&mut port.emptied) {
-                port.meter.emptied(account, self.throttle.buffer, || sys::drops(&port.socket));
+                port.meter.emptied(socket_state, self.throttle.buffer, || sys::drops(&port.socket));
             }
         }
     }
@@ -325,9 +334,13 @@ impl Link for UdpLink {
 
     fn stopped_peer(&mut self, gid: Gid, range: u32) -> Option<u32> {
         let pid = match self.throttle.local_port(gid) {
-            Some(port) => {
-                self.throttle.accounts.ledger.get(AccountId::new(port, range))?.reader.load(Acquire)
-            }
+            Some(port) => self
+                .throttle
+                .socket_states
+                .shared_memory
+                .get(SocketId::new(port, range))?
+                .reader
+                .load(Acquire),
             None => self.other_hosts.reader(gid, range)?,
         };
         ProcFs.is_stopped(pid).then_some(pid)
@@ -349,13 +362,13 @@ impl Link for UdpLink {
         // Setting the timer for every ACK would cost more than waking too early, but setting it
         // just before it fires for nothing costs less.
         let due = |&deadline: &Time| {
-            deadline < self.alarm_at
-                || self.alarm_at <= now
-                || self.alarm_at < now + SOON && deadline > self.alarm_at + SOON
+            deadline < self.wake_at
+                || self.wake_at <= now
+                || self.wake_at < now + SOON && deadline > self.wake_at + SOON
         };
         if let Some(deadline) = deadline.filter(due) {
-            self.alarm_at = deadline;
-            self.alarm.set(deadline);
+            self.wake_at = deadline;
+            self.poller.set(deadline);
         }
     }
 
@@ -371,9 +384,9 @@ impl Link for UdpLink {
         for port in &self.ports {
             // These fail only if the program has closed our descriptors.
             let _ = if watched {
-                self.alarm.watch(&port.socket)
+                self.poller.watch(&port.socket)
             } else {
-                self.alarm.unwatch(&port.socket)
+                self.poller.unwatch(&port.socket)
             };
         }
     }

@@ -1,25 +1,25 @@
 //! The real network: a process's side of a host that speaks RoCEv2 over UDP sockets.
 
-mod alarm;
+mod busy_poll;
+pub(crate) mod deferred_ack;
 pub(crate) mod flow;
 pub(crate) mod inbox;
 pub(crate) mod kernel_features;
 mod line;
-mod linger;
 mod link;
 mod net_stats;
 mod other_hosts;
 mod outbox;
 mod plain;
+mod poller;
 mod probe;
 mod reader;
 mod session;
 mod survey;
 pub(crate) mod sys;
-pub(crate) mod will;
 
 pub use plain::{bind_plain, overflows};
-pub use session::UdpFabric;
+pub use session::UdpHostClient;
 
 use emu_core::types::Time;
 use rustix::time::{

@@ -12,7 +12,7 @@ use rustix::fs::{Dir, Mode, OFlags};
 use rustix::process::{Pid, test_kill_process};
 
 use crate::host::control;
-use crate::ledger::{AccountId, Ledger};
+use crate::shared_memory::{SharedMemory, SocketId};
 
 /// The least time between two searches for one address.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(10);
@@ -21,7 +21,7 @@ const SEARCH_INTERVAL: Duration = Duration::from_millis(10);
 struct Found {
     searched: Time,
     /// A Rust program may run several hosts.
-    ledgers: Vec<Ledger>,
+    shared_memories: Vec<SharedMemory>,
 }
 
 #[derive(Default)]
@@ -32,7 +32,10 @@ impl OtherHosts {
     pub fn reader(&mut self, address: Gid, range: u32) -> Option<u32> {
         let (found, now) = (self.0.entry(address).or_default(), super::now());
         if found.reader(address, range).is_none() && now - found.searched >= SEARCH_INTERVAL {
-            *found = Found { searched: now, ledgers: ledgers_at(address).unwrap_or_default() };
+            *found = Found {
+                searched: now,
+                shared_memories: shared_memories_at(address).unwrap_or_default(),
+            };
         }
         found.reader(address, range)
     }
@@ -40,12 +43,12 @@ impl OtherHosts {
 
 impl Found {
     fn reader(&self, address: Gid, range: u32) -> Option<u32> {
-        let accounts = self.ledgers.iter().flat_map(|ledger| {
-            (0..).map_while(move |port| ledger.get(AccountId::new(port, range)))
+        let socket_states = self.shared_memories.iter().flat_map(|shared_memory| {
+            (0..).map_while(move |port| shared_memory.get(SocketId::new(port, range)))
         });
-        accounts
-            .filter(|account| account.address() == address)
-            .map(|account| account.reader.load(Acquire))
+        socket_states
+            .filter(|socket_state| socket_state.address() == address)
+            .map(|socket_state| socket_state.reader.load(Acquire))
             .find(|&pid| is_alive(pid))
     }
 }
@@ -57,16 +60,16 @@ fn is_alive(pid: u32) -> bool {
         .is_some_and(|pid| test_kill_process(pid).is_ok())
 }
 
-fn ledgers_at(address: Gid) -> Option<Vec<Ledger>> {
+fn shared_memories_at(address: Gid) -> Option<Vec<SharedMemory>> {
     let host = control::call_on(address.ip()).ok()?.1?;
     let path = format!("/proc/{}/fd", host.as_raw_pid());
     let files = rustix::fs::open(path, OFlags::CLOEXEC | OFlags::DIRECTORY, Mode::empty()).ok()?;
-    let wanted = format!("/memfd:{}", Ledger::FILE_NAME);
+    let wanted = format!("/memfd:{}", SharedMemory::FILE_NAME);
     let map = |name: &std::ffi::CStr| {
         let target = rustix::fs::readlinkat(&files, name, Vec::new()).ok()?;
         target.as_bytes().starts_with(wanted.as_bytes()).then_some(())?;
         let flags = OFlags::CLOEXEC | OFlags::RDWR;
-        Ledger::map(rustix::fs::openat(&files, name, flags, Mode::empty()).ok()?).ok()
+        SharedMemory::map(rustix::fs::openat(&files, name, flags, Mode::empty()).ok()?).ok()
     };
     Some(Dir::read_from(&files).ok()?.filter_map(|entry| map(entry.ok()?.file_name())).collect())
 }

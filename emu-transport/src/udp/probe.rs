@@ -1,6 +1,6 @@
 //! Probes, which clear the charges for packets that the kernel lost on the way.
 //!
-//! A sender that waits too long for its packets to be read sends the receiver the account's total
+//! A sender that waits too long for its packets to be read sends the receiver that socket's total
 //! of charges. All that they paid for was ahead of the probe, so it has been read or is gone.
 
 use emu_core::types::Qpn;
@@ -12,7 +12,7 @@ const MARK: [u8; 4] = *b"\xffPRB";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Probe {
-    /// Of the receiving socket's account.
+    /// Of the receiving socket.
     pub charged: u64,
     /// Of the host's, through which packets pass where there is no steering.
     pub host_charged: u64,

@@ -14,26 +14,26 @@ use emu_core::cm::{CmError, Command, Outcome, PortSpace};
 use rustix::net::Shutdown;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
-use super::alarm::Alarm;
+use super::deferred_ack::Watchdog;
 use super::flow::Throttle;
 use super::link::UdpLink;
+use super::poller::Poller;
 use super::survey;
-use super::will::Watchdog;
-use crate::fabric::{Attachment, Channel, Fabric, Plug, Survey, Tenant};
 use crate::fork::NoFork;
 use crate::host::control::{self, Description, Reply, Request};
 use crate::host::{Answer, Order, machine};
-use crate::ledger::{Accounts, Ledger};
+use crate::host_client::{Attachment, Channel, ContextListener, HostClient, PipelineLease, Survey};
 use crate::local_fd::LocalFd;
 use crate::pipeline::Instruments;
 use crate::refusal::host_gone;
+use crate::shared_memory::{SharedMemory, SocketStates};
 use crate::view::HostView;
 
 const NEVER: Duration = Duration::from_secs(i32::MAX as u64);
 
 /// A host on this machine, reached through its control socket.
 #[derive(Clone)]
-pub struct UdpFabric {
+pub struct UdpHostClient {
     address: IpAddr,
     view: Arc<HostView>,
     steering: bool,
@@ -48,7 +48,7 @@ fn dial(address: IpAddr) -> io::Result<LocalFd> {
     control::connect(address).map(LocalFd::new)
 }
 
-impl UdpFabric {
+impl UdpHostClient {
     /// Finds the host that has a port with this address.
     pub fn connect(address: IpAddr) -> io::Result<Self> {
         let socket = dial(address)?;
@@ -59,7 +59,8 @@ impl UdpFabric {
                 (other, _) => return Err(other.into_error()),
             };
         let mut files = files.into_iter();
-        let view = HostView::new(info, Ledger::map(files.next().ok_or(rustix::io::Errno::MFILE)?)?);
+        let view =
+            HostView::new(info, SharedMemory::map(files.next().ok_or(rustix::io::Errno::MFILE)?)?);
         let instruments = control::instruments(&view, files.next());
         let hosted_here = control::peer(&socket)? == Some(rustix::process::getpid());
         Ok(Self { address, view, steering, socket_buffer, instruments, hosted_here })
@@ -85,7 +86,7 @@ impl UdpFabric {
     }
 }
 
-impl Fabric for UdpFabric {
+impl HostClient for UdpHostClient {
     fn view(&self) -> &Arc<HostView> {
         &self.view
     }
@@ -139,7 +140,11 @@ impl Fabric for UdpFabric {
             .collect()
     }
 
-    fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>> {
+    fn attach(
+        &self,
+        device: usize,
+        context_listener: Arc<dyn ContextListener>,
+    ) -> io::Result<Box<dyn Attachment>> {
         let line = match self.ask(Request::Attach { device }, &[])? {
             (Reply::Answer(Answer::Done), socket, _) => {
                 // With a timeout the kernel never restarts the wait, under a number that may have changed.
@@ -149,10 +154,11 @@ impl Fabric for UdpFabric {
             (other, ..) => return Err(other.into_error()),
         };
         let ((forward, replies), listening) = (crossbeam_channel::unbounded(), line.clone());
-        let listener =
-            crate::thread::spawn("rdma-emu-host", move || listening.listen(&*tenant, forward))?;
+        let listener = crate::thread::spawn("rdma-emu-host", move || {
+            listening.listen(&*context_listener, forward)
+        })?;
         Ok(Box::new(Session {
-            fabric: self.clone(),
+            host_client: self.clone(),
             device,
             line,
             replies,
@@ -167,27 +173,33 @@ struct Line {
 }
 
 impl Line {
-    fn listen(&self, tenant: &dyn Tenant, replies: Sender<(Reply, Vec<OwnedFd>)>) {
+    fn listen(
+        &self,
+        context_listener: &dyn ContextListener,
+        replies: Sender<(Reply, Vec<OwnedFd>)>,
+    ) {
         while let Ok(message) = control::receive(&self.socket) {
             match message {
-                (Reply::Notice(notice), _) => tenant.notice(notice),
+                (Reply::Notice(notice), _) => context_listener.notice(notice),
                 (Reply::Report { ticket }, files) => {
                     // The asker reports a process that could not answer.
-                    let _ = files.first().map(|asker| survey::answer(asker, ticket, &tenant.qps()));
+                    let _ = files
+                        .first()
+                        .map(|asker| survey::answer(asker, ticket, &context_listener.qps()));
                 }
                 reply => drop(replies.send(reply)),
             }
         }
         drop(replies);
         if !self.closing.load(Acquire) {
-            tenant.evict();
+            context_listener.host_ended();
         }
     }
 }
 
 /// One context's connection. The host takes its ranges back when it ends.
 struct Session {
-    fabric: UdpFabric,
+    host_client: UdpHostClient,
     device: usize,
     line: Arc<Line>,
     replies: Receiver<(Reply, Vec<OwnedFd>)>,
@@ -195,28 +207,37 @@ struct Session {
 }
 
 impl Attachment for Session {
-    fn plug(&mut self, lane: usize) -> io::Result<Plug> {
+    fn lease_pipeline(&mut self, lane: usize) -> io::Result<PipelineLease> {
         let _no_fork = NoFork::new();
-        let alarm = Arc::new(Alarm::new()?);
+        let poller = Arc::new(Poller::new()?);
         let sent = control::send(&self.line.socket, &Request::Lease { lane }, &[]);
         let reply = sent.ok().and_then(|()| self.replies.recv().ok());
         let (range, mut sockets) = match reply.ok_or_else(host_gone)? {
             (Reply::Leased { range }, sockets) => (range, sockets),
             (other, _) => return Err(other.into_error()),
         };
-        let UdpFabric { view, steering, socket_buffer, instruments, hosted_here, .. } =
-            &self.fabric;
+        let UdpHostClient { view, steering, socket_buffer, instruments, hosted_here, .. } =
+            &self.host_client;
         let device = &view.info.devices[self.device];
         // The kernel leaves out the descriptors that do not fit our limit.
         let timer = sockets.pop().filter(|_| sockets.len() == device.ports.len());
         let timer = timer.ok_or(rustix::io::Errno::MFILE)?;
         let watchdog = (!hosted_here).then(|| Watchdog::new(LocalFd::new(timer)));
-        let accounts =
-            Accounts { ledger: view.ledger.clone(), first_port: device.first_port, range };
-        let throttle = Throttle::new(accounts.clone(), view.addresses(), *steering, *socket_buffer);
+        let socket_states = SocketStates {
+            shared_memory: view.shared_memory.clone(),
+            first_port: device.first_port,
+            range,
+        };
+        let throttle =
+            Throttle::new(socket_states.clone(), view.addresses(), *steering, *socket_buffer);
         let sockets = sockets.into_iter().map(LocalFd::new).collect();
-        let link = UdpLink::new(&device.ports, sockets, throttle, alarm.clone(), watchdog)?;
-        Ok(Plug { link: Box::new(link), accounts, driver: alarm, instruments: instruments.clone() })
+        let link = UdpLink::new(&device.ports, sockets, throttle, poller.clone(), watchdog)?;
+        Ok(PipelineLease {
+            link: Box::new(link),
+            socket_states,
+            driver: poller,
+            instruments: instruments.clone(),
+        })
     }
 }
 

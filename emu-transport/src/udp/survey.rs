@@ -7,24 +7,24 @@ use std::time::Duration;
 
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
-use crate::fabric::{QpStatus, Survey};
 use crate::host::control;
+use crate::host_client::{QpStatus, Survey};
 
 /// How long a process may be silent.
-const PATIENCE: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The QPs in one message.
 const BATCH: usize = 64;
 
 /// Sends a context's QPs, and then an empty batch. `ticket` is the host's name for the context.
 pub(super) fn answer(socket: &OwnedFd, ticket: usize, qps: &[QpStatus]) -> io::Result<()> {
-    set_socket_timeout(socket, Timeout::Send, Some(PATIENCE))?;
+    set_socket_timeout(socket, Timeout::Send, Some(ANSWER_TIMEOUT))?;
     let mut batches = qps.chunks(BATCH).chain([&[][..]]);
     batches.try_for_each(|batch| control::send(socket, &(ticket, batch), &[]))
 }
 
 /// Gathers the answers. `asked` has the process of each ticket.
 pub(super) fn gather(socket: &OwnedFd, asked: Vec<u32>) -> io::Result<Survey> {
-    set_socket_timeout(socket, Timeout::Recv, Some(PATIENCE))?;
+    set_socket_timeout(socket, Timeout::Recv, Some(ANSWER_TIMEOUT))?;
     let (mut waiting, mut qps): (Vec<_>, _) = (asked.into_iter().map(Some).collect(), Vec::new());
     while waiting.iter().any(Option::is_some) {
         match control::receive::<(usize, Vec<QpStatus>)>(socket) {

@@ -121,9 +121,11 @@ impl CmId {
                 // A request that cannot be handed over is refused, and not left waiting.
                 let refuse =
                     |_: &io::Error| drop(self.command(Command::On(event.id, Action::Destroy)));
-                let (host, channel) =
-                    (self.host.clone(), self.host.fabric().open_channel().inspect_err(refuse)?);
-                host.fabric().manage(
+                let (host, channel) = (
+                    self.host.clone(),
+                    self.host.host_client().open_channel().inspect_err(refuse)?,
+                );
+                host.host_client().manage(
                     &[channel.borrow(), self.channel.borrow()],
                     Command::Adopt(event.id),
                 )??;
@@ -152,23 +154,23 @@ impl CmId {
     }
 }
 
-/// Has a thread drop `alarm` once `fd` is readable. Dropping the result ends that thread.
-fn watch(fd: BorrowedFd<'_>, alarm: Alarm) -> io::Result<UnixStream> {
+/// Has a thread drop `waker_guard` once `fd` is readable. Dropping the result ends that thread.
+fn watch(fd: BorrowedFd<'_>, waker_guard: WakeOnDrop) -> io::Result<UnixStream> {
     let (fd, (guard, cancelled)) = (fd.try_clone_to_owned()?, UnixStream::pair()?);
     emu_transport::thread::spawn("rdma-emu-cm", move || {
         let _ = poll(
             &mut [PollFd::new(&fd, PollFlags::IN), PollFd::new(&cancelled, PollFlags::IN)],
             None,
         );
-        drop(alarm);
+        drop(waker_guard);
     })?;
     Ok(guard)
 }
 
 /// Wakes its listener when dropped.
-struct Alarm(event_listener::Event);
+struct WakeOnDrop(event_listener::Event);
 
-impl Drop for Alarm {
+impl Drop for WakeOnDrop {
     fn drop(&mut self) {
         self.0.notify(1);
     }
@@ -197,7 +199,7 @@ impl Source for CmId {
     type Item = CmEvent;
 
     fn network(&self) -> Option<&Network> {
-        self.host.fabric().network()
+        self.host.host_client().network()
     }
 
     fn take(&self) -> Result<Option<CmEvent>> {
@@ -211,7 +213,7 @@ impl Source for CmId {
 
     /// If no thread can be had, the wait becomes a busy one.
     fn listen(&self) -> (EventListener, impl Send) {
-        let alarm = Alarm(event_listener::Event::new());
-        (alarm.0.listen(), self.fd().map(|fd| watch(fd, alarm)))
+        let waker_guard = WakeOnDrop(event_listener::Event::new());
+        (waker_guard.0.listen(), self.fd().map(|fd| watch(fd, waker_guard)))
     }
 }

@@ -11,9 +11,9 @@ use emu_core::cm::{
     ACCEPT_DATA, Action, AddressQuery, Command, DATAGRAM_QKEY, Description, EventKind, Id, Offer,
     Outcome, PRIVILEGED_PORTS, PortSpace, rejection,
 };
-use emu_transport::fabric::{Channel, Fabric};
 use emu_transport::fork::Generation;
 use emu_transport::host::{Answer, Order, may_bind_privileged_ports};
+use emu_transport::host_client::{Channel, HostClient};
 
 pub use events::{CmEvent, DatagramPeer, RejectReason};
 
@@ -77,7 +77,7 @@ impl Host {
         let space = if datagram { PortSpace::Udp } else { PortSpace::Tcp };
         let mut new = CmId {
             host: self.clone(),
-            channel: self.fabric().open_channel()?,
+            channel: self.host_client().open_channel()?,
             id: Id(0),
             generation: Generation::current(),
         };
@@ -89,7 +89,7 @@ impl Host {
 
     /// The service and address of each of its listeners, in any process.
     pub fn listeners(&self) -> Result<Vec<(Service, SocketAddr)>> {
-        let Answer::Listeners(listeners) = self.fabric().order(Order::Listeners)? else {
+        let Answer::Listeners(listeners) = self.host_client().order(Order::Listeners)? else {
             return Ok(Vec::new());
         };
         Ok(listeners
@@ -100,8 +100,8 @@ impl Host {
 
     /// For the C face, whose programs own their channels.
     #[doc(hidden)]
-    pub fn fabric(&self) -> &dyn Fabric {
-        &*self.0.fabric
+    pub fn host_client(&self) -> &dyn HostClient {
+        &*self.0.host_client
     }
 }
 
@@ -110,7 +110,7 @@ impl CmId {
         if self.generation.is_inherited() {
             return Err(CmError::Inherited.into());
         }
-        Ok(self.host.fabric().manage(&[self.channel.borrow()], command)??)
+        Ok(self.host.host_client().manage(&[self.channel.borrow()], command)??)
     }
 
     fn act(&self, action: Action) -> Result<()> {
@@ -306,7 +306,7 @@ impl Drop for CmId {
         if self.fd().is_some() && !self.generation.is_inherited() {
             let _ = self.act(Action::Destroy);
         } else if let Channel::Simulated(channel) = self.channel {
-            self.host.fabric().close_channel(channel);
+            self.host.host_client().close_channel(channel);
         }
     }
 }

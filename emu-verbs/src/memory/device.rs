@@ -31,7 +31,7 @@ struct Inner {
 impl Context {
     /// Takes `length` zeros of the context's `max_dm_size`.
     pub fn alloc_device_memory(&self, length: usize) -> Result<DeviceMemory> {
-        self.0.trip(Verb::AllocDm, None)?;
+        self.0.inject_fault(Verb::AllocDm, None)?;
         if self.limits().max_dm_size == 0 {
             return Err(Error::Unsupported("device memory"));
         }

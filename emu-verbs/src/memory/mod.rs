@@ -52,7 +52,7 @@ use crate::{Access, Lkey, RemoteAddress, Result, Rkey, Sge, pd};
 pub struct MemoryRegion {
     region: Region,
     ticket: Ticket,
-    pd: Arc<pd::Shared>,
+    pd: Arc<pd::PdInner>,
     /// What keeps the memory, unless it is the program's own.
     owner: Option<Arc<dyn Send + Sync>>,
     /// What holds the program's own pages.
@@ -121,7 +121,7 @@ impl MemoryRegion {
     /// Whether a window is bound to it.
     pub fn is_in_use(&self) -> bool {
         self.access().contains(Access::MW_BIND)
-            && self.ticket.context.adapter.has_window_on(self.lkey())
+            && self.ticket.context.transport.has_window_on(self.lkey())
     }
 
     /// Whether a forked child has deregistered it.
@@ -168,7 +168,7 @@ impl MemoryRegion {
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
-        self.ticket.context.adapter.deregister(self.region.keys);
+        self.ticket.context.transport.deregister(self.region.keys);
         if let Some(log) = self.destroy_log.as_ref().filter(|_| self.generation.is_inherited()) {
             log.record(Destroyed::Region(self.lkey()));
         }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 
 use emu_core::types::Time;
 use emu_transport::ROOT_VARIABLE;
-use emu_transport::fabric::Fabric;
 use emu_transport::fork::{Generation, Lock};
+use emu_transport::host_client::HostClient;
 use emu_transport::pinning::memlock::{self, Store};
 
 use super::allocation::Bytes;
@@ -31,17 +31,17 @@ pub(super) struct Charge {
 
 impl LockedMemory {
     /// A process that joins a host twice gets the same count.
-    pub fn of(fabric: &dyn Fabric) -> Arc<Self> {
+    pub fn of(host_client: &dyn HostClient) -> Arc<Self> {
         static JOINED: Lock<BTreeMap<(IpAddr, Time), Weak<LockedMemory>>> =
             Lock::new(BTreeMap::new());
 
-        let info = &fabric.view().info;
+        let info = &host_client.view().info;
         let address = info.devices[0].ports[0].address;
         let new = |store| {
             let pages = Lock::new((Generation::current(), 0));
             Arc::new(Self { host_limit: info.memlock, store, pages })
         };
-        if fabric.network().is_some() {
+        if host_client.network().is_some() {
             return new(None);
         }
         let is_runs_host = std::env::var_os(ROOT_VARIABLE).is_some()

@@ -145,7 +145,7 @@ impl ProtectionDomain {
         require(bytes.pages() > 0, "the region is empty: its length is 0")?;
         let range = bytes.address..bytes.address + bytes.length;
         check_pages(range.clone(), is_writable(access))?;
-        let site = self.context().adapter.view().site_for(Check::StaleMemory);
+        let site = self.context().transport.view().site_for(Check::StaleMemory);
         Ok(Some((charge, Pin::new(range, site)?)))
     }
 
@@ -158,7 +158,7 @@ impl ProtectionDomain {
         access: Access,
         backing: Backing,
     ) -> Result<MemoryRegion> {
-        self.context().trip(Verb::RegMr, None)?;
+        self.context().inject_fault(Verb::RegMr, None)?;
         self.check_access(access)?;
         // An address from the allocator would make each run's packets differ.
         let iova =
@@ -175,7 +175,7 @@ impl ProtectionDomain {
             inherited: false,
         };
         // SAFETY: the caller vouches for the memory, and dropping the region deregisters it.
-        let region = unsafe { ticket.context.adapter.register(describe) };
+        let region = unsafe { ticket.context.transport.register(describe) };
         let (pd, generation) = (self.0.clone(), Generation::current());
         Ok(MemoryRegion {
             region,
@@ -186,7 +186,7 @@ impl ProtectionDomain {
             charge: None,
             generation,
             pinned_writable: is_writable(access),
-            destroy_log: self.context().adapter.destroy_log(),
+            destroy_log: self.context().transport.destroy_log(),
         })
     }
 
@@ -198,7 +198,7 @@ impl ProtectionDomain {
         let writes = advice == Advice::PrefetchWrite;
         let needed = Access::ON_DEMAND | if writes { Access::LOCAL_WRITE } else { Access::empty() };
         for sge in sges {
-            let span = self.context().adapter.locate(self.0.id, sge, needed)?;
+            let span = self.context().transport.locate(self.0.id, sge, needed)?;
             if advice != Advice::PrefetchNoFault {
                 check_pages(span.address()..span.address() + span.length(), writes)?;
             }
@@ -242,7 +242,7 @@ impl MemoryRegion {
         memory: Option<*mut [u8]>,
         access: Access,
     ) -> Result<()> {
-        self.ticket.context.trip(Verb::ReregMr, None)?;
+        self.ticket.context.inject_fault(Verb::ReregMr, None)?;
         self.ticket.context.offers(|has| has.rereg_mr, "re-registration")?;
         self.ticket.context.check_same(pd.context())?;
         require(self.region.backing != Backing::Null, "a null region cannot be changed")?;
@@ -282,7 +282,7 @@ impl MemoryRegion {
             ..self.region
         };
         // SAFETY: the caller vouches for the memory, and the old pin lasts until this returns.
-        unsafe { self.ticket.context.adapter.reregister(self.region) };
+        unsafe { self.ticket.context.transport.reregister(self.region) };
         (self.pd, self.owner, self.pin) =
             (pd.0.clone(), self.owner.take().filter(|_| keeps_owner), pin);
         Ok(())

@@ -4,8 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use emu_core::cm::{
-    Action, AddressQuery, Command, EventKind, GENERAL_QKEY, GENERAL_QP, Id, Offer, Outcome,
-    PortSpace,
+    Action, AddressQuery, Command, EventKind, GSI_QKEY, GSI_QPN, Id, Offer, Outcome, PortSpace,
 };
 use emu_verbs::conformance::{Packet, Peer};
 use emu_verbs::*;
@@ -103,7 +102,7 @@ fn reflect(mut mad: Vec<u8>, attribute: Option<u8>) -> Vec<u8> {
 fn play(obliging: bool, steps: &[Step]) -> Result<()> {
     let simulation = Simulation::builder().delay(Duration::ZERO).rate(0).start();
     let host = simulation.add_host()?;
-    let peer = Peer::new(&simulation, Service::Ud, host.address().into(), GENERAL_QP)?;
+    let peer = Peer::new(&simulation, Service::Ud, host.address().into(), GSI_QPN)?;
     let addresses: [IpAddr; _] = [
         host.address(),
         peer.gid().ip(),
@@ -112,8 +111,8 @@ fn play(obliging: bool, steps: &[Step]) -> Result<()> {
         Ipv6Addr::UNSPECIFIED.into(),
         Ipv4Addr::new(10, 9, 9, 9).into(),
     ];
-    let channel = host.fabric().open_channel()?;
-    let command = |command| host.fabric().manage(&[channel.borrow()], command).unwrap();
+    let channel = host.host_client().open_channel()?;
+    let command = |command| host.host_client().manage(&[channel.borrow()], command).unwrap();
     let (mut ids, mut heard) = (vec![Id(0)], Vec::<Vec<u8>>::new());
 
     for step in steps {
@@ -143,9 +142,7 @@ fn play(obliging: bool, steps: &[Step]) -> Result<()> {
                 let mut mad = reflect(message.get(recent).clone(), attribute);
                 harm(&mut mad, damage);
                 peer.send(
-                    Packet::new(Operation::SendOnly, 0)
-                        .deth((GENERAL_QKEY, GENERAL_QP))
-                        .payload(&mad),
+                    Packet::new(Operation::SendOnly, 0).deth((GSI_QKEY, GSI_QPN)).payload(&mad),
                 );
             }
             Step::Reflect { .. } => {}

@@ -71,7 +71,7 @@ impl Scene {
 
     /// Says what the one thread of the simulated programs is doing.
     fn thread_is(&self, state: ThreadState) {
-        self.hosts[0].fabric().network().unwrap().scheduler().set_state(
+        self.hosts[0].host_client().network().unwrap().scheduler().set_state(
             std::process::id(),
             1,
             state,
@@ -79,7 +79,11 @@ impl Scene {
     }
 
     fn thread_runs_for(&self, time: Duration) {
-        self.hosts[0].fabric().network().unwrap().scheduler().use_cpu(std::process::id(), 1, time);
+        self.hosts[0].host_client().network().unwrap().scheduler().use_cpu(
+            std::process::id(),
+            1,
+            time,
+        );
     }
 
     fn sent(&self) -> [u64; 2] {

@@ -77,12 +77,13 @@ fn another_user_reaches_neither_the_host_nor_its_memory_nor_its_library() {
     let [address, directory, host] = said.split_whitespace().collect::<Vec<_>>()[..] else {
         panic!("{said}");
     };
-    let ledger = format!("$(find /proc/{host}/fd -lname '/memfd:rdma-emu-ledger*' | head -1)");
+    let shared_memory =
+        format!("$(find /proc/{host}/fd -lname '/memfd:rdma-emu-shared*' | head -1)");
     for (attempt, refusal) in [
         (format!("rdma-emu status --addr {address}"), "belongs to another user"),
         // This skips the check that our own client makes.
         (format!("/usr/bin/python3 greet.py {address}"), "hung up"),
-        (format!("head -c 0 {ledger}"), "Permission denied"),
+        (format!("head -c 0 {shared_memory}"), "Permission denied"),
         (format!("head -c 0 {directory}/libibverbs.so.1"), "Permission denied"),
         (format!("touch {directory}/libc.so.7"), "Permission denied"),
     ] {

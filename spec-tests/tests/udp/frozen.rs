@@ -27,7 +27,7 @@ impl Ice {
         let start = Instant::now();
         while !self.thawing.swap(false, SeqCst) && !self.melted.load(SeqCst) {
             thread::sleep(Duration::from_micros(200));
-            self.melted.store(start.elapsed() > PATIENCE, SeqCst);
+            self.melted.store(start.elapsed() > HANG_TIMEOUT, SeqCst);
         }
         self.holding.store(false, SeqCst);
     }
@@ -79,7 +79,7 @@ fn post(qp: &QueuePair, id: u64) {
 fn reap(cq: &CompletionQueue) -> [u64; 2] {
     let start = Instant::now();
     let next = || {
-        assert!(start.elapsed() < PATIENCE, "a completion never came");
+        assert!(start.elapsed() < HANG_TIMEOUT, "a completion never came");
         cq.poll().unwrap()
     };
     [(); 2].map(|()| std::iter::repeat_with(next).flatten().next().unwrap().check().unwrap().wr_id)
@@ -186,6 +186,6 @@ fn an_arming_that_chaos_delays_outlasts_a_paused_thread_but_not_a_frozen_one() {
             thread::sleep(Duration::from_millis(100));
         });
     });
-    assert_eq!(cq.wait(PATIENCE).unwrap().wr_id, 1);
+    assert_eq!(cq.wait(HANG_TIMEOUT).unwrap().wr_id, 1);
     assert_eq!(channel.poll_event(), None, "the completion came after the arming");
 }

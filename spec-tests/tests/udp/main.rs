@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use emu_verbs::*;
 
 /// Long enough that only a hang reaches it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One context with one QP.
 struct Side {
@@ -40,7 +40,7 @@ impl Side {
     }
 
     fn completion(&self) -> Completion {
-        self.cq.wait(PATIENCE).unwrap()
+        self.cq.wait(HANG_TIMEOUT).unwrap()
     }
 
     #[track_caller]
@@ -69,7 +69,7 @@ fn pattern(length: usize) -> Vec<u8> {
 fn eventually(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "the condition never came to hold");
+        assert!(start.elapsed() < HANG_TIMEOUT, "the condition never came to hold");
         std::thread::sleep(Duration::from_millis(1));
     }
 }

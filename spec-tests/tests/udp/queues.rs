@@ -41,7 +41,7 @@ fn a_batch_that_is_dropped_posts_nothing_and_keeps_no_slot() {
     let qp = looped(&context, &cq, 1);
     qp.batch().push(&nothing(1)).unwrap();
     qp.post_send(&nothing(2)).unwrap();
-    assert_eq!(cq.wait(PATIENCE).unwrap().wr_id, 2);
+    assert_eq!(cq.wait(HANG_TIMEOUT).unwrap().wr_id, 2);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn arming_never_narrows_and_fires_once() {
     cq.arm(Arm::Solicited).unwrap();
     for id in 0..2 {
         qp.post_send(&nothing(id)).unwrap();
-        cq.wait(PATIENCE).unwrap();
+        cq.wait(HANG_TIMEOUT).unwrap();
     }
     // A command runs after the turn that published the last completion.
     qp.query().unwrap();

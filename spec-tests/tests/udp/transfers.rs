@@ -91,12 +91,12 @@ fn a_message_can_be_two_gibibytes_and_no_longer() {
 
     qp.post_receive(1, &[target.sge(..); 32]).unwrap();
     qp.post_send(&SendRequest::send(2).sges(&sges).unsignaled()).unwrap();
-    assert_eq!(cq.wait(4 * PATIENCE).unwrap().check().unwrap().byte_len, 1 << 31);
+    assert_eq!(cq.wait(4 * HANG_TIMEOUT).unwrap().check().unwrap().byte_len, 1 << 31);
     assert!(target.to_vec(..).unwrap() == pattern(PIECE));
 
     sges[0].length += 1;
     qp.post_send(&SendRequest::send(3).sges(&sges)).unwrap();
-    assert_eq!(cq.wait(PATIENCE).unwrap().status(), Status::LocalLength);
+    assert_eq!(cq.wait(HANG_TIMEOUT).unwrap().status(), Status::LocalLength);
 }
 
 #[test]

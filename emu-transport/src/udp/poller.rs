@@ -11,14 +11,14 @@ use emu_core::types::Time;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
-use super::linger::Linger;
-use crate::fabric::Driver;
+use super::busy_poll::BusyPoll;
 use crate::fork::Lock;
+use crate::host_client::Driver;
 use crate::local_fd::LocalFd;
 use crate::pipeline::Pipeline;
 
 /// All three sources are edge-triggered, so none needs reading to be reset.
-pub(super) struct Alarm {
+pub(super) struct Poller {
     epoll: LocalFd,
     timer: LocalFd,
     bell: LocalFd,
@@ -26,18 +26,18 @@ pub(super) struct Alarm {
     thread: Lock<Option<JoinHandle<()>>>,
 }
 
-impl Alarm {
+impl Poller {
     pub fn new() -> io::Result<Self> {
-        let alarm = Self {
+        let poller = Self {
             epoll: LocalFd::new(epoll::create(epoll::CreateFlags::CLOEXEC)?),
             timer: LocalFd::new(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?),
             bell: LocalFd::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
             stopped: AtomicBool::new(false),
             thread: Lock::new(None),
         };
-        alarm.watch(&alarm.timer)?;
-        alarm.watch(&alarm.bell)?;
-        Ok(alarm)
+        poller.watch(&poller.timer)?;
+        poller.watch(&poller.bell)?;
+        Ok(poller)
     }
 
     pub fn watch(&self, source: impl AsFd) -> io::Result<()> {
@@ -73,23 +73,23 @@ impl Alarm {
     }
 
     fn serve(&self, pipeline: &Pipeline) {
-        let mut linger = Linger::default();
+        let mut busy_poll = BusyPoll::default();
         while self.sleep() && !self.stopped.load(Acquire) {
             let before = pipeline.activity().0;
             pipeline.serve(false);
             if matches!(pipeline.activity(), (reads, false) if reads != before) {
-                linger.after_packets(pipeline, &self.stopped);
+                busy_poll.after_packets(pipeline, &self.stopped);
             }
         }
     }
 }
 
-impl Driver for Alarm {
+impl Driver for Poller {
     fn start(self: Arc<Self>, pipeline: Arc<Pipeline>) -> io::Result<()> {
-        let (alarm, listing) = (self.clone(), crate::exit::list(&pipeline));
+        let (poller, listing) = (self.clone(), crate::exit::list(&pipeline));
         let name = format!("rdma-emu-udma{}", pipeline.lane());
         let serve = move || {
-            alarm.serve(&pipeline);
+            poller.serve(&pipeline);
             drop(listing);
         };
         *self.thread.lock() = Some(crate::thread::spawn(&name, serve)?);

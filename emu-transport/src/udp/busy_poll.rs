@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 use crate::pipeline::Pipeline;
 
 /// The silence that ends a stream.
-const PATIENCE: Duration = Duration::from_micros(40);
+const STREAM_GAP: Duration = Duration::from_micros(40);
 /// The reads that show a guess to have been right. Fewer come anyway, as ACKs for our answers.
 const STREAM: u32 = 3;
 const LONG_STREAM: u32 = 64;
 const MAX_BACKOFF: u32 = 4096;
 
 #[derive(Default)]
-pub(super) struct Linger {
+pub(super) struct BusyPoll {
     /// The chances to stay up that are let pass after a wrong guess, and those still to pass.
     backoff: u32,
     skip: u32,
@@ -30,7 +30,7 @@ fn back_off(backoff: u32, right: bool) -> u32 {
     if right { 0 } else { (2 * backoff + 1).min(MAX_BACKOFF) }
 }
 
-impl Linger {
+impl BusyPoll {
     pub fn after_packets(&mut self, pipeline: &Pipeline, stopped: &AtomicBool) {
         if self.skip > 0 {
             self.skip -= 1;
@@ -38,10 +38,10 @@ impl Linger {
         }
         let (first, threshold) = (pipeline.activity().0, LONG_STREAM * (1 + self.ack_backoff));
         let (mut reads, mut since, mut relieved) = (0, Instant::now(), false);
-        while since.elapsed() < PATIENCE && !relieved && !stopped.load(Acquire) {
+        while since.elapsed() < STREAM_GAP && !relieved && !stopped.load(Acquire) {
             pipeline.serve(reads >= threshold);
-            let (count, standby) = pipeline.activity();
-            relieved = standby;
+            let (count, poll_mode) = pipeline.activity();
+            relieved = poll_mode;
             if count.wrapping_sub(first) != reads {
                 (reads, since) = (count.wrapping_sub(first), Instant::now());
             }

@@ -14,9 +14,9 @@ use emu_core::wire::Service;
 use serde::{Deserialize, Serialize};
 
 use crate::host::{Answer, Order};
-use crate::ledger::Accounts;
 use crate::link::Link;
 use crate::pipeline::{Instruments, Pipeline};
+use crate::shared_memory::SocketStates;
 use crate::sim::Network;
 use crate::view::HostView;
 
@@ -63,14 +63,14 @@ pub enum Notice {
     Fatal(Victim, Option<Qpn>),
 }
 
-/// A context, as its host reaches it.
-pub trait Tenant: Send + Sync {
+/// What a host calls to notify or query one of its contexts.
+pub trait ContextListener: Send + Sync {
     /// Takes a notice.
     fn notice(&self, notice: Notice);
     /// Describes its QPs.
     fn qps(&self) -> Vec<QpStatus>;
     /// The host has ended.
-    fn evict(&self);
+    fn host_ended(&self);
 }
 
 /// A channel of a host's connection manager.
@@ -78,7 +78,7 @@ pub trait Tenant: Send + Sync {
 pub enum Channel<Fd> {
     /// It is readable while it has events, and ends when its last copy is closed.
     Descriptor(Fd),
-    /// It ends with [`Fabric::close_channel`].
+    /// It ends with [`HostClient::close_channel`].
     Simulated(ChannelId),
 }
 
@@ -93,7 +93,7 @@ impl Channel<OwnedFd> {
 }
 
 /// A host, as a process sees it.
-pub trait Fabric: Send + Sync {
+pub trait HostClient: Send + Sync {
     /// What can be known without asking.
     fn view(&self) -> &Arc<HostView>;
     /// Has the host carry out an order.
@@ -129,20 +129,24 @@ pub trait Fabric: Send + Sync {
     }
     /// Ends a simulated host. One on UDP ends with its [`Host`](crate::host::Host).
     fn shut_down(&self) {}
-    /// Starts a context's stay on a device.
-    fn attach(&self, device: usize, tenant: Arc<dyn Tenant>) -> io::Result<Box<dyn Attachment>>;
+    /// Registers a new context with the host.
+    fn attach(
+        &self,
+        device: usize,
+        context_listener: Arc<dyn ContextListener>,
+    ) -> io::Result<Box<dyn Attachment>>;
 }
 
-/// One context's stay on a device. Dropping it gives its ranges back.
+/// A context's registration with the host. Dropping it gives its ranges of QP numbers back.
 pub trait Attachment: Send {
     /// Leases a range of QP numbers for one of the pipelines, and the means to serve it.
-    fn plug(&mut self, lane: usize) -> io::Result<Plug>;
+    fn lease_pipeline(&mut self, lane: usize) -> io::Result<PipelineLease>;
 }
 
 /// All that one pipeline gets from its host.
-pub struct Plug {
+pub struct PipelineLease {
     pub(crate) link: Box<dyn Link>,
-    pub(crate) accounts: Accounts,
+    pub(crate) socket_states: SocketStates,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) instruments: Instruments,
 }

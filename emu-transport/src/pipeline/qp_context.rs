@@ -14,10 +14,10 @@ use emu_core::types::{Qpn, Time};
 use emu_core::work::{Completion, ReceiveWqe, SendWqe};
 
 use super::dma::Dma;
-use super::witness::{Notebook, RNR_PATIENCE};
-use crate::ledger::Accounts;
+use super::drop_reasons::{QpDebugState, RNR_NOTICE};
 use crate::queues::{ReceiveSlot, SrqId, WorkQueues, XrcSrq};
 use crate::sanitizer::Auditor;
+use crate::shared_memory::SocketStates;
 use crate::trace::{Act, Tracer};
 
 /// Something for the program, held back until the packets that go with it have left.
@@ -56,31 +56,31 @@ impl Staged {
 pub(crate) type XrcSrqs = HashMap<u32, Arc<XrcSrq>>;
 
 /// The part that all QPs of a pipeline share.
-pub(super) struct Shell {
+pub(super) struct SharedQpContext {
     pub now: Time,
     pub device: Device,
     pub dma: Dma,
     pub srqs: XrcSrqs,
-    pub accounts: Accounts,
+    pub socket_states: SocketStates,
     pub tracer: Tracer,
     /// Sends that succeeded. They are published first, to restore the order in which a NIC's packets
     /// would have come: an ACK that our peer held travels behind its reply.
     pub successes: VecDeque<(Qpn, Staged)>,
     pub staged: VecDeque<(Qpn, Staged)>,
-    /// A note of the last call into a QP that is yet to be witnessed.
+    /// A drop or refusal by the last call into a QP, whose reason is yet to be recorded.
     pub incident: Option<Note>,
     /// The packet at hand came before the receives that are posted now.
     pub receives_hidden: bool,
     pub auditor: Option<Arc<Auditor>>,
 }
 
-impl Shell {
+impl SharedQpContext {
     pub fn new(
         now: Time,
         device: Device,
         dma: Dma,
         srqs: XrcSrqs,
-        accounts: Accounts,
+        socket_states: SocketStates,
         auditor: Option<Arc<Auditor>>,
         tracer: Tracer,
     ) -> Self {
@@ -89,7 +89,7 @@ impl Shell {
             device,
             dma,
             srqs,
-            accounts,
+            socket_states,
             tracer,
             successes: VecDeque::new(),
             staged: VecDeque::new(),
@@ -100,30 +100,38 @@ impl Shell {
     }
 }
 
-pub(super) struct QpShell<'a> {
-    pub shell: &'a mut Shell,
+/// Counts of one QP's send WQEs.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SendCounts {
+    /// Those that the device has taken from the send queue.
+    pub taken: u64,
+    /// Those that have succeeded, failed or been flushed.
+    pub ended: u64,
+}
+
+pub(super) struct QpContext<'a> {
+    pub shared: &'a mut SharedQpContext,
     pub queues: &'a WorkQueues,
-    /// How many sends have been taken, and how many have ended.
-    pub sends: &'a mut (u64, u64),
+    pub sends: &'a mut SendCounts,
     /// On XRC: the SRQ whose receive it holds or is about to take.
     pub srq: &'a mut Option<u32>,
     pub receive_slot: &'a mut Option<ReceiveSlot>,
-    pub notebook: &'a mut Notebook,
+    pub debug_state: &'a mut QpDebugState,
     pub qpn: Qpn,
     pub port: u8,
     pub has_srq: bool,
 }
 
-impl QpShell<'_> {
+impl QpContext<'_> {
     fn xrc_srq(&self) -> Option<&Arc<XrcSrq>> {
-        self.shell.srqs.get(self.srq.as_ref()?)
+        self.shared.srqs.get(self.srq.as_ref()?)
     }
 
     /// Tells the auditor that the oldest send has ended. Returns the record that its completion is to close.
     fn end_record(&mut self, completion: Option<&Completion>) -> Option<NonZeroU32> {
-        let auditor = self.shell.auditor.as_ref()?;
+        let auditor = self.shared.auditor.as_ref()?;
         let (_, record) =
-            self.notebook.send_records.pop_front_if(|(count, _)| *count == self.sends.1)?;
+            self.debug_state.send_records.pop_front_if(|(count, _)| *count == self.sends.ended)?;
         match completion.map(|completion| completion.failure) {
             None => auditor.close(record),
             Some(Some(_)) => auditor.cancel(record),
@@ -136,19 +144,19 @@ impl QpShell<'_> {
     }
 }
 
-impl Nic for QpShell<'_> {
+impl Nic for QpContext<'_> {
     type Memory = Dma;
 
     fn now(&self) -> Time {
-        self.shell.now
+        self.shared.now
     }
 
     fn device(&self) -> &Device {
-        &self.shell.device
+        &self.shared.device
     }
 
     fn memory(&mut self) -> &mut Dma {
-        &mut self.shell.dma
+        &mut self.shared.dma
     }
 
     fn has_send(&self) -> bool {
@@ -157,10 +165,10 @@ impl Nic for QpShell<'_> {
 
     fn take_send(&mut self, wqe: &mut SendWqe) -> bool {
         let taken = self.queues.send.take(wqe);
-        self.sends.0 += u64::from(taken);
+        self.sends.taken += u64::from(taken);
         if taken && let Some(record) = wqe.header.marks.record {
-            self.notebook.send_records.push_back((self.sends.0, record));
-            if let Some(auditor) = &self.shell.auditor {
+            self.debug_state.send_records.push_back((self.sends.taken, record));
+            if let Some(auditor) = &self.shared.auditor {
                 auditor.start(record);
             }
         }
@@ -168,22 +176,22 @@ impl Nic for QpShell<'_> {
     }
 
     fn select_srq(&mut self, domain: XrcDomainId, number: u32) -> Option<PdId> {
-        let pd = self.shell.srqs.get(&number).filter(|srq| srq.domain == domain)?.pd;
+        let pd = self.shared.srqs.get(&number).filter(|srq| srq.domain == domain)?.pd;
         *self.srq = Some(number);
         Some(pd)
     }
 
     fn take_receive(&mut self, wqe: &mut ReceiveWqe) -> bool {
         let queue = self.xrc_srq().map_or(&self.queues.receive, |srq| &srq.queue);
-        let slot = if self.shell.receives_hidden { None } else { queue.take(wqe) };
+        let slot = if self.shared.receives_hidden { None } else { queue.take(wqe) };
         let taken = slot.is_some();
         if taken && queue.trips_limit() {
-            self.shell.staged.push_back((self.qpn, Staged::SrqLimit(queue.id())));
+            self.shared.staged.push_back((self.qpn, Staged::SrqLimit(queue.id())));
         }
         // Such a device copies a receive out of an SRQ as it takes it.
-        let is_copied = self.has_srq && self.shell.device.traits.quirks.frees_slots_unpolled;
+        let is_copied = self.has_srq && self.shared.device.traits.quirks.frees_slots_unpolled;
         *self.receive_slot = slot.filter(|_| !is_copied);
-        self.notebook.receive_record = wqe.marks.record.filter(|_| taken);
+        self.debug_state.receive_record = wqe.marks.record.filter(|_| taken);
         taken
     }
 
@@ -193,38 +201,41 @@ impl Nic for QpShell<'_> {
 
     #[inline]
     fn complete_send(&mut self, completion: Option<Completion>) {
-        self.sends.1 += 1;
-        if self.shell.device.traits.quirks.frees_slots_unpolled {
-            self.queues.send.released.fetch_max(self.sends.1, AcqRel);
+        self.sends.ended += 1;
+        if self.shared.device.traits.quirks.frees_slots_unpolled {
+            self.queues.send.released.fetch_max(self.sends.ended, AcqRel);
         }
         let record = self.end_record(completion.as_ref());
         if let Some(mut completion) = completion {
-            completion.timestamp = self.shell.now - Time(0);
-            self.shell.tracer.add(self.qpn, || Act::Completed(completion));
+            completion.timestamp = self.shared.now - Time(0);
+            self.shared.tracer.add(self.qpn, || Act::Completed(completion));
             let queue = if completion.failure.is_none() {
-                &mut self.shell.successes
+                &mut self.shared.successes
             } else {
-                &mut self.shell.staged
+                &mut self.shared.staged
             };
-            queue.push_back((self.qpn, Staged::Send { completion, ended: self.sends.1, record }));
+            queue.push_back((
+                self.qpn,
+                Staged::Send { completion, ended: self.sends.ended, record },
+            ));
         }
     }
 
     fn complete_receive(&mut self, mut completion: Completion, solicited: bool) {
-        completion.timestamp = self.shell.now - Time(0);
-        if let Some(auditor) = &self.shell.auditor {
+        completion.timestamp = self.shared.now - Time(0);
+        if let Some(auditor) = &self.shared.auditor {
             auditor.heard_from_peer();
-            self.notebook.receive_record.inspect(|&record| auditor.cancel(record));
+            self.debug_state.receive_record.inspect(|&record| auditor.cancel(record));
         }
-        self.shell.tracer.add(self.qpn, || Act::Completed(completion));
+        self.shared.tracer.add(self.qpn, || Act::Completed(completion));
         let srq = self.xrc_srq().cloned();
         let receive_slot = self
             .receive_slot
             .take()
-            .filter(|_| !self.shell.device.traits.quirks.frees_slots_unpolled);
+            .filter(|_| !self.shared.device.traits.quirks.frees_slots_unpolled);
         // The receive of an SRQ that has been destroyed has nowhere to complete.
         if srq.is_some() == self.srq.is_some() {
-            self.shell.staged.push_back((
+            self.shared.staged.push_back((
                 self.qpn,
                 Staged::Receive { completion, solicited, srq, receive_slot },
             ));
@@ -232,23 +243,23 @@ impl Nic for QpShell<'_> {
     }
 
     fn raise(&mut self, event: QpEvent) {
-        self.shell.tracer.add(self.qpn, || Act::Raised(event));
-        self.shell.staged.push_back((self.qpn, Staged::Event(event)));
+        self.shared.tracer.add(self.qpn, || Act::Raised(event));
+        self.shared.staged.push_back((self.qpn, Staged::Event(event)));
     }
 
     fn note(&mut self, note: Note) {
-        self.shell.tracer.add(self.qpn, || Act::Noted(note));
-        self.shell.accounts.note(self.port, note);
+        self.shared.tracer.add(self.qpn, || Act::Noted(note));
+        self.shared.socket_states.note(self.port, note);
         match note {
             Note::Retry(cause, psn) => {
                 let (now, same) =
-                    (self.shell.now, self.notebook.retrying.filter(|(last, _)| *last == psn));
-                let (_, since) = *self.notebook.retrying.insert(same.unwrap_or((psn, now)));
-                self.shell.incident =
-                    (cause == Retry::Rnr && now - since >= RNR_PATIENCE).then_some(note);
+                    (self.shared.now, self.debug_state.retrying.filter(|(last, _)| *last == psn));
+                let (_, since) = *self.debug_state.retrying.insert(same.unwrap_or((psn, now)));
+                self.shared.incident =
+                    (cause == Retry::Rnr && now - since >= RNR_NOTICE).then_some(note);
             }
             Note::Dropped(_) | Note::Refused(_) | Note::Gap(_) | Note::Duplicate(_) => {
-                self.shell.incident = Some(note)
+                self.shared.incident = Some(note)
             }
             _ => {}
         }

@@ -15,7 +15,7 @@ const PROOF: u32 = 16;
 const MAX_BACKOFF: u32 = 63;
 
 #[derive(Default)]
-pub(super) struct Echo {
+pub(super) struct AckDelay {
     last_write: Time,
     /// Whether the program has sent a request since then, and its count of visits before that.
     answered: bool,
@@ -26,7 +26,7 @@ pub(super) struct Echo {
     backoff: u32,
 }
 
-impl Echo {
+impl AckDelay {
     fn needed(&self) -> u32 {
         PROOF * (1 + self.backoff)
     }
@@ -67,12 +67,12 @@ mod tests {
 
     /// In how many of 10,000 rounds the ACK waits, if such a round takes this many microseconds.
     fn guesses(answers: bool, visits_each: u32, held_round: u64) -> usize {
-        let (mut echo, mut now) = (Echo::default(), Time(0));
+        let (mut ack_delay, mut now) = (AckDelay::default(), Time(0));
         let round = |&count: &u32| {
-            echo.saw_write(now, count * visits_each);
-            let waits = echo.expects_answer(now);
+            ack_delay.saw_write(now, count * visits_each);
+            let waits = ack_delay.expects_answer(now);
             now = now + Duration::from_micros(if waits { held_round } else { 40 });
-            echo.answered = answers;
+            ack_delay.answered = answers;
             waits
         };
         (0..10_000).filter(round).count()

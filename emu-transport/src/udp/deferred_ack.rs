@@ -20,7 +20,7 @@ use crate::shared_flag::SharedFlag;
 pub(crate) const ACK_LEN: usize = 20;
 
 #[repr(C)]
-pub(crate) struct Will {
+pub(crate) struct DeferredAck {
     valid: SharedFlag,
     gid: [AtomicU32; 4],
     packet: [AtomicU32; ACK_LEN / 4],
@@ -36,14 +36,14 @@ fn load<const N: usize>(words: &[AtomicU32]) -> [u8; N] {
     std::array::from_fn(|index| words[index / 4].load(Relaxed).to_ne_bytes()[index % 4])
 }
 
-impl Will {
+impl DeferredAck {
     pub fn write(&self, to: Gid, packet: &[u8; ACK_LEN]) {
         store(&self.gid, &to.0);
         store(&self.packet, packet);
         self.valid.store(true, Release);
     }
 
-    pub fn revoke(&self) {
+    pub fn cancel(&self) {
         self.valid.store(false, Release);
     }
 
@@ -52,7 +52,7 @@ impl Will {
     }
 
     /// Sends the ACK, if there is one, from the socket that its owner had.
-    pub fn execute(&self, socket: impl AsFd, interface: u32) {
+    pub fn send(&self, socket: impl AsFd, interface: u32) {
         if self.valid.swap(false, Acquire) {
             let peer = sys::socket_address(Gid(load(&self.gid)).ip(), UDP_PORT, interface);
             let _ = sys::send(
@@ -71,17 +71,17 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    const GRACE: Duration = Duration::from_millis(10);
+    const MIN_DELAY: Duration = Duration::from_millis(10);
 
     pub fn new(timer: LocalFd) -> Self {
         Self { timer, deadline: Time(0) }
     }
 
-    /// Has it fire one or two graces from now.
+    /// Sets it to fire in one to two times [`Self::MIN_DELAY`].
     pub fn feed(&mut self) {
-        let soonest = super::now() + Self::GRACE;
+        let soonest = super::now() + Self::MIN_DELAY;
         if self.deadline < soonest {
-            self.deadline = soonest + Self::GRACE;
+            self.deadline = soonest + Self::MIN_DELAY;
             super::set_timer(&self.timer, self.deadline);
         }
     }

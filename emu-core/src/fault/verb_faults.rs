@@ -34,7 +34,7 @@ verbs! {
 }
 
 choices! {
-    /// What a fatal event strikes.
+    /// The object that a fatal event fails.
     Victim, "something that can fail" {
         /// One QP.
         Qp => "qp",
@@ -45,16 +45,16 @@ choices! {
 
 /// Something that a program does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
+pub enum VerbUse {
     /// It calls a verb.
     Call(Verb),
     /// It posts a request of this kind.
     Post(CompletionKind),
 }
 
-/// What a rule does about that.
+/// The fault that a rule injects into a call or a post.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sabotage {
+pub enum VerbFault {
     /// The call fails with this number.
     Errno(i32),
     /// The request completes with this status.
@@ -78,9 +78,9 @@ fn class_of(kind: CompletionKind) -> Option<Class> {
 }
 
 impl Rule {
-    /// If it strikes once by the clock, and not at a post: how long after it is added, and what.
+    /// For a fatal rule that acts at a set time and not at a post: the delay after it is added, and what fails.
     #[doc(hidden)]
-    pub fn strike(&self) -> Option<(Duration, Victim, Option<Qpn>)> {
+    pub fn timed_fatal(&self) -> Option<(Duration, Victim, Option<Qpn>)> {
         let counts = self.nth != (1..=u64::MAX) || self.class.is_some() || self.chance < 1.0;
         match self.action {
             Action::Fatal(victim) if !counts => Some((*self.time.start(), victim, self.qp)),
@@ -91,31 +91,35 @@ impl Rule {
 
 impl Installed {
     /// Whether it acts on what programs do.
-    pub fn touches_deeds(&self) -> bool {
-        !self.touches_packets() && self.rule.action != Action::Stall && self.rule.strike().is_none()
+    pub fn touches_verbs(&self) -> bool {
+        !self.touches_packets()
+            && self.rule.action != Action::Stall
+            && self.rule.timed_fatal().is_none()
     }
 
-    /// What it does to a deed on a device and QP, at a time since the host started. `matches`
-    /// counts the deeds that it has matched.
-    pub fn sabotage(
+    /// The fault to inject into a call or post on a device and QP, at a time since the host started.
+    /// `matches` counts the calls and posts that this rule has matched.
+    pub fn verb_fault(
         &self,
-        deed: Deed,
+        verb_use: VerbUse,
         (device, qpn): (Option<usize>, Option<Qpn>),
         (seed, time): (u64, Duration),
         matches: &mut u64,
-    ) -> Option<Sabotage> {
+    ) -> Option<VerbFault> {
         let rule = &self.rule;
         let takes = |kind| match rule.class {
             None => class_of(kind) != Some(Class::Receive),
             class => class == class_of(kind),
         };
-        let sabotage = match (rule.action, deed) {
-            (Action::Fail(verb), Deed::Call(called)) if verb == called => {
-                Sabotage::Errno(rule.errno)
+        let fault = match (rule.action, verb_use) {
+            (Action::Fail(verb), VerbUse::Call(called)) if verb == called => {
+                VerbFault::Errno(rule.errno)
             }
-            (Action::Status(status), Deed::Post(kind)) if takes(kind) => Sabotage::Status(status),
-            (Action::Fatal(victim), Deed::Post(kind)) if takes(kind) && self.touches_deeds() => {
-                Sabotage::Fatal(victim)
+            (Action::Status(status), VerbUse::Post(kind)) if takes(kind) => {
+                VerbFault::Status(status)
+            }
+            (Action::Fatal(victim), VerbUse::Post(kind)) if takes(kind) && self.touches_verbs() => {
+                VerbFault::Fatal(victim)
             }
             _ => return None,
         };
@@ -125,6 +129,6 @@ impl Installed {
         }
         *matches += 1;
         let random = mix([seed, self.serial, *matches]);
-        (rule.nth.contains(matches) && happens(random, rule.chance)).then_some(sabotage)
+        (rule.nth.contains(matches) && happens(random, rule.chance)).then_some(fault)
     }
 }

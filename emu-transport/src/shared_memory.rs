@@ -1,4 +1,4 @@
-//! The memory that a host shares with its processes: flow control, counters and the board.
+//! The memory that a host shares with its processes: its state, and each socket's credits and counters.
 //!
 //! It holds only atomic integers, and no value in it can make a reader misbehave.
 
@@ -21,25 +21,25 @@ use emu_core::wire::IpHeader;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::board::Board;
+use crate::host_state::HostState;
 use crate::link::UDP_LEN;
 use crate::shared_flag::SharedFlag;
-use crate::udp::will::Will;
+use crate::udp::deferred_ack::DeferredAck;
 use crate::{RANGE_BITS, RANGES, lane_of};
 
 const RIGHTS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// Names the account of one range of QP numbers on one of the host's ports.
+/// Names the socket of one range of QP numbers on one of the host's ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct AccountId(pub u32);
+pub(crate) struct SocketId(pub u32);
 
-impl AccountId {
+impl SocketId {
     /// `port` counts the ports of all the host's devices, from 0.
     pub const fn new(port: usize, range: u32) -> Self {
         Self(port as u32 * RANGES + range)
     }
 
-    /// The host's own account on the same port.
+    /// The host's own socket on the same port.
     pub const fn host(self) -> Self {
         Self(self.0 - self.0 % RANGES)
     }
@@ -47,7 +47,7 @@ impl AccountId {
 
 /// The state of one socket.
 #[repr(C)]
-pub(crate) struct Account {
+pub(crate) struct SocketState {
     /// The kernel memory of all that the host's processes have ever sent to it.
     pub charged: CachePadded<AtomicU64>,
     /// How much of that has been read and answered.
@@ -62,12 +62,12 @@ pub(crate) struct Account {
     pub resources: AtomicU32,
     /// When a sender last probed it.
     pub probed: AtomicU64,
-    /// In the host's own account: how many ranges the port has opened.
+    /// For the host's own socket: how many ranges the port has opened.
     pub ranges: AtomicU32,
-    /// What its reader has charged to another account and not yet sent: that account's number
+    /// What its reader has charged to another socket and not yet sent: that socket's number
     /// in the high half, and the amount in the low.
     pub unsent: CachePadded<AtomicU64>,
-    pub will: CachePadded<Will>,
+    pub deferred_ack: CachePadded<DeferredAck>,
     /// Only the socket's current reader writes these.
     counters: [AtomicU64; Counter::ALL.len()],
     /// Its port's address, by which another host's process finds it.
@@ -76,7 +76,7 @@ pub(crate) struct Account {
     paused_qps: CachePadded<[AtomicU64; (1 << RANGE_BITS) / 64]>,
 }
 
-impl Account {
+impl SocketState {
     pub fn credit(&self, amount: u64) {
         self.credited.fetch_add(amount, AcqRel);
     }
@@ -161,23 +161,23 @@ impl Account {
     }
 }
 
-/// A board, and then so many accounts.
-pub(crate) struct Ledger(NonNull<Board>, usize);
+/// The mapping, and how many socket states follow the host's state in it.
+pub(crate) struct SharedMemory(NonNull<HostState>, usize);
 
-const fn size_for(accounts: usize) -> usize {
-    size_of::<Board>() + accounts * size_of::<Account>()
+const fn size_for(socket_states: usize) -> usize {
+    size_of::<HostState>() + socket_states * size_of::<SocketState>()
 }
 
-// SAFETY: accounts are atomics, and the mapping belongs to no thread.
-unsafe impl Send for Ledger {}
+// SAFETY: the mapping holds only atomics, and belongs to no thread.
+unsafe impl Send for SharedMemory {}
 // SAFETY: as above.
-unsafe impl Sync for Ledger {}
+unsafe impl Sync for SharedMemory {}
 
-impl Ledger {
+impl SharedMemory {
     /// The name of its memfd.
-    pub const FILE_NAME: &str = "rdma-emu-ledger";
+    pub const FILE_NAME: &str = "rdma-emu-shared";
 
-    /// A new ledger, and the file through which other processes map it.
+    /// A new mapping, and the file through which other processes map it.
     pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
         let file = rustix::fs::memfd_create(Self::FILE_NAME, MemfdFlags::CLOEXEC)?;
         rustix::fs::ftruncate(&file, size_for(ports * RANGES as usize) as u64)?;
@@ -193,7 +193,7 @@ impl Ledger {
         )
     }
 
-    /// A ledger that no other process sees.
+    /// A mapping that no other process sees.
     pub fn private(ports: usize) -> io::Result<Self> {
         let size = size_for(ports * RANGES as usize);
         // SAFETY: the kernel picks an address that nothing else uses.
@@ -205,40 +205,41 @@ impl Ledger {
 
     fn over(mapping: *mut std::ffi::c_void, size: usize) -> io::Result<Self> {
         let start = NonNull::new(mapping.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let accounts = size.checked_sub(size_of::<Board>()).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self(start, accounts / size_of::<Account>()))
+        let socket_states =
+            size.checked_sub(size_of::<HostState>()).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self(start, socket_states / size_of::<SocketState>()))
     }
 
     #[inline]
-    pub fn board(&self) -> &Board {
+    pub fn host_state(&self) -> &HostState {
         // SAFETY: the mapping lives as long as `self`, and starts as zeros, which are valid.
         unsafe { self.0.as_ref() }
     }
 
-    pub fn get(&self, id: AccountId) -> Option<&Account> {
-        const { assert!(size_of::<Board>().is_multiple_of(align_of::<Account>())) };
-        // SAFETY: as for the board, which the accounts follow.
+    pub fn get(&self, id: SocketId) -> Option<&SocketState> {
+        const { assert!(size_of::<HostState>().is_multiple_of(align_of::<SocketState>())) };
+        // SAFETY: as for the host's state, which the socket states follow.
         unsafe { NonNull::slice_from_raw_parts(self.0.add(1).cast(), self.1).as_ref() }
             .get(id.0 as usize)
     }
 
     /// Those of a port's ranges that have been opened.
-    fn accounts(&self, port: usize) -> impl Iterator<Item = &Account> {
-        let ranges = self[AccountId::new(port, 0)].ranges.load(Acquire).min(RANGES);
-        (0..ranges).map(move |range| &self[AccountId::new(port, range)])
+    fn socket_states(&self, port: usize) -> impl Iterator<Item = &SocketState> {
+        let ranges = self[SocketId::new(port, 0)].ranges.load(Acquire).min(RANGES);
+        (0..ranges).map(move |range| &self[SocketId::new(port, range)])
     }
 
     /// What a counter would stand at if it had never been cleared.
     fn total(&self, port: usize, counter: Counter) -> u64 {
-        self.accounts(port)
-            .map(|account| account.counters[counter as usize].load(Relaxed))
+        self.socket_states(port)
+            .map(|socket_state| socket_state.counters[counter as usize].load(Relaxed))
             .fold(0, u64::wrapping_add)
     }
 
     /// The sums over these ports.
     pub fn counters(&self, ports: std::ops::Range<usize>) -> Counters {
         let since_cleared = |port: usize, counter| {
-            let cleared = self.board().ports[port].cleared[counter as usize].load(Acquire);
+            let cleared = self.host_state().ports[port].cleared[counter as usize].load(Acquire);
             self.total(port, counter).saturating_sub(cleared)
         };
         Counters::from_fn(|counter| {
@@ -247,67 +248,68 @@ impl Ledger {
     }
 }
 
-impl Meters for Ledger {
+impl Meters for SharedMemory {
     fn read(&self, port: usize) -> Counters {
         self.counters(port..port + 1)
     }
 
     fn clear(&self, port: usize, counter: Counter) {
-        self.board().ports[port].cleared[counter as usize]
+        self.host_state().ports[port].cleared[counter as usize]
             .store(self.total(port, counter), Release);
     }
 }
 
-impl std::ops::Index<AccountId> for Ledger {
-    type Output = Account;
+impl std::ops::Index<SocketId> for SharedMemory {
+    type Output = SocketState;
 
-    fn index(&self, id: AccountId) -> &Account {
-        self.get(id).expect("the ledger has every range of every port")
+    fn index(&self, id: SocketId) -> &SocketState {
+        self.get(id).expect("the shared memory has every range of every port")
     }
 }
 
-impl Drop for Ledger {
+impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and no reference to it outlives `self`.
         let _ = unsafe { rustix::mm::munmap(self.0.as_ptr().cast(), size_for(self.1)) };
     }
 }
 
-/// One pipeline's accounts: the same range on each port of its device.
+/// The states of one pipeline's sockets: the same range on each port of its device.
 #[derive(Clone)]
-pub(crate) struct Accounts {
-    pub ledger: Arc<Ledger>,
+pub(crate) struct SocketStates {
+    pub shared_memory: Arc<SharedMemory>,
     /// The host's number for the device's port 1.
     pub first_port: usize,
     pub range: u32,
 }
 
-impl Accounts {
+impl SocketStates {
     /// `port` counts from 1. A QP in RESET has port 0, and is counted on the first.
-    pub fn on(&self, port: u8) -> &Account {
-        &self.ledger[AccountId::new(self.first_port + usize::from(port.max(1)) - 1, self.range)]
+    pub fn on(&self, port: u8) -> &SocketState {
+        &self.shared_memory
+            [SocketId::new(self.first_port + usize::from(port.max(1)) - 1, self.range)]
     }
 
     pub fn lane(&self) -> usize {
         lane_of(self.range)
     }
 
-    /// The account that a QP's packets go to, if its address is one of the host's `ports`.
+    /// The socket that a QP's packets go to, if its address is one of the host's `ports`.
     pub fn of_peer(
         &self,
         ports: &[Port],
         address: Gid,
         range: u32,
-    ) -> Option<(AccountId, &Account)> {
-        let id = AccountId::new(ports.iter().position(|port| port.address == address)?, range);
-        Some((id, self.ledger.get(id)?))
+    ) -> Option<(SocketId, &SocketState)> {
+        let id = SocketId::new(ports.iter().position(|port| port.address == address)?, range);
+        Some((id, self.shared_memory.get(id)?))
     }
 
     /// The responder resources of the whole device.
     pub fn resources(&self) -> u32 {
-        self.ledger
-            .accounts(self.first_port)
-            .map(|account| account.resources.load(SeqCst))
+        self.shared_memory
+            .socket_states(self.first_port)
+            .map(|socket_state| socket_state.resources.load(SeqCst))
             .fold(0, u32::saturating_add)
     }
 

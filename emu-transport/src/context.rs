@@ -21,9 +21,9 @@ use emu_core::work::Sge;
 use rustix::io::Errno;
 
 use crate::destroy_log::DestroyLog;
-use crate::fabric::{Attachment, Fabric, Notice, QpStatus, Tenant};
 use crate::fork::{Generation, Guard, Lock};
-use crate::pipeline::{Pipeline, Surroundings, XrcSrqs, arming_delay, await_landing};
+use crate::host_client::{Attachment, ContextListener, HostClient, Notice, QpStatus};
+use crate::pipeline::{Pipeline, PipelineConfig, XrcSrqs, arming_delay, await_landing};
 use crate::queues::{
     AsyncEvent, AsyncEvents, Channel, CompletionQueue, Scrutiny, Supplier, WorkQueues, XrcSrq,
 };
@@ -52,7 +52,7 @@ impl Health {
 }
 
 /// The part of a context that its host reaches.
-struct Household {
+struct ContextState {
     view: Arc<HostView>,
     device: usize,
     health: Arc<Health>,
@@ -60,7 +60,7 @@ struct Household {
     pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
 }
 
-impl Household {
+impl ContextState {
     fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
         self.pipelines.iter().filter_map(OnceLock::get)
     }
@@ -77,13 +77,13 @@ impl Household {
     }
 }
 
-impl Tenant for Household {
+impl ContextListener for ContextState {
     fn notice(&self, notice: Notice) {
         match notice {
             Notice::Port(port, event) => self.health.events.raise(AsyncEvent::Port(port, event)),
             Notice::Faults => self.pipelines().for_each(|pipeline| _ = pipeline.nudge()),
             Notice::Fatal(Victim::Qp, qpn) => {
-                self.pipelines().for_each(|pipeline| pipeline.strike(qpn))
+                self.pipelines().for_each(|pipeline| pipeline.inject_fatal(qpn))
             }
             Notice::Fatal(_, Some(qpn)) if self.qps().iter().all(|qp| qp.qpn != qpn) => {}
             Notice::Fatal(..) => {
@@ -97,19 +97,19 @@ impl Tenant for Household {
         self.pipelines().flat_map(|pipeline| pipeline.describe_qps()).collect()
     }
 
-    fn evict(&self) {
+    fn host_ended(&self) {
         self.fail("its host has ended: a process must not outlive its `rdma-emu run`");
     }
 }
 
 /// Reaches a context's pipelines without its lock, whose holder may be waiting for a frozen one.
-pub struct Roster(Weak<Household>);
+pub struct WeakPipelines(Weak<ContextState>);
 
-impl Roster {
+impl WeakPipelines {
     /// Lets a completion land, for about `most`. Every pipeline runs, since the peer's QP may be on any of them.
     pub fn await_landing(&self, most: Duration, has_landed: impl Fn() -> bool) {
-        if let Some(household) = self.0.upgrade() {
-            await_landing(&household.pipelines().cloned().collect::<Vec<_>>(), most, has_landed);
+        if let Some(state) = self.0.upgrade() {
+            await_landing(&state.pipelines().cloned().collect::<Vec<_>>(), most, has_landed);
         }
     }
 }
@@ -117,7 +117,7 @@ impl Roster {
 /// The part of a context that a forked child has to make anew.
 struct Running {
     generation: Generation,
-    household: Arc<Household>,
+    state: Arc<ContextState>,
     attachment: Box<dyn Attachment>,
 }
 
@@ -143,13 +143,13 @@ impl Control {
     }
 
     fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
-        self.running.iter().flat_map(|running| running.household.pipelines())
+        self.running.iter().flat_map(|running| running.state.pipelines())
     }
 }
 
 /// An open device.
-pub struct Adapter {
-    fabric: Arc<dyn Fabric>,
+pub struct DeviceContext {
+    host_client: Arc<dyn HostClient>,
     index: usize,
     view: Arc<HostView>,
     events: Arc<AsyncEvents>,
@@ -159,15 +159,15 @@ pub struct Adapter {
     control: Lock<Control>,
 }
 
-impl Adapter {
-    /// Opens one of the fabric's devices.
-    pub fn open(fabric: Arc<dyn Fabric>, index: usize) -> io::Result<Self> {
+impl DeviceContext {
+    /// Opens one of the host's devices.
+    pub fn open(host_client: Arc<dyn HostClient>, index: usize) -> io::Result<Self> {
         let events = Arc::new(AsyncEvents::new()?);
-        let view = fabric.view().clone();
+        let view = host_client.view().clone();
         let auditor =
             view.info.debugging.audits_work().then(|| Arc::new(Auditor::new(view.clone(), index)));
-        let adapter = Self {
-            fabric,
+        let context = Self {
+            host_client,
             index,
             view,
             events,
@@ -175,8 +175,8 @@ impl Adapter {
             armings: AtomicU64::new(0),
             control: Lock::default(),
         };
-        adapter.running(&mut adapter.control())?;
-        Ok(adapter)
+        context.running(&mut context.control())?;
+        Ok(context)
     }
 
     /// What is known of its host.
@@ -226,21 +226,21 @@ impl Adapter {
     }
 
     /// Its pipelines in this process, with those that start later.
-    pub fn roster(&self) -> io::Result<Roster> {
-        Ok(Roster(Arc::downgrade(&self.running(&mut self.control())?.household)))
+    pub fn weak_pipelines(&self) -> io::Result<WeakPipelines> {
+        Ok(WeakPipelines(Arc::downgrade(&self.running(&mut self.control())?.state)))
     }
 
     /// Where children record the objects of this process that they destroy. A device that has gone has no log.
     pub fn destroy_log(&self) -> Option<Arc<DestroyLog>> {
-        Some(self.running(&mut self.control()).ok()?.household.health.destroy_log.clone())
+        Some(self.running(&mut self.control()).ok()?.state.health.destroy_log.clone())
     }
 
     /// Fails a QP of this context, or the device as this context sees it.
-    pub fn strike(&self, victim: Victim, qpn: Option<Qpn>) {
+    pub fn inject_fatal(&self, victim: Victim, qpn: Option<Qpn>) {
         self.control()
             .running
             .iter()
-            .for_each(|running| running.household.notice(Notice::Fatal(victim, qpn)));
+            .for_each(|running| running.state.notice(Notice::Fatal(victim, qpn)));
     }
 
     /// The device, as its host set it up.
@@ -260,7 +260,7 @@ impl Adapter {
 
     /// The network that the device is on, if that is simulated.
     pub fn network(&self) -> Option<&Network> {
-        self.fabric.network()
+        self.host_client.network()
     }
 
     fn control(&self) -> Guard<'_, Control> {
@@ -280,7 +280,7 @@ impl Adapter {
             Some(running) => running,
             running @ None => running.insert(self.attach()?),
         };
-        match running.household.health.failed.load(Acquire) {
+        match running.state.health.failed.load(Acquire) {
             true => Err(host_gone()),
             false => Ok(running),
         }
@@ -295,20 +295,20 @@ impl Adapter {
             destroy_log: Arc::new(DestroyLog::new()?),
             failed,
         });
-        let household = Arc::new(Household {
+        let state = Arc::new(ContextState {
             view: self.view.clone(),
             device: self.index,
             health,
             pipelines: Default::default(),
         });
-        let attachment = self.fabric.attach(self.index, household.clone())?;
-        Ok(Running { generation: Generation::current(), household, attachment })
+        let attachment = self.host_client.attach(self.index, state.clone())?;
+        Ok(Running { generation: Generation::current(), state, attachment })
     }
 
     /// Makes a region's keys valid in every pipeline. `describe` is given the keys to use.
     ///
     /// # Safety
-    /// Until [`Adapter::deregister`], the memory must stay mapped with the rights that the region
+    /// Until [`DeviceContext::deregister`], the memory must stay mapped with the rights that the region
     /// grants, and no Rust reference to it may be live while the device uses it.
     #[allow(unsafe_code, reason = "pipelines trust their regions")]
     pub unsafe fn register(&self, describe: impl FnOnce(Keys) -> Region) -> Region {
@@ -321,7 +321,7 @@ impl Adapter {
     /// Gives a region's keys a new meaning.
     ///
     /// # Safety
-    /// As for [`Adapter::register`].
+    /// As for [`DeviceContext::register`].
     #[allow(unsafe_code, reason = "pipelines trust their regions")]
     pub unsafe fn reregister(&self, region: Region) {
         let mut control = self.control();
@@ -329,7 +329,7 @@ impl Adapter {
         control.insert(Target::Region(region));
     }
 
-    /// Makes a window. [`Adapter::deregister`] removes it.
+    /// Makes a window. [`DeviceContext::deregister`] removes it.
     pub fn add_window(&self, pd: PdId, kind: WindowType) -> Arc<Window> {
         let mut control = self.control();
         let window = Arc::new(Window::new(
@@ -379,7 +379,7 @@ impl Adapter {
 
     /// The time on the clock that stamps completions.
     pub fn now(&self) -> Time {
-        self.fabric.now()
+        self.host_client.now()
     }
 
     /// Returns once no pipeline can touch the region's memory.
@@ -404,7 +404,7 @@ impl Adapter {
         channel: Option<&Arc<Channel>>,
         supplier: Supplier<'_>,
     ) -> io::Result<Arc<CompletionQueue>> {
-        let sleepers = self.running(&mut self.control())?.household.health.sleepers.clone();
+        let sleepers = self.running(&mut self.control())?.state.health.sleepers.clone();
         let scrutiny = || {
             Box::new(Scrutiny {
                 auditor: self.auditor.clone(),
@@ -431,7 +431,8 @@ impl Adapter {
         let mut control = self.control();
         let ordinal = control.qps;
         control.qps += 1;
-        let placements = &self.view.ledger.board().ports[self.info().first_port].placements;
+        let placements =
+            &self.view.shared_memory.host_state().ports[self.info().first_port].placements;
         let first = placements.fetch_add(1, Relaxed) as usize % PIPELINES;
         let mut failure = None;
         for lane in (first..first + PIPELINES)
@@ -459,15 +460,15 @@ impl Adapter {
     }
 
     fn pipeline(&self, control: &mut Control, lane: usize) -> io::Result<Arc<Pipeline>> {
-        if let Some(pipeline) = self.running(control)?.household.pipelines[lane].get() {
+        if let Some(pipeline) = self.running(control)?.state.pipelines[lane].get() {
             return Ok(pipeline.clone());
         }
         let (regions, srqs) = (control.regions.clone(), control.srqs.clone());
         let running = self.running(control)?;
-        let (view, health) = (self.view.clone(), running.household.health.clone());
-        let surroundings = Surroundings { view, index: self.index, regions, srqs, health };
-        let pipeline = Pipeline::start(lane, running.attachment.plug(lane)?, surroundings)?;
-        Ok(running.household.pipelines[lane].get_or_init(|| pipeline).clone())
+        let (view, health) = (self.view.clone(), running.state.health.clone());
+        let config = PipelineConfig { view, index: self.index, regions, srqs, health };
+        let pipeline = Pipeline::start(lane, running.attachment.lease_pipeline(lane)?, config)?;
+        Ok(running.state.pipelines[lane].get_or_init(|| pipeline).clone())
     }
 
     /// Fails every QP, and returns once no pipeline can touch the program's memory.
@@ -478,7 +479,7 @@ impl Adapter {
     }
 }
 
-impl Drop for Adapter {
+impl Drop for DeviceContext {
     fn drop(&mut self) {
         self.close();
     }

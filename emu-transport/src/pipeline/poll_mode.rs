@@ -1,8 +1,8 @@
-//! When the driver is woken.
+//! Polling mode, in which packets do not wake the pipeline's thread.
 //!
 //! Waking a thread costs more than sending a packet, and takes a core from a spinning program.
-//! So while a caller keeps coming back to post or poll, the driver stands by: packets do not wake
-//! it, and it only looks in on a slow tick to see whether the caller has gone.
+//! So while a caller keeps coming back to post or poll, the thread sleeps through packets, and
+//! wakes only on a slow tick to see whether the caller has gone.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use emu_core::types::Time;
 use emu_core::wire::{Header, Headers, Kind};
 
-use super::echo::Echo;
+use super::ack_delay::AckDelay;
 use super::engine::{Engine, Holder};
 
 const TICK: Duration = Duration::from_millis(1);
@@ -27,20 +27,20 @@ const ONE_SIDED: Duration = Duration::from_millis(20);
 const RETRY: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
 
 #[derive(Default)]
-pub(super) struct Standby {
+pub(super) struct PollMode {
     /// When the current count of visits began, and from what.
     counting: (Time, u32),
     /// When the count last changed, and to what.
     last_visit: (Time, u32),
     one_sided_until: Time,
-    pub echo: Echo,
+    pub ack_delay: AckDelay,
     pub last_read: Time,
     unwatched: bool,
     /// When a packet last came or went.
     last_traffic: Time,
 }
 
-impl Standby {
+impl PollMode {
     #[inline]
     pub fn saw(&mut self, header: &Header, now: Time, visits: u32) {
         let one_sided = match header.operation().kind() {
@@ -50,7 +50,7 @@ impl Standby {
         if one_sided {
             self.one_sided_until = now + ONE_SIDED;
             if header.operation().kind() == Kind::Write {
-                self.echo.saw_write(now, visits);
+                self.ack_delay.saw_write(now, visits);
             }
         }
     }
@@ -72,32 +72,33 @@ impl Standby {
 impl Engine {
     /// Whether a turn that has no news of packets should look for them all the same.
     pub(super) fn is_due_for_reading(&self) -> bool {
-        match self.signals.standby.load(Relaxed) {
-            true => self.shell.now - self.standby.last_read > UNREAD,
+        match self.signals.poll_mode.load(Relaxed) {
+            true => self.qp_context.now - self.poll_mode.last_read > UNREAD,
             false => self.ingress.wants_turn(),
         }
     }
 
     pub(super) fn plan_wake_up(&mut self, busy: bool, holder: Holder, ack_held: bool) {
-        let (now, before) = (self.shell.now, self.signals.standby.load(Relaxed));
+        let (now, before) = (self.qp_context.now, self.signals.poll_mode.load(Relaxed));
         if busy {
-            self.standby.last_traffic = now;
+            self.poll_mode.last_traffic = now;
         }
         // A caller is there for as long as its turns last.
         if holder == Holder::Caller {
-            self.standby.last_visit.0 = now;
+            self.poll_mode.last_visit.0 = now;
         }
         // In an exchange of WRITEs the program is either about to post, or polling for its completion.
-        let is_exchanging = self.standby.echo.holds(now) && (ack_held || self.egress.senders > 0);
-        let standby = self.standby.has_caller(self.signals.visits.load(Relaxed), before, now)
+        let is_exchanging =
+            self.poll_mode.ack_delay.holds(now) && (ack_held || self.egress.senders > 0);
+        let poll_mode = self.poll_mode.has_caller(self.signals.visits.load(Relaxed), before, now)
             && self.health.sleepers.load(Relaxed) == 0
-            && (now >= self.standby.one_sided_until || is_exchanging)
+            && (now >= self.poll_mode.one_sided_until || is_exchanging)
             && self.egress.link.has_thread();
-        if standby != before {
-            self.signals.standby.store(standby, Relaxed);
+        if poll_mode != before {
+            self.signals.poll_mode.store(poll_mode, Relaxed);
         }
-        let unwatched = standby || holder == Holder::WakefulDriver;
-        if unwatched != std::mem::replace(&mut self.standby.unwatched, unwatched) {
+        let unwatched = poll_mode || holder == Holder::WakefulDriver;
+        if unwatched != std::mem::replace(&mut self.poll_mode.unwatched, unwatched) {
             self.egress.link.watch(!unwatched);
         }
         // A held packet that is overdue is waiting for room, as a paused QP is.
@@ -107,15 +108,15 @@ impl Engine {
             .map_or((None, false), |time| ((time > now).then_some(time), time <= now));
         let waiting = overdue || self.schedule.is_paused() || self.late.is_waiting();
         let retry =
-            waiting.then(|| now + (now - self.standby.last_traffic).clamp(RETRY.0, RETRY.1));
-        let deadline = match standby {
+            waiting.then(|| now + (now - self.poll_mode.last_traffic).clamp(RETRY.0, RETRY.1));
+        let deadline = match poll_mode {
             true => Some(now + TICK),
             // A post may just have left its work to a tick, so there is one more.
             false => [
                 retry,
                 held,
                 self.delays.as_ref().and_then(|delays| delays.deadline()),
-                self.shell.dma.delays_stores_until(now),
+                self.qp_context.dma.delays_stores_until(now),
                 self.next_timer(),
                 before.then(|| now + TICK),
             ]

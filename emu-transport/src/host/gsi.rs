@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use emu_core::cm::{Envelope, GENERAL_QKEY, GENERAL_QP, Place};
+use emu_core::cm::{Envelope, GSI_QKEY, GSI_QPN, Place};
 use emu_core::counter::Counter;
 use emu_core::fault::Installed;
 use emu_core::mad::{MAD_LEN, Mad};
@@ -14,9 +14,9 @@ use emu_core::types::{Gid, Psn, Time};
 use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{Deth, Header, IpHeader, Operation, Packet, Service, UDP_PORT};
 
-use crate::ledger::{AccountId, Accounts};
 use crate::link::{Arrival, DEFAULT_HOP_LIMIT, Link, Receipt, Refused, Target};
 use crate::pipeline::{Instruments, Source, Tap};
+use crate::shared_memory::{SocketId, SocketStates};
 use crate::view::HostView;
 
 /// A sealed packet, for the driver to send.
@@ -83,25 +83,26 @@ impl Link for Postbox {
     fn wake_at(&mut self, _: Time, _: Option<Time>) {}
 }
 
-pub(super) struct GeneralQp {
+pub(super) struct GsiQp {
     view: Arc<HostView>,
     /// By device.
     outlets: Vec<(Tap, Postbox)>,
     psn: Psn,
 }
 
-impl GeneralQp {
+impl GsiQp {
     pub fn new(view: Arc<HostView>, instruments: &Instruments) -> Self {
         let outlets = view.info.devices.iter().enumerate().map(|(index, device)| {
             let (first_port, addresses) = (device.first_port, view.addresses());
-            let accounts = Accounts { ledger: view.ledger.clone(), first_port, range: 0 };
+            let socket_states =
+                SocketStates { shared_memory: view.shared_memory.clone(), first_port, range: 0 };
             let mut tap = Tap::new(
                 instruments.clone(),
                 index,
                 addresses[device.port_numbers()].into(),
-                accounts,
+                socket_states,
             );
-            tap.source = Source { qpn: GENERAL_QP, ordinal: u64::MAX, ..Source::default() };
+            tap.source = Source { qpn: GSI_QPN, ordinal: u64::MAX, ..Source::default() };
             (tap, Postbox { now: Time(0), first_port, addresses, parcels: Vec::new() })
         });
         Self { outlets: outlets.collect(), view, psn: Psn::new(0) }
@@ -127,9 +128,9 @@ impl GeneralQp {
             traffic_class: 0,
         };
         match (pkey, packet.payload.try_into()) {
-            _ if bth.dest_qp != GENERAL_QP => Err(Dropped::NoSuchQp(bth.dest_qp)),
+            _ if bth.dest_qp != GSI_QPN => Err(Dropped::NoSuchQp(bth.dest_qp)),
             _ if bth.opcode.service != Service::Ud => Err(Dropped::Service),
-            _ if deth.qkey != GENERAL_QKEY => Err(Dropped::QKey(deth.qkey)),
+            _ if deth.qkey != GSI_QKEY => Err(Dropped::QKey(deth.qkey)),
             (None, _) => Err(Dropped::PKey(bth.pkey)),
             (_, Err(_)) => Err(Dropped::NoAgent),
             (Some(pkey), Ok(mad)) => Ok((envelope(pkey), mad)),
@@ -141,13 +142,13 @@ impl GeneralQp {
         let Envelope { place, peer, pkey, traffic_class } = envelope;
         let (tap, postbox) = &mut self.outlets[place.device];
         let index = postbox.first_port + usize::from(place.port) - 1;
-        let account = &self.view.ledger[AccountId::new(index, 0)];
+        let socket_state = &self.view.shared_memory[SocketId::new(index, 0)];
         if ports[index].state != PortState::Active {
-            return account
+            return socket_state
                 .add(Note::Dropped(Dropped::NotSending(ports[index].state)).counter(), 1);
         }
-        let mut header = Header::new(Service::Ud, Operation::SendOnly, GENERAL_QP, self.psn);
-        (header.bth.pkey, header.deth) = (pkey, Deth { qkey: GENERAL_QKEY, source_qp: GENERAL_QP });
+        let mut header = Header::new(Service::Ud, Operation::SendOnly, GSI_QPN, self.psn);
+        (header.bth.pkey, header.deth) = (pkey, Deth { qkey: GSI_QKEY, source_qp: GSI_QPN });
         (postbox.now, self.psn) = (now, self.psn.plus(1));
         let target = Target {
             port: place.port,
@@ -159,8 +160,8 @@ impl GeneralQp {
         if let Ok(payload) = tap.start(postbox, target, &header, MAD_LEN) {
             payload.copy_from_slice(mad);
             tap.commit(postbox);
-            account.count_sent(None, false, 1, header.packet_len(MAD_LEN));
-            account.add(Counter::CmSent, 1);
+            socket_state.count_sent(None, false, 1, header.packet_len(MAD_LEN));
+            socket_state.add(Counter::CmSent, 1);
         }
     }
 

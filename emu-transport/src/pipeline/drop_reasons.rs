@@ -1,12 +1,12 @@
 //! What a receiver does about a request that it does not execute. A reliable sender on the same
-//! host reads its testimony, and for any other sender the receiver speaks itself.
+//! host reads the reason from shared memory. For any other sender, the receiver prints it.
 
 use std::collections::VecDeque;
 use std::mem::discriminant;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use emu_core::diagnosis::{Cause, NetStats, Testimony};
+use emu_core::diagnosis::{Cause, DropReason, NetStats};
 use emu_core::qp::QpState;
 use emu_core::reason::{Dropped, Note, Refusal, Retry};
 use emu_core::types::{Gid, Psn, Time};
@@ -15,15 +15,15 @@ use emu_core::wire::{Header, IpHeader, Kind, Service};
 use super::delays::Pace;
 use super::engine::Engine;
 use super::explain::lines;
-use crate::testimony::Subject;
+use crate::drop_reasons::Subject;
 use crate::view::HostView;
 
-/// A testimony is renewed no more often than this.
+/// A recorded reason is renewed no more often than this.
 const RENEWAL: Duration = Duration::from_millis(1);
 /// A request from another host that is dropped this often has met more than a race or a loss.
 const PERSISTENT: u32 = 4;
 /// After this long, a QP that retries for ever says so.
-pub(super) const RNR_PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const RNR_NOTICE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
 struct Incident {
@@ -36,7 +36,7 @@ struct Incident {
 
 /// What is kept about a QP for the sake of debugging.
 #[derive(Default)]
-pub(super) struct Notebook {
+pub(super) struct QpDebugState {
     /// When it last entered RTR.
     pub connected: Time,
     /// The PSN that it last had to resend, and when it first had to.
@@ -90,8 +90,11 @@ pub(crate) fn report_stray(
         return;
     }
     if header.bth.opcode.service.is_reliable() && view.addresses().contains(&source) {
-        let testimony = Testimony { time, source, cause, card: None };
-        view.ledger.board().testimonies.give(Subject { port, qpn, refused: false }, &testimony);
+        let drop_reason = DropReason { time, source, cause, card: None };
+        view.shared_memory
+            .host_state()
+            .drop_reasons
+            .record(Subject { port, qpn, refused: false }, &drop_reason);
     } else if !existed || !header.bth.opcode.service.is_reliable() {
         let name = &view.info.devices[view.locate(port).0].name;
         view.explain(|| {
@@ -103,19 +106,19 @@ pub(crate) fn report_stray(
 impl Engine {
     /// Deals with a note that a QP made on a packet to a port, counted from 1.
     #[cold]
-    pub(super) fn witness(
+    pub(super) fn record_drop(
         &mut self,
         index: usize,
         note: Note,
         (port, source, header): (u8, Gid, &Header),
     ) {
-        let (Some(slot), time) = (self.slots.get(index), self.shell.now) else { return };
+        let (Some(slot), time) = (self.slots.get(index), self.qp_context.now) else { return };
         let (qpn, psn) = (slot.qp.setup().qpn, header.bth.psn);
         if let Note::Retry(Retry::Rnr, psn) = note {
-            if slot.notebook.waiting.replace(psn) != Some(psn) {
+            if slot.debug_state.waiting.replace(psn) != Some(psn) {
                 self.follower.view.explain(|| {
                     format!(
-                        "{}: a send has waited {RNR_PATIENCE:?} for the peer to post a receive\n\
+                        "{}: a send has waited {RNR_NOTICE:?} for the peer to post a receive\n\
                          with rnr_retry 7 it waits for ever: post the receive, or lower rnr_retry to get an error",
                         self.follower.name(qpn)
                     )
@@ -124,11 +127,11 @@ impl Engine {
             return;
         }
         let Some(cause) =
-            self.shell.evidence(slot).incident(note, psn).filter(|_| is_request(header))
+            self.qp_context.evidence(slot).incident(note, psn).filter(|_| is_request(header))
         else {
             return;
         };
-        let (refused, last) = (matches!(note, Note::Refused(_)), slot.notebook.incident);
+        let (refused, last) = (matches!(note, Note::Refused(_)), slot.debug_state.incident);
         let is_same = |last: &Incident| match (last.cause, cause) {
             (Cause::Dropped(last), Cause::Dropped(new)) => {
                 discriminant(&last) == discriminant(&new)
@@ -136,27 +139,31 @@ impl Engine {
             (last, new) => discriminant(&last) == discriminant(&new),
         };
         let same = last.filter(is_same);
-        let incident =
-            slot.notebook.incident.insert(same.unwrap_or(Incident { time, cause, psn, count: 0 }));
+        let incident = slot.debug_state.incident.insert(same.unwrap_or(Incident {
+            time,
+            cause,
+            psn,
+            count: 0,
+        }));
         incident.count = incident.count.saturating_add((incident.psn == psn).into());
         let (reliable, on_host) = (
             header.bth.opcode.service.is_reliable(),
-            self.shell.device.subnet.iter().any(|port| port.address == source),
+            self.qp_context.device.subnet.iter().any(|port| port.address == source),
         );
         let persists = incident.psn == psn && incident.count == PERSISTENT;
         if reliable && on_host && (refused || same.is_none() || time - incident.time >= RENEWAL) {
             incident.time = time;
             let subject = Subject {
-                port: self.shell.accounts.first_port + usize::from(port) - 1,
+                port: self.qp_context.socket_states.first_port + usize::from(port) - 1,
                 qpn,
                 refused,
             };
             self.follower
                 .view
-                .ledger
-                .board()
-                .testimonies
-                .give(subject, &Testimony { time, source, cause, card: Some(slot.qp.card()) });
+                .shared_memory
+                .host_state()
+                .drop_reasons
+                .record(subject, &DropReason { time, source, cause, card: Some(slot.qp.card()) });
         }
         let speaks = match (note, cause) {
             // The receive's completion says it.
@@ -177,7 +184,7 @@ impl Engine {
         if speaks {
             let (verb, result) =
                 if refused { ("refused", ", and is now in ERR") } else { ("dropped", "") };
-            self.narrate(qpn, cause.into(), || {
+            self.log_diagnosis(qpn, cause.into(), || {
                 format!("{verb} {}{result}", describe(source, header))
             });
         }

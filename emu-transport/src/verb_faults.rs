@@ -1,0 +1,42 @@
+//! Applying the fault rules that act on what a program does.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Acquire;
+
+use emu_core::fault::{Rule, VerbFault, VerbUse};
+use emu_core::types::Qpn;
+
+use crate::fork::Lock;
+use crate::host_client::HostClient;
+use crate::view::HostView;
+
+/// How many of this process's calls and posts each rule has matched, by its serial number.
+pub(crate) type Matches = Lock<HashMap<u64, u64>>;
+
+impl HostView {
+    /// Whether there are any such rules.
+    #[inline]
+    pub fn has_verb_faults(&self) -> bool {
+        self.shared_memory.host_state().has_verb_faults.load(Acquire)
+    }
+}
+
+/// Returns the fault to inject into this call or post, if a rule matches. Every rule counts it.
+#[cold]
+pub fn find_fault(
+    host_client: &dyn HostClient,
+    verb_use: VerbUse,
+    place: (Option<usize>, Option<Qpn>),
+) -> Option<(VerbFault, Rule)> {
+    let view = host_client.view();
+    let (snapshot, time) = (view.snapshot(), host_client.now() - view.info.started);
+    let mut matches = view.matches.lock();
+    let verdicts = snapshot.faults.iter().filter_map(|fault| {
+        let matches = matches.entry(fault.serial).or_default();
+        Some((
+            fault.verb_fault(verb_use, place, (view.info.seed, time), matches)?,
+            fault.rule.clone(),
+        ))
+    });
+    verdicts.reduce(|first, _| first)
+}
