@@ -4,7 +4,7 @@
 //! registered memory must not reach the program. And a handler must not run while its thread holds a
 //! pipeline, which would stop the device for as long as the handler takes.
 //!
-//! So the kernel is given [`on_signal`], with the program's own mask and flags, and the program's
+//! So the kernel is given `on_signal`, with the program's own mask and flags, and the program's
 //! handlers are kept here. Everything in this module may run inside a handler.
 
 #![allow(unsafe_code, reason = "it handles signals")]

@@ -81,4 +81,5 @@ mod serve;
 mod show;
 mod soft_roce;
 mod survival;
+mod tutorial;
 mod wire;
