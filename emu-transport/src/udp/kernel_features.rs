@@ -28,11 +28,21 @@ fn on_any_port(mut address: SocketAddr) -> io::Result<UdpSocket> {
     open(address)
 }
 
+/// In a new network namespace it is down, and then no datagram to ourselves arrives.
+fn is_loopback_up() -> bool {
+    pnet_datalink::interfaces().iter().any(|interface| interface.is_loopback() && interface.is_up())
+}
+
 /// Waits for a datagram, and returns which of the sockets got it, and its length.
 fn receive(sockets: &[&UdpSocket]) -> io::Result<(usize, usize)> {
     let mut waits: Vec<_> =
         sockets.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
-    rustix::io::retry_on_intr(|| poll(&mut waits, MAX_WAIT.try_into().ok().as_ref()))?;
+    let mut wait = |most: Duration| {
+        rustix::io::retry_on_intr(|| poll(&mut waits, most.try_into().ok().as_ref()))
+    };
+    if wait(Duration::ZERO)? == 0 && is_loopback_up() {
+        wait(MAX_WAIT)?;
+    }
     let ready = waits.iter().position(|wait| !wait.revents().is_empty());
     let index = ready.ok_or(io::ErrorKind::TimedOut)?;
     Ok((index, sockets[index].recv(&mut [0; 16])?))
@@ -62,7 +72,9 @@ pub fn can_steer(own: SocketAddr, steer: impl Fn(&UdpSocket, u32) -> io::Result<
             receive(&[&first, &second]).map(|(socket, _)| socket)
         };
         // With no program, one sender's packets all go to the same socket.
-        io::Result::Ok([arrival(0)?, arrival(1)?])
+        let sockets = arrival(0).and_then(|first| Ok([first, arrival(1)?]));
+        // If nothing arrives, the host could not forward packets either, so the program is the only way.
+        io::Result::Ok(sockets.map_or(true, |sockets| sockets == [0, 1]))
     };
-    trial().is_ok_and(|sockets| sockets == [0, 1])
+    trial().unwrap_or(false)
 }

@@ -127,7 +127,7 @@ mod namespaces {
 
     #[test]
     fn a_pingpong_that_asks_for_one_hop_crosses_a_router() {
-        // "right" routes between "left" and "far".
+        // "right" routes between "left" and "far", whose loopback interface stays down.
         let output = on_left(&format!(
             "ip netns add far
              ip -n right link add onward type veth peer onward netns far

@@ -202,9 +202,9 @@ fn a_message_survives_the_failure_of_each_socket_send_in_turn() {
     // A full socket keeps its packets for another try. Any other error loses them, and RC resends.
     let failures = ["ENOBUFS", "ENETUNREACH"]
         .into_iter()
-        .flat_map(|error| (5..13).map(move |call| (error, call)));
+        .flat_map(|error| (7..15).map(move |call| (error, call)));
     overlapped(2, failures, |(error, call)| {
-        // The main thread's first four calls speak to the host.
+        // The main thread's first six calls speak to the host, and try out segmentation.
         let strace = format!(
             "strace -o {error}{call} -e trace=sendmsg -e inject=sendmsg:error={error}:when={call}"
         );
