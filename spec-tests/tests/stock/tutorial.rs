@@ -12,10 +12,10 @@ fn blocks(language: &str) -> Vec<&'static str> {
 fn it_fails_is_explained_and_then_passes() {
     let lab = Lab::new();
     let [failing, show, mended] = blocks("sh\n")[..] else { panic!("it has three commands") };
+    let [by_program, by_device] = blocks("text\n")[..] else { panic!("it quotes two outputs") };
     // The QP's number depends on which process came first.
-    let quoted = blocks("text\n").into_iter().flat_map(str::lines);
-    let said: Vec<_> = quoted.map(|line| line.rsplit(": ").next().unwrap()).collect();
-    lab.spawn_shell(failing).wait().says(&said);
+    let said: Vec<_> = by_device.lines().filter_map(|line| line.rsplit(": ").next()).collect();
+    lab.spawn_shell(failing).wait().says(&said).says(&[by_program]);
     lab.spawn_shell(show).wait().prints("NAK Invalid Request");
     lab.spawn_shell(mended).wait().success().prints("1000 iters");
 }
