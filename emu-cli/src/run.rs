@@ -7,8 +7,8 @@ use crate::message::{Failure, say};
 use crate::reach::reach;
 use crate::stats::{Following, StatsFile};
 use crate::supervise::Supervisor;
-use emu_transport::ROOT_VARIABLE;
-use emu_transport::pinning::memlock::{self, Store};
+use emu_transport::os::ROOT_VARIABLE;
+use emu_transport::os::pinning::memlock::{self, Store};
 use emu_verbs::{ADDRESS_VARIABLE, Check, Counter, FaultRule, Host, HostBuilder, PKey, Profile};
 use rustix::process::{self, Resource, Rlimit};
 use std::ffi::{OsStr, OsString};
@@ -200,7 +200,7 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
         .env(ROOT_VARIABLE, library.directory());
     command.env(ADDRESS_VARIABLE, host.address().to_string());
     let variable = OsStr::from_bytes(memlock::VARIABLE.to_bytes());
-    match Store::start(host.host_client().view().info.memlock) {
+    match Store::start(host.memlock()) {
         Some(resource) => command.env(variable, resource),
         None => command.env_remove(variable),
     };

@@ -7,7 +7,7 @@ use crate::message::{Failure, print, say};
 use crate::outputs::{identity, style};
 use crate::sim::{Common, verdict};
 use clap::{Args, ValueEnum};
-use emu_teach::{Patience, Side, Target, parse_time};
+use emu_teach::{Side, Target, Timeouts, parse_duration};
 use std::io::{BufRead, IsTerminal, Read, Write, stderr, stdin};
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -37,10 +37,10 @@ pub struct Options {
     #[arg(long, value_name = "JSON")]
     peer: Option<String>,
     /// How long to wait for a peer that has the first move [default: 60s]
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     wait: Option<Duration>,
     /// The silence that ends the run [default: 2s]
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     idle: Option<Duration>,
     #[command(flatten)]
     common: Common,
@@ -82,10 +82,10 @@ pub fn run(options: Options) -> Result<ExitCode, Failure> {
             peer
         }
     };
-    let mut patience = Patience::default();
-    (patience.first, patience.quiet) =
-        (wait.unwrap_or(patience.first), idle.unwrap_or(patience.quiet));
-    let (run, report) = target.play(&peer, patience, &STOP, common.telling())?;
+    let mut timeouts = Timeouts::default();
+    (timeouts.first, timeouts.quiet) =
+        (wait.unwrap_or(timeouts.first), idle.unwrap_or(timeouts.quiet));
+    let (run, report) = target.play(&peer, timeouts, &STOP, common.telling())?;
     // If this fails there is no one to tell.
     let _ = stderr().write_all(run.story().text(&style(stderr(), common.all)).as_bytes());
     saves.write(&run)?;

@@ -3,7 +3,7 @@
 use crate::message::{Failure, print};
 use crate::outputs::{Output, identity, style};
 use clap::Args;
-use emu_teach::{Story, Viewing, parse_number, parse_time};
+use emu_teach::{Story, Viewing, parse_duration, parse_number};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::fs::File;
 use std::io::{IsTerminal, stdin, stdout};
@@ -19,10 +19,10 @@ pub struct Options {
     #[arg(long, value_name = "NUMBER", value_parser = qp_number, value_delimiter = ',')]
     qp: Vec<u32>,
     /// Only the packets from this time on, counted from the first frame, as in 1.5s
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     from: Option<Duration>,
     /// Only the packets up to this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     to: Option<Duration>,
     /// Save a report to open in a browser
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]

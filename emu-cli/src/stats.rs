@@ -84,7 +84,7 @@ impl StatsFile {
                 false => (&self.file).write_all(text(&host).as_bytes()),
             }
         };
-        let thread = emu_transport::thread::spawn("rdma-emu-stats", follow);
+        let thread = emu_transport::os::thread::spawn("rdma-emu-stats", follow);
         Ok(Following { thread: thread.map_err(|error| unwritable(&path, error))?, end, path })
     }
 

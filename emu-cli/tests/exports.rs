@@ -94,7 +94,7 @@ fn the_manual_says_of_each_public_verb_whether_it_is_refused() {
         text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.contains("ibv_"))
     };
     let listed = |heading: &str| {
-        let section = include_str!("../../docs/verbs.md")
+        let section = include_str!("../../docs/device.md")
             .split("## ")
             .find(|section| section.lines().next() == Some(heading));
         words(section.unwrap()).collect::<BTreeSet<_>>()

@@ -3,7 +3,7 @@
 mod common;
 
 use common::{PROGRAM, clean_output, run_script};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
@@ -39,7 +39,21 @@ fn we_die_of_the_commands_signal_and_leave_no_core() {
 
 #[test]
 fn a_signal_from_the_command_is_not_sent_back_to_it() {
-    assert_eq!(clean_output(&mut run_script("kill -USR1 $PPID; sleep 0.2; echo alive")), "alive\n");
+    // Signals are passed on in order, so a USR1 would kill the command before our USR2 came.
+    let script =
+        "trap 'echo alive; exit' USR2; kill -USR1 $PPID; echo sent; while :; do sleep 0.01; done";
+    let mut run = run_script(script).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(run.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "sent");
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -USR2 {}", run.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_eq!(lines.next().as_deref(), Some("alive"));
+    assert!(run.wait().unwrap().success());
 }
 
 /// The blocked and the ignored signals of a command started by `env` with these arguments.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::flow_control::FlowControl;
 use crate::nic::{Paused, Wire};
 use crate::qp::AddressVector;
 use crate::types::Time;
@@ -186,15 +187,7 @@ impl<W: Wire> Wire for Paced<'_, W> {
         if self.started.is_some() { 0 } else { self.wire.repeat(most, fill) }
     }
 
-    fn window(&self, path: &AddressVector) -> u32 {
-        self.wire.window(path)
-    }
-
-    fn ack_interval(&self, path: &AddressVector) -> u32 {
-        self.wire.ack_interval(path)
-    }
-
-    fn read_limit(&self, path: &AddressVector) -> u32 {
-        self.wire.read_limit(path)
+    fn flow_control(&self, path: &AddressVector) -> FlowControl {
+        self.wire.flow_control(path)
     }
 }

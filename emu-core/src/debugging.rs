@@ -19,10 +19,12 @@ choices! {
         CqOverrun => "cq-overrun",
         /// A program waits on a channel for completions that have come already.
         LostWakeup => "lost-wakeup",
-        /// A C program destroys an object whose events it has not acknowledged.
+        /// A program destroys an object whose events it has not acknowledged.
         UnackedEvents => "unacked-events",
-        /// A C program exits with objects left. This is only a warning.
+        /// A program exits with objects left. This is only a warning.
         Leaks => "leaks",
+        /// A program connects to `localhost`, which Linux refuses on RoCE. This is only a warning.
+        Localhost => "localhost",
     }
 }
 

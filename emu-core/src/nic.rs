@@ -1,6 +1,7 @@
 //! What a queue pair needs from whoever drives it: queues, memory and a link.
 
 use crate::device::Device;
+use crate::flow_control::FlowControl;
 use crate::memory::{Access, Key, KeyError, PdId, RegionTable, Span};
 use crate::qp::{AddressVector, QpEvent, XrcDomainId};
 use crate::reason::Note;
@@ -96,13 +97,8 @@ pub trait Wire {
         0
     }
 
-    /// How many full packets a reliable QP may have unacknowledged on this path.
-    fn window(&self, path: &AddressVector) -> u32;
-
-    /// A long message asks for an ACK after this many packets, so that the window keeps moving.
-    fn ack_interval(&self, path: &AddressVector) -> u32;
-    /// The most packets to ask for in one READ request on this path. It never changes.
-    fn read_limit(&self, path: &AddressVector) -> u32;
+    /// What keeps a reliable QP from overrunning its peer on this path.
+    fn flow_control(&self, path: &AddressVector) -> FlowControl;
 }
 
 /// The address, key and length of what each entry of a scatter/gather list holds from `offset` on.

@@ -244,44 +244,50 @@ pub enum Status {
     General = 21,
 }
 
-/// Each status but success, as `ibv_wc_status` names it.
-pub const FAILURE_NAMES: [(&str, Status); 14] = [
-    ("loc_len_err", Status::LocalLength),
-    ("loc_qp_op_err", Status::LocalQpOperation),
-    ("loc_prot_err", Status::LocalProtection),
-    ("wr_flush_err", Status::Flushed),
-    ("mw_bind_err", Status::Window),
-    ("bad_resp_err", Status::BadResponse),
-    ("loc_access_err", Status::LocalAccess),
-    ("rem_inv_req_err", Status::RemoteInvalidRequest),
-    ("rem_access_err", Status::RemoteAccess),
-    ("rem_op_err", Status::RemoteOperation),
-    ("retry_exc_err", Status::RetryExceeded),
-    ("rnr_retry_exc_err", Status::RnrRetryExceeded),
-    ("fatal_err", Status::Fatal),
-    ("general_err", Status::General),
-];
+/// The names of one status.
+#[derive(Clone, Copy, Debug)]
+pub struct StatusNames {
+    /// The status.
+    pub status: Status,
+    /// As `ibv_wc_status` names it, and so as a fault rule does.
+    pub verbs: &'static str,
+    /// As a scenario does.
+    pub scenario: &'static str,
+    /// As messages do.
+    pub text: &'static str,
+}
 
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Success => "success",
-            Self::LocalLength => "local length error",
-            Self::LocalQpOperation => "local QP operation error",
-            Self::LocalProtection => "local protection error",
-            Self::Flushed => "flushed",
-            Self::Window => "memory window error",
-            Self::BadResponse => "bad response",
-            Self::LocalAccess => "local access error",
-            Self::Fatal => "fatal error",
-            Self::General => "general error",
-            Self::RemoteInvalidRequest => "remote invalid request",
-            Self::RemoteAccess => "remote access error",
-            Self::RemoteOperation => "remote operation error",
-            Self::RetryExceeded => "retries exceeded",
-            Self::RnrRetryExceeded => "RNR retries exceeded",
-        })
-    }
+macro_rules! status_names {
+    ($($status:ident $verbs:literal $scenario:literal $text:literal)*) => {
+        /// The names of every status, success first.
+        pub const STATUS_NAMES: &[StatusNames] = &[$(
+            StatusNames { status: Status::$status, verbs: $verbs, scenario: $scenario, text: $text }
+        ),*];
+
+        impl fmt::Display for Status {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$status => $text,)* })
+            }
+        }
+    };
+}
+
+status_names! {
+    Success              "success"           "success"                "success"
+    LocalLength          "loc_len_err"       "local-length-error"     "local length error"
+    LocalQpOperation     "loc_qp_op_err"     "local-operation-error"  "local QP operation error"
+    LocalProtection      "loc_prot_err"      "local-protection-error" "local protection error"
+    Flushed              "wr_flush_err"      "flushed"                "flushed"
+    Window               "mw_bind_err"       "memory-window-error"    "memory window error"
+    BadResponse          "bad_resp_err"      "bad-response"           "bad response"
+    LocalAccess          "loc_access_err"    "local-access-error"     "local access error"
+    RemoteInvalidRequest "rem_inv_req_err"   "remote-invalid-request" "remote invalid request"
+    RemoteAccess         "rem_access_err"    "remote-access-error"    "remote access error"
+    RemoteOperation      "rem_op_err"        "remote-operation-error" "remote operation error"
+    RetryExceeded        "retry_exc_err"     "retry-exceeded"         "retries exceeded"
+    RnrRetryExceeded     "rnr_retry_exc_err" "rnr-retry-exceeded"     "RNR retries exceeded"
+    Fatal                "fatal_err"         "fatal-error"            "fatal error"
+    General              "general_err"       "general-error"          "general error"
 }
 
 /// What completed, with the values of `ibv_wc_opcode`.

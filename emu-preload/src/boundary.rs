@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use emu_transport::thread::NoCancel;
-use emu_transport::tsan;
+use emu_transport::os::thread::NoCancel;
+use emu_transport::os::tsan;
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use crate::errno;
@@ -86,14 +86,14 @@ pub fn pointer<T>(outcome: Outcome<*mut T>) -> *mut T {
 /// # Safety
 /// `pointer` must be null or valid to read for `'a`.
 pub unsafe fn argument<'a, T>(pointer: *const T) -> Outcome<&'a T> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the pointer is null, which gives `None`, or valid to read.
     unsafe { pointer.as_ref() }.ok_or(NULL_ARGUMENT)
 }
 
 /// # Safety
 /// `pointer` must be null or valid to write.
 pub unsafe fn answer<T>(pointer: *mut T, value: T) -> Outcome {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the pointer is null or has room for a `T`.
     unsafe { answer_sized(pointer, size_of::<T>(), value) }
 }
 
@@ -117,7 +117,7 @@ pub unsafe fn answer_sized<T>(pointer: *mut T, size: usize, value: T) -> Outcome
 pub unsafe fn list<'a, T>(pointer: *const T, count: impl TryInto<usize>) -> Outcome<&'a [T]> {
     match count.try_into().map_err(|_| invalid("the length of a list is negative"))? {
         0 => Ok(&[]),
-        // SAFETY: the caller vouches for it.
+        // SAFETY: a pointer that is not null has `count` values behind it.
         count => ensure(
             !pointer.is_null(),
             invalid("a list or a buffer is NULL, and its length is not 0"),

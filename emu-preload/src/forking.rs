@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emu_transport::{fork, tsan};
+use emu_transport::os::{fork, pinning, tsan};
 
 use crate::next::next;
 
@@ -22,6 +22,7 @@ static AT_LOAD: extern "C" fn() = {
     extern "C" fn start() {
         tsan::detect();
         watch_forks();
+        pinning::register_membarrier();
     }
     start
 };

@@ -8,7 +8,7 @@ use crate::next::next;
 
 /// Signal handlers, and children of `vfork`, may call this.
 pub extern "C" fn finish_sending() {
-    emu_transport::exit::finish_sending();
+    emu_transport::device::exit::finish_sending();
     umad::finish_sending();
 }
 

@@ -1,11 +1,11 @@
 //! What the library tells the user.
 
-use emu_transport::log;
+use emu_transport::os::log;
 
 /// Says why something failed, unless the run is quiet.
 pub fn explain(message: impl FnOnce() -> String) {
     match crate::verbs::joined() {
-        Some(host) => host.host_client().view().explain(message),
+        Some(host) => host.explain(message),
         None => log::say(message()),
     }
 }

@@ -69,7 +69,7 @@ pub fn look_up(name: &CStr) -> *mut c_void {
     let versioned = |version: &CStr| unsafe {
         checked(libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()))
     };
-    // SAFETY: as above.
+    // SAFETY: the name is a C string.
     let found = checked(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) });
     let found = match found {
         Some(own) if HEAP_CALLS.contains(&name) && is_in_glibc(own) => versioned(OLDEST).or(found),

@@ -3,8 +3,8 @@
 
 use std::ffi::c_int;
 
-use emu_transport::pinning::check_mapped;
-use emu_transport::pinning::memlock::Store;
+use emu_transport::os::pinning::check_mapped;
+use emu_transport::os::pinning::memlock::Store;
 use libc::{pid_t, rlimit64};
 
 use crate::errno;
@@ -35,7 +35,7 @@ unsafe fn answer(
     match store.prlimit(pid, resource, unsafe { new.as_ref() }.copied()) {
         Ok(limit) => {
             if !old.is_null() {
-                // SAFETY: as above.
+                // SAFETY: `old` is not null here, so it is valid to write.
                 unsafe { old.write(limit) };
             }
             errno::set(errno_before);

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use emu_transport::signals::{self, Sigaction};
+use emu_transport::os::signals::{self, Sigaction};
 use libc::sighandler_t;
 
 use crate::next::next;

@@ -27,10 +27,11 @@ mod story;
 mod units;
 
 pub use capture::Viewing;
+pub use emu_core::types::parse_duration;
 pub use error::{Error, Result};
 pub use lessons::Lesson;
 pub use play::{Run, Telling};
 pub use scenario::Scenario;
-pub use serve::{Patience, Target};
+pub use serve::{Target, Timeouts};
 pub use story::{Side, Story, Style, printable};
-pub use units::{parse_number, parse_time};
+pub use units::parse_number;

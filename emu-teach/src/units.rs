@@ -2,25 +2,7 @@
 
 use std::time::Duration;
 
-/// A time's nanoseconds fit 64 bits, with room to add to them.
-const MOST_SECONDS: u64 = 1_000_000_000;
-const UNITS: [(&str, u64); 5] =
-    [("ns", 1), ("us", 1_000), ("µs", 1_000), ("ms", 1_000_000), ("s", 1_000_000_000)];
-
-/// Reads a time such as `1.5ms`, in any letter case. Only zero may lack its unit.
-pub fn parse_time(text: &str) -> Result<Duration, String> {
-    let lower = text.trim().to_lowercase().replace('μ', "µ");
-    let number = UNITS.into_iter().find_map(|(unit, nanos)| {
-        Some(lower.strip_suffix(unit)?.trim().parse::<f64>().ok()? * nanos as f64)
-    });
-    match number.or((lower == "0").then_some(0.0)) {
-        Some(nanos) if nanos > MOST_SECONDS as f64 * 1e9 => {
-            Err(format!("{text:?} is over the limit of {} s", grouped(MOST_SECONDS)))
-        }
-        Some(nanos @ 0.0..) => Ok(Duration::from_nanos(nanos.round() as u64)),
-        _ => Err(format!("{text:?} is not a time: give one in ns, us, ms or s, such as 1.5ms")),
-    }
-}
+use emu_core::types::TIME_UNITS;
 
 /// Reads a whole number, in decimal or after `0x`.
 pub fn parse_number(text: &str) -> Option<u64> {
@@ -34,8 +16,8 @@ pub fn parse_number(text: &str) -> Option<u64> {
 /// A length of time, to about four figures.
 pub(crate) fn span(time: Duration) -> String {
     let nanos = time.as_nanos();
-    let larger = UNITS.into_iter().rfind(|&(_, size)| nanos >= size.into());
-    let (unit, size) = larger.unwrap_or(UNITS[4]);
+    let larger = TIME_UNITS.into_iter().rfind(|&(_, size)| nanos >= size.into());
+    let (unit, size) = larger.unwrap_or(TIME_UNITS[4]);
     let value = nanos as f64 / size as f64;
     let places = 3usize.saturating_sub((value as u64).max(1).ilog10() as usize);
     let rounded = format!("{value:.places$}").parse().unwrap_or(value);
@@ -88,18 +70,6 @@ pub(crate) fn moment(time: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn times_are_read_in_any_unit_and_case() {
-        for (text, nanos) in
-            [("0", 0), ("7NS", 7), ("1.5 us", 1500), ("2µs", 2000), ("1Ms", 1_000_000)]
-        {
-            assert_eq!(parse_time(text), Ok(Duration::from_nanos(nanos)), "{text}");
-        }
-        for text in ["", "5", "-1s", "nans", "infs", "1e30s", "1 minute"] {
-            assert!(parse_time(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn spans_have_four_figures() {

@@ -1,19 +1,8 @@
 //! The rings on real atomics and threads. In the crate's unit tests they run on loom's.
 
-#![allow(dead_code, unused_imports, reason = "the crate uses more of these modules")]
-
-#[path = "../src/refusal.rs"]
-mod refusal;
-#[path = "../src/ring/mod.rs"]
-mod ring;
-#[path = "../src/sync/real.rs"]
-mod sync;
-
 use std::thread;
 
-use ring::{Full, Queue};
-
-const RANGE_BITS: u32 = 14;
+use emu_transport::ring::{Full, Queue};
 
 fn push(queue: &Queue<u32, 2>, lane: usize, value: u32) -> Result<(), Full> {
     queue.push(lane, |cell| *cell = value)

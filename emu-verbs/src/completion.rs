@@ -6,23 +6,26 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use emu_core::fault::Verb;
-use emu_transport::context::WeakPipelines;
-use emu_transport::fork::Generation;
-use emu_transport::pipeline::Pipeline;
-use emu_transport::sim::Network;
-use emu_transport::{PIPELINES, queues};
+use emu_transport::device::context::WeakPipelines;
+use emu_transport::device::pipeline::Pipeline;
+use emu_transport::device::queues;
+use emu_transport::device::runtime::Runtime;
+use emu_transport::os::fork::Generation;
+use emu_transport::shared::ranges::PIPELINES;
 use event_listener::EventListener;
 
 use crate::context::{self, Object, Ticket, limit};
 use crate::error::require;
+use crate::leaks::LeakRecord;
 use crate::setters::setters;
 use crate::udma::ALL_PIPELINES;
 use crate::wait::Source;
 use crate::{Arm, AsyncEvent, Completion, Context, CqId, Error, ProtectionDomain, Result, pd};
 
-struct SharedChannel {
+struct ChannelInner {
     channel: Arc<queues::Channel>,
     context: Arc<context::ContextInner>,
+    _leak: LeakRecord,
 }
 
 /// Carries the events of armed completion queues. Its descriptor is readable while one waits.
@@ -48,13 +51,12 @@ struct SharedChannel {
 /// assert_eq!(cq.poll()?.map(|completion| completion.wr_id), Some(1));
 /// # Ok::<(), emu_verbs::Error>(())
 /// ```
-pub struct CompletionChannel(Arc<SharedChannel>);
+pub struct CompletionChannel(Arc<ChannelInner>);
 
 impl CompletionChannel {
     /// Takes the oldest event, without waiting. It names a queue, which is no longer armed.
     pub fn poll_event(&self) -> Option<CqId> {
-        let stepped =
-            || self.0.context.transport.network().is_some_and(|network| network.step(None));
+        let stepped = || self.0.context.transport.runtime().step_after_poll();
         self.0.channel.next().or_else(|| stepped().then(|| self.0.channel.next())?)
     }
 
@@ -86,7 +88,7 @@ pub(crate) struct CqInner {
     generation: Generation,
     /// The pipelines that may serve its QPs.
     pub udma_mask: u8,
-    _channel: Option<Arc<SharedChannel>>,
+    _channel: Option<Arc<ChannelInner>>,
     domain: Option<Arc<pd::PdInner>>,
 }
 
@@ -99,15 +101,8 @@ impl CqInner {
         self.pipelines.iter().filter_map(OnceLock::get)
     }
 
-    /// Lets a completion land before an arming, as it may when the caller is preempted.
-    #[cold]
-    fn await_completion(&self, most: Duration) {
-        if let Some(network) = self.network() {
-            let deadline = network.now() + most;
-            while self.queue.is_empty() && network.step(Some(deadline)) {}
-        } else if self.pipelines().next().is_some() {
-            self.weak_pipelines.await_landing(most, || !self.queue.is_empty());
-        }
+    fn leave_poll_mode(&self) {
+        self.pipelines().for_each(|pipeline| pipeline.leave_poll_mode());
     }
 }
 
@@ -180,7 +175,8 @@ impl Context {
     pub fn create_channel(&self) -> Result<CompletionChannel> {
         self.0.inject_fault(Verb::CreateChannel, None)?;
         let channel = Arc::new(queues::Channel::new()?);
-        Ok(CompletionChannel(Arc::new(SharedChannel { channel, context: self.0.clone() })))
+        let _leak = self.0.leak_record("completion channel");
+        Ok(CompletionChannel(Arc::new(ChannelInner { channel, context: self.0.clone(), _leak })))
     }
 
     /// Makes a completion queue that holds exactly `capacity` completions.
@@ -293,17 +289,19 @@ impl CompletionQueue {
     pub fn arm(&self, arm: Arm) -> Result<()> {
         self.0.check_owner()?;
         self.0.ticket.context.inject_fault(Verb::ReqNotifyCq, None)?;
-        self.0
-            .ticket
-            .context
-            .transport
-            .delays_arming()
-            .inspect(|&most| self.0.await_completion(most));
+        // Chaos lets a completion land first, as it may when the caller is preempted.
+        if let Some(most) = self.0.ticket.context.transport.delays_arming()
+            && self.0.pipelines().next().is_some()
+        {
+            self.0
+                .weak_pipelines
+                .await_landing(self.0.runtime(), most, || !self.0.queue.is_empty());
+        }
         self.0.queue.arm(arm);
         if self.0.ticket.context.transport.raises_event_on_arming() {
             self.0.queue.raise_for_earlier_completion();
         }
-        self.0.pipelines().for_each(|pipeline| pipeline.rouse());
+        self.0.leave_poll_mode();
         Ok(())
     }
 
@@ -321,8 +319,9 @@ impl CompletionQueue {
 impl Source for CqInner {
     type Item = Completion;
 
-    fn network(&self) -> Option<&Network> {
-        self.ticket.context.transport.network()
+    #[inline]
+    fn runtime(&self) -> &dyn Runtime {
+        self.ticket.context.transport.runtime()
     }
 
     #[inline]
@@ -335,13 +334,13 @@ impl Source for CqInner {
             return Ok(Some(completion));
         }
         let overrun = self.queue.has_overrun();
-        let lively = self.network().is_some()
-            || self.pipelines().fold(false, |lively, pipeline| pipeline.poll() | lively);
+        let is_active =
+            self.pipelines().fold(false, |is_active, pipeline| pipeline.poll() | is_active);
         match self.queue.pop() {
             None if overrun => Err(Error::Overrun),
-            None if !lively => {
+            None if !is_active => {
                 // What the caller is waiting for may need this core.
-                std::thread::yield_now();
+                self.runtime().yield_core();
                 Ok(None)
             }
             taken => Ok(taken),
@@ -350,7 +349,7 @@ impl Source for CqInner {
 
     fn listen(&self) -> (EventListener, impl Send) {
         let listening = self.queue.listen();
-        self.pipelines().for_each(|pipeline| pipeline.rouse());
+        self.leave_poll_mode();
         listening
     }
 }

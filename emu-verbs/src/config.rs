@@ -10,7 +10,7 @@ use emu_core::port::MULTICAST_LIDS;
 use emu_core::profile::{Bounded, Overrides};
 use emu_core::types::{ChoiceError, Word};
 use emu_transport::host::MIN_SOCKET_BUFFER;
-use emu_transport::pinning::memlock::parse_size;
+use emu_transport::os::pinning::memlock::parse_size;
 use serde::Deserialize;
 use toml::Spanned;
 

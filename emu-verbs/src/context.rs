@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use emu_core::fault::Verb;
 use emu_core::profile::Traits;
-use emu_transport::context::DeviceContext;
-use emu_transport::fork::Lock;
-use emu_transport::sim::Network;
+use emu_transport::device::context::DeviceContext;
+use emu_transport::device::runtime::Runtime;
+use emu_transport::os::fork::Lock;
 use event_listener::EventListener;
 
 use crate::error::require;
+use crate::leaks::LeakRecord;
 use crate::wait::Source;
 use crate::{AsyncEvent, Device, Error, Features, Host, Limits, Result};
 
@@ -38,15 +39,35 @@ pub(crate) enum Object {
     Ah,
     Mw,
     DeviceByte,
-    /// Parent domains, and what the device makes for itself.
-    Unlimited,
+    ParentDomain,
+    /// What the device makes for itself.
+    Internal,
+}
+
+impl Object {
+    /// What the `leaks` check calls one that the program has made.
+    fn noun(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Pd | Self::ParentDomain => "protection domain",
+            Self::Mr => "memory region",
+            Self::Cq => "CQ",
+            Self::Qp => "QP",
+            Self::Srq => "SRQ",
+            Self::Ah => "address handle",
+            Self::Mw => "memory window",
+            Self::DeviceByte => "device memory buffer",
+            Self::Internal => return None,
+        })
+    }
 }
 
 pub(crate) struct ContextInner {
     pub transport: DeviceContext,
     /// It is dropped after `transport`, which needs the host.
     device: Device,
-    counts: [AtomicU32; 9],
+    counts: [AtomicU32; Object::Internal as usize + 1],
+    /// It ends when the context is closed.
+    leak: Lock<LeakRecord>,
     pub xrc_files: Lock<crate::xrc::Files>,
 }
 
@@ -102,14 +123,20 @@ impl ContextInner {
             Object::Srq => ("shared receive queues", limit!(self, max_srq)),
             Object::Mw => ("memory windows", limit!(self, max_mw)),
             Object::DeviceByte => ("bytes of device memory", limit!(self, max_dm_size)),
-            Object::Unlimited => ("domains", ("count", u32::MAX)),
+            Object::ParentDomain | Object::Internal => ("domains", ("count", u32::MAX)),
             Object::Ah => ("address handles", limit!(self, max_ah)),
         };
         let counted = self.counts[object as usize].fetch_update(Relaxed, Relaxed, |count| {
             count.checked_add(amount).filter(|&count| count <= max)
         });
         counted.map_err(|_| Error::TooMany { objects, limit, max })?;
-        Ok(Ticket { context: self.clone(), object, amount })
+        let _leak = object.noun().map(|noun| self.leak_record(noun)).unwrap_or_default();
+        Ok(Ticket { context: self.clone(), object, amount, _leak })
+    }
+
+    /// Lists a new object for the `leaks` check.
+    pub fn leak_record(&self, noun: &'static str) -> LeakRecord {
+        LeakRecord::new(self.transport.view(), noun)
     }
 
     pub fn check_same(self: &Arc<Self>, other: &Arc<Self>) -> Result<()> {
@@ -122,6 +149,7 @@ pub(crate) struct Ticket {
     pub context: Arc<ContextInner>,
     object: Object,
     amount: u32,
+    _leak: LeakRecord,
 }
 
 impl Drop for Ticket {
@@ -149,6 +177,7 @@ impl Context {
         device.host.inject_fault(Verb::OpenDevice, (Some(device.index), None))?;
         let transport = DeviceContext::open(device.host.host_client.clone(), device.index)?;
         Ok(Self(Arc::new(ContextInner {
+            leak: Lock::new(LeakRecord::new(transport.view(), "context")),
             transport,
             device: device.clone(),
             counts: Default::default(),
@@ -165,6 +194,7 @@ impl Context {
     /// reach their memory any more. Dropping the context would leave them working.
     pub fn close(&self) {
         self.0.transport.close();
+        *self.0.leak.lock() = LeakRecord::default();
     }
 
     /// The device that is open.
@@ -179,7 +209,7 @@ impl Context {
 
     /// The time on the clock that stamps its completions: the machine's monotonic one, or a simulation's.
     pub fn clock(&self) -> Duration {
-        self.0.transport.now() - emu_core::types::Time(0)
+        self.0.transport.runtime().now() - emu_core::types::Time(0)
     }
 
     /// Takes the oldest asynchronous event, without waiting.
@@ -213,8 +243,8 @@ impl Context {
 impl Source for ContextInner {
     type Item = AsyncEvent;
 
-    fn network(&self) -> Option<&Network> {
-        self.transport.network()
+    fn runtime(&self) -> &dyn Runtime {
+        self.transport.runtime()
     }
 
     fn take(&self) -> Result<Option<AsyncEvent>> {

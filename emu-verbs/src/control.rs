@@ -1,6 +1,7 @@
 //! Watching and changing a running host, from any of its processes.
 
-use emu_transport::host::{Answer, MAX_FAULTS, Order};
+use emu_transport::device::host_client::{Answer, Order};
+use emu_transport::host::MAX_FAULTS;
 
 use crate::error::{in_range, require};
 use crate::{Error, FaultRule, Host, Result, Survey};

@@ -4,8 +4,8 @@ use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use emu_transport::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
-use emu_transport::refusal;
+use emu_core::multicast::{MAX_GROUP_MEMBERS, MAX_GROUPS, MAX_MEMBERS};
+use emu_transport::os::refusal;
 
 use crate::{
     BadPage, ChoiceError, CmError, FaultRuleError, HostError, KeyError, ModifyError, Profile,
@@ -183,6 +183,9 @@ pub enum Error {
     /// A work request failed. `?` turns the result of [`Completion::check`](crate::Completion::check) into this.
     #[error(transparent)]
     Completion(#[from] WorkError),
+    /// An object cannot be destroyed, because its events will never be acknowledged.
+    #[error("some of its events are not acknowledged")]
+    Unacknowledged,
     /// Nothing came in time.
     #[error("nothing came in time")]
     TimedOut,
@@ -262,6 +265,7 @@ impl Error {
             Self::Key(KeyError::Rights { .. } | KeyError::Domain(_)) => libc::EPERM,
             Self::Key(_) => libc::EFAULT,
             Self::Injected { errno, .. } => *errno,
+            Self::Unacknowledged => libc::EBUSY,
             Self::Overrun => libc::EOVERFLOW,
             Self::TimedOut | Self::WrongMKey => libc::ETIMEDOUT,
             Self::Stalled => libc::EDEADLK,
@@ -294,7 +298,11 @@ pub(crate) fn in_range(
 
 /// Checks a work request against the size of its queue that has this name and value.
 #[inline]
-pub fn fits(name: &'static str, value: usize, (limit, max): (&'static str, u32)) -> Result<()> {
+pub(crate) fn fits(
+    name: &'static str,
+    value: usize,
+    (limit, max): (&'static str, u32),
+) -> Result<()> {
     let value = value as u64;
     if value <= max.into() { Ok(()) } else { Err(Error::Capacity { name, value, limit, max }) }
 }

@@ -4,14 +4,14 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use emu_transport::fork::Lock;
-use emu_transport::host;
-use emu_transport::host_client::HostClient;
-use emu_transport::udp::UdpHostClient;
-use emu_transport::view::{DeviceInfo, HostInfo};
+use emu_transport::device::host_client::HostClient;
+use emu_transport::net::{HostService, NetHostClient};
+use emu_transport::os::fork::Lock;
+use emu_transport::shared::view::{DeviceInfo, HostInfo};
 
 use crate::error::in_range;
 use crate::memory::LockedMemory;
+use crate::ucma::{Opener, Readers};
 use crate::{Context, Counters, Error, Features, HostBuilder, Profile, Quirks, Result};
 
 /// The environment variable in which `rdma-emu run` gives its host's address.
@@ -20,8 +20,10 @@ pub const ADDRESS_VARIABLE: &str = "RDMA_EMU_ADDR";
 pub(crate) struct HostInner {
     pub host_client: Arc<dyn HostClient>,
     /// Present if this process runs the host.
-    pub service: Lock<Option<host::Host>>,
+    pub service: Lock<Option<HostService>>,
     pub locked_memory: Arc<LockedMemory>,
+    pub cm_opener: Opener,
+    pub cm_readers: Readers,
 }
 
 impl HostInner {
@@ -60,7 +62,7 @@ impl Host {
 
     /// Joins the running host, of the same user, that has a port with this address.
     pub fn join(address: IpAddr) -> Result<Self> {
-        let host_client = UdpHostClient::connect(address).map_err(|error| match error.kind() {
+        let host_client = NetHostClient::connect(address).map_err(|error| match error.kind() {
             kind @ std::io::ErrorKind::ConnectionRefused => {
                 std::io::Error::new(kind, "no running host has that address")
             }
@@ -73,7 +75,8 @@ impl Host {
 
     pub(crate) fn on(host_client: Arc<dyn HostClient>) -> Self {
         let locked_memory = LockedMemory::of(&*host_client);
-        Self(Arc::new(HostInner { host_client, service: Lock::new(None), locked_memory }))
+        let (service, cm_opener, cm_readers) = Default::default();
+        Self(Arc::new(HostInner { host_client, service, locked_memory, cm_opener, cm_readers }))
     }
 
     /// Joins the host of the surrounding `rdma-emu run`, if there is one.
@@ -115,6 +118,17 @@ impl Host {
     /// How many mistakes its [checks](HostBuilder::checks) have found, in all its processes.
     pub fn findings(&self) -> u64 {
         self.0.host_client.view().findings()
+    }
+
+    /// Writes a message to standard error as the device writes its own, if the host
+    /// [explains](HostBuilder::explain) failures. Repeats are counted, and summed up at exit.
+    pub fn explain(&self, message: impl FnOnce() -> String) {
+        self.0.host_client.view().explain(message);
+    }
+
+    /// The [locked-memory limit](HostBuilder::memlock) that its processes start with, in bytes.
+    pub fn memlock(&self) -> u64 {
+        self.0.info().memlock
     }
 
     /// The seed of its faults and its chaos. Starting a host with it repeats their decisions.

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use emu_core::debugging::Debugging;
 use emu_core::port::PortSetup;
 use emu_core::profile::Traits;
-use emu_transport::host::{
-    self, DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER,
-};
-use emu_transport::pinning::memlock::UNLIMITED;
+use emu_transport::host::{DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
+use emu_transport::net::HostService;
+use emu_transport::os::pinning::memlock::UNLIMITED;
 
 use crate::config::{Config, DeviceSection, PortSection, Switch};
 use crate::control::{check_count, check_place};
@@ -155,14 +154,14 @@ impl HostBuilder {
         Self { seed: Some(seed), ..self }
     }
 
-    /// Writes its packets, from all its processes, to a pcapng file when it ends.
+    /// Writes its packets, from all its processes, to a pcapng file.
     pub fn capture(self, path: impl Into<PathBuf>) -> Self {
         Self { capture: Some(path.into()), ..self }
     }
 
     /// Claims the addresses, and serves them on a thread of this process.
     pub fn start(self) -> Result<Host> {
-        let service = host::Host::start(&self.check()?)?;
+        let service = HostService::start(&self.check()?)?;
         let host = Host::join(service.address())?;
         *host.0.service.lock() = Some(service);
         Ok(host)
@@ -241,7 +240,7 @@ impl HostBuilder {
         faults.extend(self.faults);
         require(
             faults.iter().filter_map(FaultRule::timed_fatal).all(|(delay, ..)| !delay.is_zero()),
-            "a fatal rule would strike before there is anything to fail: add nth=N for the Nth send, or time=2s..",
+            "a fatal rule would act before there is anything to fail: add nth=N for the Nth send, or time=2s..",
         )?;
         check_count(faults.len())?;
         let (manager, seed) =

@@ -30,9 +30,9 @@
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
-#[doc = include_str!("../../docs/simulation.md")]
 struct Manual;
 
+mod acks;
 mod address;
 mod cm;
 mod completion;
@@ -45,19 +45,21 @@ pub mod diagnosis;
 mod error;
 mod host;
 mod host_builder;
+mod leaks;
 mod management;
 mod memory;
 mod multicast;
 mod pd;
 mod port;
 mod post;
+mod post_checks;
 mod qp;
 mod request;
 mod route;
-mod scrutiny;
 mod setters;
 mod simulation;
 mod srq;
+pub mod ucma;
 mod udma;
 mod verb_faults;
 mod wait;
@@ -65,15 +67,14 @@ mod window;
 mod xrc;
 
 pub use address::AddressHandle;
-pub use cm::{CmEvent, CmId, DatagramPeer, RejectReason};
+pub use cm::{CmChannel, CmEvent, CmId, CmKey, DatagramPeer, RejectReason};
 pub use completion::{CompletionChannel, CompletionQueue, CqInit};
 pub use connect::{ConnectOptions, Endpoint};
 pub use context::Context;
-#[doc(hidden)]
-pub use error::fits;
 pub use error::{Error, Result};
 pub use host::{ADDRESS_VARIABLE, Device, Host};
 pub use host_builder::HostBuilder;
+pub use management::MadAgent;
 pub use memory::{Advice, DeviceMemory, MemoryRegion};
 pub use pd::{ProtectionDomain, ThreadDomain};
 pub use port::{GidEntry, Port, PortAttr};
@@ -108,7 +109,7 @@ pub use emu_core::wire::{GRH_LEN, Operation, Service};
 pub use emu_core::work::{
     Completion, CompletionKind, RemoteAddress, Sender, Sge, Status, WorkError,
 };
+pub use emu_transport::device::host_client::{QpStatus, Survey};
+pub use emu_transport::device::queues::{Arm, AsyncEvent, CqId, QueueAllocator, QueueKind, SrqId};
 pub use emu_transport::host::HostError;
-pub use emu_transport::host_client::{QpStatus, Survey};
-pub use emu_transport::pinning::{BadPage, PageFault};
-pub use emu_transport::queues::{Arm, AsyncEvent, CqId, QueueAllocator, QueueKind, SrqId};
+pub use emu_transport::os::pinning::{BadPage, PageFault};

@@ -1,8 +1,8 @@
 //! Attaching UD queue pairs to multicast groups.
 
 use emu_core::fault::Verb;
-use emu_transport::host::{Answer, Order};
-use emu_transport::multicast::Member;
+use emu_core::multicast::Member;
+use emu_transport::device::host_client::{Answer, Order};
 
 use crate::error::require;
 use crate::{Error, Gid, QueuePair, Result, Service};

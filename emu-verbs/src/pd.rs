@@ -10,6 +10,7 @@ use emu_core::memory::PdId;
 
 use crate::context::{self, Object, Ticket};
 use crate::error::require;
+use crate::leaks::LeakRecord;
 use crate::udma::Placement;
 use crate::{Context, QueueAllocator, Result};
 
@@ -19,10 +20,13 @@ pub(crate) struct PdInner {
     pub placement: Placement,
     pub allocator: Option<Arc<dyn QueueAllocator>>,
     /// What a parent domain is made of.
-    parts: Option<(Arc<PdInner>, Option<Arc<ThreadOwner>>)>,
+    parts: Option<(Arc<PdInner>, Option<Arc<TdInner>>)>,
 }
 
-struct ThreadOwner(Arc<context::ContextInner>);
+struct TdInner {
+    context: Arc<context::ContextInner>,
+    _leak: LeakRecord,
+}
 
 /// A group of queues and memory regions. A queue can use only the keys of its own domain.
 ///
@@ -39,7 +43,7 @@ struct ThreadOwner(Arc<context::ContextInner>);
 pub struct ProtectionDomain(pub(crate) Arc<PdInner>);
 
 /// A promise that one thread at a time uses some queues. Ours take no locks, so it changes nothing.
-pub struct ThreadDomain(Arc<ThreadOwner>);
+pub struct ThreadDomain(Arc<TdInner>);
 
 impl Context {
     /// Makes a protection domain.
@@ -61,7 +65,10 @@ impl Context {
 
     /// Makes a thread domain.
     pub fn alloc_td(&self) -> ThreadDomain {
-        ThreadDomain(Arc::new(ThreadOwner(self.0.clone())))
+        ThreadDomain(Arc::new(TdInner {
+            context: self.0.clone(),
+            _leak: self.0.leak_record("thread domain"),
+        }))
     }
 }
 
@@ -87,10 +94,10 @@ impl ProtectionDomain {
             !self.is_parent_domain(),
             "a parent domain is made from a plain protection domain",
         )?;
-        thread.map(|thread| self.context().check_same(&thread.0.0)).transpose()?;
+        thread.map(|thread| self.context().check_same(&thread.0.context)).transpose()?;
         Ok(Self(Arc::new(PdInner {
             id: self.0.id,
-            ticket: self.context().admit(Object::Unlimited)?,
+            ticket: self.context().admit(Object::ParentDomain)?,
             placement: self.0.placement.clone(),
             allocator,
             parts: Some((self.0.clone(), thread.map(|thread| thread.0.clone()))),

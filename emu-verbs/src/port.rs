@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use emu_core::device::MAX_MESSAGE;
 use emu_core::port as model;
-use emu_transport::host::{Answer, Order};
-use emu_transport::view::Netdev;
+use emu_transport::device::host_client::{Answer, Order};
+use emu_transport::shared::view::Netdev;
 
 use crate::error::in_range;
 use crate::{
@@ -176,6 +176,11 @@ impl Port {
             let entry = |&kind| GidEntry { gid: port.gid(kind), gid_type: kind.gid_type() };
             port.gid_kinds().iter().map(entry).collect()
         })
+    }
+
+    /// The GID of its table that reaches furthest.
+    pub fn best_gid(&self) -> Gid {
+        self.read(|port| port.best_gid().1)
     }
 
     /// Its P_Key table.

@@ -6,11 +6,11 @@ use std::sync::atomic::fence;
 
 use emu_core::fault::Verb;
 use emu_core::work::{SendHeader, SendOp};
-use emu_transport::queues::{self, ReceiveQueue};
-use emu_transport::sanitizer::Owner;
+use emu_transport::device::checks::Owner;
+use emu_transport::device::queues::{self, ReceiveQueue};
 
 use crate::error::{fits, require};
-use crate::scrutiny::Unposted;
+use crate::post_checks::Unposted;
 use crate::{Access, Error, QpState, QueuePair, Result, SendRequest, Service, Sge};
 
 /// Sends that are posted together. Dropping it posts none of them.
@@ -99,6 +99,14 @@ impl QueuePair {
         SendBatch { qp: self, batch: self.queues.send.batch(), unposted: Unposted::new(self) }
     }
 
+    /// Checks that a send with this many scatter/gather entries, and this many inline bytes, fits a
+    /// slot of the send queue. Posting checks this too.
+    #[inline]
+    pub fn check_size(&self, sges: usize, inline: usize) -> Result<()> {
+        fits("num_sge", sges, ("max_send_sge", self.capacity.max_send_sge))?;
+        fits("the inline length", inline, ("max_inline_data", self.capacity.max_inline_data))
+    }
+
     fn accepts_early_posts(&self) -> bool {
         self.ticket.context.traits().quirks.accepts_early_posts
     }
@@ -125,9 +133,7 @@ impl QueuePair {
         if !state.takes_sends() {
             return Err(Error::NotReady(state));
         }
-        fits("num_sge", request.sges.len(), ("max_send_sge", self.capacity.max_send_sge))?;
-        let inline = request.inline.map_or(0, <[u8]>::len);
-        fits("the inline length", inline, ("max_inline_data", self.capacity.max_inline_data))?;
+        self.check_size(request.sges.len(), request.inline.map_or(0, <[u8]>::len))?;
         let quirks = &self.ticket.context.traits().quirks;
         if let Err(rule) = request.header.suits(self.service, quirks) {
             // Soft-RoCE takes any such request but a bind, and fails it when its turn comes.

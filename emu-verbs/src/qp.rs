@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use emu_core::device::RouteError;
 use emu_core::fault::Verb;
+use emu_core::multicast::Member;
 use emu_core::qp::QpSetup;
-use emu_transport::destroy_log::{DestroyLog, Destroyed};
-use emu_transport::fork::Lock;
-use emu_transport::multicast::Member;
-use emu_transport::pipeline::Pipeline;
-use emu_transport::queues::{ReceiveQueue, SendQueue, WorkQueues};
+use emu_transport::device::destroy_log::{DestroyLog, Destroyed};
+use emu_transport::device::pipeline::Pipeline;
+use emu_transport::device::queues::{ReceiveQueue, SendQueue, WorkQueues};
+use emu_transport::os::fork::Lock;
 
 use crate::context::{self, Object, Ticket, limit};
 use crate::error::require;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use emu_core::device::Destination;
-use emu_transport::host::routes;
 
 use crate::{AddressVector, Result, context};
 
@@ -15,17 +14,18 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 impl context::ContextInner {
     /// Checks that `dgid` can be reached, and returns the path with the route's hop limit.
     pub(crate) fn resolve(&self, path: &AddressVector) -> Result<AddressVector> {
-        let (device, network) = (self.transport.device(), self.transport.network());
+        let (device, runtime) = (self.transport.device(), self.transport.runtime());
+        let host_client = &self.device().host.host_client;
         let port = || &self.transport.info().ports[usize::from(path.port) - 1];
         let hop_limit = || match device.destination(path)? {
             Destination::NotRouted => Ok(path.hop_limit),
-            Destination::OwnPort => Ok(routes::local_hop_limit(network, port())),
-            Destination::Network(address) => routes::look_up(network, port(), address),
+            Destination::OwnPort => Ok(host_client.local_hop_limit(port())),
+            Destination::Network(address) => host_client.look_up_route(port(), address),
         };
-        let (deadline, mut pause) = (self.transport.now() + NEIGHBOUR_TIMEOUT, FIRST_PAUSE);
+        let (deadline, mut pause) = (runtime.now() + NEIGHBOUR_TIMEOUT, FIRST_PAUSE);
         loop {
             // The clock is read first, so that the last look-up is made after the deadline.
-            let now = self.transport.now();
+            let now = runtime.now();
             match hop_limit() {
                 Ok(hop_limit) => {
                     let mut resolved = *path;
@@ -37,10 +37,7 @@ impl context::ContextInner {
                 }
                 Err(_) => {}
             }
-            match network {
-                Some(network) => while network.step(Some(deadline)) {},
-                None => std::thread::sleep(pause.min(deadline - now)),
-            }
+            runtime.sleep(pause.min(deadline - now));
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }

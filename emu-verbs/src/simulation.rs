@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use emu_core::types::Time;
-use emu_transport::scheduling::ScriptedScheduler;
-use emu_transport::sim::{Network, Physics};
+use emu_transport::device::runtime::Settings;
+use emu_transport::sim::{Network, NetworkConfig};
 
 use crate::{Error, Host, Result};
 
@@ -39,39 +39,51 @@ pub struct Simulation(pub(crate) Arc<Network>);
 /// Describes a simulation.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct SimulationBuilder {
-    physics: Physics,
-    seed: u64,
-    capture: bool,
-}
+pub struct SimulationBuilder(NetworkConfig);
 
 impl SimulationBuilder {
     /// Seeds the faults of every host that has no seed of its own. The default is 0.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self(NetworkConfig { seed, ..self.0 })
     }
 
     /// How long a bit takes from one port to another. The default is 1 µs.
     pub fn delay(mut self, delay: Duration) -> Self {
-        self.physics.delay = delay;
+        self.0.delay = delay;
         self
     }
 
     /// How many bits of UDP payload a port sends in a second, or 0 to send in no time.
     /// The default is each port's own data rate.
     pub fn rate(mut self, bits_per_second: u64) -> Self {
-        self.physics.rate = Some(bits_per_second);
+        self.0.rate = Some(bits_per_second);
         self
+    }
+
+    /// Lets the QPs of one pipeline have only this many packets unacknowledged, as between two real
+    /// hosts. By default a link is lossless, and pauses its senders.
+    pub fn window(self, packets: u32) -> Self {
+        Self(NetworkConfig { window: Some(packets), ..self.0 })
+    }
+
+    /// Has its devices save system calls as they do in a real run. A long message then asks for an ACK
+    /// every 256 packets, and not every 16. While a program keeps posting or polling, packets wait for
+    /// its next poll or for a tick of 1 ms, and posts and ACKs may wait to leave with later packets.
+    /// Changing or destroying a QP may take time.
+    pub fn real_settings(self) -> Self {
+        // The thread that watches for lost wake-ups would run on the real clock.
+        let settings = Settings { watches_sleepers: false, ..Settings::REAL };
+        Self(NetworkConfig { settings, ..self.0 })
     }
 
     /// Keeps every packet in memory, for [`Simulation::write_capture`].
     pub fn capture(self) -> Self {
-        Self { capture: true, ..self }
+        Self(NetworkConfig { capturing: true, ..self.0 })
     }
 
     /// An empty network, at time zero.
     pub fn start(self) -> Simulation {
-        Simulation(Network::new(self.physics, self.seed, self.capture))
+        Simulation(Network::new(self.0))
     }
 }
 
@@ -83,8 +95,14 @@ impl Simulation {
 
     /// Describes a simulation.
     pub fn builder() -> SimulationBuilder {
-        let physics = Physics { delay: Duration::from_micros(1), rate: None };
-        SimulationBuilder { physics, seed: 0, capture: false }
+        SimulationBuilder(NetworkConfig {
+            delay: Duration::from_micros(1),
+            rate: None,
+            window: None,
+            settings: Settings::EXACT,
+            seed: 0,
+            capturing: false,
+        })
     }
 
     /// Adds a host with one device. [`HostBuilder::start_in`](crate::HostBuilder::start_in) adds any other.
@@ -103,10 +121,10 @@ impl Simulation {
         while self.0.step(Some(deadline)) {}
     }
 
-    /// Scripts what the programs' threads are doing, for this project's tests of slow machines.
+    /// For this project's diagrams, and its tests of slow machines.
     #[doc(hidden)]
-    pub fn scheduler(&self) -> &ScriptedScheduler {
-        self.0.scheduler()
+    pub fn network(&self) -> &Network {
+        &self.0
     }
 
     /// Writes every packet so far, of all hosts, as pcapng.

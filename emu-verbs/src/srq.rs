@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use emu_core::fault::Verb;
-use emu_transport::fork::Generation;
-use emu_transport::queues::{ReceiveQueue, XrcSrq};
-use emu_transport::sanitizer::Owner;
+use emu_transport::device::checks::Owner;
+use emu_transport::device::queues::{ReceiveQueue, XrcSrq};
+use emu_transport::os::fork::Generation;
 
 use crate::context::{Object, Ticket, limit};
 use crate::error::{in_range, require};

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emu_transport::PIPELINES;
+use emu_transport::shared::ranges::PIPELINES;
 
 use crate::error::require;
 use crate::{Context, Error, Features, ProtectionDomain, Result};

@@ -1,7 +1,7 @@
 //! Where calls and requests meet the fault rules that fail them.
 
 use emu_core::fault::{Verb, VerbFault, VerbUse, Victim};
-use emu_transport::verb_faults::find_fault;
+use emu_transport::device::verb_faults::find_fault;
 
 use crate::{CompletionKind, Context, Error, Host, Qpn, Result, Status, context, host};
 

@@ -8,12 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use emu_core::qp::XrcDomainId;
-use emu_transport::file_claim::FileClaim;
+use emu_transport::os::file_claim::FileClaim;
+use emu_transport::os::fork::Lock;
 
 use crate::context::Object;
+use crate::leaks::LeakRecord;
 use crate::{
-    Capacity, CompletionQueue, Context, CqInit, Error, ProtectionDomain, QpInit, QueuePair, Result,
-    Service,
+    Capacity, CompletionQueue, Context, CqInit, Error, ProtectionDomain, QpInit, Qpn, QueuePair,
+    Result, Service,
 };
 
 /// What the openings of one domain in a context share.
@@ -22,6 +24,8 @@ pub(crate) struct Domain {
     /// A receiving QP uses neither, but every QP has them.
     pd: ProtectionDomain,
     cq: CompletionQueue,
+    /// The QPs that can be opened by their numbers.
+    shared_qps: Lock<HashMap<Qpn, Weak<QueuePair>>>,
 }
 
 /// A context's domains that are on files, by device and inode.
@@ -30,6 +34,7 @@ pub(crate) type Files = HashMap<(u64, u64), Weak<Domain>>;
 pub(crate) struct XrcInner {
     pub domain: Arc<Domain>,
     _claim: Option<FileClaim>,
+    _leak: LeakRecord,
 }
 
 /// How to open the XRC domain of a file.
@@ -55,13 +60,22 @@ impl Context {
             return Err(Error::Unsupported("XRC service"));
         }
         let (pd, cq) =
-            (self.new_pd(Object::Unlimited)?, self.new_cq(&CqInit::new(1), Object::Unlimited)?);
-        Ok(Arc::new(Domain { id: XrcDomainId(NEXT_ID.fetch_add(1, Relaxed)), pd, cq }))
+            (self.new_pd(Object::Internal)?, self.new_cq(&CqInit::new(1), Object::Internal)?);
+        Ok(Arc::new(Domain {
+            id: XrcDomainId(NEXT_ID.fetch_add(1, Relaxed)),
+            pd,
+            cq,
+            shared_qps: Lock::default(),
+        }))
     }
 
     /// Makes an XRC domain that nothing else can open.
     pub fn create_xrc_domain(&self) -> Result<XrcDomain> {
-        Ok(XrcDomain(Arc::new(XrcInner { domain: self.new_xrc_domain()?, _claim: None })))
+        Ok(XrcDomain(Arc::new(XrcInner {
+            domain: self.new_xrc_domain()?,
+            _claim: None,
+            _leak: self.0.leak_record("XRC domain"),
+        })))
     }
 
     /// Opens the XRC domain that a file stands for on this device. The file must be readable.
@@ -78,7 +92,11 @@ impl Context {
         files.retain(|_, domain| domain.strong_count() > 0);
         let domain = files.get(&claim.identity).and_then(Weak::upgrade).unwrap_or(fresh);
         files.insert(claim.identity, Arc::downgrade(&domain));
-        Ok(XrcDomain(Arc::new(XrcInner { domain, _claim: Some(claim) })))
+        Ok(XrcDomain(Arc::new(XrcInner {
+            domain,
+            _claim: Some(claim),
+            _leak: self.0.leak_record("XRC domain"),
+        })))
     }
 }
 
@@ -90,6 +108,33 @@ impl XrcDomain {
         let capacity =
             Capacity { max_send_wr: 0, max_send_sge: 0, max_inline_data: 0, ..Capacity::default() };
         pd.new_qp(&QpInit { capacity, ..QpInit::new(Service::Xrc, cq) }, Some(self.0.clone()))
+    }
+
+    /// Makes such a QP, for [`XrcDomain::open_qp`] to find. It lasts until its last holder drops it.
+    ///
+    /// ```
+    /// # let context = emu_verbs::Host::start()?.open(0)?;
+    /// let domain = context.create_xrc_domain()?;
+    /// let first = domain.create_shared_qp()?;
+    /// let (qpn, second) = (first.qpn(), domain.open_qp(first.qpn())?);
+    /// drop(first);
+    /// assert!(domain.open_qp(qpn).is_ok());
+    /// drop(second);
+    /// assert!(domain.open_qp(qpn).is_err());
+    /// # Ok::<(), emu_verbs::Error>(())
+    /// ```
+    pub fn create_shared_qp(&self) -> Result<Arc<QueuePair>> {
+        let qp = Arc::new(self.create_qp()?);
+        let mut shared = self.0.domain.shared_qps.lock();
+        shared.retain(|_, qp| qp.strong_count() > 0);
+        shared.insert(qp.qpn(), Arc::downgrade(&qp));
+        Ok(qp)
+    }
+
+    /// Finds a shared QP that was made in this context, through any opening of the domain.
+    pub fn open_qp(&self, qpn: Qpn) -> Result<Arc<QueuePair>> {
+        let found = self.0.domain.shared_qps.lock().get(&qpn).and_then(Weak::upgrade);
+        found.ok_or(Error::Invalid("the context has no XRC_RECV QP with that number in the domain"))
     }
 
     /// Whether a QP is one of its own, through any opening of it.

@@ -3,3 +3,7 @@
 pub mod harness;
 pub mod manual;
 pub mod series;
+
+#[cfg(doctest)]
+#[doc = include_str!("../first-release/rust.md")]
+struct FirstRelease;

@@ -20,7 +20,7 @@ fn every_source_file_that_the_manual_names_exists() {
 
 /// A rule's test has the rule as its name.
 fn test_name(rule: &str) -> String {
-    rule.to_lowercase().replace(['\'', ','], "").replace([' ', '-'], "_")
+    rule.to_lowercase().replace(['\'', ',', '.', '`'], "").replace([' ', '-'], "_")
 }
 
 #[test]
@@ -40,6 +40,9 @@ fn the_list_of_rules_and_the_conformance_suite_are_in_step() {
     }
     let mut tested = Vec::new();
     for entry in fs::read_dir(here.join("tests/conformance")).unwrap().map(Result::unwrap) {
+        if entry.file_name() == "main.rs" {
+            continue;
+        }
         let text = fs::read_to_string(entry.path()).unwrap();
         let names = text.split("#[test]\nfn ").skip(1).map(|rest| rest.split('(').next().unwrap());
         tested.extend(names.map(|name| format!("{}: {name}", entry.file_name().display())));
@@ -77,5 +80,25 @@ fn a_test_names_every_limit_of_the_manual() {
     assert!(spec_tests::manual::limits().count() > 50);
     for (name, _) in spec_tests::manual::limits() {
         assert!(tests.contains(&format!("\"{name}\"")), "{name}");
+    }
+}
+
+#[test]
+fn every_link_of_the_manual_leads_to_a_page_and_a_heading() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path());
+    for page in pages.chain(["README.md", "CHANGELOG.md"].map(|name| root.join(name))) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = fs::read_to_string(target).unwrap_or_else(|_| panic!("{page:?}: {link}"));
+            let mut headings = target.lines().filter(|line| line.starts_with('#'));
+            let names_it = |heading: &str| {
+                test_name(heading.trim_start_matches(['#', ' '])) == anchor.replace('-', "_")
+            };
+            assert!(anchor.is_empty() || headings.any(names_it), "{page:?}: {link}");
+        }
     }
 }

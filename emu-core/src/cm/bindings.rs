@@ -49,7 +49,14 @@ impl Manager {
     /// The port that an address stands for, or else what the address is.
     pub(super) fn locate(&self, address: IpAddr) -> Result<Place, Locality> {
         self.place_of(address).ok_or(()).or_else(|()| match self.machine.locality(address) {
-            Locality::Alias => self.places().next().ok_or(Locality::NoDevice),
+            Locality::Alias => self
+                .places()
+                .next()
+                .filter(|first| {
+                    !address.is_loopback()
+                        || self.devices[first.device].traits.quirks.takes_localhost
+                })
+                .ok_or(Locality::NoDevice),
             other => Err(other),
         })
     }

@@ -48,7 +48,7 @@ impl Manager {
 
     pub(super) fn post(&mut self, channel: ChannelId, events: impl IntoIterator<Item = Event>) {
         self.channels.entry(channel).or_default().extend(events);
-        self.stirred.insert(channel);
+        self.channels_with_news.insert(channel);
     }
 
     pub(super) fn take(&mut self, channel: ChannelId) -> Option<Event> {

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::Place;
+use crate::device::RouteError;
 use crate::types::Time;
 
 /// What an address is that no port of the host has.
@@ -25,6 +26,16 @@ pub enum Reach {
     NoNeighbour,
     /// There is no route.
     NoRoute,
+}
+
+impl From<Result<u8, RouteError>> for Reach {
+    fn from(hop_limit: Result<u8, RouteError>) -> Self {
+        match hop_limit {
+            Ok(hop_limit) => Self::HopLimit(hop_limit),
+            Err(RouteError::NoAnswer { .. }) => Self::NoNeighbour,
+            Err(_) => Self::NoRoute,
+        }
+    }
 }
 
 /// The host's IP stack: the real one, or a simulation's. No method may block.

@@ -109,7 +109,7 @@ struct Entry {
     timer: Option<Timer>,
 }
 
-/// A host's connection manager. After any call the driver takes the outbox and the stirred
+/// A host's connection manager. After any call the driver takes the outbox and the channels_with_news
 /// channels, and looks at [`Manager::deadline`].
 pub struct Manager {
     /// The host's devices, for the driver to keep current.
@@ -117,7 +117,7 @@ pub struct Manager {
     /// The messages to send.
     pub outbox: Vec<(Envelope, Mad)>,
     /// The channels that have had events.
-    pub stirred: BTreeSet<ChannelId>,
+    pub channels_with_news: BTreeSet<ChannelId>,
     machine: Box<dyn Machine>,
     timeout_scale: u32,
     /// The high half of its transaction IDs.
@@ -146,7 +146,7 @@ impl Manager {
             machine,
             devices: Vec::new(),
             outbox: Vec::new(),
-            stirred: BTreeSet::new(),
+            channels_with_news: BTreeSet::new(),
             timeout_scale,
             agent: salt,
             now: Time(0),

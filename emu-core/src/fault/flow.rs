@@ -139,3 +139,10 @@ impl Rule {
             && self.psn.contains(&place)
     }
 }
+
+/// Flips the bit of a packet that `random` picks. The BTH's second word is spared: the ICRC leaves
+/// part of it out, and the rest chooses the socket that the packet was charged to.
+pub fn corrupt(packet: &mut [u8], random: u64) {
+    let bit = (random % (8 * (packet.len() as u64 - 4))) as usize;
+    packet[bit / 8 + if bit / 8 < 4 { 0 } else { 4 }] ^= 1 << (bit % 8);
+}

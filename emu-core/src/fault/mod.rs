@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use flow::{FlowFaults, Sighting, Verdict};
+pub use flow::{FlowFaults, Sighting, Verdict, corrupt};
 pub use parse::RuleError;
 pub use verb_faults::{Verb, VerbFault, VerbUse, Victim};
 

@@ -8,7 +8,7 @@ use super::{Action, Class, Rule, Verb, Victim};
 use crate::errno::ERRNOS;
 use crate::types::{ChoiceError, Qpn};
 use crate::wire::Kind;
-use crate::work::{FAILURE_NAMES, Status};
+use crate::work::{STATUS_NAMES, Status, StatusNames};
 
 const ACTIONS: [(&str, Action); 10] = [
     ("drop", Action::Drop),
@@ -154,20 +154,20 @@ fn errno(text: &str) -> Result<i32, String> {
 }
 
 fn status(text: &str) -> Result<Status, String> {
-    let is_it = |(name, status): &(&str, Status)| {
-        *name == text.trim_start_matches("ibv_wc_") || number(text) == Some(*status as u64)
+    let failures = || STATUS_NAMES.iter().filter(|names| names.status != Status::Success);
+    let is_it = |names: &&StatusNames| {
+        names.verbs == text.trim_start_matches("ibv_wc_")
+            || number(text) == Some(names.status as u64)
     };
-    FAILURE_NAMES.into_iter().find(is_it).map(|(_, status)| status).ok_or_else(|| {
-        let choices = FAILURE_NAMES.map(|(name, status)| format!("{name} ({})", status as u8));
+    failures().find(is_it).map(|names| names.status).ok_or_else(|| {
+        let choices: Vec<_> =
+            failures().map(|names| format!("{} ({})", names.verbs, names.status as u8)).collect();
         format!("a status is the name or the number of one of {}", choices.join(", "))
     })
 }
 
 fn duration(text: &str) -> Option<Duration> {
-    let units = [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];
-    let (digits, unit) =
-        units.into_iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
-    Duration::try_from_secs_f64(digits.trim().parse::<f64>().ok()? * unit).ok()
+    crate::types::parse_duration(text).ok()
 }
 
 fn percentage(text: &str) -> Result<f64, String> {

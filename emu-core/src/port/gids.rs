@@ -66,14 +66,17 @@ impl Port {
         (index as u8, self.gid(self.gids[index]))
     }
 
-    /// The two halves of the GID at index 0.
-    pub(super) fn first_gid(&self) -> (u64, u64) {
-        let bits = u128::from_be_bytes(self.gid(self.gids[0]).0);
-        ((bits >> 64) as u64, bits as u64)
+    fn first_gid(&self) -> u128 {
+        u128::from_be_bytes(self.gid(self.gids[0]).0)
+    }
+
+    /// The first half of the GID at index 0.
+    pub(super) fn first_prefix(&self) -> u64 {
+        (self.first_gid() >> 64) as u64
     }
 
     /// Its GUID. libibumad takes it to be the second half of the first GID, so it is.
     pub fn guid(&self) -> u64 {
-        self.first_gid().1
+        self.first_gid() as u64
     }
 }

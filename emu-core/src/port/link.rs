@@ -94,10 +94,17 @@ choices! {
     }
 }
 
+/// One lane's rates, in Mb/s.
+struct LaneRates {
+    /// As Linux reports it.
+    nominal: u64,
+    /// What the encoding leaves for data.
+    data: u64,
+}
+
 impl Speed {
-    /// In Mb/s: the rate that Linux reports, and what the lane's encoding leaves for data.
-    const fn rates(self) -> (u64, u64) {
-        match self {
+    const fn rates(self) -> LaneRates {
+        let (nominal, data) = match self {
             Self::Sdr => (2_500, 2_000),
             Self::Ddr => (5_000, 4_000),
             Self::Qdr => (10_000, 8_000),
@@ -107,17 +114,18 @@ impl Speed {
             Self::Hdr => (50_000, 50_000),
             Self::Ndr => (100_000, 100_000),
             Self::Xdr => (200_000, 200_000),
-        }
+        };
+        LaneRates { nominal, data }
     }
 
     /// What a link of this speed is said to carry, in Mb/s.
     pub const fn nominal_mbps(self, width: Width) -> u64 {
-        self.rates().0 * width.lanes() as u64
+        self.rates().nominal * width.lanes() as u64
     }
 
     /// What it does carry, in Mb/s. Up to QDR, a fifth goes to the encoding.
     pub const fn data_mbps(self, width: Width) -> u64 {
-        self.rates().1 * width.lanes() as u64
+        self.rates().data * width.lanes() as u64
     }
 
     /// Its bit in PortInfo's three sets of speeds: the original, the extended and the second

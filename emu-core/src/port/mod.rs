@@ -121,7 +121,7 @@ impl Port {
                 ..PortInfo::default()
             },
         };
-        port.settings.gid_prefix = if infiniband { gids::LINK_LOCAL } else { port.first_gid().0 };
+        port.settings.gid_prefix = if infiniband { gids::LINK_LOCAL } else { port.first_prefix() };
         port.fit(setup.link);
         port
     }

@@ -230,6 +230,8 @@ traits! {
         credits: bool = true,
         /// A lower ACK timeout, other than 0, acts as this.
         min_ack_timeout: u8 [as Bounded<0, 31>] = 0,
+        /// In a run on loopback, the connection manager takes `localhost` for the first port's address.
+        takes_localhost: bool = true,
         /// A link that goes down or comes up raises the speed event too.
         speed_event_on_flap: bool = false,
     }

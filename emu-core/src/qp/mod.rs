@@ -2,6 +2,7 @@
 
 mod attr;
 mod check;
+pub mod excuses;
 mod migration;
 mod receive;
 mod route;

@@ -12,6 +12,7 @@
 mod credit;
 mod response;
 mod retry;
+mod rnr_wait;
 mod transmit;
 
 use std::collections::VecDeque;

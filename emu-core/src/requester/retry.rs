@@ -1,20 +1,19 @@
-//! Going back to resend: the ACK timer, RNR waits and the two retry counters.
+//! Going back to resend: the ACK timer and the two retry counters.
 
 use super::{Requester, SendFailed};
 use crate::nic::Nic;
 use crate::qp::{Context, Timer};
 use crate::reason::{Failure, Note, Retry};
 use crate::types::Time;
-use crate::wire::rnr_wait;
 
 /// The `rnr_retry`, and on some devices the `retry_cnt`, that means no limit.
-const FOREVER: u8 = 7;
+pub(super) const FOREVER: u8 = 7;
 
 /// The retries since the last progress.
 #[derive(Debug, Default)]
 pub(super) struct Spent {
     lost: u8,
-    rnr: u8,
+    pub rnr: u8,
     /// A resend is under way, so more signs of the same loss are ignored.
     recovering: bool,
 }
@@ -58,28 +57,6 @@ impl Requester {
         Ok(())
     }
 
-    /// Spends one of `rnr_retry`, and resends after the wait that the NAK asked for.
-    pub(super) fn wait_for_receiver(
-        &mut self,
-        qp: &Context,
-        timer: u8,
-        nic: &mut impl Nic,
-    ) -> Result<(), SendFailed> {
-        if self.is_waiting_for_receiver() {
-            return Ok(());
-        }
-        nic.note(Note::Retry(Retry::Rnr, self.psn(self.acknowledged)));
-        self.last_rnr_timer = timer;
-        if qp.attr.rnr_retry != FOREVER {
-            self.retries.rnr += 1;
-            if self.retries.rnr > qp.attr.rnr_retry {
-                return Err(self.fail_oldest(qp, Failure::RnrRetryExceeded(self.retries.rnr), nic));
-            }
-        }
-        self.go_back(Some(Timer::Rnr(nic.now() + rnr_wait(timer) * qp.setup.timeout_scale)));
-        Ok(())
-    }
-
     /// Resends all that is unacknowledged, with fresh retry counters.
     pub fn start_over(&mut self) {
         self.retries = Spent::default();
@@ -91,16 +68,7 @@ impl Requester {
         (self.retries.lost, self.retries.rnr)
     }
 
-    /// The timer code of the last RNR NAK.
-    pub fn last_rnr_timer(&self) -> u8 {
-        self.last_rnr_timer
-    }
-
-    fn is_waiting_for_receiver(&self) -> bool {
-        matches!(self.timer, Some(Timer::Rnr(_)))
-    }
-
-    fn go_back(&mut self, timer: Option<Timer>) {
+    pub(super) fn go_back(&mut self, timer: Option<Timer>) {
         self.cursor = self.acknowledged;
         self.asked = self.acknowledged;
         self.current = 0;

@@ -13,7 +13,7 @@ pub use gid::Gid;
 pub use keys::{Lkey, PKey, QKey, Rkey};
 pub use mtu::Mtu;
 pub use numbers::{Msn, Psn, Qpn};
-pub use time::Time;
+pub use time::{TIME_UNITS, Time, parse_duration};
 
 /// Has a number's type show it in hexadecimal.
 macro_rules! in_hex {

@@ -15,6 +15,8 @@ pub use packet::{Malformed, Packet};
 
 /// The UDP port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
+/// The length of a UDP header.
+pub const UDP_HEADER_LEN: usize = 8;
 /// The length of the base transport header.
 pub const BTH_LEN: usize = 12;
 /// The length of the invariant CRC that ends every packet.

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::commands::Written;
-use super::{File, IN_USE, events, opener};
+use super::{File, IN_USE, events, host};
 use crate::abi::*;
 use crate::boundary::control;
 use crate::next::next;
@@ -20,7 +20,9 @@ unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, size: usize)
             && let Some(written) = Written::recognise(buffer, size)
         {
             let done = match written.header.cmd {
-                _ if control(written.name(), || opener::check(file.1)).is_err() => false,
+                _ if control(written.name(), || Ok(file.on(&host()?).check_opener()?)).is_err() => {
+                    false
+                }
                 RDMA_USER_CM_CMD_GET_EVENT => events::next(file, written),
                 _ => control(written.name(), || written.carry_out(file)).is_ok(),
             };

@@ -6,15 +6,13 @@ use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::time::Duration;
 
 use emu_core::cm::{
-    Action, AddressQuery, CmOption, Command, Id, Outcome as Answer, PRIVILEGED_PORTS, PortSpace,
-    UserEvent, rejection,
+    Action, AddressQuery, CmOption, Command, Id, Outcome as Answer, PortSpace, UserEvent, rejection,
 };
-use emu_transport::host::may_bind_privileged_ports;
-use emu_verbs::{Error, QpState};
+use emu_verbs::{Error, QpState, ucma};
 
 use super::convert::{address_from_c, change_to_c, offer_from_c, route_to_c};
 use super::unacked::Waiter;
-use super::{File, host, readers, terms};
+use super::{File, host, terms};
 use crate::abi::*;
 use crate::boundary::*;
 
@@ -56,7 +54,7 @@ impl Written {
     pub unsafe fn recognise(buffer: *const c_void, size: usize) -> Option<Self> {
         let length =
             size.checked_sub(size_of::<rdma_ucm_cmd_hdr>()).filter(|_| !buffer.is_null())?;
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the buffer has `size` bytes, which is enough for the header.
         let (header, body) = unsafe {
             (
                 buffer.cast::<rdma_ucm_cmd_hdr>().read_unaligned(),
@@ -110,7 +108,7 @@ impl Written {
     /// # Safety
     /// `address` must be null, or have the room that the header says.
     pub unsafe fn respond<T>(self, address: u64, response: T) -> Outcome {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the address is null or has the room that the header gives.
         unsafe {
             answer_sized(
                 with_exposed_provenance_mut(address as usize),
@@ -123,6 +121,8 @@ impl Written {
     /// # Safety
     /// The addresses in the command must be what the kernel would ask for.
     pub unsafe fn carry_out(self, file: File) -> Outcome {
+        let host = host()?;
+        let channel = file.on(&host);
         let (response, answer) = match self.header.cmd {
             RDMA_USER_CM_CMD_CREATE_ID => {
                 let rdma_ucm_create_id { uid, response, ps, qp_type, .. } = self.body();
@@ -132,11 +132,11 @@ impl Written {
                     (PortSpace::Udp | PortSpace::Ipoib, _) | (PortSpace::Ib, IBV_QPT_UD) => true,
                     _ => return Err(unsupported("the port space does not take this type of QP")),
                 };
-                (response, file.command(Command::Create { space, datagram, tag: uid }, None)?)
+                (response, channel.command(Command::Create { space, datagram, tag: uid })?)
             }
             RDMA_USER_CM_CMD_DESTROY_ID | RDMA_USER_CM_CMD_LEAVE_MCAST => {
                 let rdma_ucm_destroy_id { response, id, .. } = self.body();
-                let answer = readers::destroy(file, id)?;
+                let answer = channel.destroy(Id(id))?;
                 let is_id = self.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID;
                 if let Answer::Reported(reported) = answer {
                     if is_id { Waiter::Destroy } else { Waiter::Leave }.explain(id, reported)?;
@@ -147,14 +147,17 @@ impl Written {
                 let rdma_ucm_join_ip_mcast { response, uid, addr, id } = self.body();
                 (
                     response,
-                    file.act(id, Action::Join(address_from_c(&addr).ok_or(NO_FAMILY)?.ip(), uid))?,
+                    channel.act(
+                        Id(id),
+                        Action::Join(address_from_c(&addr).ok_or(NO_FAMILY)?.ip(), uid),
+                    )?,
                 )
             }
             RDMA_USER_CM_CMD_MIGRATE_ID => {
                 let rdma_ucm_migrate_id { response, id, fd } = self.body();
                 let old = File::find(fd as c_int)
                     .ok_or(invalid("the channel is not an rdma_cm channel"))?;
-                let answer = file.command(Command::Adopt(Id(id)), Some(old))?;
+                let answer = channel.adopt(Id(id), old.on(&host))?;
                 if let Answer::Reported(reported) = answer {
                     Waiter::Migrate.explain(id, reported)?;
                 }
@@ -162,9 +165,9 @@ impl Written {
             }
             RDMA_USER_CM_CMD_QUERY_ROUTE => {
                 let rdma_ucm_destroy_id { response, id, .. } = self.body();
-                // SAFETY: the caller vouches for it.
+                // SAFETY: the command gives room for its response.
                 return unsafe {
-                    self.respond(response, route_to_c(&host()?, &file.describe(id)?)?)
+                    self.respond(response, route_to_c(&host, &channel.describe(Id(id))?)?)
                 };
             }
             RDMA_USER_CM_CMD_INIT_QP_ATTR => {
@@ -172,15 +175,16 @@ impl Written {
                 let state = *QpState::ALL
                     .get(qp_state as usize)
                     .ok_or(invalid("the QP state is unknown"))?;
-                let change = file.describe(id)?.change(state).map_err(Error::from)?;
+                let change = channel.describe(Id(id))?.change(state).map_err(Error::from)?;
                 terms::remember(&change);
-                // SAFETY: the caller vouches for it.
+                // SAFETY: the command gives room for its response.
                 return unsafe { self.respond(response, change_to_c(&change)) };
             }
             _ => {
-                // SAFETY: the caller vouches for it.
-                let (id, action) = unsafe { self.action() }?;
-                return match file.act(id, action) {
+                // SAFETY: any address in the command is valid to read.
+                let (id, action) =
+                    unsafe { self.action(|address| ucma::is_privileged_for(&host, address)) }?;
+                return match channel.act(Id(id), action).map_err(Errno::from) {
                     // The manual of `rdma_notify` says to ignore this one.
                     Err(error) if error.code == libc::EISCONN => Err(Errno::bare(error.code)),
                     outcome => outcome.map(drop),
@@ -192,7 +196,7 @@ impl Written {
             Answer::Reported(reported) => reported.count,
             _ => return Err(Errno::bare(libc::EINVAL)),
         };
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the command gives room for its response.
         unsafe { self.respond(response, number) }
     }
 
@@ -200,7 +204,10 @@ impl Written {
     ///
     /// # Safety
     /// As for [`Written::carry_out`].
-    unsafe fn action(self) -> Outcome<(u32, Action)> {
+    unsafe fn action(
+        self,
+        is_privileged_for: impl Fn(SocketAddr) -> bool,
+    ) -> Outcome<(u32, Action)> {
         Ok(match self.header.cmd {
             RDMA_USER_CM_CMD_BIND_IP => {
                 let rdma_ucm_bind_ip { addr, id, .. } = self.body();
@@ -265,7 +272,7 @@ impl Written {
             }
             RDMA_USER_CM_CMD_SET_OPTION => {
                 let rdma_ucm_set_option { optval, id, level, optname, optlen } = self.body();
-                // SAFETY: the caller vouches for it.
+                // SAFETY: the command gives `optlen` bytes at `optval`.
                 let value =
                     unsafe { list(with_exposed_provenance::<u8>(optval as usize), optlen) }?;
                 ensure(level == RDMA_OPTION_ID, Errno::bare(libc::ENOSYS))?;
@@ -283,11 +290,6 @@ impl Written {
             _ => return Err(Errno::bare(libc::ENOSYS)),
         })
     }
-}
-
-/// Asks the kernel only if the answer matters.
-fn is_privileged_for(address: SocketAddr) -> bool {
-    PRIVILEGED_PORTS.contains(&address.port()) && may_bind_privileged_ports()
 }
 
 fn option(name: u32, value: &[u8]) -> Outcome<CmOption> {
@@ -316,7 +318,9 @@ mod tests {
         let bytes = [&header, body, &[beyond; 512]].concat();
         // SAFETY: the bytes outlive the command, and its only address is of enough bytes or is null.
         let action = unsafe {
-            Written::recognise(bytes.as_ptr().cast(), header.len() + body.len()).unwrap().action()
+            Written::recognise(bytes.as_ptr().cast(), header.len() + body.len())
+                .unwrap()
+                .action(|_| false)
         };
         action.map(|action| format!("{action:?}")).map_err(|error| error.code)
     }

@@ -155,14 +155,14 @@ pub fn route_to_c(host: &Host, about: &Description) -> Outcome<rdma_ucm_query_ro
         c.dst_addr.sin6_family = c.src_addr.sin6_family;
     }
     let Some(place) = about.place else { return Ok(c) };
-    let (device, model) =
-        (&host.devices()[place.device], host.host_client().view().device(place.device));
-    let port = model.port(place.port).ok_or(crate::errno::Errno::bare(libc::EINVAL))?;
+    let device = &host.devices()[place.device];
+    let port = device.port(place.port)?;
+    let attr = port.attr();
     (c.node_guid, c.port_num, c.ibdev_index) =
         (device.guid().to_be(), place.port, place.device as u32);
     let record = &mut c.ib_route[0];
     (record.sgid, record.slid, record.pkey) =
-        (port.best_gid().1.0, port.lid().to_be(), port.pkeys[0].0.to_be());
+        (port.best_gid().0, attr.lid.to_be(), port.pkeys()[0].0.to_be());
     if let Some(route) = about.route {
         (record.dgid, record.dlid, record.pkey) =
             (route.path.dgid.0, route.path.dlid.to_be(), route.pkey.0.to_be());
@@ -170,8 +170,9 @@ pub fn route_to_c(host: &Host, about: &Description) -> Outcome<rdma_ucm_query_ro
             (route.path.flow_label.to_be(), route.path.hop_limit, route.path.traffic_class);
         (record.reversible, record.numb_path, record.mtu) = (1, 1, route.mtu.code());
         // On RoCE it stays 0, which means the port's own.
-        if port.link_layer == LinkLayer::InfiniBand {
-            record.rate = mbps_to_ibv_rate(port.link.1.nominal_mbps(port.link.0) as _) as u8;
+        if attr.link_layer == LinkLayer::InfiniBand {
+            record.rate =
+                mbps_to_ibv_rate(attr.active_speed.nominal_mbps(attr.active_width) as _) as u8;
         }
         record.packet_life_time = route.packet_lifetime;
         (record.mtu_selector, record.rate_selector, record.packet_life_time_selector) =

@@ -1,18 +1,17 @@
-//! Waiting for a channel's next event, and saying what would mend a failure.
+//! Waiting for a channel's next event.
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
 
-use emu_core::cm::{Command, Event, EventKind, Outcome as Answer, rejection};
+use emu_core::cm::{Event, EventKind};
 use emu_verbs::{AddressVector, Error};
 
 use super::commands::Written;
 use super::convert::offer_to_c;
-use super::{File, host, readers};
+use super::{File, host};
 use crate::abi::*;
-use crate::boundary::{Outcome, blocks, control, wait_in_vain};
+use crate::boundary::{blocks, control, wait_in_vain};
 use crate::errno;
-use crate::message::explain;
 
 unsafe extern "C-unwind" {
     fn recv(fd: c_int, buffer: *mut c_void, size: usize, flags: c_int) -> isize;
@@ -37,16 +36,13 @@ pub unsafe fn next(file: File, command: Written) -> bool {
             return false;
         }
         let take = || {
-            let taking = readers::Taking::begin();
-            match (!file.is_closed()).then(|| file.command(Command::Take, None)) {
-                Some(Ok(Answer::Event(Some(event)))) => {
-                    taking.note_event(file);
-                    // Advice that cannot be had is no reason to lose the event.
-                    let _ = advise(file, &event);
-                    // SAFETY: the caller vouches for it.
+            let host = host()?;
+            match (!file.is_closed()).then(|| file.on(&host).take_event()) {
+                Some(Ok(Some(event))) => {
+                    // SAFETY: the command gives room for its response.
                     unsafe { command.respond(command.body(), event_to_c(&event)) }.map(|()| true)
                 }
-                Some(Err(error)) if !file.is_closed() => Err(error),
+                Some(Err(error)) if !file.is_closed() => Err(error.into()),
                 _ => Ok(false),
             }
         };
@@ -115,44 +111,4 @@ pub fn name(kind: EventKind) -> &'static str {
         EventKind::TimewaitExit => "RDMA_CM_EVENT_TIMEWAIT_EXIT",
         EventKind::User(_) => "RDMA_CM_EVENT_USER or ADDRINFO_RESOLVED",
     }
-}
-
-fn advise(file: File, event: &Event) -> Outcome {
-    if let EventKind::AddressError(error) = event.kind {
-        explain(|| error.to_string());
-    } else if event.kind == EventKind::Rejected(rejection::STALE_CONNECTION) {
-        explain(|| {
-            "the peer rejected the connection with status 10, because the QP's number is in another of its connections\n\
-             give each connection a QP of its own, or wait for RDMA_CM_EVENT_TIMEWAIT_EXIT before a QP is used again".into()
-        });
-    } else if event.kind.lacks_listener() {
-        let (about, host) = (file.describe(event.id.0)?, host()?);
-        let is_here = about.route.is_some_and(|route| {
-            host.devices()
-                .iter()
-                .flat_map(|device| device.ports())
-                .any(|port| port.address() == route.address.ip())
-        });
-        let Some(peer) = about.peer.filter(|_| is_here) else { return Ok(()) };
-        let describe =
-            |other: std::net::IpAddr| match host.address().is_loopback() && !other.is_loopback() {
-                true => format!("{other}, with --addr to give this run an address on that network"),
-                false => other.to_string(),
-            };
-        let others: Vec<_> = host
-            .host_client()
-            .listeners_elsewhere(about.space, peer.port())
-            .into_iter()
-            .map(describe)
-            .collect();
-        if !others.is_empty() {
-            let (ip, port, others) = (peer.ip(), peer.port(), others.join(" or "));
-            explain(|| {
-                format!(
-                    "{ip} means this run, where nothing listens on port {port}; to reach the listener of another run, connect to {others}"
-                )
-            });
-        }
-    }
-    Ok(())
 }

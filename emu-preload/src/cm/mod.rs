@@ -7,8 +7,6 @@ mod calls;
 mod commands;
 mod convert;
 mod events;
-mod opener;
-mod readers;
 pub mod terms;
 mod unacked;
 
@@ -17,10 +15,8 @@ use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emu_core::cm::{Action, ChannelId, Command, Description, Id, Outcome as Answer};
-use emu_transport::host::channel_of;
-use emu_transport::host_client::Channel;
-use emu_verbs::{Error, Host};
+use emu_verbs::Host;
+use emu_verbs::ucma::{self, Channel, ChannelId, channel_of};
 
 use crate::boundary::{Errno, Outcome};
 
@@ -32,11 +28,8 @@ fn host() -> Outcome<Host> {
 }
 
 pub fn open(flags: c_int) -> Outcome<c_int> {
-    let Channel::Descriptor(fd) = host()?.host_client().open_channel().map_err(Error::from)? else {
-        return Err(Errno::bare(libc::ENODEV));
-    };
+    let fd = ucma::open(&host()?)?;
     rustix::io::ioctl_fionbio(&fd, flags & libc::O_NONBLOCK != 0)?;
-    opener::note(channel_of(&fd).ok_or(Errno::bare(libc::ENODEV))?);
     IN_USE.store(true, Relaxed);
     Ok(fd.into_raw_fd())
 }
@@ -59,24 +52,7 @@ impl File {
         channel_of(self.0) != Some(self.1)
     }
 
-    fn command(self, command: Command, other: Option<Self>) -> Outcome<Answer> {
-        let channels: Vec<_> =
-            [self].into_iter().chain(other).map(|file| Channel::Descriptor(file.0)).collect();
-        Ok(host()?
-            .host_client()
-            .manage(&channels, command)
-            .map_err(Error::from)?
-            .map_err(Error::from)?)
-    }
-
-    fn act(self, id: u32, action: Action) -> Outcome<Answer> {
-        self.command(Command::On(Id(id), action), None)
-    }
-
-    fn describe(self, id: u32) -> Outcome<Description> {
-        match self.act(id, Action::Query)? {
-            Answer::Description(description) => Ok(*description),
-            _ => Err(Errno::bare(libc::EINVAL)),
-        }
+    fn on(self, host: &Host) -> Channel<'_> {
+        Channel::new(host, self.0, self.1)
     }
 }

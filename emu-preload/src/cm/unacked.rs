@@ -6,17 +6,11 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
-use std::time::{Duration, Instant};
 
 use emu_core::cm::Reported;
-use emu_core::debugging::Check;
-use emu_transport::sanitizer::waits_in_vain;
 
 use super::{events, host};
 use crate::boundary::{Errno, Outcome};
-
-/// How long another thread may take to acknowledge before anything is said.
-const SILENCE: Duration = Duration::from_secs(1);
 
 /// A call that waits for acknowledgements.
 #[derive(Clone, Copy)]
@@ -75,7 +69,7 @@ impl Waiter {
         (number == id).then_some(count)
     }
 
-    /// Speaks of events that the call is about to wait for. Under the check it fails, and does not hang,
+    /// Explains the events that the call is about to wait for. Under the check it fails, and does not hang,
     /// once no thread can be expected to acknowledge them.
     pub fn explain(self, id: u32, reported: Reported) -> Outcome {
         let Reported { count, last: Some(last), tag: Some(tag) } = reported else { return Ok(()) };
@@ -92,25 +86,8 @@ impl Waiter {
                 events::name(last)
             )
         };
-        let (check, mut explained) = (Check::UnackedEvents, false);
-        loop {
-            let start = Instant::now();
-            while owed() > 0 && start.elapsed() < SILENCE {
-                std::thread::sleep(Duration::from_micros(200));
-            }
-            let count @ 1.. = owed() else { return Ok(()) };
-            let host = host()?;
-            let view = host.host_client().view();
-            if view.checks(check) && waits_in_vain() && owed() > 0 {
-                view.find(check, &[("called", view.site_for(check))], || message(count));
-                return Err(Errno::bare(libc::EBUSY));
-            }
-            if !std::mem::replace(&mut explained, true) {
-                view.explain(|| message(count));
-            }
-            if !view.checks(check) {
-                return Ok(());
-            }
-        }
+        host()?
+            .check_acknowledged("called", owed, message)
+            .map_err(|error| Errno::bare(error.errno()))
     }
 }

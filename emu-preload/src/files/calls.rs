@@ -24,7 +24,7 @@ const HERE: c_int = libc::AT_FDCWD;
 /// `path` must be a C string.
 #[inline(never)]
 unsafe fn redirected<R>(path: Path, call: impl Fn(Path) -> R + Copy) -> R {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: `path` is a C string.
     let real = redirect(unsafe { CStr::from_ptr(path) });
     let real = real.as_ref().and_then(|real| CStr::from_bytes_until_nul(real).ok());
     real.inspect(|real| _ = tree::refresh(HERE, real));

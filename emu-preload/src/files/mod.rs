@@ -13,7 +13,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use emu_transport::ROOT_VARIABLE;
+use emu_transport::os::ROOT_VARIABLE;
 
 use crate::boundary::{Outcome, control, quietly};
 

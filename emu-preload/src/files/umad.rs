@@ -3,7 +3,9 @@
 //! The program's descriptor is one of a pair of sockets, so `read`, `write` and `poll` need no
 //! help. A thread serves the other until the program closes its own.
 
+use std::collections::VecDeque;
 use std::ffi::{c_int, c_ulong, c_void};
+use std::mem::offset_of;
 use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,12 +13,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use emu_core::mad::MAD_LEN;
-use emu_transport::fork::{self, Generation, Lock};
-use emu_transport::local_fd::LocalFd;
-use emu_verbs::Port;
+use emu_transport::os::fd_guard::LocalFd;
+use emu_transport::os::fork::{self, Generation, Lock};
+use emu_verbs::{Error, MadAgent};
 use rustix::io::Errno as SystemErrno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, socketpair};
+use zerocopy::{FromBytes, Immutable, IntoBytes, big_endian};
 
 use crate::boundary::*;
 use crate::message::explain;
@@ -28,13 +31,25 @@ const UNREGISTER_AGENT: u32 = 0x4004_1b02;
 const ENABLE_PKEY: u32 = 0x0000_1b03;
 const REGISTER_AGENT2: u32 = 0xc028_1b04;
 
-/// The places of the header's fields. The header is shorter until P_Keys are enabled.
-const STATUS: usize = 4;
-const TIMEOUT: usize = 8;
-const RETRIES: usize = 12;
-const LENGTH: usize = 16;
-const LID: usize = 28;
-const HEADER: [usize; 2] = [56, 64];
+/// `struct ib_user_mad_hdr`, which comes before each MAD.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    agent: u32,
+    status: c_int,
+    timeout_ms: u32,
+    retries: u32,
+    /// Of the header and the MAD together.
+    length: u32,
+    _qpn_and_qkey: [u32; 2],
+    lid: big_endian::U16,
+    _rest_of_address: [u8; 26],
+    /// The header ends before this until P_Keys are enabled.
+    pkey_index: [u8; 8],
+}
+
+const _: () = assert!(size_of::<Header>() == 64);
+
 /// A request that times out comes back with this much of its MAD.
 const MAD_HEADER: usize = 24;
 /// How long a program that is leaving waits for its requests to be sent. The host may be stopped.
@@ -71,7 +86,7 @@ impl File {
             && rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
             && Instant::now() < deadline
         {
-            emu_transport::thread::sleep(Duration::from_micros(100));
+            emu_transport::os::thread::sleep(Duration::from_micros(100));
         }
     }
 }
@@ -112,37 +127,46 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
     });
     FILES.lock().push((inode, file.clone()));
     let serve = move || {
-        Server { file, port, unanswered: Vec::new() }.run();
+        Server { file, agent: port.mad_agent(), answers: VecDeque::new() }.run();
         FILES.lock().retain(|file| file.0 != inode);
     };
-    emu_transport::thread::spawn("rdma-emu-umad", serve)
+    emu_transport::os::thread::spawn("rdma-emu-umad", serve)
         .map_err(|error| Errno::new(libc::ENOMEM, format!("cannot start a thread: {error}")))?;
     Ok(theirs.into_raw_fd())
 }
 
+/// What comes back to the program with a request's response.
+struct Request {
+    header: Header,
+    header_length: usize,
+    mad_header: [u8; MAD_HEADER],
+}
+
+impl Request {
+    /// What the program reads: the response, or else an error number and the start of its request.
+    fn answer(mut self, response: Result<&[u8], c_int>) -> Vec<u8> {
+        let mad = response.unwrap_or(&self.mad_header);
+        self.header.status = response.err().unwrap_or(0);
+        self.header.length = (self.header_length + mad.len()) as u32;
+        [&self.header.as_bytes()[..self.header_length], mad].concat()
+    }
+}
+
 struct Server {
     file: Arc<File>,
-    port: Port,
-    /// What to return for each request that has had no response, and when.
-    unanswered: Vec<(Instant, Vec<u8>)>,
+    agent: MadAgent<Request>,
+    /// The answers for which the program's socket has had no room.
+    answers: VecDeque<Vec<u8>>,
 }
 
 impl Server {
     fn run(mut self) {
         let file = self.file.clone();
-        let mut request = [0; HEADER[1] + MAD_LEN];
+        let mut request = [0; size_of::<Header>() + MAD_LEN];
         loop {
-            let (now, mut has_room) = (Instant::now(), true);
-            self.unanswered.retain(|(due, message)| {
-                if has_room && *due <= now {
-                    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-                    has_room =
-                        rustix::net::send(&file.socket, message, flags) != Err(SystemErrno::AGAIN);
-                }
-                !has_room || *due > now
-            });
+            self.return_answers();
             let wait =
-                self.unanswered.iter().map(|(due, _)| due.saturating_duration_since(now)).min();
+                if self.answers.is_empty() { self.agent.time_to_next() } else { Some(WAITS.0) };
             // Unlike `poll`, a read with a timeout is safe from a change of the descriptor's number.
             let wait = wait.unwrap_or(WAITS.1).clamp(WAITS.0, WAITS.1);
             let _ = set_socket_timeout(&file.socket, Timeout::Recv, Some(wait));
@@ -158,48 +182,47 @@ impl Server {
         }
     }
 
-    /// `written` is how long the request was, before it was cut or padded.
-    fn send(&mut self, request: &[u8], written: usize) {
-        let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|byte| request[at + byte]));
-        let (header, mad) =
-            request.split_at(HEADER[usize::from(self.file.long_header.load(Relaxed))]);
-        let registered = self
-            .file
+    fn return_answers(&mut self) {
+        while let Some((request, response)) = self.agent.poll() {
+            let response = response.as_ref().map(|mad| &mad[..]).map_err(Error::errno);
+            self.answers.push_back(request.answer(response));
+        }
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        while let Some(answer) = self.answers.front()
+            && rustix::net::send(&self.file.socket, answer, flags) != Err(SystemErrno::AGAIN)
+        {
+            self.answers.pop_front();
+        }
+    }
+
+    /// Returns `Some` if it was sent. `written` is how long the request was, before it was cut or padded.
+    fn send(&mut self, bytes: &[u8], written: usize) -> Option<()> {
+        let header_length = match self.file.long_header.load(Relaxed) {
+            true => size_of::<Header>(),
+            false => offset_of!(Header, pkey_index),
+        };
+        let (header, _) = Header::read_from_prefix(bytes).ok()?;
+        self.file
             .registered
             .load(Relaxed)
-            .checked_shr(word(0))
-            .is_some_and(|bits| bits & 1 != 0);
-        let Some(mad) = mad.first_chunk::<MAD_LEN>().filter(|_| registered) else { return };
-        let message = |status: c_int, mad: &[u8]| {
-            let mut message = [header, mad].concat();
-            let length = message.len() as u32;
-            message[STATUS..][..4].copy_from_slice(&status.to_ne_bytes());
-            message[LENGTH..][..4].copy_from_slice(&length.to_ne_bytes());
-            message
-        };
-        let length = written.saturating_sub(header.len());
-        if length > MAD_LEN {
-            // The program's `write` has succeeded already.
-            explain(|| {
-                format!(
-                    "a MAD of {length} bytes was not sent\na MAD has at most {MAD_LEN} bytes: there is no RMPP"
-                )
-            });
-            self.unanswered.push((Instant::now(), message(libc::EINVAL, &mad[..MAD_HEADER])));
-            return;
+            .checked_shr(header.agent)
+            .filter(|bits| bits & 1 != 0)?;
+        let mad = bytes[header_length..].first_chunk::<MAD_LEN>()?;
+        let request = Request { header, header_length, mad_header: *mad.first_chunk()? };
+        let length = written.saturating_sub(header_length);
+        if length <= MAD_LEN {
+            let timeout = Duration::from_millis(header.timeout_ms.into());
+            self.agent.send(request, header.lid.get(), mad, timeout, header.retries);
+            return Some(());
         }
-        let response =
-            self.port.exchange_mad(u16::from_be_bytes([header[LID], header[LID + 1]]), mad);
-        // As in Linux, only a request with a timeout waits for its response.
-        if word(TIMEOUT) == 0 {
-            return;
-        }
-        let patience =
-            Duration::from_millis(word(TIMEOUT).into()) * word(RETRIES).saturating_add(1);
-        self.unanswered.push(match response {
-            Ok(Some(response)) => (Instant::now(), message(0, &response)),
-            _ => (Instant::now() + patience, message(libc::ETIMEDOUT, &mad[..MAD_HEADER])),
+        // The program's `write` has succeeded already.
+        explain(|| {
+            format!(
+                "a MAD of {length} bytes was not sent\na MAD has at most {MAD_LEN} bytes: there is no RMPP"
+            )
         });
+        self.answers.push_back(request.answer(Err(libc::EINVAL)));
+        None
     }
 }
 

@@ -11,8 +11,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use emu_transport::pinning::access::Op;
-use emu_transport::pinning::changes::{self, Loss, any_pinned, is_pinned, lose_freed};
+use emu_transport::os::pinning::access::Op;
+use emu_transport::os::pinning::changes::{self, Loss, any_pinned, is_pinned, lose_freed};
 
 use crate::errno;
 use crate::next::{is_in_glibc, look_up, next};
@@ -123,7 +123,7 @@ impl Block {
     /// `block` must be null, or allocated and not yet freed.
     #[inline]
     unsafe fn of(block: Pointer) -> Option<Self> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the block is null or allocated, and its allocator is glibc's.
         (any_pinned() && IS_GLIBC.load(Relaxed)).then(|| unsafe { Self::read(block) })?
     }
 

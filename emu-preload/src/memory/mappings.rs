@@ -4,8 +4,8 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use emu_transport::pinning::changes::{self, Loss, any_pinned, is_pinned, lose, set_aside};
-use emu_transport::pinning::maps::mappings;
+use emu_transport::os::pinning::changes::{self, Loss, any_pinned, is_pinned, lose, set_aside};
+use emu_transport::os::pinning::maps::mappings;
 use rustix::mm::{MsyncFlags, ProtFlags, msync};
 
 use super::heap::program_break;

@@ -34,7 +34,7 @@ const PROBES: [&str; 3] = ["ibv_query_ece", "ibv_set_ece", "ibv_reg_dmabuf_mr"];
 
 fn fail(name: &str) {
     let refusal = match name.starts_with("ibv_") && !PROBES.contains(&name) {
-        true => unsupported("the device does not offer it: docs/verbs.md lists what it does"),
+        true => unsupported("the device does not offer it: docs/device.md lists what it does"),
         false => Errno::bare(libc::EOPNOTSUPP),
     };
     let _ = fast::<()>(name, || Err(refusal));

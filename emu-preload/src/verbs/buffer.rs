@@ -74,7 +74,7 @@ unsafe fn check_inside(
     addr: *mut c_void,
     length: usize,
 ) -> Outcome {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: no other thread is freeing the buffer.
     let buffer = unsafe { Buffer::get(buffer) }?;
     ensure(buffer.pd == pd, invalid("the buffer was allocated with another protection domain"))?;
     let room = addr

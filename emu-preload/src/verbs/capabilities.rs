@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use emu_transport::multicast;
+use emu_core::multicast;
 
 use emu_core::fault::Verb;
 

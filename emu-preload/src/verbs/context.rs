@@ -1,14 +1,12 @@
 //! Opening a device.
 
-use std::collections::HashMap;
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use emu_core::fault::Verb;
-use emu_transport::fork::Lock;
-use emu_transport::local_fd::LocalFd;
+use emu_transport::os::fd_guard::LocalFd;
 use rustix::fs::{Mode, OFlags};
 
 use super::device::Device;
@@ -21,15 +19,13 @@ use crate::abi::*;
 use crate::boundary::*;
 
 /// One for each pipeline.
-pub const COMP_VECTORS: c_int = emu_transport::PIPELINES as c_int;
+pub const COMP_VECTORS: c_int = emu_transport::shared::ranges::PIPELINES as c_int;
 
 pub struct Opened {
     pub context: emu_verbs::Context,
     pub targets: Arc<Targets>,
     /// Takes no commands, but programs duplicate it on their way to `ibv_import_device`.
     _command_file: LocalFd,
-    /// The XRC QPs that receive, for `ibv_open_qp` to find by number.
-    pub xrc_qps: Lock<HashMap<u32, Weak<emu_verbs::QueuePair>>>,
 }
 
 pub type Context = Object<verbs_context, Opened>;
@@ -55,7 +51,7 @@ pub unsafe fn inject_fault(
     verb: Verb,
     qpn: Option<emu_verbs::Qpn>,
 ) -> Outcome {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: no other thread is closing the context.
     unsafe { opened(context) }
         .map_or(Ok(()), |opened| Ok(opened.context.inject_fault(verb, qpn)?))
 }
@@ -117,7 +113,6 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
             Opened {
                 context,
                 targets: Arc::default(),
-                xrc_qps: Lock::default(),
                 _command_file: LocalFd::shared(command_file),
             },
         );

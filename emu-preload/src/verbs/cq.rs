@@ -59,7 +59,7 @@ unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) ->
 /// Makes the queue that the first fields of `c` describe.
 ///
 /// # Safety
-/// Its context, channel and parent domain must obey the contract.
+/// Its context, channel and parent domain must each be null or live.
 pub unsafe fn create(
     c: ibv_cq_ex,
     comp_vector: c_int,
@@ -72,7 +72,7 @@ pub unsafe fn create(
         ));
     }
     let mut init = CqInit::new(c.cqe as u32);
-    // SAFETY: the caller vouches for all three.
+    // SAFETY: the context, the channel and the parent domain are each null or live.
     let opened = unsafe {
         init.channel = Channel::optional(c.channel)?.map(|watched| &watched.channel);
         init.parent_domain =
@@ -110,7 +110,7 @@ unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
         Cq::destroy(cq, |cq| {
             inject_fault((*cq.c()).context, Verb::DestroyCq, None)?;
             unused(cq.queue.is_in_use(), "destroy the QPs and XRC SRQs that complete on it")?;
-            cq.target.settle()
+            cq.target.check_acknowledged()
         })
     }))
 }

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use emu_core::fault::Verb;
-use emu_transport::fork::Lock;
+use emu_transport::os::fork::Lock;
 use emu_verbs::{ADDRESS_VARIABLE, Host};
 
 use super::object::Object;

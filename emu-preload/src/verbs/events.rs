@@ -7,11 +7,10 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use emu_transport::fork::{Generation, Lock};
-use emu_transport::sanitizer::waits_in_vain;
-use emu_verbs::{AsyncEvent, Check, CqId, PortEvent, QpEvent, Qpn, SrqId};
+use emu_transport::os::fork::{Generation, Lock};
+use emu_verbs::{AsyncEvent, CqId, PortEvent, QpEvent, Qpn, SrqId};
 
 use super::context::{Context, surrounding};
 use super::cq::{Channel, Cq};
@@ -20,9 +19,6 @@ use super::srq::Srq;
 use super::waiting::wait_for_event;
 use crate::abi::*;
 use crate::boundary::*;
-
-/// How long a destroy waits for an acknowledgement before it says so.
-const UNACKED_NOTICE: Duration = Duration::from_secs(1);
 
 /// How the Rust API names an object in its events.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -84,39 +80,20 @@ impl Target {
             .push((object.expose_provenance(), self.unacknowledged.clone()));
     }
 
-    fn owed(&self) -> i64 {
-        if self.generation.is_inherited() {
-            0
-        } else {
-            self.unacknowledged.count.load(Acquire).max(0)
-        }
+    fn owed(&self) -> u32 {
+        let count = self.unacknowledged.count.load(Acquire).clamp(0, u32::MAX.into());
+        if self.generation.is_inherited() { 0 } else { count as u32 }
     }
 
-    /// Speaks of events that a destroy would wait for. Under the check it fails, and does not hang,
+    /// Explains the events that a destroy would wait for. Under the check it fails, and does not hang,
     /// once no thread can be expected to acknowledge them.
-    pub fn settle(&self) -> Outcome {
-        let mut explained = false;
-        loop {
-            let start = Instant::now();
-            while self.owed() > 0 && start.elapsed() < UNACKED_NOTICE {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            let (Some(host), 1..) = (super::joined(), self.owed()) else { return Ok(()) };
-            let (view, check) = (host.host_client().view(), Check::UnackedEvents);
-            if view.checks(check) && waits_in_vain() && self.owed() > 0 {
-                view.find(check, &[("destroyed", view.site_for(check))], || self.blockage());
-                return Err(Errno::bare(libc::EBUSY));
-            }
-            if !std::mem::replace(&mut explained, true) {
-                view.explain(|| self.blockage());
-            }
-            if !view.checks(check) {
-                return Ok(());
-            }
-        }
+    pub fn check_acknowledged(&self) -> Outcome {
+        let Some(host) = super::joined() else { return Ok(()) };
+        host.check_acknowledged("destroyed", || self.owed(), |owed| self.blockage(owed))
+            .map_err(|error| Errno::bare(error.errno()))
     }
 
-    fn blockage(&self) -> String {
+    fn blockage(&self, owed: u32) -> String {
         let (call, mend) = match self.key {
             Key::Cq(_) => (
                 "ibv_destroy_cq".into(),
@@ -130,7 +107,7 @@ impl Target {
                 ("ibv_destroy_srq".into(), "ibv_ack_async_event for each of the SRQ's events")
             }
         };
-        format!("{call} blocks on unacknowledged events, {} in all\nfirst call {mend}", self.owed())
+        format!("{call} blocks on unacknowledged events, {owed} in all\nfirst call {mend}")
     }
 
     fn acknowledge(&self, count: c_uint) {

@@ -24,7 +24,7 @@ pub fn region_access(flags: u32) -> Outcome<Access> {
 /// # Safety
 /// `pd` must be the region's.
 pub unsafe fn region_to_c(pd: *mut ibv_pd, addr: *mut c_void, region: MemoryRegion) -> *mut ibv_mr {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: `pd` is the region's, which keeps it live.
     let (context, lkey, rkey) = (unsafe { (*pd).context }, region.lkey().0, region.rkey().0);
     Mr::create(
         ibv_mr { context, pd, addr, length: region.len(), handle: new_handle(), lkey, rkey },
@@ -41,7 +41,7 @@ pub unsafe fn register(
     iova: u64,
     access: u32,
 ) -> Outcome<*mut ibv_mr> {
-    // SAFETY: the caller vouches for both.
+    // SAFETY: the program keeps the memory while it is registered, and no thread is destroying `pd`.
     unsafe {
         let region =
             Pd::get(pd)?.register_raw(addr.cast(), length, iova, region_access(access)?)?;

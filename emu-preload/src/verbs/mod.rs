@@ -15,7 +15,6 @@ mod device_memory;
 mod domain;
 mod events;
 mod ionic;
-mod leaks;
 mod memory;
 mod multicast;
 mod object;

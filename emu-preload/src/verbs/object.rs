@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use emu_transport::fork::{Generation, Lock};
+use emu_transport::os::fork::{Generation, Lock};
 
-use super::leaks::Origin;
 use crate::abi::*;
 use crate::boundary::{Errno, Outcome, argument};
 
@@ -22,17 +21,16 @@ pub struct Object<C, R> {
 }
 
 /// An object that exists.
-pub struct Listing {
+struct Listing {
     type_id: TypeId,
     /// The one that it was given.
     handle: u32,
     /// Tells it from others that have had its address.
     serial: u64,
-    pub origin: Option<Box<Origin>>,
 }
 
 /// The objects that exist, by address.
-pub static LIVE: Lock<BTreeMap<usize, Listing>> = Lock::new(BTreeMap::new());
+static LIVE: Lock<BTreeMap<usize, Listing>> = Lock::new(BTreeMap::new());
 
 /// Finds an object again after a sleep, in which another thread may have destroyed it. It owns
 /// nothing, so its thread may be cancelled.
@@ -72,7 +70,7 @@ macro_rules! handled {
             const NOUN: &str = $noun;
             $(
             unsafe fn handle(this: *const Self) -> u32 {
-                // SAFETY: the caller vouches for it.
+                // SAFETY: `this` points to a live C struct.
                 unsafe { (*this).$($field).+ }
             }
         )?}
@@ -95,11 +93,7 @@ impl<C: Handled, R> Object<C, R> {
         // SAFETY: it is a local.
         let handle = unsafe { C::handle(&raw const c) };
         let pointer = Arc::into_raw(Arc::new(Self { c: UnsafeCell::new(c), rust })).cast_mut();
-        // The list of devices is ours to keep.
-        let type_id = TypeId::of::<C>();
-        let origin =
-            (type_id != TypeId::of::<ibv_device>()).then(|| Origin::here(C::NOUN)).flatten();
-        LIVE.lock().insert(pointer.addr(), Listing { type_id, handle, serial, origin });
+        LIVE.lock().insert(pointer.addr(), Listing { type_id: TypeId::of::<C>(), handle, serial });
         pointer.cast()
     }
 
@@ -108,7 +102,7 @@ impl<C: Handled, R> Object<C, R> {
     /// # Safety
     /// No other thread may destroy the object while the result is in use.
     pub unsafe fn get<'a, P>(pointer: *mut P) -> Outcome<&'a Self> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: no other thread destroys the object while the result is in use.
         unsafe { Self::watch(pointer).map(|watch| &*watch.object) }
     }
 
@@ -139,7 +133,7 @@ impl<C: Handled, R> Object<C, R> {
     /// # Safety
     /// As for [`Object::get`].
     pub unsafe fn optional<'a, P>(pointer: *mut P) -> Outcome<Option<&'a Self>> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: no other thread destroys the object while the result is in use.
         (!pointer.is_null()).then(|| unsafe { Self::get(pointer) }).transpose()
     }
 
@@ -148,7 +142,7 @@ impl<C: Handled, R> Object<C, R> {
     /// # Safety
     /// `pointer` must be null, or from [`Object::create`] for this type and not yet destroyed.
     pub unsafe fn trusted<'a, P>(pointer: *mut P) -> Outcome<&'a Self> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the pointer is null or a live object of this type.
         unsafe { argument(pointer.cast::<Self>()) }
     }
 

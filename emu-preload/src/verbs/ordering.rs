@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emu_transport::tsan;
+use emu_transport::os::tsan;
 use emu_verbs::{Completion, Qpn};
 
 use crate::abi::IBV_WC_RECV;

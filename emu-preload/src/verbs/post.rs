@@ -6,7 +6,6 @@ use std::ptr::with_exposed_provenance;
 use emu_core::work::total_length;
 use emu_verbs::{
     QKey, Qpn, QueuePair, RemoteAddress, Rkey, SendBatch, SendRequest, Service, Sge, WindowType,
-    fits,
 };
 
 use smallvec::SmallVec;
@@ -48,7 +47,8 @@ pub fn with_flags(mut request: SendRequest<'_>, flags: u32) -> Outcome<SendReque
 }
 
 /// # Safety
-/// `c` and `wr` must obey the contract. Only the fields that its opcode uses are read.
+/// `c` must be a live QP, and `wr` a valid request whose SGEs and objects are valid too.
+/// Only the fields that its opcode uses are read.
 unsafe fn push_send(
     (c, qp): (*mut ibv_qp, &QueuePair),
     batch: &mut SendBatch<'_>,
@@ -110,12 +110,7 @@ unsafe fn push_send(
         if flags & IBV_SEND_INLINE == 0 {
             return Ok(batch.push(&request.sges(sges))?);
         }
-        fits("num_sge", sges.len(), ("max_send_sge", qp.capacity().max_send_sge))?;
-        fits(
-            "the inline length",
-            total_length(sges) as usize,
-            ("max_inline_data", qp.capacity().max_inline_data),
-        )?;
+        qp.check_size(sges.len(), total_length(sges) as usize)?;
         let mut gathered = SmallVec::<[u8; 1024]>::new();
         for sge in sges {
             gathered.extend_from_slice(list(
@@ -137,7 +132,7 @@ unsafe fn walk<W>(
     mut post: impl FnMut(*mut W) -> Outcome<*mut W>,
 ) -> Outcome {
     while !wr.is_null() {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: `bad` is null or valid to write.
         wr = post(wr).inspect_err(|_| _ = unsafe { answer(bad, wr) })?;
     }
     Ok(())
@@ -160,13 +155,13 @@ pub unsafe extern "C" fn post_send(
 }
 
 /// # Safety
-/// `wr` and `bad` must obey the contract.
+/// `wr` must be null or a valid list of requests, and `bad` null or writable.
 unsafe fn post_receives(
     wr: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
     post: impl Fn(u64, &[Sge]) -> emu_verbs::Result<()>,
 ) -> Outcome {
-    // SAFETY: the caller vouches for both.
+    // SAFETY: each request of the list is valid, with its SGEs, and `bad` is null or writable.
     unsafe {
         walk(wr, bad, |wr| {
             post((*wr).wr_id, sges((*wr).sg_list, (*wr).num_sge)?)?;

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use emu_core::fault::Verb;
-use emu_transport::privilege::has_capability;
-use emu_verbs::{Capacity, QpInit, QueuePair, Quirks, Service};
+use emu_transport::os::privilege::has_capability;
+use emu_verbs::{Capacity, QpInit, Qpn, QueuePair, Quirks, Service};
 use rustix::thread::CapabilitySet;
 
 use super::context::{inject_fault, opened};
@@ -44,7 +44,7 @@ macro_rules! copy_capacity {
 }
 
 /// # Safety
-/// `pd` and the objects that `attr` names must obey the contract.
+/// `pd` and each object that `attr` names must be null or live.
 unsafe fn create(
     pd: *mut ibv_pd,
     attr: &mut ibv_qp_init_attr,
@@ -64,7 +64,7 @@ unsafe fn create(
         IBV_QPT_RAW_PACKET => return Err(unsupported("the device has no raw packet QPs")),
         _ => return Err(invalid("qp_type is not RC, UC, UD or XRC")),
     };
-    // SAFETY: the caller vouches for all of these.
+    // SAFETY: the domain, the CQs and the SRQ are each null or live.
     unsafe {
         let (domain, context) = (Pd::get(pd)?, (*pd).context);
         ensure(
@@ -94,7 +94,7 @@ unsafe fn create(
 /// Gives a QP its C struct, and tells `attr` its capacities.
 ///
 /// # Safety
-/// `context` must obey the contract.
+/// `context` must be live.
 unsafe fn wrap(
     context: *mut ibv_context,
     pd: *mut ibv_pd,
@@ -134,18 +134,15 @@ unsafe fn wrap(
 }
 
 /// # Safety
-/// `xrcd` must obey the contract.
+/// `xrcd` must be null or live.
 unsafe fn create_receiver(
     xrcd: *mut ibv_xrcd,
     attr: &mut ibv_qp_init_attr,
 ) -> Outcome<*mut ibv_qp> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: `xrcd` is null or live, and is read only once `get` has accepted it.
     unsafe {
-        let (pair, context) = (Arc::new(Xrcd::get(xrcd)?.create_qp()?), (*xrcd).context);
-        let mut receivers = opened(context)?.xrc_qps.lock();
-        receivers.retain(|_, pair| pair.strong_count() > 0);
-        receivers.insert(pair.qpn().get(), Arc::downgrade(&pair));
-        wrap(context, std::ptr::null_mut(), pair, attr, false)
+        let pair = Xrcd::get(xrcd)?.create_shared_qp()?;
+        wrap((*xrcd).context, std::ptr::null_mut(), pair, attr, false)
     }
 }
 
@@ -165,22 +162,16 @@ pub unsafe extern "C" fn open_qp(
                 "comp_mask must name the number, the XRC domain and the type, which must be XRC_RECV",
             ),
         )?;
-        let (domain, pair) = (
-            Xrcd::get((*attr).xrcd)?,
-            opened(context)?.xrc_qps.lock().get(&(*attr).qp_num).and_then(std::sync::Weak::upgrade),
-        );
+        let (domain, number) = (Xrcd::get((*attr).xrcd)?, (*attr).qp_num);
+        ensure(
+            (*domain.c()).context == context && Qpn::new(number).get() == number,
+            invalid("the context has no XRC_RECV QP with that number in the domain"),
+        )?;
         let mut init = ibv_qp_init_attr { qp_type: IBV_QPT_XRC_RECV, ..Default::default() };
         if (*attr).comp_mask & IBV_QP_OPEN_ATTR_CONTEXT != 0 {
             init.qp_context = (*attr).qp_context;
         }
-        wrap(
-            context,
-            std::ptr::null_mut(),
-            pair.filter(|pair| domain.contains(pair))
-                .ok_or(invalid("the context has no XRC_RECV QP with that number in the domain"))?,
-            &mut init,
-            false,
-        )
+        wrap(context, std::ptr::null_mut(), domain.open_qp(Qpn::new(number))?, &mut init, false)
     }))
 }
 
@@ -248,7 +239,7 @@ unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
                 qp.pair.is_held_by_window(),
                 "invalidate or deallocate the type 2 windows that it has bound",
             )?;
-            qp.target.settle()
+            qp.target.check_acknowledged()
         })
     }))
 }

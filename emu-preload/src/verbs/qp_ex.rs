@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, WindowType, fits};
+use emu_verbs::{Access, Context, QKey, Qpn, Rkey, SendRequest, Service, Sge, WindowType};
 
 use super::address::Ah;
 use super::capabilities::only_if;
@@ -83,12 +83,12 @@ pub fn operations_of(service: Service, context: &Context) -> u64 {
 }
 
 /// # Safety
-/// `qp` must obey the contract, and the calling thread must be between a start and an end.
+/// `qp` must be live, and the calling thread must be between a start and an end.
 unsafe fn build(
     qp: *mut ibv_qp_ex,
     work: impl FnOnce(&mut Builder, &QpParts) -> Outcome,
 ) -> Outcome {
-    // SAFETY: the caller vouches for both.
+    // SAFETY: the QP is live, and this thread owns its builder until the batch ends.
     unsafe {
         let pair: &QpParts = Qp::trusted(qp)?;
         let outcome = pair
@@ -105,7 +105,7 @@ unsafe fn build(
 /// # Safety
 /// As for [`build`].
 unsafe fn step(qp: *mut ibv_qp_ex, work: impl FnOnce(&mut Builder, &QpParts) -> Outcome) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the QP is live, and this thread is inside a batch.
     let _ = unsafe {
         build(qp, |builder, pair| {
             if let Err(error) = contain(|| work(builder, pair)) {
@@ -215,14 +215,14 @@ steps! {
         builder.set_sges(&[Sge { address, length, lkey: emu_verbs::Lkey(lkey) }])
     };
     set_sge_list(count: usize, start: *const ibv_sge) |builder, qp| {
-        fits("num_sge", count, ("max_send_sge", qp.init.cap.max_send_sge))?;
+        qp.pair.check_size(count, 0)?;
         builder.set_sges(sges(start, count)?)
     };
     set_inline_data_list(count: usize, pieces: *const ibv_data_buf) |builder, qp| {
         let start = builder.inline.len();
         for piece in list(pieces, count)? {
             let length = piece.length.saturating_add(builder.inline.len() - start);
-            fits("the inline length", length, ("max_inline_data", qp.init.cap.max_inline_data))?;
+            qp.pair.check_size(0, length)?;
             builder.inline.extend_from_slice(list(piece.addr.cast(), piece.length)?);
         }
         builder.last()?.1 = Data::Inline(start..builder.inline.len());

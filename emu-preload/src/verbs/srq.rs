@@ -27,7 +27,7 @@ fn describe(srq: &SharedReceiveQueue) -> ibv_srq_attr {
 }
 
 /// # Safety
-/// `pd`, and the XRC domain and CQ if there are any, must obey the contract.
+/// `pd`, and the XRC domain and CQ if there are any, must each be null or live.
 unsafe fn create(
     pd: *mut ibv_pd,
     xrc: Option<(*mut ibv_xrcd, *mut ibv_cq)>,
@@ -111,7 +111,7 @@ unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
         Srq::destroy(srq, |srq| {
             inject_fault((*srq.c()).context, Verb::DestroySrq, None)?;
             unused(srq.queue.is_in_use(), "destroy the QPs that draw on it")?;
-            srq.target.settle()
+            srq.target.check_acknowledged()
         })
     }))
 }

@@ -41,14 +41,14 @@ pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
 /// Describes the bind of a window of this kind, which gives its key the low bits of `rkey`.
 ///
 /// # Safety
-/// `qp`, `mw` and the region in `info` must obey the contract.
+/// `qp`, `mw` and the region in `info` must each be null or live.
 pub unsafe fn bind_from_c(
     qp: *mut ibv_qp,
     (mw, kind): (*mut ibv_mw, WindowType),
     rkey: u32,
     info: &ibv_mw_bind_info,
 ) -> Outcome<WindowBind> {
-    // SAFETY: the caller vouches for them.
+    // SAFETY: the QP, the window and the region are each null or live.
     unsafe {
         let (window, region) = (Mw::trusted(mw)?, info.mr.as_ref());
         // Another context's keys could name objects of this one.

@@ -8,14 +8,14 @@ use emu_core::qp::{Timer, Vitals};
 use emu_core::reason::{Note, Retry};
 use emu_core::types::Time;
 use emu_core::wire::{Header, Headers, Kind, UDP_PORT};
-use emu_transport::trace::{Act, Entry};
+use emu_transport::device::trace::{Act, Entry};
 use emu_verbs::{Completion, MigrationState, Psn, QpEvent, QpState, Qpn, Service};
 
 use super::player::Card;
 use super::stage::MOST_PACKETS;
 use super::words;
 use crate::packet::{Datagram, Link, Seen};
-use crate::scenario::{Details, Fact, Pair, Topic, status_name};
+use crate::scenario::{Details, Fact, QpPair, Topic, status_name};
 use crate::story::{Row, Side, Tone, What};
 use crate::units::span;
 
@@ -62,7 +62,7 @@ struct Memory {
 }
 
 pub(crate) struct Narrator {
-    pairs: Vec<Pair>,
+    pairs: Vec<QpPair>,
     pub cards: [Vec<Card>; 2],
     memories: [Vec<Memory>; 2],
     /// Each packet that has been sent: by whom, its PSN or its name, and whether it is a response.
@@ -72,7 +72,7 @@ pub(crate) struct Narrator {
 }
 
 impl Narrator {
-    pub fn new(pairs: &[Pair], cards: [Vec<Card>; 2]) -> Self {
+    pub fn new(pairs: &[QpPair], cards: [Vec<Card>; 2]) -> Self {
         let memories = [(); 2].map(|()| vec![Memory::default(); pairs.len()]);
         Self {
             pairs: pairs.into(),

@@ -8,7 +8,7 @@ use emu_verbs::{
     SendRequest, Service, Simulation,
 };
 
-use crate::scenario::{Attributes, Operation, Pair, PortChange, Step, Work};
+use crate::scenario::{Attributes, Operation, PortChange, QpPair, Step, Work};
 use crate::{Result, Scenario, Side};
 
 /// What one end of a pair tells the other.
@@ -36,7 +36,12 @@ pub(super) struct End {
 }
 
 impl End {
-    fn new(context: &Context, pair: &Pair, side: Side, work: &[&Work]) -> emu_verbs::Result<Self> {
+    fn new(
+        context: &Context,
+        pair: &QpPair,
+        side: Side,
+        work: &[&Work],
+    ) -> emu_verbs::Result<Self> {
         let (attributes, pd) = (pair.ends[side as usize], context.alloc_pd()?);
         attributes.udma_mask.map(|mask| pd.set_udma_mask(mask)).transpose()?;
         let depth = work.iter().map(|work| work.count).sum::<u32>().max(1);
@@ -88,7 +93,7 @@ impl Player {
     pub fn new(scenario: &Scenario, side: Side, host: Host) -> Result<Self> {
         let context =
             host.open(0).map_err(|error| scenario.hosts[side as usize].origin.blame(error))?;
-        let end = |(index, pair): (usize, &Pair)| {
+        let end = |(index, pair): (usize, &QpPair)| {
             let steps =
                 scenario.steps.iter().filter(|step| (step.side, step.pair) == (side, index));
             End::new(&context, pair, side, &steps.filter_map(Step::work).collect::<Vec<_>>())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use emu_core::types::Time;
 use emu_transport::sim::Network;
-use emu_verbs::{AsyncEvent, Host, PortEvent, QpState, Simulation};
+use emu_verbs::{AsyncEvent, PortEvent, QpState, Simulation};
 
 use super::manager::{Caller, explain};
 use super::narrator::{Line, Narrator, Who};
@@ -20,8 +20,6 @@ pub(crate) const MOST_PACKETS: usize = 50_000;
 
 pub(crate) struct Stage {
     pub simulation: Simulation,
-    /// Any of its hosts, as the way to the network.
-    anchor: Host,
     /// None for a side that a real peer plays.
     players: [Option<Player>; 2],
     callers: [Vec<Caller>; 2],
@@ -30,10 +28,6 @@ pub(crate) struct Stage {
     /// How many each side has passed.
     milestones: [usize; 2],
     pub narrator: Narrator,
-}
-
-fn network(host: &Host) -> &Network {
-    host.host_client().network().expect("the host was started in a simulation")
 }
 
 impl Stage {
@@ -47,10 +41,10 @@ impl Stage {
         };
         let (first, address) =
             alone.map_or((Side::Requester, None), |(side, address)| (side, Some(address)));
-        let anchor = Player::start_host(scenario, first, address, &simulation)?;
-        network(&anchor).start_trace();
+        let host = Player::start_host(scenario, first, address, &simulation)?;
+        simulation.network().start_trace();
         let mut players = [None, None];
-        players[first as usize] = Some(Player::new(scenario, first, anchor.clone())?);
+        players[first as usize] = Some(Player::new(scenario, first, host)?);
         if alone.is_none() {
             let host = Player::start_host(scenario, first.other(), None, &simulation)?;
             players[first.other() as usize] = Some(Player::new(scenario, first.other(), host)?);
@@ -61,7 +55,6 @@ impl Stage {
             scenario.steps.iter().rev().filter(|step| players[step.side as usize].is_some());
         Ok(Self {
             simulation,
-            anchor,
             callers: [(); 2].map(|()| scenario.pairs.iter().map(|_| Caller::default()).collect()),
             steps: steps.map(|step| (step.clone(), 0)).collect(),
             milestones: [0; 2],
@@ -81,7 +74,7 @@ impl Stage {
     }
 
     pub fn network(&self) -> &Network {
-        network(&self.anchor)
+        self.simulation.network()
     }
 
     fn players(&self) -> impl Iterator<Item = (Side, &Player)> {

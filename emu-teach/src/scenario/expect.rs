@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::fact::{Details, Fact, Topic, status_spelt};
 use super::fields::{Fields, Reading, not_a_choice, words};
-use super::setup::Pair;
+use super::setup::QpPair;
 use super::tree::Origin;
 use super::{SIDES, Side};
 use crate::Result;
@@ -58,7 +58,7 @@ fn read_details(topic: Topic, fields: &mut Fields) -> Result<Details> {
 }
 
 impl Expectation {
-    pub(super) fn read(mut fields: Fields, pairs: &[Pair]) -> Result<Self> {
+    pub(super) fn read(mut fields: Fields, pairs: &[QpPair]) -> Result<Self> {
         let mut named = Vec::new();
         for topic in Topic::ALL {
             named.extend(
@@ -74,7 +74,7 @@ impl Expectation {
         let expectation = Self {
             origin: fields.origin.clone(),
             side: fields.choice("on", &SIDES)?,
-            pair: Pair::pick(pairs, &mut fields)?.map(|index| (index, pairs[index].name.clone())),
+            pair: QpPair::pick(pairs, &mut fields)?.map(|index| (index, pairs[index].name.clone())),
             topic,
             words: words(&name),
             name,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use emu_core::work::FAILURE_NAMES;
+use emu_core::work::STATUS_NAMES;
 use emu_verbs::Status;
 
 use super::Side;
@@ -11,39 +11,18 @@ use super::fields::words;
 use super::step::{STATES, VERBS};
 use crate::packet::all_names;
 
-/// Each with its name here.
-const STATUSES: [(&str, Status); 15] = [
-    ("success", Status::Success),
-    ("flushed", Status::Flushed),
-    ("local-length-error", Status::LocalLength),
-    ("local-operation-error", Status::LocalQpOperation),
-    ("local-protection-error", Status::LocalProtection),
-    ("local-access-error", Status::LocalAccess),
-    ("memory-window-error", Status::Window),
-    ("bad-response", Status::BadResponse),
-    ("remote-invalid-request", Status::RemoteInvalidRequest),
-    ("remote-access-error", Status::RemoteAccess),
-    ("remote-operation-error", Status::RemoteOperation),
-    ("retry-exceeded", Status::RetryExceeded),
-    ("rnr-retry-exceeded", Status::RnrRetryExceeded),
-    ("fatal-error", Status::Fatal),
-    ("general-error", Status::General),
-];
-
 pub(crate) fn status_name(status: Status) -> String {
-    let known = STATUSES.iter().find(|(.., known)| *known == status);
-    known.map_or_else(|| status.to_string(), |(name, ..)| (*name).into())
+    let known = STATUS_NAMES.iter().find(|names| names.status == status);
+    known.map_or_else(|| status.to_string(), |names| names.scenario.into())
 }
 
 /// The name of a status that is spelt as in verbs, in a fault rule or in the diagram.
 pub(super) fn status_spelt(spelling: &str) -> Option<&'static str> {
     let given = words(spelling);
     let given = given.strip_prefix(&words("ibv_wc")[..]).unwrap_or(&given);
-    let in_verbs = FAILURE_NAMES.iter().find(|(name, _)| given == words(name)).map(|named| named.1);
-    let known = STATUSES
-        .iter()
-        .find(|(_, status)| in_verbs == Some(*status) || given == words(&status.to_string()));
-    known.map(|(name, ..)| *name)
+    let known =
+        STATUS_NAMES.iter().find(|names| given == words(names.verbs) || given == words(names.text));
+    known.map(|names| names.scenario)
 }
 
 macro_rules! events {
@@ -114,7 +93,7 @@ impl Topic {
     pub fn names(self) -> Vec<String> {
         let names: Vec<&str> = match self {
             Self::Packet => return all_names(),
-            Self::Completion => STATUSES.map(|(name, ..)| name).into(),
+            Self::Completion => STATUS_NAMES.iter().map(|names| names.scenario).collect(),
             Self::State => STATES.map(|(name, _)| name).into(),
             Self::Event => Event::NAMES.into(),
             Self::Timer => vec!["ack", "rnr"],

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::tree::{Node, Origin, Value};
 use crate::Result;
-use crate::units::{parse_number, parse_time, span};
+use crate::parse_duration;
+use crate::units::{parse_number, span};
 
 /// No time in a scenario is later than this.
 const LONGEST: Duration = Duration::from_secs(1_000_000);
@@ -86,7 +87,7 @@ impl Fields {
     }
 
     pub fn time(&mut self, key: &'static str) -> Result<Option<Duration>> {
-        self.read(key, |word| match parse_time(word)? {
+        self.read(key, |word| match parse_duration(word)? {
             time if time > LONGEST => {
                 Err(format!("{word:?} is over the limit of {}", span(LONGEST)))
             }

@@ -19,7 +19,7 @@ use crate::{Error, Result, Side};
 pub(crate) use expect::{Difference, Expectation, first_difference};
 pub(crate) use fact::{Details, Event, Fact, Topic, status_name};
 use fields::{Fields, words};
-pub(crate) use setup::{Attributes, HostSetup, Pair};
+pub(crate) use setup::{Attributes, HostSetup, QpPair};
 pub(crate) use step::{Operation, PortChange, Step, StepAction, Work};
 use tree::Node;
 
@@ -46,7 +46,7 @@ pub struct Scenario {
     pub(crate) delay: Duration,
     pub(crate) until: Duration,
     pub(crate) hosts: [HostSetup; 2],
-    pub(crate) pairs: Vec<Pair>,
+    pub(crate) pairs: Vec<QpPair>,
     /// In the order of their times.
     pub(crate) steps: Vec<Step>,
     pub(crate) expectations: Vec<Expectation>,
@@ -165,12 +165,12 @@ fn read_suggestion(mut fields: Fields) -> Result<(String, String)> {
     change.zip(purpose).ok_or_else(|| origin.blame("try needs both `set` and `to`"))
 }
 
-fn read_setup(top: &mut Fields) -> Result<([HostSetup; 2], Vec<Pair>)> {
-    let service = Pair::service(top)?.unwrap_or(Service::Rc);
+fn read_setup(top: &mut Fields) -> Result<([HostSetup; 2], Vec<QpPair>)> {
+    let service = QpPair::service(top)?.unwrap_or(Service::Rc);
     let ends = [Attributes::DEFAULT.with(top)?; 2];
     let host = HostSetup::new(top.origin.clone()).with(top)?;
     let mut hosts = [host.clone(), host];
-    let mut usual = Pair { origin: top.origin.clone(), name: "1".into(), service, ends };
+    let mut usual = QpPair { origin: top.origin.clone(), name: "1".into(), service, ends };
     for ((side, host), end) in Side::BOTH.into_iter().zip(&mut hosts).zip(&mut usual.ends) {
         if let Some(mut fields) = top.table(side.name())? {
             (*end, *host) = (end.with(&mut fields)?, host.clone().with(&mut fields)?);

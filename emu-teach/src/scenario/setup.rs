@@ -126,14 +126,14 @@ impl Attributes {
 
 /// A QP on each side, and each the other's peer.
 #[derive(Clone, Debug)]
-pub(crate) struct Pair {
+pub(crate) struct QpPair {
     pub origin: Origin,
     pub name: String,
     pub service: Service,
     pub ends: [Attributes; 2],
 }
 
-impl Pair {
+impl QpPair {
     pub(super) fn service(fields: &mut Fields) -> Result<Option<Service>> {
         fields.choice("service", &SERVICES)
     }

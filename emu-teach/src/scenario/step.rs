@@ -5,7 +5,7 @@ use std::time::Duration;
 use emu_verbs::{PhysState, PortState, QpState, Rkey};
 
 use super::fields::Fields;
-use super::setup::{MOST_BYTES, Pair};
+use super::setup::{MOST_BYTES, QpPair};
 use super::tree::Origin;
 use super::{SIDES, Side};
 use crate::Result;
@@ -147,13 +147,13 @@ pub(crate) struct Step {
 
 impl Step {
     /// Reads a step that follows one at `previous`.
-    pub(super) fn read(mut fields: Fields, pairs: &[Pair], previous: Duration) -> Result<Self> {
+    pub(super) fn read(mut fields: Fields, pairs: &[QpPair], previous: Duration) -> Result<Self> {
         let (verb, read) = required(&mut fields, "do", &VERBS.map(|verb| (verb.0, verb)))?;
         let at = fields.time("at")?.unwrap_or(previous);
         let usual =
             if ["receive", "listen"].contains(&verb) { Side::Responder } else { Side::Requester };
         let side = fields.choice("on", &SIDES)?.unwrap_or(usual);
-        let pair = Pair::pick(pairs, &mut fields)?.unwrap_or(0);
+        let pair = QpPair::pick(pairs, &mut fields)?.unwrap_or(0);
         let (action, origin) = (read(&mut fields)?, fields.origin.clone());
         fields.finish().map(|()| Self { origin, at, side, pair, verb, action })
     }

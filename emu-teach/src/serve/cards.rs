@@ -15,7 +15,7 @@ pub(super) const FORMAT: u64 = 1;
 const EXAMPLE: &str = r#"{"address": "127.0.0.3", "qps": [{"qpn": 17, "psn": 0}]}"#;
 
 pub(super) fn write(scenario: &Scenario, side: Side, cards: &[Card]) -> String {
-    let qp = |(pair, card): (&crate::scenario::Pair, &Card)| {
+    let qp = |(pair, card): (&crate::scenario::QpPair, &Card)| {
         let own = &pair.ends[side as usize];
         json!({
             "name": pair.name, "service": pair.service.to_string(), "mtu": own.mtu.bytes(),

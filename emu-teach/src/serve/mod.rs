@@ -30,14 +30,14 @@ const NAP: Duration = Duration::from_millis(10);
 /// How long a target waits for its peer.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Patience {
+pub struct Timeouts {
     /// For a first packet, where the peer has the first move.
     pub first: Duration,
     /// For another, once the target has nothing left to do.
     pub quiet: Duration,
 }
 
-impl Default for Patience {
+impl Default for Timeouts {
     fn default() -> Self {
         Self { first: Duration::from_secs(60), quiet: Duration::from_secs(2) }
     }
@@ -107,7 +107,7 @@ impl Target {
         check_address("the target's", address)?;
         check_servable(&scenario, side.other())?;
         let (_, model) = scenario.perform()?;
-        let socket = emu_transport::udp::bind_plain(address)
+        let socket = emu_transport::net::udp::bind_plain(address)
             .map_err(Error::io(format!("bind {}", SocketAddr::new(address, UDP_PORT))))?;
         let mut stage = Stage::new(&scenario, Some((side, address)))?;
         stage.pace(side, &model);
@@ -172,7 +172,7 @@ impl Target {
     pub fn play(
         mut self,
         json: &str,
-        patience: Patience,
+        timeouts: Timeouts,
         stop: &AtomicBool,
         telling: Telling,
     ) -> Result<(Run, String)> {
@@ -192,7 +192,7 @@ impl Target {
 
         while !self.stage.is_full() && clock(start) <= self.scenario.until {
             let next = start.and(self.stage.next_time());
-            let allowed = if start.is_some() { patience.quiet } else { patience.first };
+            let allowed = if start.is_some() { timeouts.quiet } else { timeouts.first };
             let is_ending =
                 stop.load(Ordering::Relaxed) || next.is_none() && last_packet.elapsed() > allowed;
             let nap = next.map_or(NAP, |next| next.saturating_sub(clock(start)).min(NAP));

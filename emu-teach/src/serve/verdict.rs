@@ -75,7 +75,7 @@ impl Target {
         );
         closing.extend((hidden > 0).then(|| Remark::new(Tone::Plain, unjudged)));
         closing.extend(scenario.cut_short(&self.stage));
-        let overflows = emu_transport::udp::overflows(&self.socket).unwrap_or(0);
+        let overflows = emu_transport::net::udp::overflows(&self.socket).unwrap_or(0);
         if overflows > 0 {
             let text = format!(
                 "The target's own socket lost {}, so this verdict may wrong the peer: send more slowly, or raise net.core.rmem_max.",

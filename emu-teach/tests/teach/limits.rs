@@ -1,6 +1,6 @@
 //! A scenario can have each figure of `docs/limits.md`, and one more is refused by name.
 
-use emu_teach::{Scenario, parse_time};
+use emu_teach::{Scenario, parse_duration};
 
 use crate::assert_has;
 use crate::manual::{figure, most};
@@ -50,7 +50,7 @@ fn a_scenario_is_read_up_to_each_limit() {
 #[test]
 fn a_time_is_read_up_to_its_limit() {
     let name = "Seconds in a flag of `serve` or `show`";
-    assert_eq!(parse_time(&format!("{}s", most(name))).unwrap().as_secs() as usize, most(name));
-    let error = parse_time(&format!("{}s", most(name) + 1)).unwrap_err();
+    assert_eq!(parse_duration(&format!("{}s", most(name))).unwrap().as_secs() as usize, most(name));
+    let error = parse_duration(&format!("{}s", most(name) + 1)).unwrap_err();
     assert_has(&error, &[&format!("over the limit of {} s", figure(name))]);
 }

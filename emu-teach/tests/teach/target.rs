@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use emu_core::types::{Psn, Qpn};
 use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{Header, Operation, Packet, Service, UDP_PORT};
-use emu_teach::{Lesson, Patience, Scenario, Side, Target, Telling};
+use emu_teach::{Lesson, Scenario, Side, Target, Telling, Timeouts};
 use serde_json::{Value, json};
 
 use crate::assert_has;
@@ -28,7 +28,7 @@ fn bind(source: &str, side: Side, address: IpAddr) -> emu_teach::Result<Target> 
 
 fn play(target: Target, json: &str) -> emu_teach::Result<Value> {
     let (_, report) =
-        target.play(json, Patience::default(), &AtomicBool::new(true), Telling::default())?;
+        target.play(json, Timeouts::default(), &AtomicBool::new(true), Telling::default())?;
     Ok(serde_json::from_str(&report).unwrap())
 }
 
@@ -40,7 +40,7 @@ fn exchange(
 ) -> (Value, Option<Header>) {
     let [ours, theirs] = addresses(test);
     let (target, socket) =
-        (bind(source, side, ours).unwrap(), emu_transport::udp::bind_plain(theirs).unwrap());
+        (bind(source, side, ours).unwrap(), emu_transport::net::udp::bind_plain(theirs).unwrap());
     let card: Value = serde_json::from_str(&target.card()).unwrap();
     let qpn = Qpn::new(card["qps"][0]["qpn"].as_u64().unwrap() as u32);
     let mut header = Header::new(Service::Rc, operation, qpn, Psn::new(0));
@@ -95,7 +95,7 @@ fn a_loss_in_the_targets_own_socket_is_owned_up_to() {
     let [ours, theirs] = addresses(12);
     let (target, socket) = (
         bind(SEND, Side::Responder, ours).unwrap(),
-        emu_transport::udp::bind_plain(theirs).unwrap(),
+        emu_transport::net::udp::bind_plain(theirs).unwrap(),
     );
     // More than the 32 MiB that the target can be given.
     for _ in 0..600 {

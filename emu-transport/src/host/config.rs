@@ -1,5 +1,6 @@
 //! What a host is to have.
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use emu_core::profile::{Profile, Traits};
 use emu_core::types::Time;
 
 use super::HostError;
-use crate::view::{DeviceInfo, HostInfo, Netdev};
+use crate::shared::view::{DeviceInfo, HostInfo, Netdev};
 
 /// The receive buffer to ask for. The kernel gives no more than `net.core.rmem_max`.
 pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
@@ -54,6 +55,7 @@ impl HostConfig {
     /// Describes the host, given the devices that [`HostConfig::claim`] has placed.
     pub(crate) fn describe(&self, started: Time, devices: Vec<DeviceInfo>, seed: u64) -> HostInfo {
         HostInfo {
+            id: RandomState::new().hash_one(started),
             started,
             devices,
             seed,

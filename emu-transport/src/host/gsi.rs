@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use emu_core::cm::{Envelope, GSI_QKEY, GSI_QPN, Place};
 use emu_core::counter::Counter;
-use emu_core::fault::Installed;
+use emu_core::fault::corrupt;
 use emu_core::mad::{MAD_LEN, Mad};
 use emu_core::port::{Port, PortState};
 use emu_core::reason::{Dropped, Note};
@@ -14,13 +14,16 @@ use emu_core::types::{Gid, Psn, Time};
 use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{Deth, Header, IpHeader, Operation, Packet, Service, UDP_PORT};
 
-use crate::link::{Arrival, DEFAULT_HOP_LIMIT, Link, Receipt, Refused, Target};
-use crate::pipeline::{Instruments, Source, Tap};
-use crate::shared_memory::{SocketId, SocketStates};
-use crate::view::HostView;
+use crate::device::link::{
+    Capture, CreditMark, DEFAULT_HOP_LIMIT, Faults, Refused, Source, Target, Transmit,
+};
+use crate::device::pcap::Recorder;
+use crate::device::runtime::Runtime;
+use crate::shared::view::{HostView, Snapshot};
+use crate::shared::{SocketId, SocketStates};
 
-/// A sealed packet, for the driver to send.
-pub(crate) struct Parcel {
+/// A packet with its ICRC, for whoever drives the host to send.
+pub(crate) struct GsiPacket {
     /// The host's number for the port that it leaves from.
     pub port: usize,
     pub flow: Flow,
@@ -29,87 +32,67 @@ pub(crate) struct Parcel {
 }
 
 /// A link that only collects one device's packets.
-struct Postbox {
-    now: Time,
+struct Outbox {
     first_port: usize,
     /// Of all the host's ports.
     addresses: Vec<Gid>,
-    parcels: Vec<Parcel>,
+    packets: Vec<GsiPacket>,
 }
 
-impl Link for Postbox {
-    fn now(&self) -> Time {
-        self.now
-    }
-
+impl Transmit for Outbox {
     fn start(&mut self, target: &Target, length: usize, _: bool) -> Result<&mut [u8], Refused> {
         let port = self.first_port + usize::from(target.port) - 1;
         if !self.addresses[port].reaches(target.gid, self.addresses.contains(&target.gid)) {
             return Err(Refused::Lost(Dropped::Unroutable(target.gid)));
         }
-        let flow = Flow {
-            source: SocketAddr::new(self.addresses[port].ip(), UDP_PORT),
-            destination: target.gid.ip(),
-        };
-        self.parcels.push(Parcel {
-            port,
-            flow,
-            traffic_class: target.traffic_class,
-            bytes: vec![0; length],
-        });
-        Ok(self.last_packet())
+        let source = SocketAddr::new(self.addresses[port].ip(), UDP_PORT);
+        let flow = Flow { source, destination: target.gid.ip() };
+        let (traffic_class, bytes) = (target.traffic_class, vec![0; length]);
+        self.packets.push(GsiPacket { port, flow, traffic_class, bytes });
+        Ok(self.started())
     }
 
-    fn commit(&mut self) -> Option<Receipt> {
-        let parcel = self.parcels.last_mut()?;
-        Sealer::new(&parcel.flow).seal(0, &mut parcel.bytes);
+    fn started(&mut self) -> &mut [u8] {
+        self.packets.last_mut().map(|packet| &mut packet.bytes[..]).unwrap_or_default()
+    }
+
+    fn commit(&mut self, damage: Option<u64>) -> Option<CreditMark> {
+        let packet = self.packets.last_mut()?;
+        Sealer::new(&packet.flow).seal(0, &mut packet.bytes);
+        if let Some(random) = damage {
+            corrupt(&mut packet.bytes, random);
+        }
         None
     }
-
-    fn last_packet(&mut self) -> &mut [u8] {
-        self.parcels.last_mut().map(|parcel| &mut parcel.bytes[..]).unwrap_or_default()
-    }
-
-    fn fetch(&mut self) -> bool {
-        false
-    }
-
-    fn peek(&self) -> Option<Arrival<'_>> {
-        None
-    }
-
-    fn consume(&mut self, _: usize) {}
-
-    fn wake_at(&mut self, _: Time, _: Option<Time>) {}
 }
 
 pub(super) struct GsiQp {
     view: Arc<HostView>,
     /// By device.
-    outlets: Vec<(Tap, Postbox)>,
+    links: Vec<Faults<Outbox>>,
     psn: Psn,
 }
 
 impl GsiQp {
-    pub fn new(view: Arc<HostView>, instruments: &Instruments) -> Self {
-        let outlets = view.info.devices.iter().enumerate().map(|(index, device)| {
-            let (first_port, addresses) = (device.first_port, view.addresses());
-            let socket_states =
-                SocketStates { shared_memory: view.shared_memory.clone(), first_port, range: 0 };
-            let mut tap = Tap::new(
-                instruments.clone(),
-                index,
-                addresses[device.port_numbers()].into(),
-                socket_states,
-            );
-            tap.source = Source { qpn: GSI_QPN, ordinal: u64::MAX, ..Source::default() };
-            (tap, Postbox { now: Time(0), first_port, addresses, parcels: Vec::new() })
+    pub fn new(
+        view: Arc<HostView>,
+        runtime: &Arc<dyn Runtime>,
+        recorder: Option<Arc<dyn Recorder>>,
+    ) -> Self {
+        let links = view.info.devices.iter().enumerate().map(|(index, device)| {
+            let (first_port, shared_memory) = (device.first_port, view.shared_memory.clone());
+            let link = Outbox { first_port, addresses: view.addresses(), packets: Vec::new() };
+            let link = Capture::new(link, recorder.clone(), runtime.clone(), (&view, index));
+            let socket_states = SocketStates { shared_memory, first_port, range: 0 };
+            Faults::new(link, runtime.clone(), (&view, index), socket_states)
         });
-        Self { outlets: outlets.collect(), view, psn: Psn::new(0) }
+        Self { links: links.collect(), view, psn: Psn::new(0) }
     }
 
-    pub fn follow(&mut self, rules: &[Installed]) {
-        self.outlets.iter_mut().for_each(|(tap, _)| tap.rules = rules.into());
+    pub fn follow(&mut self, snapshot: &Snapshot) {
+        for link in &mut self.links {
+            link.follow(snapshot);
+        }
     }
 
     /// The MAD in a packet that came to one of the host's ports.
@@ -138,10 +121,10 @@ impl GsiQp {
     }
 
     /// `ports` are all the host's.
-    pub fn send(&mut self, now: Time, ports: &[Port], envelope: Envelope, mad: &Mad) {
+    pub fn send(&mut self, ports: &[Port], envelope: Envelope, mad: &Mad) {
         let Envelope { place, peer, pkey, traffic_class } = envelope;
-        let (tap, postbox) = &mut self.outlets[place.device];
-        let index = postbox.first_port + usize::from(place.port) - 1;
+        let link = &mut self.links[place.device];
+        let index = self.view.info.devices[place.device].first_port + usize::from(place.port) - 1;
         let socket_state = &self.view.shared_memory[SocketId::new(index, 0)];
         if ports[index].state != PortState::Active {
             return socket_state
@@ -149,7 +132,7 @@ impl GsiQp {
         }
         let mut header = Header::new(Service::Ud, Operation::SendOnly, GSI_QPN, self.psn);
         (header.bth.pkey, header.deth) = (pkey, Deth { qkey: GSI_QKEY, source_qp: GSI_QPN });
-        (postbox.now, self.psn) = (now, self.psn.plus(1));
+        self.psn = self.psn.plus(1);
         let target = Target {
             port: place.port,
             gid: peer,
@@ -157,26 +140,31 @@ impl GsiQp {
             traffic_class,
             hop_limit: DEFAULT_HOP_LIMIT,
         };
-        if let Ok(payload) = tap.start(postbox, target, &header, MAD_LEN) {
-            payload.copy_from_slice(mad);
-            tap.commit(postbox);
-            socket_state.count_sent(None, false, 1, header.packet_len(MAD_LEN));
-            socket_state.add(Counter::CmSent, 1);
+        let length = header.packet_len(MAD_LEN);
+        link.set_source(|| Source { qpn: GSI_QPN, ordinal: u64::MAX, ..Source::default() });
+        match link.start(&target, length, false) {
+            Ok(packet) => {
+                header.emit(MAD_LEN, packet).copy_from_slice(mad);
+                link.commit(None);
+                socket_state.count_sent(None, false, 1, length);
+                socket_state.add(Counter::CmSent, 1);
+            }
+            Err(Refused::Lost(reason)) => socket_state.add(Note::Dropped(reason).counter(), 1),
+            // Fault rules hold too many packets already. The protocol resends this one.
+            Err(Refused::Full(_)) => {}
         }
     }
 
     /// When a packet that a fault holds is to leave.
     pub fn deadline(&self) -> Option<Time> {
-        self.outlets.iter().filter_map(|(tap, _)| tap.deadline()).min()
+        self.links.iter().filter_map(Faults::next_release).min()
     }
 
     /// The packets that are due.
-    pub fn take(&mut self, now: Time) -> Vec<Parcel> {
-        let due = self.outlets.iter_mut().flat_map(|(tap, postbox)| {
-            postbox.now = now;
-            // A postbox is never full.
-            let _ = tap.release(postbox, now);
-            std::mem::take(&mut postbox.parcels)
+    pub fn take(&mut self) -> Vec<GsiPacket> {
+        let due = self.links.iter_mut().flat_map(|link| {
+            link.flush();
+            std::mem::take(&mut link.link().packets)
         });
         due.collect()
     }

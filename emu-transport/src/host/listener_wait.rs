@@ -11,7 +11,7 @@ use emu_core::cm::{Digest, Envelope, Manager, PortSpace};
 use emu_core::mad::Mad;
 use emu_core::types::Time;
 
-use crate::scheduling::{Mark, Party, RECHECK_INTERVAL, Scheduler};
+use crate::os::scheduling::{Mark, Party, RECHECK_INTERVAL, Scheduler};
 
 /// A thread sleeps while the host answers it, which on Linux is a system call of microseconds. So
 /// many of those sleeps are overlooked: enough to make a channel and an identifier, bind and listen.
@@ -47,7 +47,7 @@ pub(crate) struct ListenerWait {
 impl ListenerWait {
     pub fn new(scheduler: Arc<dyn Scheduler>) -> Self {
         let (channels, waits) = Default::default();
-        Self { scheduler, channels, waits, calls_answered_until: Time(u64::MAX) }
+        Self { scheduler, channels, waits, calls_answered_until: Time::NEVER }
     }
 
     pub fn channel_opened(&mut self, pid: u32) {
@@ -148,7 +148,7 @@ impl ListenerWait {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scheduling::{ScriptedScheduler, ThreadState};
+    use crate::os::scheduling::{ScriptedScheduler, ThreadState};
 
     #[test]
     fn only_so_many_sleeps_for_the_hosts_answers_are_overlooked() {

@@ -7,59 +7,33 @@ use emu_core::cm::{Machine, Manager};
 use emu_core::counter::Counter;
 use emu_core::fault::{Installed, Rule};
 use emu_core::mad::{Node, Subnet};
-use emu_core::port::{Port, PortEvent, Speed, Width};
+use emu_core::multicast::Member;
+use emu_core::port::{Port, PortEvent};
 use emu_core::reason::{Dropped, Note};
 use emu_core::types::Time;
-use serde::{Deserialize, Serialize};
 
 use super::HostConfig;
-use super::cm_machine::{RealMachine, SimulatedMachine};
-use super::gsi::{GsiQp, Parcel};
+use super::gsi::{GsiPacket, GsiQp};
 use super::listener_wait::ListenerWait;
-use crate::host_client::Notice;
-use crate::link::Arrival;
-use crate::multicast::Member;
-use crate::pipeline::{Instruments, admit, report_stray};
-use crate::scheduling::ProcFs;
-use crate::shared_memory::SocketId;
-use crate::sim::Network;
-use crate::view::{HostView, Snapshot};
+use crate::device::host_client::{Answer, Notice, Order};
+use crate::device::link::Arrival;
+use crate::device::pcap::Recorder;
+use crate::device::pipeline::report_stray;
+use crate::device::runtime::Runtime;
+use crate::shared::SocketId;
+use crate::shared::view::{HostView, Snapshot};
 
 /// The most fault rules that a host has at a time.
 pub const MAX_FAULTS: usize = 64;
 
-/// Something for a host to do. Ports have the host's numbers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// Sends a MAD from a port to a LID.
-    Mad(usize, u16, Vec<u8>),
-    /// Switches a port on or off.
-    Switch(usize, bool),
-    /// Gives a port another width and speed.
-    Link(usize, Width, Speed),
-    /// Adds fault rules.
-    AddFaults(Vec<Rule>),
-    /// Removes every rule that is written like this one, or all rules.
-    RemoveFaults(Option<Rule>),
-    /// Attaches a QP to a multicast group.
-    Attach(Member),
-    /// Detaches it.
-    Detach(Member),
-    /// Lists the connection manager's listeners.
-    Listeners,
-}
-
-/// How an order ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Answer {
-    /// It was carried out, and there is nothing to say.
-    Done,
-    /// The response to a MAD.
-    Mad(Vec<u8>),
-    /// Each listener: whether it is for UD, and its address.
-    Listeners(Vec<(bool, std::net::SocketAddr)>),
-    /// It names a port that the host lacks, or is too large.
-    Refused,
+/// What a host runs on: a real machine, or a simulated one.
+pub(crate) struct Platform {
+    pub runtime: Arc<dyn Runtime>,
+    pub machine: Box<dyn Machine>,
+    /// It is there if the host has a capture.
+    pub recorder: Option<Arc<dyn Recorder>>,
+    /// In bits a second, in place of the rate that each port's width and speed give.
+    pub fixed_rate: Option<u64>,
 }
 
 pub(crate) struct Logic {
@@ -70,22 +44,21 @@ pub(crate) struct Logic {
     serial: u64,
     members: Vec<Member>,
     gsi: GsiQp,
-    /// After using it, the driver calls [`Logic::settle`].
+    /// Whoever uses it must then call [`Logic::settle`].
     pub manager: Manager,
     pub listener_wait: ListenerWait,
-    /// By device, for the driver to deliver.
+    /// By device, for the caller to deliver.
     pub notices: Vec<(usize, Notice)>,
 }
 
 impl Logic {
-    /// Brings the ports up, and publishes the first snapshot. A simulation gives its network, and any rate
-    /// that it fixes for the ports.
+    /// Brings the ports up, and publishes the first snapshot.
     pub fn new(
         view: Arc<HostView>,
         config: &HostConfig,
-        instruments: &Instruments,
-        simulation: Option<(&Arc<Network>, Option<u64>)>,
+        platform: Platform,
     ) -> std::io::Result<Self> {
+        let Platform { runtime, machine, recorder, fixed_rate } = platform;
         let (mut nodes, mut ports, mut up) = (Vec::new(), Vec::new(), Vec::new());
         for (info, device) in view.info.devices.iter().zip(&config.devices) {
             let (guid, description, traits) =
@@ -93,7 +66,7 @@ impl Logic {
             nodes.push(Node { guid, description, traits, ports: info.port_numbers() });
             for (netdev, (_, setup)) in info.ports.iter().zip(&device.ports) {
                 let mut port = Port::new(netdev.address.into(), netdev.mtu, &device.traits, setup);
-                port.fixed_rate = simulation.and_then(|(_, rate)| rate);
+                port.fixed_rate = fixed_rate;
                 ports.push(port);
                 up.push(setup.up);
             }
@@ -102,18 +75,8 @@ impl Logic {
         up.into_iter().enumerate().for_each(|(port, up)| subnet.switch(port, up));
         subnet.take_events();
         let started = view.info.started;
-        let gsi = GsiQp::new(view.clone(), instruments);
-        let (machine, listener_wait): (Box<dyn Machine>, _) = match simulation {
-            Some((network, _)) => {
-                let mut listener_wait = ListenerWait::new(network.scheduler().clone());
-                listener_wait.channel_opened(std::process::id());
-                (
-                    Box::new(SimulatedMachine { view: view.clone(), network: network.clone() }),
-                    listener_wait,
-                )
-            }
-            None => (Box::new(RealMachine::new(view.clone())), ListenerWait::new(Arc::new(ProcFs))),
-        };
+        let gsi = GsiQp::new(view.clone(), &runtime, recorder);
+        let listener_wait = ListenerWait::new(runtime.scheduler());
         let manager = Manager::new(
             machine,
             (view.info.seed ^ view.info.seed >> 32 ^ started.0) as u32,
@@ -131,7 +94,10 @@ impl Logic {
             notices: Vec::new(),
         };
         config.faults.iter().for_each(|rule| logic.install(started, rule.clone()));
-        logic.post().then_some(logic).ok_or(std::io::Error::other("the fault rules are too long"))
+        logic
+            .publish()
+            .then_some(logic)
+            .ok_or(std::io::Error::other("the fault rules are too long"))
     }
 
     fn install(&mut self, now: Time, rule: Rule) {
@@ -143,7 +109,8 @@ impl Logic {
         self.serial += 1;
     }
 
-    fn post(&mut self) -> bool {
+    /// Publishes a snapshot to the shared memory. Returns false if it is too long.
+    fn publish(&mut self) -> bool {
         let snapshot = Snapshot {
             ports: self.subnet.ports().into(),
             faults: self.faults[..].into(),
@@ -159,7 +126,7 @@ impl Logic {
             .host_state()
             .has_verb_faults
             .store(self.faults.iter().any(Installed::touches_verbs), Release);
-        self.gsi.follow(&self.faults);
+        self.gsi.follow(&snapshot);
         self.manager.devices =
             (0..self.view.info.devices.len()).map(|index| self.view.device(index)).collect();
         true
@@ -169,7 +136,7 @@ impl Logic {
         let before = (self.subnet.ports().to_vec(), self.faults.clone(), self.members.clone());
         let answer = self.carry_out(now, order);
         if (self.subnet.ports(), &self.faults, &self.members) != (&before.0, &before.1, &before.2)
-            && !self.post()
+            && !self.publish()
         {
             (self.faults, self.members) = (before.1, before.2);
             return Answer::Refused;
@@ -224,12 +191,12 @@ impl Logic {
         if self
             .members
             .extract_if(.., |member| {
-                (member.device, crate::range_of(member.qpn)) == (device, range)
+                (member.device, crate::shared::ranges::range_of(member.qpn)) == (device, range)
             })
             .count()
             > 0
         {
-            self.post();
+            self.publish();
         }
     }
 
@@ -237,12 +204,13 @@ impl Logic {
     pub fn receive(&mut self, now: Time, index: usize, arrival: &Arrival<'_>) {
         let (own, port) =
             (&self.view.shared_memory[SocketId::new(index, 0)], &self.subnet.ports()[index]);
-        let taken = admit(port, arrival).and_then(|(ip, packet)| {
+        let taken = arrival.admit(port).and_then(|(ip, packet)| {
             own.count_received(None, &ip, 1);
             let (envelope, mad) =
                 self.gsi.open((index, port), &ip, &packet).inspect_err(|dropped| {
                     if let Dropped::NoSuchQp(qpn) = *dropped {
-                        let existed = (1..own.ranges.load(Acquire)).contains(&crate::range_of(qpn));
+                        let existed = (1..own.ranges.load(Acquire))
+                            .contains(&crate::shared::ranges::range_of(qpn));
                         report_stray(&self.view, (index, now), (&ip, &packet.header), existed);
                     }
                 })?;
@@ -274,19 +242,19 @@ impl Logic {
             self.notices.extend(devices.map(|device| (device, Notice::Fatal(victim, qpn))));
         }
         if !due.is_empty() {
-            self.post();
+            self.publish();
         }
     }
 
     /// Runs the timers, and returns the packets to send.
-    pub fn settle(&mut self, now: Time) -> Vec<Parcel> {
+    pub fn settle(&mut self, now: Time) -> Vec<GsiPacket> {
         self.inject_fatal(now);
         self.manager.expire(now);
         self.listener_wait.release(&mut self.manager, now);
         for (envelope, mad) in self.manager.outbox.drain(..) {
-            self.gsi.send(now, self.subnet.ports(), envelope, &mad);
+            self.gsi.send(self.subnet.ports(), envelope, &mad);
         }
-        self.gsi.take(now)
+        self.gsi.take()
     }
 
     /// When to settle next, if nothing comes before.

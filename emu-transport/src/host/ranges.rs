@@ -5,8 +5,10 @@ use std::io;
 
 use rustix::io::Errno;
 
-use crate::refusal::refusal;
-use crate::{PIPELINES, RANGES, lane_of};
+use crate::os::refusal::refusal;
+use crate::shared::ranges::PIPELINES;
+use crate::shared::ranges::RANGES;
+use crate::shared::ranges::lane_of;
 
 /// How many of a pipeline's ranges rest before one is reused. Reuse lets a stale packet reach a new
 /// QP, but each range that is opened costs the host a socket for the rest of its life.

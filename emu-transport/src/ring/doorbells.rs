@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::sync::AtomicU64;
+use crate::ring::sync::AtomicU64;
 
-const WORDS: usize = (1 << crate::RANGE_BITS) / 64;
+const WORDS: usize = Doorbells::COUNT / 64;
 
 pub(crate) struct Doorbells {
     /// Which words may have a bit set.
@@ -28,6 +28,8 @@ impl Default for Doorbells {
 }
 
 impl Doorbells {
+    pub const COUNT: usize = 1 << 14;
+
     pub fn ring(&self, index: usize) {
         let word = index / 64;
         self.words[word].fetch_or(1 << (index % 64), AcqRel);

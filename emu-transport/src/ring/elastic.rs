@@ -7,7 +7,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Full, Queue, QueueKind, Supplier};
-use crate::sync::{AtomicU32, OnceLock, fence};
+use crate::ring::sync::{AtomicU32, OnceLock, fence};
 
 struct Segment<T, const LANES: usize> {
     queue: Queue<T, LANES>,

@@ -1,4 +1,4 @@
-//! Bounded lock-free queues.
+//! Bounded lock-free queues, and the try-lock that decides who runs a pipeline.
 //!
 //! Values stay in the cells of a [`Pool`], and only their indexes pass through an [`Order`], each
 //! in one compare-and-swap. So a thread that stops in mid-call holds one cell and blocks no one,
@@ -6,12 +6,19 @@
 
 #![allow(unsafe_code, reason = "cells change owner through atomics")]
 
+mod claim;
 mod doorbells;
 mod elastic;
+#[cfg(test)]
+pub(crate) mod models;
 mod order;
 mod pool;
 mod storage;
+#[cfg_attr(test, path = "sync/model.rs")]
+#[cfg_attr(not(test), path = "sync/real.rs")]
+pub(crate) mod sync;
 
+pub(crate) use claim::Claim;
 pub(crate) use doorbells::Doorbells;
 pub(crate) use elastic::Elastic;
 use order::Order;
@@ -25,17 +32,18 @@ pub struct Full;
 
 /// A queue for any number of producers and consumers. Its lanes share one capacity, and each is
 /// first in, first out. A cell keeps its last value, so buffers inside it are reused.
-pub(crate) struct Queue<T, const LANES: usize = 1> {
+pub struct Queue<T, const LANES: usize = 1> {
     pool: Pool<T>,
     lanes: [Order; LANES],
 }
 
 impl<T: Default, const LANES: usize> Queue<T, LANES> {
-    #[cfg(test)]
+    /// An empty queue on the heap, for tests. It panics if there is no memory.
     pub fn new(capacity: u32) -> Self {
-        Self::new_in(capacity, None, QueueKind::Send).unwrap()
+        Self::new_in(capacity, None, QueueKind::Send).expect("memory for a queue")
     }
 
+    /// An empty queue whose cells come from `supplier`, or else from the heap.
     pub fn new_in(capacity: u32, supplier: Supplier<'_>, kind: QueueKind) -> std::io::Result<Self> {
         let count = capacity as usize;
         let pool = Pool::new(Storage::new(count, supplier, kind)?);
@@ -44,6 +52,7 @@ impl<T: Default, const LANES: usize> Queue<T, LANES> {
         Ok(Self { pool, lanes })
     }
 
+    /// Has `fill` write a free cell, and adds that to a lane.
     pub fn push(&self, lane: usize, fill: impl FnOnce(&mut T)) -> Result<(), Full> {
         let index = self.pool.take().ok_or(Full)?;
         // SAFETY: taking the cell made us its owner.
@@ -52,6 +61,7 @@ impl<T: Default, const LANES: usize> Queue<T, LANES> {
         Ok(())
     }
 
+    /// Has `read` use the oldest cell of a lane, and frees that.
     pub fn pop<R>(&self, lane: usize, read: impl FnOnce(&mut T) -> R) -> Option<R> {
         let index = self.lanes[lane].pop()?;
         // SAFETY: each index is popped once, which makes us the owner of its cell.
@@ -81,13 +91,19 @@ impl<T: Default, const LANES: usize> Queue<T, LANES> {
         self.lanes.iter().map(Order::len).sum()
     }
 
+    /// Whether no value waits, as of some recent moment.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Starts a group of values that enter a lane together.
     pub fn stage(&self) -> Staged<'_, T, LANES> {
         Staged { queue: self, first: 0, last: 0, count: 0 }
     }
 }
 
 /// Values that have their cells but are not yet in the queue. Dropping it gives the cells back.
-pub(crate) struct Staged<'a, T, const LANES: usize = 1> {
+pub struct Staged<'a, T, const LANES: usize = 1> {
     queue: &'a Queue<T, LANES>,
     first: u32,
     last: u32,
@@ -95,6 +111,7 @@ pub(crate) struct Staged<'a, T, const LANES: usize = 1> {
 }
 
 impl<T, const LANES: usize> Staged<'_, T, LANES> {
+    /// Has `fill` write a free cell.
     pub fn push(&mut self, fill: impl FnOnce(&mut T)) -> Result<(), Full>
     where
         T: Default,
@@ -111,10 +128,12 @@ impl<T, const LANES: usize> Staged<'_, T, LANES> {
         Ok(())
     }
 
+    /// How many values are staged.
     pub fn count(&self) -> u32 {
         self.count
     }
 
+    /// Adds the values to a lane, in order.
     pub fn publish(&mut self, lane: usize) {
         let queue = self.queue;
         self.drain(|index| queue.lanes[lane].push(index));

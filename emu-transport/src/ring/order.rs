@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AtomicU64, Zeroed};
+use crate::ring::sync::{AtomicU64, Zeroed};
 
 /// It has a slot for every cell of its pool, so it is never full.
 pub(super) struct Order {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::Storage;
-use crate::sync::{AtomicU32, AtomicU64, Zeroed};
+use crate::ring::sync::{AtomicU32, AtomicU64, Zeroed};
 
 pub(super) struct Pool<T> {
     cells: Storage<T>,

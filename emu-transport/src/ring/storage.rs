@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::refusal::refusal;
+use crate::os::refusal::refusal;
 
 /// What a piece of memory is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,24 +1,29 @@
 //! A simulated host.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Weak};
 
-use emu_core::cm::{ChannelId, CmError, Command, Outcome};
+use emu_core::cm::{ChannelId, CmError, Command, Locality, Machine, Outcome, Place, Reach};
+use emu_core::device::RouteError;
 use emu_core::types::{Mtu, Time};
 use parking_lot::Mutex;
 
-use super::link::{SimDriver, SimLink};
+use super::link::{SimLink, SimThread};
 use super::{Delivery, Event, Network, Node, Station};
-use crate::host::ranges::Ranges;
-use crate::host::{Answer, HostConfig, HostError, Logic, Order};
-use crate::host_client::{Attachment, Channel, ContextListener, HostClient, PipelineLease, Survey};
-use crate::link::{Arrival, DEFAULT_HOP_LIMIT};
-use crate::pipeline::Instruments;
-use crate::refusal::host_gone;
-use crate::shared_memory::{SharedMemory, SocketId, SocketStates};
-use crate::view::{HostView, Netdev};
+use crate::device::cm_channel::ChannelHandle;
+use crate::device::host_client::{
+    Answer, Attachment, ContextListener, HostClient, Order, PipelineLease, Survey,
+};
+use crate::device::link::{Arrival, DEFAULT_HOP_LIMIT};
+use crate::device::pcap::Recorder;
+use crate::device::runtime::Runtime;
+use crate::host::{HostConfig, HostError, Logic, Platform, Ranges};
+use crate::os::refusal::host_gone;
+use crate::shared::view::{HostView, Netdev};
+use crate::shared::{SharedMemory, SocketId, SocketStates};
 
 /// Open contexts, each with its device.
 type ContextListeners = Vec<(usize, Weak<dyn ContextListener>)>;
@@ -30,7 +35,7 @@ pub(super) struct SimHost {
     network: Arc<Network>,
     view: Arc<HostView>,
     logic: Mutex<Logic>,
-    instruments: Instruments,
+    runtime: Arc<dyn Runtime>,
     /// By device.
     ranges: Mutex<Vec<Ranges>>,
     /// There is no list once the host has ended.
@@ -56,7 +61,9 @@ impl SimHost {
         *self.context_listeners.lock() = None;
         context_listeners.iter().for_each(|(_, context_listener)| context_listener.host_ended());
         let mut state = self.network.state.lock();
-        self.wake_up.lock().take().and_then(|key| state.events.remove(&key));
+        if let Some(key) = self.wake_up.lock().take() {
+            state.events.remove(&key);
+        }
         for address in self.view.addresses() {
             state.stations.remove(&address.ip());
         }
@@ -81,19 +88,21 @@ impl SimHost {
     /// Sends what is due, and sets the timer.
     fn settle(&self, logic: &mut Logic) {
         let time = self.network.now();
-        for parcel in logic.settle(time) {
+        for packet in logic.settle(time) {
             let delivery = Delivery {
                 time,
-                flow: parcel.flow,
-                traffic_class: parcel.traffic_class,
+                flow: packet.flow,
+                traffic_class: packet.traffic_class,
                 hop_limit: DEFAULT_HOP_LIMIT,
-                bytes: parcel.bytes,
+                bytes: packet.bytes,
             };
-            self.network.send(delivery, self.view.snapshot().ports[parcel.port].rate());
+            self.network.send(delivery, self.view.snapshot().ports[packet.port].rate());
         }
-        logic.manager.stirred.clear();
+        logic.manager.channels_with_news.clear();
         let (mut state, mut wake_up) = (self.network.state.lock(), self.wake_up.lock());
-        wake_up.and_then(|key| state.events.remove(&key));
+        if let Some(key) = *wake_up {
+            state.events.remove(&key);
+        }
         *wake_up =
             logic.deadline().map(|time| state.schedule(time, Event::WakeHost(self.this.clone())));
     }
@@ -116,7 +125,34 @@ impl Drop for SimHost {
 
 struct SimHostClient(Arc<SimHost>);
 
+struct SimMachine(Arc<Network>);
+
+impl Machine for SimMachine {
+    fn locality(&self, address: IpAddr) -> Locality {
+        if address.is_loopback() { Locality::Alias } else { Locality::Foreign }
+    }
+
+    fn reach(&self, _: Place, to: IpAddr) -> Reach {
+        self.0.look_up_route(to).into()
+    }
+
+    fn local_hop_limit(&self, _: Place) -> u8 {
+        DEFAULT_HOP_LIMIT
+    }
+}
+
 impl Network {
+    fn recorder(self: &Arc<Self>) -> Option<Arc<dyn Recorder>> {
+        self.config.capturing.then(|| self.clone() as _)
+    }
+
+    /// Every address that someone has is one hop away.
+    fn look_up_route(&self, to: IpAddr) -> Result<u8, RouteError> {
+        self.has_address(to)
+            .then_some(DEFAULT_HOP_LIMIT)
+            .ok_or(RouteError::NoAnswer { neighbour: to, to })
+    }
+
     /// Adds a host. Its faults are seeded by the network's seed and its place among the hosts.
     pub fn add_host(
         self: &Arc<Self>,
@@ -129,30 +165,26 @@ impl Network {
             Ok(Netdev { address, interface: 0, name: "sim".into(), mtu: Mtu::Mtu4096 })
         })?;
         state.hosts += 1;
-        let seed = config.seed.unwrap_or(self.seed ^ state.hosts << 48);
+        let seed = config.seed.unwrap_or(self.config.seed ^ state.hosts << 48);
         let shared_memory =
             SharedMemory::private(devices.iter().map(|device| device.ports.len()).sum());
         let view =
             HostView::new(config.describe(Time(0), devices, seed), shared_memory.map_err(failed)?);
-        let instruments = Instruments {
-            seed,
-            started: Time(0),
-            recorder: self.capturing.then(|| self.clone() as _),
-            recorded_at_source: Arc::new(|_| true),
+        let platform = Platform {
+            runtime: self.clone(),
+            machine: Box::new(SimMachine(self.clone())),
+            recorder: self.recorder(),
+            fixed_rate: self.config.rate.filter(|&rate| rate != 0),
         };
-        let logic = Logic::new(
-            view.clone(),
-            config,
-            &instruments,
-            Some((self, self.physics.rate.filter(|&rate| rate != 0))),
-        )
-        .map_err(failed)?;
+        let mut logic = Logic::new(view.clone(), config, platform).map_err(failed)?;
+        // Every simulated program is this process.
+        logic.listener_wait.channel_opened(std::process::id());
         let host = Arc::new_cyclic(|this| SimHost {
             this: this.clone(),
             wake_up: Mutex::default(),
             network: self.clone(),
             logic: Mutex::new(logic),
-            instruments,
+            runtime: self.clone(),
             ranges: Mutex::new(view.info.devices.iter().map(|_| Ranges::default()).collect()),
             context_listeners: Mutex::new(Some(Vec::new())),
             view,
@@ -189,19 +221,29 @@ impl HostClient for SimHostClient {
         Ok(Survey { qps, silent: Vec::new() })
     }
 
-    fn open_channel(&self) -> io::Result<Channel<OwnedFd>> {
-        self.0.decide(|logic, _| Channel::Simulated(logic.manager.open_channel()))
+    fn look_up_route(&self, _: &Netdev, to: IpAddr) -> Result<u8, RouteError> {
+        self.0.network.look_up_route(to)
+    }
+
+    fn local_hop_limit(&self, _: &Netdev) -> u8 {
+        DEFAULT_HOP_LIMIT
+    }
+
+    fn may_bind_privileged_ports(&self) -> bool {
+        true
+    }
+
+    fn open_channel(&self) -> io::Result<ChannelHandle<OwnedFd>> {
+        self.0.decide(|logic, _| ChannelHandle { id: logic.manager.open_channel(), fd: None })
     }
 
     fn manage(
         &self,
-        channels: &[Channel<BorrowedFd<'_>>],
+        channels: &[ChannelHandle<BorrowedFd<'_>>],
         command: Command,
     ) -> io::Result<Result<Outcome, CmError>> {
-        let Some(&Channel::Simulated(channel)) = channels.first() else {
-            return Ok(Err(CmError::Unknown));
-        };
-        self.0.decide(|logic, now| logic.manager.command(now, channel, command))
+        let Some(channel) = channels.first() else { return Ok(Err(CmError::Unknown)) };
+        self.0.decide(|logic, now| logic.manager.command(now, channel.id, command))
     }
 
     fn close_channel(&self, channel: ChannelId) {
@@ -209,8 +251,8 @@ impl HostClient for SimHostClient {
         let _ = self.0.decide(|logic, now| logic.manager.close_channel(now, channel));
     }
 
-    fn network(&self) -> Option<&Network> {
-        Some(&self.0.network)
+    fn runtime(&self) -> &Arc<dyn Runtime> {
+        &self.0.runtime
     }
 
     fn shut_down(&self) {
@@ -245,15 +287,14 @@ struct SimAttachment {
 
 impl Attachment for SimAttachment {
     fn lease_pipeline(&mut self, lane: usize) -> io::Result<PipelineLease> {
-        let SimHost { network, view, instruments, ranges, .. } = &*self.host;
+        let SimHost { network, view, ranges, .. } = &*self.host;
         let range = ranges.lock()[self.device].lease(lane, Ranges::exhausted(), |_| Ok(()))?;
         self.leases.push(range);
         let device = &view.info.devices[self.device];
-        let addresses: Vec<_> = device.ports.iter().map(|port| port.address).collect();
         let mut state = network.state.lock();
         let node = state.nodes.len();
         state.nodes.push(Node::default());
-        for address in &addresses {
+        for Netdev { address, .. } in &device.ports {
             if let Some((Station::Port { ranges, index, .. }, _)) = state.stations.get_mut(address)
             {
                 ranges.insert(range, node);
@@ -261,14 +302,15 @@ impl Attachment for SimAttachment {
             }
         }
         Ok(PipelineLease {
-            link: Box::new(SimLink::new(network.clone(), node, addresses)),
+            link: Box::new(SimLink::new(network.clone(), node, device)),
             socket_states: SocketStates {
                 shared_memory: view.shared_memory.clone(),
                 first_port: device.first_port,
                 range,
             },
-            driver: Arc::new(SimDriver { network: network.clone(), node }),
-            instruments: instruments.clone(),
+            progress_thread: Arc::new(SimThread { network: network.clone(), node }),
+            peers: network.clone(),
+            recorder: network.recorder(),
         })
     }
 }

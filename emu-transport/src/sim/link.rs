@@ -1,4 +1,4 @@
-//! A simulated pipeline's link, and what stands in for its thread.
+//! A simulated pipeline's link, and what stands in for its progress thread.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,58 +6,80 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use emu_core::fault::corrupt;
 use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Time};
 use emu_core::wire::UDP_PORT;
 use emu_core::wire::icrc::{Flow, Sealer};
 
 use super::{Delivery, Network, Station};
-use crate::host_client::Driver;
-use crate::link::{Arrival, Bottleneck, DEFAULT_HOP_LIMIT, Link, Origin, Receipt, Refused, Target};
-use crate::pipeline::Pipeline;
-use crate::scheduling::Scheduler;
+use crate::device::link::{
+    Arrival, Bottleneck, CreditMark, DEFAULT_HOP_LIMIT, Fill, Origin, Receive, Refused, Target,
+    Transmit,
+};
+use crate::device::pipeline::Pipeline;
+use crate::device::runtime::ProgressThread;
+use crate::shared::deferred_ack::ACK_LEN;
+use crate::shared::view::{DeviceInfo, Snapshot};
 
 /// A port takes packets until it has this much to send.
 const MAX_PORT_BACKLOG: Duration = Duration::from_micros(50);
+/// The most packets in one run of [`Transmit::repeat`].
+const MAX_RUN: u32 = 8;
+
+/// A packet, and the rate of the port that it leaves from.
+type Outgoing = (Delivery, u64);
 
 pub(super) struct SimLink {
     network: Arc<Network>,
     node: usize,
+    /// The host's number for the device's port 1.
+    first_port: usize,
     /// By port.
     addresses: Vec<IpAddr>,
     rates: Vec<u64>,
-    /// That of the port that sent last.
-    rate: u64,
-    started: Option<Delivery>,
-    /// The packet that was committed last. It waits here because a fault may yet damage it.
-    committed: Option<Delivery>,
-    /// When a port that refused a packet in this turn will have room.
+    started: Option<Outgoing>,
+    /// The packet that was committed last, until the next is started or the link is flushed.
+    committed: Option<Outgoing>,
+    held_ack: Option<Outgoing>,
+    /// When a port that has refused a packet will have room.
     room_at: Option<Time>,
     inbox: VecDeque<(Origin, Vec<u8>)>,
 }
 
 impl SimLink {
-    pub fn new(network: Arc<Network>, node: usize, addresses: Vec<IpAddr>) -> Self {
-        let (rates, (rate, started, committed, room_at, inbox)) =
-            (vec![0; addresses.len()], Default::default());
-        Self { network, node, addresses, rates, rate, started, committed, room_at, inbox }
+    pub fn new(network: Arc<Network>, node: usize, device: &DeviceInfo) -> Self {
+        Self {
+            network,
+            node,
+            first_port: device.first_port,
+            addresses: device.ports.iter().map(|port| port.address).collect(),
+            rates: vec![0; device.ports.len()],
+            started: None,
+            committed: None,
+            held_ack: None,
+            room_at: None,
+            inbox: VecDeque::new(),
+        }
+    }
+
+    fn send_committed(&mut self) {
+        if let Some((packet, rate)) = self.committed.take() {
+            self.network.send(packet, rate);
+        }
     }
 }
 
-impl Link for SimLink {
-    fn now(&self) -> Time {
-        self.network.now()
-    }
-
+impl Transmit for SimLink {
     fn start(
         &mut self,
         target: &Target,
         length: usize,
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
-        self.flush();
-        self.rate = self.rates[usize::from(target.port) - 1];
-        let (source, destination) = (self.addresses[usize::from(target.port) - 1], target.gid.ip());
+        self.send_committed();
+        let port = usize::from(target.port) - 1;
+        let (source, destination) = (self.addresses[port], target.gid.ip());
         if source.is_ipv4() != destination.is_ipv4() || destination.is_unspecified() {
             return Err(Refused::Lost(Dropped::Unroutable(target.gid)));
         }
@@ -67,56 +89,80 @@ impl Link for SimLink {
         if !urgent && busy_until - state.now > MAX_PORT_BACKLOG {
             let room_at = state.now + (busy_until - state.now - MAX_PORT_BACKLOG / 2);
             self.room_at = Some(self.room_at.map_or(room_at, |other| other.min(room_at)));
-            return Err(Refused::Full(Bottleneck(target.port.into())));
+            return Err(Refused::Full(Bottleneck::Wire(target.port)));
         }
-        Ok(&mut self
-            .started
-            .insert(Delivery {
-                time: state.now,
-                flow: Flow { source: SocketAddr::new(source, UDP_PORT), destination },
-                traffic_class: target.traffic_class,
-                hop_limit: if target.hop_limit == 0 { DEFAULT_HOP_LIMIT } else { target.hop_limit },
-                bytes: vec![0; length],
-            })
-            .bytes)
+        let packet = Delivery {
+            time: state.now,
+            flow: Flow { source: SocketAddr::new(source, UDP_PORT), destination },
+            traffic_class: target.traffic_class,
+            hop_limit: if target.hop_limit == 0 { DEFAULT_HOP_LIMIT } else { target.hop_limit },
+            bytes: vec![0; length],
+        };
+        Ok(&mut self.started.insert((packet, self.rates[port])).0.bytes)
     }
 
-    fn commit(&mut self) -> Option<Receipt> {
+    fn started(&mut self) -> &mut [u8] {
+        self.started.as_mut().map(|(packet, _)| &mut packet.bytes[..]).unwrap_or_default()
+    }
+
+    fn commit(&mut self, damage: Option<u64>) -> Option<CreditMark> {
         self.committed = self.started.take();
-        let packet = self.committed.as_mut()?;
+        let (packet, _) = self.committed.as_mut()?;
         Sealer::new(&packet.flow).seal(0, &mut packet.bytes);
+        if let Some(random) = damage {
+            corrupt(&mut packet.bytes, random);
+        }
         None
     }
 
     /// The same shortcut as on UDP, so that the simulator tests it.
-    fn repeat(&mut self, most: u32, fill: &mut dyn FnMut(&mut [u8]) -> bool) -> Option<Receipt> {
-        for _ in 0..most.min(8) {
+    fn repeat(&mut self, most: u32, fill: Fill<'_>) -> Option<CreditMark> {
+        for _ in 0..most.min(MAX_RUN) {
             let mut next = self.committed.clone()?;
-            if !fill(&mut next.bytes) {
+            if !fill(&mut next.0.bytes) {
                 break;
             }
-            self.flush();
+            self.send_committed();
             self.started = Some(next);
-            self.commit();
+            self.commit(None);
         }
         None
     }
 
-    fn last_packet(&mut self) -> &mut [u8] {
-        self.committed.as_mut().map(|packet| &mut packet.bytes[..]).unwrap_or_default()
-    }
-
+    /// As on UDP, an ACK that was held travels behind the reply.
     fn flush(&mut self) -> bool {
-        self.committed.take().into_iter().for_each(|packet| self.network.send(packet, self.rate));
+        self.send_committed();
+        self.committed = self.held_ack.take();
+        self.send_committed();
         true
     }
 
-    fn set_rate(&mut self, port: u8, rate: u64) {
-        self.rates[usize::from(port) - 1] = rate;
+    fn hold_ack(&mut self) -> bool {
+        debug_assert!(self.held_ack.is_none(), "an ACK that was held is flushed before the next");
+        self.held_ack = self.committed.take_if(|(packet, _)| packet.bytes.len() == ACK_LEN);
+        self.held_ack.is_some()
     }
 
+    fn deadline(&mut self) -> Option<Time> {
+        self.room_at.take()
+    }
+
+    fn window(&self, _: u8, _: Gid) -> Option<u32> {
+        self.network.config.window
+    }
+
+    fn follow(&mut self, snapshot: &Snapshot) {
+        for (rate, port) in self.rates.iter_mut().zip(&snapshot.ports[self.first_port..]) {
+            *rate = port.rate();
+        }
+    }
+}
+
+impl Receive for SimLink {
     fn fetch(&mut self) -> bool {
-        self.inbox.append(&mut self.network.state.lock().nodes[self.node].inbox);
+        let node = &mut self.network.state.lock().nodes[self.node];
+        self.inbox.append(&mut node.inbox);
+        node.missed_interrupt = false;
         false
     }
 
@@ -128,20 +174,8 @@ impl Link for SimLink {
         self.inbox.pop_front();
     }
 
-    fn scheduler(&self) -> Arc<dyn Scheduler> {
-        self.network.scheduler().clone()
-    }
-
-    /// Every simulated program is this process.
-    fn stopped_peer(&mut self, _: Gid, _: u32) -> Option<u32> {
-        Some(std::process::id()).filter(|&pid| self.network.scheduler().is_stopped(pid))
-    }
-
-    fn wake_at(&mut self, _: Time, deadline: Option<Time>) {
-        self.network
-            .state
-            .lock()
-            .wake(self.node, deadline.into_iter().chain(self.room_at.take()).min());
+    fn set_interrupts(&mut self, enabled: bool) {
+        self.network.state.lock().nodes[self.node].is_masked = !enabled;
     }
 }
 
@@ -150,6 +184,7 @@ impl Drop for SimLink {
         self.flush();
         let mut state = self.network.state.lock();
         state.wake(self.node, None);
+        state.nodes[self.node].is_unplugged = true;
         for address in &self.addresses {
             if let Some((Station::Port { ranges, .. }, _)) = state.stations.get_mut(address) {
                 ranges.retain(|_, node| *node != self.node);
@@ -158,12 +193,12 @@ impl Drop for SimLink {
     }
 }
 
-pub(super) struct SimDriver {
+pub(super) struct SimThread {
     pub network: Arc<Network>,
     pub node: usize,
 }
 
-impl Driver for SimDriver {
+impl ProgressThread for SimThread {
     fn start(self: Arc<Self>, pipeline: Arc<Pipeline>) -> io::Result<()> {
         self.network.state.lock().nodes[self.node].pipeline = Some(pipeline);
         Ok(())
@@ -174,8 +209,18 @@ impl Driver for SimDriver {
         true
     }
 
+    fn wake_at(&self, now: Time, deadline: Option<Time>) {
+        let mut state = self.network.state.lock();
+        let node = &mut state.nodes[self.node];
+        let is_interrupted = !node.is_masked && std::mem::take(&mut node.missed_interrupt);
+        if !node.is_unplugged {
+            state.wake(self.node, if is_interrupted { Some(now) } else { deadline });
+        }
+    }
+
     fn stop(&self) {
-        let node = std::mem::take(&mut self.network.state.lock().nodes[self.node].pipeline);
-        drop(node);
+        // Dropping the pipeline takes the lock.
+        let pipeline = self.network.state.lock().nodes[self.node].pipeline.take();
+        drop(pipeline);
     }
 }

@@ -1,11 +1,12 @@
 //! A simulated network: any number of hosts on a virtual clock, with no threads or sockets.
 //!
-//! The pipelines are the ones that run on UDP. Only their link differs,
-//! and that nothing happens until a caller takes a [`Network::step`].
+//! The pipelines are the ones that run on UDP. Only their link and their clock differ:
+//! nothing happens until a caller takes a [`Network::step`].
 
 mod host;
 mod link;
 mod observe;
+mod runtime;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
@@ -19,21 +20,31 @@ use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{BTH_LEN, ICRC_LEN, Packet, UDP_PORT};
 use parking_lot::Mutex;
 
-use crate::capture::{Record, Recorder, frame, write_pcapng};
+use crate::device::link::{Arrival, DEFAULT_HOP_LIMIT, Origin};
+use crate::device::pcap::{Record, Recorder, frame, write_pcapng};
+use crate::device::pipeline::Pipeline;
+use crate::device::runtime::Settings;
 use crate::host::HostError;
-use crate::link::{Arrival, DEFAULT_HOP_LIMIT, Origin};
-use crate::pipeline::Pipeline;
-use crate::range_of;
-use crate::scheduling::ScriptedScheduler;
+use crate::os::scheduling::ScriptedScheduler;
+use crate::shared::ranges::range_of;
 use host::SimHost;
 
-/// What every link of a network is like.
+/// What a network is like.
 #[derive(Clone, Copy, Debug)]
-pub struct Physics {
+pub struct NetworkConfig {
     /// How long a bit takes from one port to another.
     pub delay: Duration,
     /// In bits a second, in place of each port's own. With 0, sending takes no time.
     pub rate: Option<u64>,
+    /// How many packets a pipeline's QPs may together have unacknowledged, as between real hosts.
+    /// With none, links are lossless.
+    pub window: Option<u32>,
+    /// Those of every device.
+    pub settings: Settings,
+    /// Seeds the faults of the hosts that have no seed of their own.
+    pub seed: u64,
+    /// Whether every packet is kept.
+    pub capturing: bool,
 }
 
 /// A packet as a raw port receives it.
@@ -73,6 +84,12 @@ struct Node {
     inbox: VecDeque<(Origin, Vec<u8>)>,
     /// Its entry among the events.
     wake_up: Option<(Time, u64)>,
+    /// Its link's interrupts are off, so packets do not run it.
+    is_masked: bool,
+    /// A packet has come while it was masked, and is still unread.
+    missed_interrupt: bool,
+    /// Its link is gone, so it has no more timers.
+    is_unplugged: bool,
 }
 
 /// Who has work to do after an event.
@@ -99,7 +116,7 @@ struct State {
     nodes: Vec<Node>,
     hosts: u64,
     records: Vec<Record>,
-    trace: Option<Vec<crate::trace::Entry>>,
+    trace: Option<Vec<crate::device::trace::Entry>>,
 }
 
 impl State {
@@ -141,8 +158,10 @@ impl State {
                 let Some(&node) = range.and_then(|range| ranges.get(&range)) else {
                     return Some(Due::Host(host.clone(), Some((*index, delivery))));
                 };
-                self.nodes[node].inbox.push_back((delivery.origin(*number), delivery.bytes));
-                Some(Due::Node(node))
+                let Node { inbox, is_masked, missed_interrupt, .. } = &mut self.nodes[node];
+                inbox.push_back((delivery.origin(*number), delivery.bytes));
+                *missed_interrupt |= *is_masked;
+                (!*is_masked).then_some(Due::Node(node))
             }
         }
     }
@@ -150,27 +169,19 @@ impl State {
 
 /// A simulated network and its clock.
 pub struct Network {
-    physics: Physics,
-    seed: u64,
-    capturing: bool,
+    config: NetworkConfig,
     state: Mutex<State>,
     scheduler: Arc<ScriptedScheduler>,
 }
 
 impl Network {
     /// A network with nothing on it, at time zero.
-    pub fn new(physics: Physics, seed: u64, capturing: bool) -> Arc<Self> {
-        Arc::new(Self {
-            physics,
-            seed,
-            capturing,
-            state: Mutex::default(),
-            scheduler: Arc::default(),
-        })
+    pub fn new(config: NetworkConfig) -> Arc<Self> {
+        Arc::new(Self { config, state: Mutex::default(), scheduler: Arc::default() })
     }
 
     /// What the programs' threads are doing, as a test tells it.
-    pub fn scheduler(&self) -> &Arc<ScriptedScheduler> {
+    pub fn scripted_scheduler(&self) -> &ScriptedScheduler {
         &self.scheduler
     }
 
@@ -201,11 +212,15 @@ impl Network {
             Some(Due::Node(node)) => {
                 let pipeline = state.nodes[node].pipeline.clone();
                 drop(state);
-                pipeline.inspect(|pipeline| pipeline.serve(false));
+                if let Some(pipeline) = pipeline {
+                    pipeline.serve(false);
+                }
             }
             Some(Due::Host(host, arrival)) => {
                 drop(state);
-                host.upgrade().inspect(|host| host.wake(arrival.as_ref()));
+                if let Some(host) = host.upgrade() {
+                    host.wake(arrival.as_ref());
+                }
             }
             None => {}
         }
@@ -219,7 +234,7 @@ impl Network {
 
     /// Puts a packet on the wire, behind those that its port is still sending.
     fn send(&self, mut delivery: Delivery, port_rate: u64) {
-        let rate = self.physics.rate.unwrap_or(port_rate);
+        let rate = self.config.rate.unwrap_or(port_rate);
         let mut state = self.state.lock();
         let (now, bits) = (state.now, 8 * delivery.bytes.len() as u64);
         let Some((_, busy_until)) = state.stations.get_mut(&delivery.flow.source.ip()) else {
@@ -231,7 +246,7 @@ impl Network {
             } else {
                 (bits * 1_000_000_000).div_ceil(rate)
             });
-        delivery.time = *busy_until + self.physics.delay;
+        delivery.time = *busy_until + self.config.delay;
         state.schedule(delivery.time, Event::Arrive(delivery));
     }
 
@@ -258,7 +273,7 @@ impl Network {
         }
         let delivery =
             Delivery { time: self.now(), flow, traffic_class, hop_limit: DEFAULT_HOP_LIMIT, bytes };
-        if self.capturing {
+        if self.config.capturing {
             let frame = frame(&Arrival::new(&delivery.origin(1), 0, &delivery.bytes));
             self.record(Record { time: delivery.time - Time(0), comment: String::new(), frame });
         }
@@ -277,6 +292,6 @@ impl Network {
     pub fn write_capture(&self, out: impl Write) -> Option<io::Result<()>> {
         let mut records = self.state.lock().records.clone();
         records.sort_by_key(|record| record.time);
-        self.capturing.then(|| write_pcapng(out, records))
+        self.config.capturing.then(|| write_pcapng(out, records))
     }
 }

@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use emu_core::types::{Gid, Qpn, Time};
 
 use super::{Delivery, Event, Network, Station};
-use crate::capture::{Record, Recorder, frame};
+use crate::device::link::Arrival;
+use crate::device::pcap::{Record, Recorder, frame};
+use crate::device::trace::{Act, Entry};
 use crate::host::HostError;
-use crate::link::Arrival;
-use crate::trace::{Act, Entry};
 
 impl Network {
     /// Traces the pipelines that are made from now on. The network must be capturing.
@@ -61,6 +61,10 @@ impl Recorder for Network {
             trace.push(Entry::Packet { time: Time(0) + time, comment, frame });
         }
         state.records.push(record);
+    }
+
+    fn covers_sender(&self, _: Gid) -> bool {
+        true
     }
 
     fn is_tracing(&self) -> bool {

@@ -1,18 +1,8 @@
-//! The events of a connection manager's identifier, and waiting for them.
+//! The events of a connection manager's identifier.
 
-use std::io;
-use std::os::fd::BorrowedFd;
-use std::os::unix::net::UnixStream;
-use std::time::Duration;
-
-use emu_core::cm::{Action, Command, Event, EventKind, Offer, Outcome, rejection};
-use emu_transport::fork::Generation;
-use emu_transport::sim::Network;
-use event_listener::EventListener;
-use rustix::event::{PollFd, PollFlags, poll};
+use emu_core::cm::{Event, EventKind, Offer, rejection};
 
 use super::CmId;
-use crate::wait::Source;
 use crate::{AddressVector, CmParams, QKey, Qpn, Result};
 
 /// Where to send datagrams.
@@ -82,138 +72,33 @@ pub enum CmEvent {
     TimewaitExit,
 }
 
-impl CmId {
-    /// Takes the oldest event, without waiting.
-    pub fn poll(&self) -> Result<Option<CmEvent>> {
-        Source::poll(self)
-    }
-
-    /// Takes the oldest event, and sleeps for up to `timeout` if there is none.
-    pub fn wait(&self, timeout: Duration) -> Result<CmEvent> {
-        Source::wait(self, timeout)
-    }
-
-    /// Awaits the oldest event, on any runtime. Cancelling loses none. A wait that has to sleep
-    /// takes a thread meanwhile.
-    pub async fn next(&self) -> Result<CmEvent> {
-        Source::next(self).await
-    }
-
-    pub(super) fn take_event(&self) -> Result<Option<Event>> {
-        Ok(match self.command(Command::Take)? {
-            Outcome::Event(event) => event.map(|event| *event),
-            _ => None,
-        })
-    }
-
-    pub(super) fn await_event(&self) -> Result<Event> {
-        Untranslated(self).wait(Duration::MAX)
-    }
-
-    fn translate(&self, event: Event) -> Result<Option<CmEvent>> {
+impl CmEvent {
+    /// There is no result for the events that an identifier's own methods wait for. `new_id` makes
+    /// the identifier of a request.
+    pub(super) fn new(event: Event, new_id: impl FnOnce() -> Result<CmId>) -> Result<Option<Self>> {
         let offer = event.offer.unwrap_or_default();
-        let rejected = |reason| CmEvent::Rejected {
+        let rejected = |reason| Self::Rejected {
             reason: RejectReason(reason),
             private_data: offer.params.private_data.clone(),
         };
         Ok(Some(match event.kind {
-            EventKind::Request => {
-                // A request that cannot be handed over is refused, and not left waiting.
-                let refuse =
-                    |_: &io::Error| drop(self.command(Command::On(event.id, Action::Destroy)));
-                let (host, channel) = (
-                    self.host.clone(),
-                    self.host.host_client().open_channel().inspect_err(refuse)?,
-                );
-                host.host_client().manage(
-                    &[channel.borrow(), self.channel.borrow()],
-                    Command::Adopt(event.id),
-                )??;
-                CmEvent::Request(
-                    CmId { host, channel, id: event.id, generation: Generation::current() },
-                    offer.params,
-                )
-            }
-            EventKind::Response => CmEvent::Accepted(offer.params),
-            EventKind::Found(path) => CmEvent::Found(DatagramPeer::new(path, offer)),
-            EventKind::Established => CmEvent::Established,
+            EventKind::Request => Self::Request(new_id()?, offer.params),
+            EventKind::Response => Self::Accepted(offer.params),
+            EventKind::Found(path) => Self::Found(DatagramPeer::new(path, offer)),
+            EventKind::Established => Self::Established,
             EventKind::Rejected(reason) => rejected(reason),
             kind @ EventKind::NotFound(_) if kind.lacks_listener() => {
                 rejected(rejection::NO_LISTENER)
             }
             EventKind::NotFound(_) => rejected(rejection::PROGRAM),
-            EventKind::Unreachable => CmEvent::Unreachable,
-            EventKind::Disconnected(answered) => CmEvent::Disconnected { answered },
-            EventKind::TimewaitExit => CmEvent::TimewaitExit,
+            EventKind::Unreachable => Self::Unreachable,
+            EventKind::Disconnected(answered) => Self::Disconnected { answered },
+            EventKind::TimewaitExit => Self::TimewaitExit,
             EventKind::AddressResolved
             | EventKind::AddressError(_)
             | EventKind::RouteResolved
             | EventKind::User(_)
             | EventKind::Joined(_) => return Ok(None),
         }))
-    }
-}
-
-/// Has a thread drop `waker_guard` once `fd` is readable. Dropping the result ends that thread.
-fn watch(fd: BorrowedFd<'_>, waker_guard: WakeOnDrop) -> io::Result<UnixStream> {
-    let (fd, (guard, cancelled)) = (fd.try_clone_to_owned()?, UnixStream::pair()?);
-    emu_transport::thread::spawn("rdma-emu-cm", move || {
-        let _ = poll(
-            &mut [PollFd::new(&fd, PollFlags::IN), PollFd::new(&cancelled, PollFlags::IN)],
-            None,
-        );
-        drop(waker_guard);
-    })?;
-    Ok(guard)
-}
-
-/// Wakes its listener when dropped.
-struct WakeOnDrop(event_listener::Event);
-
-impl Drop for WakeOnDrop {
-    fn drop(&mut self) {
-        self.0.notify(1);
-    }
-}
-
-/// An identifier's events, with those that only its own methods see.
-struct Untranslated<'a>(&'a CmId);
-
-impl Source for Untranslated<'_> {
-    type Item = Event;
-
-    fn network(&self) -> Option<&Network> {
-        self.0.network()
-    }
-
-    fn take(&self) -> Result<Option<Event>> {
-        self.0.take_event()
-    }
-
-    fn listen(&self) -> (EventListener, impl Send) {
-        Source::listen(self.0)
-    }
-}
-
-impl Source for CmId {
-    type Item = CmEvent;
-
-    fn network(&self) -> Option<&Network> {
-        self.host.host_client().network()
-    }
-
-    fn take(&self) -> Result<Option<CmEvent>> {
-        while let Some(event) = self.take_event()? {
-            if let Some(event) = self.translate(event)? {
-                return Ok(Some(event));
-            }
-        }
-        Ok(None)
-    }
-
-    /// If no thread can be had, the wait becomes a busy one.
-    fn listen(&self) -> (EventListener, impl Send) {
-        let waker_guard = WakeOnDrop(event_listener::Event::new());
-        (waker_guard.0.listen(), self.fd().map(|fd| watch(fd, waker_guard)))
     }
 }

@@ -1,26 +1,29 @@
 //! Connecting by IP address and port number, as rdma_cm does.
 
+mod channel;
 mod events;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use emu_core::cm::{
     ACCEPT_DATA, Action, AddressQuery, Command, DATAGRAM_QKEY, Description, EventKind, Id, Offer,
-    Outcome, PRIVILEGED_PORTS, PortSpace, rejection,
+    Outcome, PortSpace, rejection,
 };
-use emu_transport::fork::Generation;
-use emu_transport::host::{Answer, Order, may_bind_privileged_ports};
-use emu_transport::host_client::{Channel, HostClient};
+use emu_transport::device::host_client::{Answer, Order};
 
+use channel::{ChannelInner, Events};
+pub use channel::{CmChannel, CmKey};
 pub use events::{CmEvent, DatagramPeer, RejectReason};
 
 use crate::error::require;
+use crate::wait::Source;
 use crate::{
     CmError, CmOption, CmParams, CmState, Error, Host, Port, QpChange, QpState, QueuePair, Result,
-    Service,
+    Service, ucma,
 };
 
 /// How long [`CmId::resolve`] waits for a neighbour. Most programs give librdmacm the same.
@@ -59,11 +62,8 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct CmId {
-    host: Host,
-    /// It has the channel to itself.
-    channel: Channel<OwnedFd>,
+    channel: Arc<ChannelInner>,
     id: Id,
-    generation: Generation,
 }
 
 impl Host {
@@ -75,21 +75,16 @@ impl Host {
         )?;
         let datagram = service == Service::Ud;
         let space = if datagram { PortSpace::Udp } else { PortSpace::Tcp };
-        let mut new = CmId {
-            host: self.clone(),
-            channel: self.host_client().open_channel()?,
-            id: Id(0),
-            generation: Generation::current(),
-        };
-        if let Outcome::Created(id) = new.command(Command::Create { space, datagram, tag: 0 })? {
-            new.id = id;
+        let channel = ChannelInner::open(self, false)?;
+        match channel.ucma().command(Command::Create { space, datagram, tag: 0 })? {
+            Outcome::Created(id) => Ok(CmId { channel, id }),
+            _ => Err(CmError::Unknown.into()),
         }
-        Ok(new)
     }
 
     /// The service and address of each of its listeners, in any process.
     pub fn listeners(&self) -> Result<Vec<(Service, SocketAddr)>> {
-        let Answer::Listeners(listeners) = self.host_client().order(Order::Listeners)? else {
+        let Answer::Listeners(listeners) = self.0.host_client.order(Order::Listeners)? else {
             return Ok(Vec::new());
         };
         Ok(listeners
@@ -97,31 +92,64 @@ impl Host {
             .map(|(datagram, address)| (if datagram { Service::Ud } else { Service::Rc }, address))
             .collect())
     }
-
-    /// For the C face, whose programs own their channels.
-    #[doc(hidden)]
-    pub fn host_client(&self) -> &dyn HostClient {
-        &*self.0.host_client
-    }
 }
 
 impl CmId {
-    fn command(&self, command: Command) -> Result<Outcome> {
-        if self.generation.is_inherited() {
-            return Err(CmError::Inherited.into());
-        }
-        Ok(self.host.host_client().manage(&[self.channel.borrow()], command)??)
+    fn host(&self) -> &Host {
+        &self.channel.host
     }
 
     fn act(&self, action: Action) -> Result<()> {
-        self.command(Command::On(self.id, action)).map(drop)
+        self.channel.ucma().act(self.id, action).map(drop)
     }
 
     fn describe(&self) -> Result<Description> {
-        match self.command(Command::On(self.id, Action::Query))? {
-            Outcome::Description(description) => Ok(*description),
-            _ => Err(CmError::Unknown.into()),
-        }
+        self.channel.ucma().describe(self.id)
+    }
+
+    fn own_channel(&self) -> Result<&Arc<ChannelInner>> {
+        require(
+            !self.channel.is_shared,
+            "the identifier's events go to the channel that it shares",
+        )?;
+        Ok(&self.channel)
+    }
+
+    fn move_to(&mut self, channel: Arc<ChannelInner>) -> Result<()> {
+        channel.ucma().adopt(self.id, self.channel.ucma())?;
+        self.channel = channel;
+        Ok(())
+    }
+
+    /// Sends its events, the unread ones too, to a channel of its host. Its own methods can then no
+    /// longer take them, so call [`CmId::resolve`] or [`CmId::join`] first.
+    pub fn migrate(&mut self, channel: &CmChannel) -> Result<()> {
+        require(
+            Arc::ptr_eq(&self.host().0, &channel.0.host.0),
+            "the channel was made from another `Host` than the identifier",
+        )?;
+        self.move_to(channel.0.clone())
+    }
+
+    /// Its name in the events of a [`CmChannel`].
+    pub fn key(&self) -> CmKey {
+        CmKey(self.id)
+    }
+
+    /// Takes the oldest event, without waiting.
+    pub fn poll(&self) -> Result<Option<CmEvent>> {
+        Ok(Events(self.own_channel()?).poll()?.map(|(_, event)| event))
+    }
+
+    /// Takes the oldest event, and sleeps for up to `timeout` if there is none.
+    pub fn wait(&self, timeout: Duration) -> Result<CmEvent> {
+        Ok(Events(self.own_channel()?).wait(timeout)?.1)
+    }
+
+    /// Awaits the oldest event, on any runtime. Cancelling loses none. A wait that has to sleep
+    /// takes a thread meanwhile.
+    pub async fn next(&self) -> Result<CmEvent> {
+        Ok(Events(self.own_channel()?).next().await?.1)
     }
 
     /// How far it has come.
@@ -138,8 +166,7 @@ impl CmId {
     /// the host's first port. Port number 0 takes a free one. Outside a simulation, one below 1024
     /// needs `CAP_NET_BIND_SERVICE`.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        let privileged = PRIVILEGED_PORTS.contains(&address.port())
-            && (self.fd().is_none() || may_bind_privileged_ports());
+        let privileged = ucma::is_privileged_for(self.host(), address);
         self.act(Action::Bind { address, privileged })
     }
 
@@ -150,6 +177,7 @@ impl CmId {
 
     /// Finds the port and the path that lead to a peer. It fails after 2 s if no one has the address.
     pub fn resolve(&self, peer: SocketAddr) -> Result<()> {
+        let channel = self.own_channel()?;
         let query = AddressQuery {
             source: None,
             destination: peer,
@@ -158,7 +186,7 @@ impl CmId {
         };
         for action in [Action::ResolveAddress(query), Action::ResolveRoute(RESOLVE_TIMEOUT)] {
             self.act(action)?;
-            if let EventKind::AddressError(error) = self.await_event()?.kind {
+            if let EventKind::AddressError(error) = channel.wait(Duration::MAX)?.kind {
                 return Err(error.into());
             }
         }
@@ -180,22 +208,19 @@ impl CmId {
     /// The port that it uses. Its QP must be on that port's device.
     pub fn port(&self) -> Result<Port> {
         let place = self.describe()?.require_place()?;
-        self.host.devices()[place.device].port(place.port)
+        self.host().devices()[place.device].port(place.port)
     }
 
     /// A descriptor that is readable while events wait. There is none in a simulation.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        match self.channel.borrow() {
-            Channel::Descriptor(fd) => Some(fd),
-            Channel::Simulated(_) => None,
-        }
+        self.channel.fd()
     }
 
     /// Takes a QP out of RESET, so that receives can be posted before the connection exists: an RC
     /// QP to INIT, and a UD QP to RTS. The calls that follow do this if it has not been done.
     pub fn prepare(&self, qp: &QueuePair) -> Result<()> {
         let (about, device) = (self.describe()?, qp.ticket.context.device());
-        let same_host = device.host.info() == self.host.0.info();
+        let same_host = device.host.info().id == self.host().0.info().id;
         require(
             same_host && about.place.is_none_or(|place| place.device == device.index),
             "the QP is on another device than the identifier",
@@ -289,25 +314,22 @@ impl CmId {
     /// Attaches a UD QP to a multicast group, after binding a port's address, and returns where
     /// to send. [`QueuePair::detach_multicast`] leaves the group.
     pub fn join(&self, qp: &QueuePair, group: IpAddr) -> Result<DatagramPeer> {
+        let channel = self.own_channel()?.ucma();
         self.prepare(qp)?;
         self.act(Action::Join(group, 0))?;
-        let event = self.take_event()?.map(|event| (event.kind, event.offer, event.id));
+        let event = channel.take_event()?.map(|event| (event.kind, event.offer, event.id));
         let Some((EventKind::Joined(path), Some(offer), member)) = event else {
             return Err(Error::Cm(CmError::OutOfTurn(self.state()?)));
         };
-        self.command(Command::On(member, Action::Destroy))?;
+        channel.act(member, Action::Destroy)?;
         qp.attach_multicast(path.dgid).map(|()| DatagramPeer::new(path, offer))
     }
 }
 
 impl Drop for CmId {
     fn drop(&mut self) {
-        // Closing a descriptor does the same, but a moment later, when its port may be wanted.
-        if self.fd().is_some() && !self.generation.is_inherited() {
-            let _ = self.act(Action::Destroy);
-        } else if let Channel::Simulated(channel) = self.channel {
-            self.host.host_client().close_channel(channel);
-        }
+        // A forked child's attempt is refused, and so leaves the parent's identifier alone.
+        let _ = self.channel.ucma().destroy(self.id);
     }
 }
 

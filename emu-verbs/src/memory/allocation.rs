@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::io;
 use std::ptr::with_exposed_provenance_mut;
 
-use emu_transport::pinning::access::{Fault, Op};
+use emu_transport::os::pinning::access::{Fault, Op};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::Result;

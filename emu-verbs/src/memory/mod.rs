@@ -12,9 +12,9 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use emu_core::memory::{Backing, Region};
-use emu_transport::destroy_log::{DestroyLog, Destroyed};
-use emu_transport::fork::Generation;
-use emu_transport::pinning::Pin;
+use emu_transport::device::destroy_log::{DestroyLog, Destroyed};
+use emu_transport::os::fork::Generation;
+use emu_transport::os::pinning::Pin;
 
 use allocation::Bytes;
 pub use device::DeviceMemory;

@@ -1,14 +1,12 @@
 //! Charging regions to the locked-memory limit, as Linux's `ib_umem_get` does.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
-use emu_core::types::Time;
-use emu_transport::ROOT_VARIABLE;
-use emu_transport::fork::{Generation, Lock};
-use emu_transport::host_client::HostClient;
-use emu_transport::pinning::memlock::{self, Store};
+use emu_transport::device::host_client::HostClient;
+use emu_transport::os::ROOT_VARIABLE;
+use emu_transport::os::fork::{Generation, Lock};
+use emu_transport::os::pinning::memlock::{self, Store};
 
 use super::allocation::Bytes;
 use crate::{ADDRESS_VARIABLE, Error, Result};
@@ -24,7 +22,7 @@ pub(crate) struct LockedMemory {
 
 /// Some of those pages. Dropping it gives them back.
 pub(super) struct Charge {
-    account: Arc<LockedMemory>,
+    locked_memory: Arc<LockedMemory>,
     pages: u64,
     generation: Generation,
 }
@@ -32,8 +30,7 @@ pub(super) struct Charge {
 impl LockedMemory {
     /// A process that joins a host twice gets the same count.
     pub fn of(host_client: &dyn HostClient) -> Arc<Self> {
-        static JOINED: Lock<BTreeMap<(IpAddr, Time), Weak<LockedMemory>>> =
-            Lock::new(BTreeMap::new());
+        static JOINED: Lock<BTreeMap<u64, Weak<LockedMemory>>> = Lock::new(BTreeMap::new());
 
         let info = &host_client.view().info;
         let address = info.devices[0].ports[0].address;
@@ -41,18 +38,15 @@ impl LockedMemory {
             let pages = Lock::new((Generation::current(), 0));
             Arc::new(Self { host_limit: info.memlock, store, pages })
         };
-        if host_client.network().is_some() {
-            return new(None);
-        }
         let is_runs_host = std::env::var_os(ROOT_VARIABLE).is_some()
             && std::env::var(ADDRESS_VARIABLE).is_ok_and(|text| text.parse() == Ok(address));
         let mut joined = JOINED.lock();
-        joined.retain(|_, account| account.strong_count() > 0);
-        let known = joined.entry((address, info.started)).or_default();
-        let account =
+        joined.retain(|_, locked_memory| locked_memory.strong_count() > 0);
+        let known = joined.entry(info.id).or_default();
+        let locked_memory =
             known.upgrade().unwrap_or_else(|| new(Store::of_run().filter(|_| is_runs_host)));
-        *known = Arc::downgrade(&account);
-        account
+        *known = Arc::downgrade(&locked_memory);
+        locked_memory
     }
 
     /// Counts every page that the bytes touch, even if another region has it too.
@@ -72,14 +66,14 @@ impl LockedMemory {
             });
         }
         count.1 += pages;
-        Ok(Charge { account: self.clone(), pages, generation })
+        Ok(Charge { locked_memory: self.clone(), pages, generation })
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
         if !self.generation.is_inherited() {
-            self.account.pages.lock().1 -= self.pages;
+            self.locked_memory.pages.lock().1 -= self.pages;
         }
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use emu_core::fault::Verb;
 use emu_core::memory::{Backing, Keys, Region};
-use emu_transport::fork::Generation;
-use emu_transport::pinning::{Pin, check_pages};
+use emu_transport::os::fork::Generation;
+use emu_transport::os::pinning::{Pin, check_pages};
 
 use super::allocation::{Allocation, Bytes};
 use super::pin::Charge;
@@ -134,8 +134,8 @@ impl ProtectionDomain {
     }
 
     fn charge(&self, bytes: Bytes, access: Access) -> Result<Option<Charge>> {
-        let account = &self.context().device().host.locked_memory;
-        (!access.contains(Access::ON_DEMAND)).then(|| account.charge(bytes)).transpose()
+        let locked_memory = &self.context().device().host.locked_memory;
+        (!access.contains(Access::ON_DEMAND)).then(|| locked_memory.charge(bytes)).transpose()
     }
 
     /// Pins the program's pages, after the checks that Linux makes, in its order. On-demand memory

@@ -102,7 +102,7 @@ fn main() -> ExitCode {
         );
         return ExitCode::from(2);
     };
-    let lab = Lab::new().with_c_program("ceilings").with_c_program("idle");
+    let lab = Lab::new().with_calibration().with_c_program("ceilings").with_c_program("idle");
     let mut samples = vec![Vec::new(); measures.len()];
     for round in 1..=rounds {
         eprintln!("round {round} of {rounds}");

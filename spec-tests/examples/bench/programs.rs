@@ -20,8 +20,9 @@ pub fn ceiling(lab: &Lab, name: &str) -> f64 {
     number_after(&lab.spawn_shell(&format!("ceilings {name}")).wait().success(), name, 1)
 }
 
+/// When perftest fails to time the CPU its figure is void, and the median passes over it.
 fn perftest(lab: &Lab, command: &str) -> Row {
-    rows(&lab.pair(Hosts::One, command)).swap_remove(0)
+    rows(&lab.pair(Hosts::One, &format!("{command} -F"))).swap_remove(0)
 }
 
 pub fn bandwidth(lab: &Lab, program: &str, size: u32) -> f64 {
@@ -84,7 +85,7 @@ pub fn start_up(lab: &Lab) -> f64 {
 /// A link of 1X QDR carries 8 Gb/s.
 pub fn slow_link(lab: &Lab) -> f64 {
     let port = free_port();
-    let command = format!("ib_write_bw --report_gbits -N -n 15000 -p {port}");
+    let command = format!("ib_write_bw --report_gbits -F -N -n 15000 -p {port}");
     let script = format!(
         "rdma-emu port emu0 speed 1x qdr; {command} >&2 & listening {port}; {command} 127.0.0.1"
     );

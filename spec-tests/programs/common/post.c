@@ -120,3 +120,26 @@ void post_receive(struct endpoint *endpoint, uint64_t wr_id, struct area *area)
 	else
 		CHECK_EQ(ibv_post_recv(endpoint->qp, &request, &refused), 0);
 }
+
+void check_pair_works(struct pair *pair)
+{
+	struct ibv_pd *pd = pair->requester.device->pd;
+	struct area from = area_create(pd, 5000, 2, 1), to = area_create(pd, 5000, 3, 2);
+	area_fill(&from, 3);
+	post_receive(&pair->responder, 1, &to);
+	struct ibv_send_wr request = request_for(&pair->requester, 2, IBV_WR_SEND, &from, (struct remote){0});
+	post_send(&pair->requester, &request);
+	queue_expect(&pair->requester.sends, 2, IBV_WC_SUCCESS);
+	queue_expect(&pair->responder.receives, 1, IBV_WC_SUCCESS);
+	area_expect_pattern(&to, 0, 3, 5000);
+	area_check(&to);
+	area_destroy(&from);
+	area_destroy(&to);
+}
+
+struct pair working_pair(struct device *device)
+{
+	struct pair pair = pair_create(device, (struct options){.type = IBV_QPT_RC});
+	check_pair_works(&pair);
+	return pair;
+}

@@ -20,3 +20,8 @@ struct ibv_send_wr request_for(const struct endpoint *endpoint, uint64_t wr_id, 
 void post_send(struct endpoint *endpoint, struct ibv_send_wr *chain);
 // Posts to the endpoint's SRQ if it has one.
 void post_receive(struct endpoint *endpoint, uint64_t wr_id, struct area *area);
+
+// Returns a connected RC pair that has moved a message.
+struct pair working_pair(struct device *device);
+// Sends one message, and verifies its bytes.
+void check_pair_works(struct pair *pair);

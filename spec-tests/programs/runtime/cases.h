@@ -4,9 +4,6 @@
 #include "../common/check.h"
 #include "../common/post.h"
 
-// Returns a connected RC pair that has moved a message.
-struct pair working_pair(struct device *device);
-void check_pair_works(struct pair *pair);
 // Forks. Each side gets its end of a socket, and the child gets 0.
 pid_t fork_with_socket(int *socket);
 

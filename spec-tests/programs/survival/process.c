@@ -11,28 +11,6 @@
 
 #include "cases.h"
 
-static void send_one(struct device *device, struct pair *pair)
-{
-	struct area from = area_create(device->pd, 5000, 2, 1), to = area_create(device->pd, 5000, 3, 2);
-	area_fill(&from, 3);
-	post_receive(&pair->responder, 1, &to);
-	struct ibv_send_wr request = request_for(&pair->requester, 2, IBV_WR_SEND, &from, (struct remote){0});
-	post_send(&pair->requester, &request);
-	queue_expect(&pair->responder.receives, 1, IBV_WC_SUCCESS);
-	queue_expect(&pair->requester.sends, 2, IBV_WC_SUCCESS);
-	area_expect_pattern(&to, 0, 3, 5000);
-	area_check(&to);
-	area_destroy(&from);
-	area_destroy(&to);
-}
-
-static struct pair working_pair(struct device *device)
-{
-	struct pair pair = pair_create(device, (struct options){.type = IBV_QPT_RC});
-	send_one(device, &pair);
-	return pair;
-}
-
 void every_descriptor_is_closed(void)
 {
 	struct device device = device_open();
@@ -47,13 +25,13 @@ void every_descriptor_is_closed(void)
 		if (way == 2)
 			closefrom(3);
 		CHECK_EQ(fcntl(own, F_GETFD), -1);
-		send_one(&device, &pair);
+		check_pair_works(&pair);
 	}
 	// These would get the numbers that were ours.
 	int files[32];
 	for (size_t i = 0; i < COUNT(files); i++)
 		CHECK((files[i] = open(".", O_TMPFILE | O_RDWR, 0600)) >= 0);
-	send_one(&device, &pair);
+	check_pair_works(&pair);
 	pair_destroy(&pair);
 	device_close(&device);
 	for (size_t i = 0; i < COUNT(files); i++) {
@@ -97,7 +75,7 @@ void the_host_is_stopped(void)
 	struct pair pair = working_pair(&device);
 	stop_process(getppid());
 	for (int i = 0; i < 100; i++)
-		send_one(&device, &pair);
+		check_pair_works(&pair);
 	CHECK_EQ(kill(getppid(), SIGCONT), 0);
 }
 

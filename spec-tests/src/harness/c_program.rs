@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tempfile::TempDir;
+
+use super::lab::SOURCES;
 
 /// Where `spec-tests/run` has put conda-forge's rdma-core 65.
 pub fn rdma_core_65() -> String {
@@ -14,10 +16,10 @@ pub fn rdma_core_65() -> String {
 }
 
 /// Returns the executable's bytes, which are kept so that a test process compiles it only once.
-pub(super) fn build(programs: &Path, name: &str, flags: &str) -> Vec<u8> {
-    static BUILT: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
-    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    built.entry(format!("{name} {flags}")).or_insert_with(|| compile(programs, name, flags)).clone()
+pub(super) fn build(name: &str, flags: &str) -> Vec<u8> {
+    static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<Vec<u8>>>>> = Mutex::new(BTreeMap::new());
+    let built = BUILT.lock().unwrap().entry(format!("{name} {flags}")).or_default().clone();
+    built.get_or_init(|| compile(&Path::new(SOURCES).join("programs"), name, flags)).clone()
 }
 
 fn compile(programs: &Path, name: &str, flags: &str) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! A server and a client that are different commands, and meet by the server's address.
 
-use super::{Hosts, Lab, Output, calibrated};
+use super::{Hosts, Lab, Output};
 
 /// A shell condition: something listens through the connection manager.
 pub const CM_LISTENS: &str = "rdma-emu status | grep -q ^listening";
@@ -13,8 +13,10 @@ impl Lab {
     pub fn duet(&self, hosts: Hosts, (server, ready): (&str, &str), client: &str) -> Output {
         let start = format!("({server}) >&2 & eventually '{ready}'");
         let client = format!("{client}\nrdma-emu status --json >run.json");
-        calibrated(|| match hosts {
-            Hosts::One => self.script(&format!("{start}\nSERVER=127.0.0.1\n{client}\nwait $!")),
+        match hosts {
+            Hosts::One => {
+                self.script(&format!("{start}\nSERVER=$RDMA_EMU_ADDR\n{client}\nwait $!"))
+            }
             Hosts::Two => {
                 let mut server =
                     self.spawn_script(&format!("{start}\necho $RDMA_EMU_ADDR\nwait $!"));
@@ -25,6 +27,6 @@ impl Lab {
                 server.wait().clean();
                 output
             }
-        })
+        }
     }
 }

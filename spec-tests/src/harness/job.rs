@@ -8,7 +8,7 @@ use std::{fmt, fs, thread};
 
 use tempfile::NamedTempFile;
 
-use super::is_listening;
+use super::SocketTables;
 
 /// Signs that the emulator, the dynamic loader or the system's own libibverbs had a complaint.
 const COMPLAINTS: [&str; 5] =
@@ -24,10 +24,16 @@ pub struct Job {
     stdout: NamedTempFile,
     stderr: NamedTempFile,
     deadline: Instant,
+    sockets: SocketTables,
 }
 
 impl Job {
-    pub(super) fn start(mut command: Command, script: &str, limit: Duration) -> Self {
+    pub(super) fn start(
+        mut command: Command,
+        script: &str,
+        limit: Duration,
+        sockets: SocketTables,
+    ) -> Self {
         // The leader kills its group when its input closes. That also happens when the test
         // process is killed, and while the leader lives the group's ID cannot be anyone else's.
         let group_leader = Command::new("/bin/sh")
@@ -48,7 +54,7 @@ impl Job {
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start `{script}`: {error}"));
         let deadline = Instant::now() + limit;
-        Self { script: script.to_owned(), child, group_leader, stdout, stderr, deadline }
+        Self { script: script.to_owned(), child, group_leader, stdout, stderr, deadline, sockets }
     }
 
     /// Writes a line to the command's standard input.
@@ -75,15 +81,17 @@ impl Job {
             }
             assert!(Instant::now() < self.deadline, "timed out waiting for {what}");
             thread::sleep(pause);
-            pause = Duration::from_millis(40).min(pause * 2);
+            pause = Duration::from_millis(20).min(pause * 2);
         }
     }
 
     /// Waits until the command listens on this TCP port.
     #[track_caller]
     pub fn wait_for_listener(&mut self, port: u16) {
-        let output =
-            self.wait_until("a listener", |output| output.status.is_some() || is_listening(port));
+        let sockets = self.sockets.clone();
+        let output = self.wait_until("a listener", |output| {
+            output.status.is_some() || sockets.is_listening(port)
+        });
         assert!(output.status.is_none(), "the server exited before it listened on port {port}");
     }
 
@@ -100,10 +108,8 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let output = self.output();
-        super::calibration::note(&output);
         if thread::panicking() {
-            eprintln!("{output}");
+            eprintln!("{}", self.output());
         }
         // `wait` closes the leader's input first. The kill covers a command that left the group.
         let _ = self.group_leader.wait();

@@ -1,19 +1,20 @@
 //! The place where one test's commands run.
 
 use std::env;
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use tempfile::TempDir;
 
+use super::network::Network;
 use super::pair::quote;
-use super::{Job, Output, c_program};
+use super::{CM_LISTENS, Job, Output, SocketTables, c_program, stage};
 
-const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
+pub(super) const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
+pub(super) const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
 const NOBODY: u32 = 65534;
 const WAITS: &str = r#"
 eventually() { until eval "$1"; do sleep 0.02; done; }
@@ -21,17 +22,11 @@ listening() { eventually "ss -Hltn sport = :$1 | grep -q ."; }
 freeze() { kill -STOP $1; eventually "! cat /proc/$1/task/*/stat 2>/dev/null | grep -qv ') T '"; }
 "#;
 
-/// Where commands find stock programs. `$MENDED_PROGRAMS` has later releases of those that race.
-fn search_path() -> String {
-    let mended = env::var("MENDED_PROGRAMS").map(|directory| directory + ":").unwrap_or_default();
-    format!("{mended}/usr/bin:/bin:/usr/sbin:/sbin")
-}
-
 /// A temporary directory that holds `rdma-emu` and a test's own programs, and is first on `PATH`.
 ///
 /// Under root, commands run as `nobody`, who may be unable to read the checkout: hence the copies.
-/// Verbs programs spin and CI machines have few cores, so one lab exists at a time, even across
-/// test processes. A thread that makes a second one while it holds the first waits for ever.
+/// Each lab has a network namespace of its own, so tests run side by side. Where namespaces are refused,
+/// one lab exists at a time, and a thread that makes a second while it holds the first waits for ever.
 pub struct Lab {
     directory: TempDir,
     user: Option<u32>,
@@ -39,16 +34,14 @@ pub struct Lab {
     run_flags: String,
     quiet: bool,
     deadline: Duration,
-    _turn: File,
+    perftest: Option<TempDir>,
+    network: Network,
 }
 
 impl Lab {
-    /// Waits for its turn, then stages `$RDMA_EMU_BIN`, or else `target/release/rdma-emu`.
+    /// Stages `$RDMA_EMU_BIN`, or else `target/release/rdma-emu`.
     #[expect(clippy::new_without_default, reason = "a default value should not block or do I/O")]
     pub fn new() -> Self {
-        let turn = File::open(SOURCES).expect("open the spec-tests directory");
-        turn.lock().expect("lock the spec-tests directory");
-
         let directory = TempDir::with_prefix("spec-tests-").expect("create a temporary directory");
         let is_root = fs::metadata(&directory).expect("read the directory's owner").uid() == 0;
         let user = is_root.then_some(NOBODY);
@@ -61,14 +54,12 @@ impl Lab {
             run_flags: String::new(),
             quiet: false,
             deadline: Duration::from_secs(90),
-            _turn: turn,
+            perftest: Some(stage::uncalibrated_perftest()),
+            network: Network::new(is_root),
         };
         let program = env::var_os("RDMA_EMU_BIN")
             .map_or_else(|| Path::new(SOURCES).join("../target/release/rdma-emu"), PathBuf::from);
-        let bytes = fs::read(&program).unwrap_or_else(|error| {
-            panic!("cannot read {}: {error}; spec-tests/run builds it", program.display())
-        });
-        lab.install("rdma-emu", &bytes);
+        stage::link_or_copy(&program, &lab.path("rdma-emu"));
         lab
     }
 
@@ -110,7 +101,7 @@ impl Lab {
 
     /// Builds and stages a program with these flags for the compiler.
     pub fn with_c_flags(self, name: &str, flags: &str) -> Self {
-        self.install(name, &c_program::build(&Path::new(SOURCES).join("programs"), name, flags));
+        self.install(name, &c_program::build(name, flags));
         self
     }
 
@@ -126,6 +117,21 @@ impl Lab {
     pub fn with_example(self, name: &str) -> Self {
         let test = env::current_exe().expect("find the test program");
         self.with_file(&test.with_file_name("../examples").join(name).to_string_lossy())
+    }
+
+    /// Lets perftest time the CPU, for a benchmark. That fails now and then, so give it `-F`.
+    pub fn with_calibration(self) -> Self {
+        Self { perftest: None, ..self }
+    }
+
+    /// For the manual's commands, which give a server a second to start. `sleep` then returns as soon as
+    /// something listens, through the connection manager or on the stock programs' default TCP port.
+    pub fn with_sleep_until_listening(self) -> Self {
+        let listens =
+            format!("ss -Hltn sport = :18515 | grep -q . || {{ {CM_LISTENS}; }} 2>/dev/null");
+        let script = format!("#!/bin/sh\nuntil {listens}; do /bin/sleep 0.02; done\n");
+        self.install("sleep", script.as_bytes());
+        self
     }
 
     /// Gives these flags to every `rdma-emu run`.
@@ -156,17 +162,19 @@ impl Lab {
         self.directory.path().join(name)
     }
 
+    /// The sockets of the commands' network.
+    pub fn sockets(&self) -> SocketTables {
+        self.network.tables()
+    }
+
     /// Starts a shell script as the test user, with no `rdma-emu run` around it.
     pub fn spawn_shell(&self, script: &str) -> Job {
         let home = self.directory.path();
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", script]).current_dir(home).env_clear();
-        command.env("PATH", format!("{}:{}", home.display(), search_path()));
+        let mut command = self.network.enter(self.user);
+        command.args(["/bin/sh", "-c", script]).current_dir(home).env_clear();
+        command.env("PATH", self.search_path());
         command.env("HOME", home).env("TMPDIR", home).env("RUST_BACKTRACE", "1");
-        if let Some(user) = self.user {
-            command.uid(user).gid(user);
-        }
-        Job::start(command, script, self.deadline)
+        Job::start(command, script, self.deadline, self.sockets())
     }
 
     /// Starts one command under `rdma-emu run`. It is split into words by shell rules.
@@ -208,10 +216,16 @@ impl Lab {
         value.unwrap_or_else(|| panic!("no {name} in {stats}"))
     }
 
-    fn install(&self, name: &str, bytes: &[u8]) {
-        let path = self.path(name);
-        fs::write(&path, bytes)
-            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)))
-            .unwrap_or_else(|error| panic!("cannot stage {name}: {error}"));
+    /// Stages a program.
+    pub fn install(&self, name: &str, bytes: &[u8]) {
+        stage::write(&self.path(name), bytes);
+    }
+
+    /// `$MENDED_PROGRAMS` has later releases of the stock programs that race.
+    fn search_path(&self) -> String {
+        let own = [Some(&self.directory), self.perftest.as_ref()].into_iter().flatten();
+        let mut folders: Vec<_> = own.map(|folder| folder.path().display().to_string()).collect();
+        folders.extend(env::var("MENDED_PROGRAMS"));
+        format!("{}:{SYSTEM_PATH}", folders.join(":"))
     }
 }

@@ -11,20 +11,21 @@
 //! ```
 
 mod c_program;
-mod calibration;
 mod duet;
 mod guest;
 mod job;
 mod lab;
+mod network;
 mod pair;
 pub mod perftest;
+mod stage;
 mod tcp;
 
 pub use c_program::rdma_core_65;
-pub use calibration::calibrated;
 pub use duet::CM_LISTENS;
 pub use guest::{AS_NOBODY, Guest};
 pub use job::{Job, Output};
 pub use lab::Lab;
+pub use network::SocketTables;
 pub use pair::Hosts;
-pub use tcp::{free_port, is_listening};
+pub use tcp::free_port;

@@ -1,6 +1,6 @@
 //! A server and its client.
 
-use super::{Lab, Output, calibrated, free_port};
+use super::{Lab, Output, free_port};
 
 /// Runs the server in `$1` and the client in `$2`, which starts when a line comes in.
 /// The failure of either ends the script at once, since the other would wait for ever.
@@ -24,10 +24,6 @@ impl Lab {
     ///
     /// Asserts that both are [clean](Output::clean). The result's `stdout` is the client's.
     pub fn pair(&self, hosts: Hosts, command: &str) -> Output {
-        calibrated(|| self.pair_once(hosts, command))
-    }
-
-    fn pair_once(&self, hosts: Hosts, command: &str) -> Output {
         let port = free_port();
         let server = format!("{command} -p {port}");
         let client = format!("{server} 127.0.0.1");

@@ -3,7 +3,7 @@
 use crate::bench::*;
 
 #[test]
-fn an_ack_completes_every_send_up_to_it_and_no_part_of_one() {
+fn an_ack_completes_every_send_that_ends_at_or_before_its_psn() {
     let bench = Bench::rc();
     bench.send(1, 8);
     bench.post(SendRequest::send(2).unsignaled(), 8);
@@ -31,7 +31,7 @@ fn an_answer_to_a_psn_that_is_not_outstanding_is_dropped() {
 }
 
 #[test]
-fn a_fatal_nak_completes_earlier_sends_fails_its_own_and_flushes_the_rest() {
+fn a_fatal_nak_completes_the_earlier_sends_fails_the_one_that_it_names_and_flushes_the_rest() {
     for (syndrome, status) in [
         (0x61, Status::RemoteInvalidRequest),
         (0x62, Status::RemoteAccess),
@@ -99,9 +99,10 @@ fn at_most_1024_packets_are_unacknowledged_and_the_last_asks_for_an_ack() {
     bench.peer.send(Packet::ack(OURS + 99));
     assert_eq!(burst(), Some((1123, Some(true))));
 
-    // Short of the window's end, only every 16th packet of the message asks.
+    // Short of the window's end, only one packet in each interval asks.
     bench.peer.send(Packet::ack(OURS + 1123));
     let asking = std::iter::from_fn(|| bench.peer.receive(NOW))
         .filter(|(_, packet)| packet.ack_request == Some(true));
-    assert!(asking.map(|(_, packet)| packet.psn.get() - OURS).eq((1138..=2050).step_by(16)));
+    let expected = (2..=2050).step_by(ack_interval()).filter(|&psn| psn > 1123);
+    assert!(asking.map(|(_, packet)| packet.psn.get() - OURS).eq(expected));
 }

@@ -3,7 +3,7 @@
 use crate::bench::*;
 
 #[test]
-fn an_atomic_carries_its_operands_and_stores_the_old_value() {
+fn an_atomic_carries_its_operands_and_its_requester_stores_the_old_value() {
     let bench = Bench::rc();
     bench.post(SendRequest::fetch_add(1, FAR, 5), 8);
     bench.post(SendRequest::compare_swap(2, FAR, 6, 7), 8);

@@ -29,6 +29,22 @@ pub fn ours(range: std::ops::Range<usize>) -> Vec<u8> {
     range.map(|index| (index % 251) as u8).collect()
 }
 
+/// The suite runs itself again with this variable set.
+pub const REAL_SETTINGS: &str = "REAL_SETTINGS";
+
+fn has_real_settings() -> bool {
+    std::env::var_os(REAL_SETTINGS).is_some()
+}
+
+/// After how many packets a long message asks for an ACK.
+pub fn ack_interval() -> usize {
+    if has_real_settings() { 256 } else { 16 }
+}
+
+pub fn simulation() -> SimulationBuilder {
+    if has_real_settings() { Simulation::builder().real_settings() } else { Simulation::builder() }
+}
+
 pub struct Setup {
     pub service: Service,
     pub connection: ConnectOptions,
@@ -62,7 +78,7 @@ impl Bench {
         (setup.connection.path_mtu, setup.connection.sq_psn) =
             (Some(Mtu::Mtu256), Some(Psn::new(OURS)));
         change(&mut setup);
-        let simulation = Simulation::builder().delay(NOW).rate(0).start();
+        let simulation = simulation().delay(NOW).rate(0).start();
         let context = setup.host.clone().start_in(&simulation).unwrap().open(0).unwrap();
         let (pd, cq) = (context.alloc_pd().unwrap(), context.create_cq(256).unwrap());
         let srq = setup.srq.then(|| pd.create_srq(16, 4).unwrap());

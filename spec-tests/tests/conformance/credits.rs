@@ -8,7 +8,7 @@ const COUNTS: [u32; 31] = [
 ];
 
 #[test]
-fn an_ack_gives_the_posted_receives_rounded_down_to_a_code() {
+fn an_ack_gives_the_number_of_posted_receives_rounded_down_to_a_credit_code() {
     let (bench, mut posted, mut psn) = (Bench::rc(), 0, THEIRS);
     for (code, count) in (0..).zip(COUNTS) {
         for (count, code) in [(count.max(1) - 1, code.max(1) - 1), (count, code)] {
@@ -40,6 +40,8 @@ fn sends_go_freely_up_to_the_credits_and_then_one_at_a_time() {
     for (code, count) in (0..12).zip(COUNTS) {
         let bench = granted(code);
         (0..60).for_each(|wr_id| bench.send(wr_id, 0));
+        // With real settings, a device expects so busy a program to poll, and takes two ticks to give up.
+        bench.simulation.run_for(Duration::from_millis(2));
         assert_eq!(bench.skip() as u32, count + 1);
         bench.answers(Packet::ack(OURS + count + 1).syndrome(0), [only(OURS + count + 2)]);
         bench.peer.send(Packet::ack(OURS + count + 2).syndrome(31));

@@ -30,7 +30,7 @@ fn sqd_finishes_started_sends_starts_none_and_then_raises_its_event() {
 }
 
 #[test]
-fn an_idle_queue_drains_at_once_and_tells_only_if_asked() {
+fn an_idle_send_queue_drains_at_once_and_raises_the_event_only_if_that_was_asked_for() {
     let bench = Bench::rc();
     for (notify, events) in [(true, vec![QpEvent::Drained]), (false, vec![])] {
         bench.qp.modify(&QpChange::to(QpState::Sqd).en_sqd_async_notify(notify)).unwrap();
@@ -41,7 +41,7 @@ fn an_idle_queue_drains_at_once_and_tells_only_if_asked() {
 }
 
 #[test]
-fn an_unreliable_send_error_flushes_sends_but_receives_go_on() {
+fn a_failed_uc_or_ud_send_flushes_the_other_sends_but_receives_go_on() {
     let bench = Bench::of(Service::Uc);
     bench.receive(9, 8);
     bench.send(1, 8);

@@ -25,3 +25,12 @@ mod states;
 mod unreliable;
 mod windows;
 mod xrc;
+
+#[test]
+fn the_suite_passes_with_the_settings_of_real_runs_too() {
+    let mut suite = std::process::Command::new(std::env::current_exe().unwrap());
+    let output =
+        suite.args(["--skip", "the_suite_passes"]).env(bench::REAL_SETTINGS, "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.matches(" ... ok").count() > 100, "{report}");
+}

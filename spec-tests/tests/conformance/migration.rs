@@ -69,7 +69,7 @@ fn a_qp_is_armed_only_once_its_peer_clears_mig_req_too() {
 }
 
 #[test]
-fn when_retries_run_out_it_moves_with_a_fresh_count_and_the_other_timeout() {
+fn when_its_retries_run_out_a_qp_migrates_with_a_fresh_count_and_the_alternate_timeout() {
     let (bench, other) = armed();
     bench.send(1, 8);
     let resent = only(OURS).migrated(true).pkey(PKey(0x8002));
@@ -82,7 +82,7 @@ fn when_retries_run_out_it_moves_with_a_fresh_count_and_the_other_timeout() {
 }
 
 #[test]
-fn when_told_to_it_moves_at_once_and_resends_what_is_outstanding() {
+fn a_qp_that_is_told_to_migrate_does_so_at_once_and_resends_what_is_outstanding() {
     let (bench, other) = armed();
     bench.send(1, 8);
     bench.qp.modify(&QpChange::default().min_rnr_timer(1)).unwrap();
@@ -95,7 +95,7 @@ fn when_told_to_it_moves_at_once_and_resends_what_is_outstanding() {
 }
 
 #[test]
-fn it_follows_a_peer_that_sets_mig_req_on_the_alternate_path() {
+fn a_qp_follows_a_peer_that_sets_mig_req_on_the_alternate_path() {
     let (bench, other) = armed();
     other.send(bench.their_write(THEIRS + 1, b"x").pkey(PKey(0x8002)));
     other.expect(Packet::ack(THEIRS + 1).migrated(true));

@@ -3,7 +3,7 @@
 use crate::bench::*;
 
 #[test]
-fn a_packet_needs_the_same_partition_and_one_full_member() {
+fn sender_and_receiver_must_be_in_one_partition_and_one_of_them_a_full_member() {
     let table = [0xffff, 0x8001, 0x0001, 0x8000].map(PKey);
     let cases = [
         (1, 0x8001, true),
@@ -27,7 +27,7 @@ fn a_packet_needs_the_same_partition_and_one_full_member() {
 }
 
 #[test]
-fn a_connected_qp_takes_packets_only_from_its_peer_and_on_its_port() {
+fn a_connected_qp_takes_packets_only_from_its_peer_and_only_on_its_own_port() {
     let bench = Bench::with(|setup| setup.host = Host::builder().ports(2));
     let stranger = Peer::facing(&bench.simulation, &bench.qp).unwrap();
     stranger.send(bench.their_write(THEIRS, b"x"));

@@ -13,7 +13,7 @@ fn done(psn: u32) -> Packet {
 }
 
 #[test]
-fn each_is_one_packet_that_only_an_empty_read_response_completes() {
+fn a_flush_or_atomic_write_is_one_packet_which_only_an_empty_read_response_completes() {
     let bench = Bench::rc();
     for request in [
         SendRequest::atomic_write(1, FAR, 7),

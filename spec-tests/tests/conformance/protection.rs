@@ -11,7 +11,7 @@ fn is_access_error(bench: &Bench, psn: u32) {
 }
 
 #[test]
-fn a_wrong_key_domain_range_or_right_draws_nak_0x62_and_touches_nothing() {
+fn a_wrong_key_domain_range_or_right_draws_nak_0x62_and_no_memory_is_touched() {
     for (operation, right) in [
         (WriteOnly, Access::REMOTE_WRITE),
         (ReadRequest, Access::REMOTE_READ),

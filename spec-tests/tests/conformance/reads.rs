@@ -25,7 +25,7 @@ fn a_read_takes_one_psn_for_each_response_and_completes_with_the_last() {
 }
 
 #[test]
-fn a_lost_response_has_the_rest_asked_for_again() {
+fn after_a_lost_response_the_requester_asks_for_the_rest_of_the_read() {
     let bench = Bench::rc();
     bench.send(1, 0);
     bench.post(SendRequest::read(2, FAR), 3 * MTU + 5);
@@ -142,7 +142,7 @@ fn a_read_is_answered_in_order_with_no_ack_of_its_own() {
 }
 
 #[test]
-fn a_duplicate_read_is_answered_from_memory_as_it_is_now_in_whole_or_part() {
+fn a_duplicate_read_whole_or_partial_is_answered_from_the_memory_as_it_is_now() {
     let bench = Bench::rc();
     bench.answers(bench.their_read(THEIRS, 0, 3 * MTU), responses(THEIRS, 0..3 * MTU));
     bench.answers(bench.their_read(THEIRS + 1, MTU, 2 * MTU), responses(THEIRS + 1, MTU..3 * MTU));
@@ -152,7 +152,7 @@ fn a_duplicate_read_is_answered_from_memory_as_it_is_now_in_whole_or_part() {
 }
 
 #[test]
-fn a_duplicate_with_no_record_is_dropped() {
+fn a_duplicate_read_that_the_responder_no_longer_remembers_is_dropped() {
     let bench = Bench::with(|setup| setup.connection.max_dest_rd_atomic = Some(2));
     for psn in THEIRS..THEIRS + 3 {
         bench.answers(bench.their_read(psn, 0, 8), responses(psn, 0..8));

@@ -27,7 +27,7 @@ fn write(operation: Operation, length: usize, whole: usize) -> Packet {
 }
 
 #[test]
-fn operations_out_of_order_are_invalid() {
+fn an_opcode_that_cannot_follow_the_last_one_is_invalid() {
     let (send, write) = (sized(SendFirst, MTU), write(WriteFirst, MTU, 2 * MTU));
     for packets in [
         vec![sized(SendMiddle, MTU)],
@@ -43,7 +43,7 @@ fn operations_out_of_order_are_invalid() {
 }
 
 #[test]
-fn first_and_middle_must_fill_the_mtu_and_last_must_not_be_empty() {
+fn first_and_middle_packets_must_fill_the_mtu_and_a_last_packet_must_not_be_empty() {
     let first = sized(SendFirst, MTU);
     for packets in [
         vec![sized(SendFirst, MTU - 1)],
@@ -58,7 +58,7 @@ fn first_and_middle_must_fill_the_mtu_and_last_must_not_be_empty() {
 }
 
 #[test]
-fn a_writes_packets_must_add_up_to_its_length_of_at_most_2_gib() {
+fn a_writes_packets_must_add_up_to_its_length_which_is_at_most_2_gib() {
     for packets in [
         vec![write(WriteOnly, 8, 7)],
         vec![write(WriteOnly, 8, 9)],
@@ -121,7 +121,7 @@ fn a_receive_with_a_bad_lkey_fails_with_a_protection_error_and_nak_0x63() {
 }
 
 #[test]
-fn every_opcode_at_every_short_length_is_counted_and_dropped() {
+fn a_packet_that_is_too_short_for_its_opcode_is_counted_and_dropped() {
     let bench = Bench::rc();
     let stranger = Peer::facing(&bench.simulation, &bench.qp).unwrap();
     for (opcode, length) in

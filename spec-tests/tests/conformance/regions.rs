@@ -34,7 +34,7 @@ fn a_null_region_reads_as_zeros_and_loses_what_is_stored() {
 }
 
 #[test]
-fn a_region_of_device_memory_is_zero_based_and_ends_where_it_says() {
+fn a_region_of_device_memory_is_zero_based_and_cannot_be_reached_past_its_end() {
     let bench = Bench::rc();
     let (memory, mut bytes) = (bench.context.alloc_device_memory(64).unwrap(), [0; 4]);
     assert!(
@@ -55,7 +55,7 @@ fn a_region_of_device_memory_is_zero_based_and_ends_where_it_says() {
 }
 
 #[test]
-fn all_of_the_device_memory_can_be_had_and_no_more() {
+fn all_of_the_device_memory_can_be_allocated_and_no_more() {
     let context = Bench::rc().context;
     let most = context.limits().max_dm_size as usize;
     let taken = [most - 4, 4].map(|length| context.alloc_device_memory(length).unwrap());

@@ -3,7 +3,7 @@
 use crate::bench::*;
 
 #[test]
-fn the_ack_timeout_is_4096_ns_times_two_to_its_code() {
+fn the_ack_timeout_is_4096_ns_times_two_to_the_power_of_timeout() {
     for code in 1..=31 {
         let bench = Bench::with(|setup| setup.connection.timeout = code);
         bench.send(1, 8);
@@ -13,7 +13,7 @@ fn the_ack_timeout_is_4096_ns_times_two_to_its_code() {
 }
 
 #[test]
-fn timeout_zero_waits_for_ever() {
+fn with_timeout_0_a_requester_waits_for_ever() {
     let bench = Bench::with(|setup| setup.connection.timeout = 0);
     bench.send(1, 8);
     bench.skip();
@@ -43,7 +43,7 @@ fn retry_cnt_allows_one_more_transmission_than_its_value_even_at_7() {
 }
 
 #[test]
-fn the_timer_runs_from_the_oldest_send_and_restarts_on_progress() {
+fn the_ack_timer_runs_from_the_oldest_send_and_restarts_on_progress() {
     let bench = Bench::rc();
     bench.send(1, 8);
     bench.skip();
@@ -58,7 +58,7 @@ fn the_timer_runs_from_the_oldest_send_and_restarts_on_progress() {
 }
 
 #[test]
-fn a_sequence_nak_acknowledges_what_is_before_it_and_resends_from_mid_message() {
+fn a_sequence_nak_acknowledges_what_is_before_it_and_the_resend_may_start_inside_a_message() {
     let bench = Bench::rc();
     bench.send(1, 8);
     bench.post(SendRequest::write(2, FAR), 3 * MTU);
@@ -102,7 +102,7 @@ fn progress_reloads_the_retry_count() {
 }
 
 #[test]
-fn a_late_ack_spares_what_has_not_yet_been_resent() {
+fn packets_that_a_late_ack_covers_are_not_resent() {
     let bench = Bench::rc();
     bench.slow_down();
     (1..=3).for_each(|wr_id| bench.send(wr_id, 8));

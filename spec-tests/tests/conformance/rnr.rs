@@ -10,7 +10,7 @@ const WAITS_IN_MS: [f64; 32] = [
 const SHORTEST: Duration = Duration::from_micros(10);
 
 #[test]
-fn each_of_the_32_codes_has_its_wait_and_rnr_retry_7_has_no_limit() {
+fn each_of_the_32_timer_codes_has_its_own_wait_and_rnr_retry_7_has_no_limit() {
     let bench = Bench::with(|setup| setup.connection.retry_cnt = 0);
     bench.send(1, 8);
     bench.skip();
@@ -22,7 +22,7 @@ fn each_of_the_32_codes_has_its_wait_and_rnr_retry_7_has_no_limit() {
 }
 
 #[test]
-fn the_responder_sends_its_min_rnr_timer_and_ignores_what_follows() {
+fn an_rnr_nak_carries_the_responders_min_rnr_timer_and_later_packets_are_ignored() {
     for code in 0..32 {
         let bench = Bench::with(|setup| setup.connection.min_rnr_timer = code);
         bench.answers(full(SendFirst, THEIRS, 1), [Packet::nak(THEIRS, 0x20 | code).msn(0)]);
@@ -34,7 +34,7 @@ fn the_responder_sends_its_min_rnr_timer_and_ignores_what_follows() {
 }
 
 #[test]
-fn a_write_with_immediate_is_not_ready_at_its_last_packet() {
+fn a_write_with_immediate_draws_its_rnr_nak_at_its_last_packet() {
     let bench = Bench::rc();
     bench.answers(full(WriteFirst, THEIRS, 1).reth((bench.memory.remote(0), MTU as u32 + 1)), []);
     let last = Packet::new(WriteLastImmediate, THEIRS + 1).payload(&[0xee]);
@@ -63,7 +63,7 @@ fn rnr_retry_allows_one_more_transmission_than_its_value() {
 }
 
 #[test]
-fn nothing_is_sent_or_spent_during_the_wait_and_progress_reloads_the_count() {
+fn during_the_wait_nothing_is_sent_and_no_retry_is_spent_and_progress_reloads_the_count() {
     let bench =
         Bench::with(|setup| (setup.connection.rnr_retry, setup.connection.retry_cnt) = (1, 0));
     bench.send(1, 8);

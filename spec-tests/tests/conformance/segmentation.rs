@@ -30,7 +30,7 @@ fn a_send_is_cut_at_every_path_mtu() {
 }
 
 #[test]
-fn a_write_has_its_reth_first_and_its_immediate_last() {
+fn a_write_has_its_reth_in_its_first_packet_and_its_immediate_data_in_its_last() {
     let bench = Bench::rc();
     bench.post(SendRequest::write(1, FAR).immediate(7), MTU + 3);
     bench.post(SendRequest::write(2, FAR), 5);
@@ -56,7 +56,7 @@ fn a_write_has_its_reth_first_and_its_immediate_last() {
 }
 
 #[test]
-fn a_long_message_asks_for_an_ack_every_16_packets() {
+fn a_long_message_asks_for_an_ack_at_a_fixed_interval() {
     let bench = Bench::rc();
     bench.send(1, 8);
     bench.skip();
@@ -67,12 +67,12 @@ fn a_long_message_asks_for_an_ack_every_16_packets() {
         let payload = ours(index * MTU..(index + 1) * MTU);
         Packet::new(operation, OURS + 1 + index as u32)
             .payload(&payload)
-            .ack_request([15, 31, 39].contains(&index))
+            .ack_request((index + 1) % ack_interval() == 0 || index == 39)
     }));
 }
 
 #[test]
-fn inline_data_is_copied_at_the_post_and_cut_like_any_other() {
+fn inline_data_is_copied_at_the_post_and_cut_into_packets_like_any_other() {
     let bench = Bench::rc();
     bench.qp.post_send(&SendRequest::send(1).inline(&ours(0..4 * MTU))).unwrap();
     let packets = || {

@@ -17,7 +17,7 @@ fn a_gap_draws_one_nak_until_the_expected_psn_arrives() {
 }
 
 #[test]
-fn half_of_the_psn_space_is_duplicates_and_the_rest_is_ahead() {
+fn half_of_the_psn_space_counts_as_duplicates_and_the_rest_as_ahead() {
     for expected in [0, THEIRS, 0xff_ffff] {
         for (distance, duplicate) in
             [(1, false), (0x7f_ffff, false), (0x80_0000, true), (0xff_ffff, true)]

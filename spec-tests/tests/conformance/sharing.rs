@@ -40,7 +40,7 @@ fn a_long_message_does_not_keep_another_qp_waiting() {
 #[test]
 fn a_port_that_is_full_pauses_requests_and_responses_and_loses_none() {
     // A byte takes 1 µs.
-    let simulation = Simulation::builder().delay(NOW).rate(8_000_000).start();
+    let simulation = simulation().delay(NOW).rate(8_000_000).start();
     let context = simulation.add_host().unwrap().open(0).unwrap();
     let (pd, cq) = (context.alloc_pd().unwrap(), context.create_cq(4).unwrap());
     let (qp, memory) = (

@@ -92,7 +92,7 @@ fn reach(bench: &Bench, state: QpState) {
 }
 
 #[test]
-fn every_pair_of_states_takes_exactly_its_attributes() {
+fn each_change_of_state_takes_exactly_its_own_attributes() {
     for service in [Rc, Uc, Ud] {
         let bench = Bench::reset(|setup| setup.service = service);
         let pairs = QpState::ALL.into_iter().flat_map(|from| QpState::ALL.map(|to| (from, to)));
@@ -255,7 +255,7 @@ fn the_first_request_in_rtr_raises_comm_est_once() {
 }
 
 #[test]
-fn err_flushes_all_work_in_order_even_unsignaled_and_later_posts() {
+fn err_flushes_all_work_in_order_even_unsignaled_work_and_later_posts() {
     let bench = Bench::rc();
     bench.post(SendRequest::send(1).unsignaled(), 8);
     bench.send(2, 8);

@@ -3,7 +3,7 @@
 use crate::bench::*;
 
 #[test]
-fn uc_completes_at_once_asks_for_no_ack_and_never_resends() {
+fn a_uc_send_completes_at_once_asks_for_no_ack_and_is_never_resent() {
     let bench = Bench::of(Service::Uc);
     bench.post(SendRequest::write(1, FAR), 20 * MTU);
     bench.completes([(1, Status::Success)]);
@@ -55,7 +55,7 @@ fn uc_drops_what_rc_would_refuse_and_carries_on() {
 }
 
 #[test]
-fn a_datagram_carries_its_q_key_or_the_qps_own_for_one_with_bit_31() {
+fn a_datagram_carries_the_q_key_of_its_request_or_the_qps_own_if_that_has_bit_31_set() {
     let bench = Bench::of(Service::Ud);
     let (address, psn) = (
         bench.pd.create_ah(&AddressVector::new(bench.peer.gid())).unwrap(),
@@ -111,7 +111,7 @@ fn a_datagram_arrives_behind_40_bytes_that_end_with_its_ipv4_header() {
 }
 
 #[test]
-fn a_datagram_with_a_wrong_q_key_or_too_long_for_the_mtu_is_dropped() {
+fn a_datagram_that_has_a_wrong_q_key_or_is_longer_than_the_mtu_is_dropped() {
     let bench = Bench::of(Service::Ud);
     bench.receive(1, MEMORY);
     bench.answers(only(0).deth((QKey(QKEY.0 + 1), Peer::QPN)), []);

@@ -34,7 +34,7 @@ fn is_refused(bench: &Bench, packet: Packet) {
 }
 
 #[test]
-fn a_window_opens_its_own_bytes_with_its_own_rights_and_sends_nothing() {
+fn a_window_opens_its_own_bytes_with_its_own_rights_and_binding_it_sends_nothing() {
     for kind in [WindowType::One, WindowType::Two] {
         let wrongs: [fn(WindowBind) -> Packet; 4] = [
             |bind| write(THEIRS + 1, bind.address - 1, bind.rkey),
@@ -87,7 +87,7 @@ fn a_bind_is_checked_against_its_region_and_its_domain() {
 }
 
 #[test]
-fn type_1_is_bound_again_at_will_and_type_2_only_once_invalidated() {
+fn a_type_1_window_can_be_bound_again_at_any_time_and_a_type_2_only_once_it_is_invalidated() {
     let bench = bench();
     let ((one, first), (two, _)) = (bound(&bench, WindowType::One), bound(&bench, WindowType::Two));
     let again = |window: &MemoryWindow, end| {
@@ -119,7 +119,7 @@ fn a_type_2_window_serves_only_the_qp_that_bound_it_and_may_be_zero_based() {
 }
 
 #[test]
-fn a_send_with_invalidate_revokes_the_key_and_says_so_in_its_completion() {
+fn a_send_with_invalidate_revokes_the_key_and_the_receives_completion_says_so() {
     let bench = bench();
     let (_window, bind) = bound(&bench, WindowType::Two);
     bench.receive(5, 8);
@@ -168,7 +168,7 @@ fn a_bind_keeps_its_place_among_sends_and_takes_no_psn() {
 }
 
 #[test]
-fn a_window_dies_with_itself_or_with_its_region() {
+fn a_windows_key_stops_working_once_the_window_or_its_region_is_freed() {
     for drops_region in [false, true] {
         let mut bench = bench();
         let (window, bind) = bound(&bench, WindowType::One);

@@ -92,7 +92,8 @@ fn an_srq_of_another_domain_or_a_change_of_srq_within_a_message_is_invalid() {
 }
 
 #[test]
-fn each_end_lacks_the_queue_and_ignores_the_attributes_of_the_other() {
+fn a_sending_qp_has_no_receive_queue_a_receiving_qp_has_no_send_queue_and_each_ignores_that_queues_attributes()
+ {
     let (sender, receiver) = (Bench::of(Service::Xrc), receiver().bench);
     sender.answers(only(THEIRS), []);
     assert!(

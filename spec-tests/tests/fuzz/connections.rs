@@ -111,8 +111,11 @@ fn play(obliging: bool, steps: &[Step]) -> Result<()> {
         Ipv6Addr::UNSPECIFIED.into(),
         Ipv4Addr::new(10, 9, 9, 9).into(),
     ];
-    let channel = host.host_client().open_channel()?;
-    let command = |command| host.host_client().manage(&[channel.borrow()], command).unwrap();
+    let channel = host.cm_channel()?;
+    let command = |command| match channel.ucma().command(command) {
+        Err(Error::Cm(error)) => Err(error),
+        outcome => Ok(outcome.unwrap()),
+    };
     let (mut ids, mut heard) = (vec![Id(0)], Vec::<Vec<u8>>::new());
 
     for step in steps {

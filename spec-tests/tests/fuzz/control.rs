@@ -14,7 +14,7 @@ use super::*;
 /// `#` stands for a number and `@` for a GID. None makes the host send a packet.
 const REQUESTS: &[&str] = &[
     r#"{"Hello":{"version":#}}"#,
-    r#"{"For":{"started":#,"request":"Survey"}}"#,
+    r#"{"For":{"host":#,"request":"Survey"}}"#,
     r#"{"Attach":{"device":#}}"#,
     r#"{"Lease":{"lane":#}}"#,
     r#"{"Order":{"Mad":[#,#,[#,#]]}}"#,

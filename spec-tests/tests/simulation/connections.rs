@@ -1,6 +1,6 @@
 //! The connection manager's protocol, on the virtual clock.
 
-use emu_transport::scheduling::ThreadState;
+use emu_transport::os::scheduling::ThreadState;
 
 use super::*;
 
@@ -71,19 +71,11 @@ impl Scene {
 
     /// Says what the one thread of the simulated programs is doing.
     fn thread_is(&self, state: ThreadState) {
-        self.hosts[0].host_client().network().unwrap().scheduler().set_state(
-            std::process::id(),
-            1,
-            state,
-        );
+        self.simulation.network().scripted_scheduler().set_state(std::process::id(), 1, state);
     }
 
     fn thread_runs_for(&self, time: Duration) {
-        self.hosts[0].host_client().network().unwrap().scheduler().use_cpu(
-            std::process::id(),
-            1,
-            time,
-        );
+        self.simulation.network().scripted_scheduler().use_cpu(std::process::id(), 1, time);
     }
 
     fn sent(&self) -> [u64; 2] {

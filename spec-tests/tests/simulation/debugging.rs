@@ -205,7 +205,7 @@ fn a_rule_fails_a_device_by_the_clock_for_every_context() {
 }
 
 #[test]
-fn a_fatal_rule_that_could_strike_nothing_is_refused() {
+fn a_fatal_rule_that_could_fail_nothing_is_refused() {
     let error = with_rule("fatal=qp").start_in(&Simulation::new(1)).unwrap_err();
     assert!(error.to_string().contains("add nth=N"), "{error}");
 }

@@ -38,6 +38,8 @@ struct Work {
     length: usize,
     /// Microseconds before it is posted.
     pause: u64,
+    /// How many times its side polls in vain just before.
+    polls: u8,
 }
 
 #[derive(Clone, Debug)]
@@ -66,10 +68,16 @@ fn schedule() -> impl Strategy<Value = Schedule> {
         &[Op::Send, Op::Write, Op::WriteImmediate, Op::Read, Op::Add, Op::Swap][..],
     );
     let length = prop_oneof![0..=SLOT, (0..8usize).prop_map(|packets| 256 * packets), 0..9usize];
-    let work = (op, 0..=AREA - SLOT, length, prop_oneof![4 => Just(0), 1 => 0..300u64]);
-    let work = work.prop_map(|(op, offset, length, pause)| match op {
-        Op::Add | Op::Swap => Work { op, offset: offset % 32 / 8 * 8, length: 8, pause },
-        _ => Work { op, offset, length, pause },
+    let work = (
+        op,
+        0..=AREA - SLOT,
+        length,
+        prop_oneof![4 => Just(0), 1 => 0..300u64],
+        prop_oneof![2 => Just(0), 1 => 1..40u8],
+    );
+    let work = work.prop_map(|(op, offset, length, pause, polls)| match op {
+        Op::Add | Op::Swap => Work { op, offset: offset % 32 / 8 * 8, length: 8, pause, polls },
+        _ => Work { op, offset, length, pause, polls },
     });
     let faults = prop::array::uniform6(prop_oneof![3 => Just(0), 3 => 1..8u8, 1 => 8..40u8]);
     let direction = (prop::collection::vec(work, 0..=MOST), faults, 0..=MOST);
@@ -148,8 +156,8 @@ impl Work {
     }
 }
 
-fn run(schedule: &Schedule) {
-    let simulation = Simulation::new(schedule.seed);
+fn run(schedule: &Schedule, simulation: SimulationBuilder) {
+    let simulation = simulation.seed(schedule.seed).start();
     let sides = schedule.directions.each_ref().map(|direction| {
         let actions = ["drop", "duplicate", "reorder", "corrupt", "ecn", "delay=90us"]
             .iter()
@@ -183,10 +191,15 @@ fn run(schedule: &Schedule) {
     for (direction, _, peer) in [0, 1].map(ends) {
         (0..direction.early_receives).for_each(|index| receive(peer, index));
     }
+    let idle_cqs = sides.each_ref().map(|side| side.context.create_cq(1).unwrap());
     for index in 0..MOST {
-        for (direction, side, peer) in [0, 1].map(ends) {
+        for ((direction, side, peer), idle_cq) in [0, 1].map(ends).into_iter().zip(&idle_cqs) {
             if let Some(work) = direction.work.get(index) {
                 simulation.run_for(Duration::from_micros(work.pause));
+                // With real settings, a caller that keeps polling does the pipeline's work, and holds its ACKs back.
+                for _ in 0..work.polls {
+                    assert!(idle_cq.poll().unwrap().is_none());
+                }
                 work.post(index, side, peer);
             }
         }
@@ -284,6 +297,16 @@ proptest! {
 
     #[test]
     fn work_is_done_once_in_order_or_fails_for_a_true_reason(schedule in schedule()) {
-        run(&schedule);
+        run(&schedule, Simulation::builder());
+    }
+
+    #[test]
+    fn so_it_is_with_the_settings_of_a_real_host(schedule in schedule()) {
+        run(&schedule, Simulation::builder().real_settings());
+    }
+
+    #[test]
+    fn so_it_is_with_the_window_between_real_hosts(schedule in schedule(), window in 1..40u32) {
+        run(&schedule, Simulation::builder().real_settings().window(window));
     }
 }

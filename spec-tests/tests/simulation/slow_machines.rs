@@ -1,6 +1,6 @@
 //! Time without a core does not count, and nothing else is excused. The scheduler is scripted.
 
-use emu_transport::scheduling::ThreadState::{self, Runnable, Sleeping, Stopped};
+use emu_transport::os::scheduling::ThreadState::{self, Runnable, Sleeping, Stopped};
 
 use super::*;
 
@@ -44,12 +44,12 @@ impl Scene {
     }
 
     fn set_state(&self, state: ThreadState) {
-        self.simulation.scheduler().set_state(std::process::id(), TID, state);
+        self.simulation.network().scripted_scheduler().set_state(std::process::id(), TID, state);
     }
 
     fn compute(&self, microseconds: u64) {
         let time = Duration::from_micros(microseconds);
-        self.simulation.scheduler().use_cpu(std::process::id(), TID, time);
+        self.simulation.network().scripted_scheduler().use_cpu(std::process::id(), TID, time);
     }
 
     /// Sends messages that carry their numbers, until one does not complete. Returns how many did.
@@ -238,11 +238,11 @@ fn a_reset_discards_the_packets_that_wait() {
 fn no_retry_is_spent_on_a_stopped_peer_until_it_is_killed() {
     let simulation = Simulation::new(1);
     let (a, b) = pair(&simulation, ["", "stall"]);
-    simulation.scheduler().set_state(std::process::id(), TID, Stopped);
+    simulation.network().scripted_scheduler().set_state(std::process::id(), TID, Stopped);
     a.qp.post_send(&SendRequest::write(1, b.memory.remote(0))).unwrap();
     assert!(matches!(a.sends.wait(60 * SECOND), Err(Error::TimedOut)));
     assert_eq!(a.count(Counter::PacketsSent), 1);
 
-    simulation.scheduler().kill(std::process::id());
+    simulation.network().scripted_scheduler().kill(std::process::id());
     assert_eq!(a.sends.wait(10 * SECOND).unwrap().status(), Status::RetryExceeded);
 }

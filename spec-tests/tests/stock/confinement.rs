@@ -26,7 +26,7 @@ fn perftest_runs_with_no_home_environment_capability_or_executable_directory() {
     lab.run("cat /proc/self/status /proc/self/maps")
         .prints("CapEff: 0000000000000000 CapBnd: 0000000000000000")
         .prints("/memfd:libibverbs.so.1");
-    assert_eq!(rows(&lab.pair(Hosts::Two, "ib_write_bw -n 100"))[0].size(), 65536);
+    assert_eq!(rows(&lab.pair(Hosts::Two, "ib_write_bw -F -n 100"))[0].size(), 65536);
     lab.run("/usr/sbin/ibstat").prints("State: Active");
 }
 

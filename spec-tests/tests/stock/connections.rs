@@ -23,16 +23,11 @@ fn both_ways(lab: &Lab, server: &str, client: &str, bytes: u64) -> [Output; 2] {
 
 #[test]
 fn debians_own_rping() {
-    // As it exits it may close its channel under its own event thread, which then fails.
-    let race = "rdma_get_cm_event: Bad file descriptor";
+    let lab = Lab::new().with_c_flags("keep-channel", "-shared -fPIC");
     let rping = |side: &str| {
-        format!(
-            "status=0; said=$(/usr/bin/rping {side} -V -S 9000 -C 50 2>&1) || status=$?
-             echo \"$said\" >&2
-             [ $status = 0 ] || [ \"$(echo \"$said\" | grep -v 'DISCONNECT EVENT\\|wait for RDMA_READ_ADV')\" = '{race}' ]"
-        )
+        format!("LD_PRELOAD=\"$LD_PRELOAD ./keep-channel\" /usr/bin/rping {side} -V -S 9000 -C 50")
     };
-    both_ways(&Lab::new(), &rping("-s"), &rping("-c -a $SERVER"), 900_000);
+    both_ways(&lab, &rping("-s"), &rping("-c -a $SERVER"), 900_000);
 }
 
 #[test]
@@ -58,6 +53,28 @@ fn rping_by_every_name_of_this_host_and_under_every_profile() {
             .prints("rdma-ping-2");
         lab.duet(Hosts::One, ("udaddy", CM_LISTENS), "udaddy -s $SERVER").prints("return status 0");
     }
+}
+
+#[test]
+fn localhost_leads_to_a_device_only_where_linux_could_have_it_so() {
+    let lab = Lab::new();
+    let connect = |flags: &str, peer: &str| {
+        let script = format!(
+            "rping -s -C 1 & until {CM_LISTENS}; do sleep 0.02; done; rping -c -a {peer} -v -C 1 && wait $!"
+        );
+        lab.spawn_shell(&format!("exec rdma-emu run {flags} -- sh -c '{script}'")).wait()
+    };
+    for profile in ["ionic", "mlx5", "rxe"] {
+        let output = connect(&format!("--profile {profile}"), "127.0.0.1");
+        assert!(!output.says(&["rdma_resolve_route: No such device"]).status.unwrap().success());
+    }
+    connect("--profile infiniband --check=localhost", "127.0.0.1").clean().prints("rdma-ping-0");
+    connect("--check=localhost", "$RDMA_EMU_ADDR").clean().prints("rdma-ping-0");
+    connect("--check=localhost", "127.0.0.1").success().says(&[
+        "warning",
+        "ENODEV",
+        "$RDMA_EMU_ADDR",
+    ]);
 }
 
 #[test]
@@ -188,7 +205,11 @@ fn qperf() {
 #[test]
 fn tshark_reads_the_handshake() {
     let lab = Lab::new().with_run_flags("--pcap run.pcapng");
-    lab.duet(Hosts::One, ("rping -s -p 7000 -C 1", CM_LISTENS), "rping -c -a $SERVER -p 7000 -C 1");
+    lab.duet(
+        Hosts::One,
+        ("rping -s -p 7000 -C 1", CM_LISTENS),
+        "rping -c -a 127.0.0.1 -p 7000 -C 1",
+    );
     let fields = "-e _ws.col.Info -e infiniband.cm.req.serviceid.dport -e infiniband.cm.req.ip_cm.dip4 -e infiniband.cm.req.pppmtu";
     lab.spawn_shell(&format!("tshark -r run.pcapng -Y infiniband.mad -T fields {fields}")).wait()
         .prints("CM: ConnectRequest 0x1b58 127.0.0.1 0x05 CM: ConnectReply CM: ReadyToUse CM: DisconnectRequest")
@@ -314,13 +335,23 @@ fn a_host_that_hangs_up_for_want_of_descriptors_is_not_taken_for_dead() {
     // With the server stopped, its host has no new caller but the client's host.
     let (mut server, address) = rping_server(
         &lab,
-        r#"freeze $SERVER_PID; sleep 0.2
-        free=0; while [ -e /proc/$PPID/fd/$free ]; do free=$((free + 1)); done
-        prlimit --pid $PPID --nofile=$free:; echo $RDMA_EMU_ADDR
-        eventually '[ -e client.started ]'; sleep 1.5
+        r#"freeze $SERVER_PID
+        use_up() {
+            free=0; while [ -e /proc/$PPID/fd/$free ]; do free=$((free + 1)); done
+            prlimit --pid $PPID --nofile=$free:
+        }
+        eventually 'use_up; ! rdma-emu fault list 2>/dev/null'; echo $RDMA_EMU_ADDR
+        eventually '[ -e refused ]'
         prlimit --pid $PPID --nofile=1024:; kill -CONT $SERVER_PID; wait $SERVER_PID || true"#,
     );
-    lab.script(&format!(": >client.started; rping -c -v -C 3 -a {address}")).prints("rdma-ping-2");
+    // A host answers its callers in order, so each command shows that it has dealt with what came before.
+    let asked = counted("cm_tx_packets", 1);
+    lab.script(&format!(
+        "rping -c -v -C 3 -a {address} & eventually '{asked}'; rdma-emu fault list
+        rdma-emu fault list --addr {address} 2>/dev/null && exit 1
+        rdma-emu fault list; : >refused; wait $!"
+    ))
+    .prints("rdma-ping-2");
     server.wait().success();
 }
 
@@ -349,7 +380,8 @@ fn an_ordinary_user_leaves_nothing_behind() {
         panic!("{output}")
     };
     assert!(!fs::exists(root).unwrap() && !fs::exists(format!("/proc/{run}")).unwrap());
-    assert!(!fs::read_to_string("/proc/net/unix").unwrap().contains(&format!("/{address}")));
+    assert!(lab.sockets().read("unix").starts_with("Num"));
+    assert!(!lab.sockets().read("unix").contains(&format!("/{address}")));
     assert_eq!(
         fs::read_dir(lab.path(""))
             .unwrap()

@@ -48,14 +48,14 @@ fn a_host_is_changed_and_joined_from_outside() {
 #[test]
 fn a_rule_that_is_added_live_breaks_a_running_connection() {
     let port = free_port();
-    let pingpong = format!("ibv_rc_pingpong -g 0 -n 1000000000 -p {port}");
+    // Both ends keep sending, so one of them has a request unanswered whenever the rule comes.
+    let stream = format!("ib_write_bw -b -s 64 -D 80 -p {port}");
     for rule in ["drop", "stall,pipeline=0"] {
         Lab::new().script(&format!(
-            "{pingpong} >log 2>&1 & server=$!
-             listening {port}; {pingpong} 127.0.0.1 >>log 2>&1 & client=$!
+            "{stream} >log 2>&1 & server=$!
+             listening {port}; {stream} 127.0.0.1 >>log 2>&1 & client=$!
              eventually '[ $(cat /sys/class/infiniband/emu0/ports/1/counters/port_rcv_packets) -gt 100 ]'
-             broken() {{ rdma-emu fault clear; sleep 0.1; rdma-emu fault {rule}; sleep 1; grep -q 'exceeded (12)' log; }}
-             eventually broken
+             rdma-emu fault {rule}; eventually 'grep -q \"Failed status 12\" log'
              kill $server $client 2>/dev/null || true"
         ));
     }

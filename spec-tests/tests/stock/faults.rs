@@ -3,7 +3,7 @@
 use std::fs;
 
 use spec_tests::harness::perftest::rows;
-use spec_tests::harness::{Hosts, Lab, calibrated};
+use spec_tests::harness::{Hosts, Lab};
 
 use crate::overlapped;
 
@@ -126,7 +126,7 @@ fn random_faults_print_a_seed_that_repeats_them() {
         let port = spec_tests::harness::free_port();
         let command = format!("ib_write_bw -c UC -s 8 -n 200 -p {port}");
         let script = format!("{command} & listening {port}; {command} 127.0.0.1");
-        let output = calibrated(|| lab.spawn_script(&script).wait().success());
+        let output = lab.spawn_script(&script).wait().success();
         let comments = tshark(&lab, "udp", "frame.comment");
         (
             comments,

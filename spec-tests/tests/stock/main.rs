@@ -29,8 +29,7 @@ macro_rules! c_cases {
     };
 }
 
-/// Tries every item, so many at a time. It is for runs that mostly wait, for timers or while perftest
-/// measures the processor's speed.
+/// Tries every item, so many at a time. It is for runs that mostly wait for timers.
 fn overlapped<T: Send>(
     at_once: usize,
     items: impl IntoIterator<Item = T, IntoIter: Send>,
@@ -57,6 +56,7 @@ mod errors;
 mod evidence;
 mod fallbacks;
 mod faults;
+mod first_release;
 mod limits;
 mod middleware;
 mod mistakes;

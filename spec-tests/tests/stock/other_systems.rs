@@ -80,8 +80,10 @@ mod gvisor {
         sandboxed("dmesg").prints("Starting gVisor");
         sandboxed("rdma-emu demo");
         let pingpong = "ibv_rc_pingpong -g 0 -c -s 65536 -n 50";
-        let script =
-            format!("{pingpong} & until {pingpong} 127.0.0.1; do sleep 0.2; done; wait $!");
+        let listens = r#"grep -qs ":4853 .* 0A " /proc/net/tcp /proc/net/tcp6"#;
+        let script = format!(
+            "{pingpong} & until {listens}; do sleep 0.02; done; {pingpong} 127.0.0.1; wait $!"
+        );
         sandboxed(&format!("rdma-emu run -- sh -c '{script}'")).prints("50 iters in");
     }
 }

@@ -1,7 +1,7 @@
 //! perftest's eight programs, with each common flag that they offer.
 
 use spec_tests::harness::perftest::{Row, rows};
-use spec_tests::harness::{Hosts, Lab, Output, calibrated, is_listening};
+use spec_tests::harness::{Hosts, Lab, Output};
 
 use crate::overlapped;
 
@@ -11,35 +11,17 @@ fn sizes(output: &Output) -> Vec<u64> {
 
 #[test]
 fn the_headline_command_works_as_written() {
-    let lab = Lab::new();
-    assert!(!is_listening(18515), "another program holds perftest's default port, 18515");
+    let lab = Lab::new().with_sleep_until_listening();
+    assert!(
+        !lab.sockets().is_listening(18515),
+        "another program holds perftest's default port, 18515"
+    );
     let mut commands = include_str!("../../../README.md")
         .lines()
         .filter_map(|line| line.strip_prefix("rdma-emu run -- "));
     let command = commands.next().expect("the README runs a program");
-    let output = calibrated(|| lab.run(command));
+    let output = lab.run(command);
     assert_eq!(sizes(&output)[0], 65536, "{output}");
-}
-
-#[test]
-fn only_a_failure_to_time_the_cpu_is_tried_again() {
-    // Only the first attempt prints the words, and ends with the status.
-    let runs_again = |said: &str, status: u8| {
-        let lab = Lab::new();
-        let first = format!(": >tried; echo \"{said}\" >&2; exit {status}");
-        let script = format!("test -e tried || {{ {first}; }}; echo again");
-        let attempt = || calibrated(|| lab.spawn_shell(&script).wait().success());
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt))
-            .is_ok_and(|output| output.stdout.contains("again"))
-    };
-    let warned = "Correlation coefficient r^2: 0.88 < 0.9";
-    let gave_up = format!("{warned}\nCan't produce a report");
-    assert!(runs_again(&gave_up, 1));
-    assert!(runs_again(warned, 0));
-    assert!(!runs_again("", 0));
-    assert!(!runs_again("Completion with error", 1));
-    assert!(!runs_again(&format!("{warned}\nCompletion with error"), 1));
-    assert!(!runs_again(&format!("thread panicked at\n{gave_up}"), 1));
 }
 
 /// Each line gives a test's name, its command, and the message sizes that it must report.

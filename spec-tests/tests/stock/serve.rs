@@ -1,7 +1,5 @@
 //! `rdma-emu serve`, with scapy as the implementation that it judges.
 
-use std::sync::Mutex;
-
 use serde_json::Value;
 use spec_tests::harness::Lab;
 
@@ -16,9 +14,6 @@ fn a_correct_responder_passes_and_each_breach_is_named() {
 }
 
 fn assert_verdicts(correct: &str, breaches: [&str; 3]) {
-    // The script's addresses are fixed.
-    static ALONE: Mutex<()> = Mutex::new(());
-    let _turn = ALONE.lock();
     let lab = Lab::new().with_file("teach/peer.py");
     let output =
         lab.spawn_shell(&format!("peer.py {correct} {}", breaches.join(" "))).wait().success();

@@ -40,6 +40,22 @@ fn a_stopped_peer_in_another_run_is_waited_for_and_named() {
     target.wait();
 }
 
+/// With no ACK timer, it is the wait for room in the peer's socket that finds the peer stopped.
+#[test]
+fn a_sender_that_is_paused_behind_a_stopped_peer_names_it() {
+    let stream = "ib_write_bw -u 0 -D 80";
+    let lab = Lab::new().with_run_flags("--socket-buffer 212992");
+    let mut job = lab.spawn_script(&format!(
+        "{stream} >/dev/null & server=$!; listening 18515; {stream} 127.0.0.1 >/dev/null &
+         eventually '[ $(cat /sys/class/infiniband/emu0/ports/1/counters/port_rcv_packets) -gt 100 ]'
+         echo $server; freeze $server; wait"
+    ));
+    let output =
+        job.wait_until("the message", |output| output.stderr.contains("no retry is spent"));
+    let wait = format!("has waited 3s for process {}", output.stdout.trim());
+    output.says(&[&wait, "is stopped"]);
+}
+
 /// The default, and Linux's stock `rmem_max`.
 const BUFFERS: [&str; 2] = ["", "--socket-buffer 212992"];
 

@@ -10,7 +10,7 @@ fn blocks(language: &str) -> Vec<&'static str> {
 
 #[test]
 fn it_fails_is_explained_and_then_passes() {
-    let lab = Lab::new();
+    let lab = Lab::new().with_sleep_until_listening();
     let [failing, show, mended] = blocks("sh\n")[..] else { panic!("it has three commands") };
     let [by_program, by_device] = blocks("text\n")[..] else { panic!("it quotes two outputs") };
     // The QP's number depends on which process came first.

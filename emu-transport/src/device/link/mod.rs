@@ -1,0 +1,192 @@
+//! Sending and receiving packets, and nothing else.
+//!
+//! A pipeline's packets pass through these wrappers, from the first to the last. Each passes them
+//! straight on while it has nothing to do.
+//!
+//! ```text
+//! Faults -> Capture -> Multicast -> RateLimit -> UDP sockets
+//!                                -> a simulated wire, which has its own rate
+//! ```
+
+/// Writes the methods that a wrapper passes straight on to `self.inner`.
+macro_rules! forward {
+    (started) => { fn started(&mut self) -> &mut [u8] { self.inner.started() } };
+    (flush) => { fn flush(&mut self) -> bool { self.inner.flush() } };
+    (hold_ack) => { fn hold_ack(&mut self) -> bool { self.inner.hold_ack() } };
+    (deadline) => { fn deadline(&mut self) -> Option<Time> { self.inner.deadline() } };
+    (follow) => { fn follow(&mut self, snapshot: &Snapshot) { self.inner.follow(snapshot) } };
+    (fate) => { fn fate(&mut self, credit_mark: CreditMark) -> Fate { self.inner.fate(credit_mark) } };
+    (window) => {
+        #[inline]
+        fn window(&self, port: u8, gid: Gid) -> Option<u32> { self.inner.window(port, gid) }
+    };
+    (fetch) => { fn fetch(&mut self) -> bool { self.inner.fetch() } };
+    (peek) => { fn peek(&self) -> Option<Arrival<'_>> { self.inner.peek() } };
+    (consume) => { fn consume(&mut self, followers: usize) { self.inner.consume(followers) } };
+    (credit) => { fn credit(&mut self, owing: bool) { self.inner.credit(owing) } };
+    (set_interrupts) => {
+        fn set_interrupts(&mut self, enabled: bool) { self.inner.set_interrupts(enabled) }
+    };
+    ($($method:ident),+) => { $(forward!($method);)+ };
+}
+
+mod arrival;
+mod capture;
+mod faults;
+mod multicast;
+mod rate_limit;
+
+use emu_core::qp::excuses::Fate;
+use emu_core::reason::Dropped;
+use emu_core::types::{Gid, Qpn, Time};
+
+pub(crate) use arrival::{Arrival, MAX_SEGMENTS, Origin};
+pub(crate) use capture::Capture;
+pub(crate) use faults::{Faults, Source};
+pub(crate) use multicast::Multicast;
+pub(crate) use rate_limit::RateLimit;
+
+use crate::shared::SocketId;
+use crate::shared::view::Snapshot;
+
+/// What Linux sends with when a path gives no hop limit.
+pub(crate) const DEFAULT_HOP_LIMIT: u8 = 64;
+
+/// Where a packet is going.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Target {
+    /// The local port, counted from 1.
+    pub port: u8,
+    pub gid: Gid,
+    /// The range of the destination QP's number.
+    pub range: u32,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+}
+
+/// What a paused sender is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bottleneck {
+    /// Room in a receiver's socket.
+    Receiver(SocketId),
+    /// The same, where the receiver's process is stopped.
+    StoppedReceiver(SocketId),
+    /// Receives for the packets that this QP has waiting.
+    StarvedQp(Qpn),
+    /// Room in our own socket's send buffer.
+    SendBuffer,
+    /// Time on the wire of the local port with this number.
+    Wire(u8),
+    /// Room among the packets that fault rules are delaying.
+    DelayQueue,
+}
+
+/// Why a link does not take a packet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refused {
+    /// It may take the packet later.
+    Full(Bottleneck),
+    /// The packet would never arrive.
+    Lost(Dropped),
+}
+
+/// Where a packet ends in its receiver's count of credits. With it, the sender can ask later whether the
+/// packet has been read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CreditMark {
+    pub receiver: SocketId,
+    pub position: u64,
+}
+
+/// Writes the payload and header of a packet, or returns false to end a run of them.
+pub(crate) type Fill<'a> = &'a mut dyn FnMut(&mut [u8]) -> bool;
+
+/// The sending half of a link. The provided methods suit one that sends each packet as it is committed.
+pub(crate) trait Transmit: Send {
+    /// Returns the place for a packet of `length` bytes. A packet that is not committed is not sent.
+    /// Room is reserved for `urgent` ones: ACKs and NAKs.
+    fn start(&mut self, target: &Target, length: usize, urgent: bool)
+    -> Result<&mut [u8], Refused>;
+    /// That place again.
+    fn started(&mut self) -> &mut [u8];
+    /// Adds the ICRC to the packet that was started last, and queues it. A `damage` then picks a bit
+    /// to [corrupt](emu_core::fault::corrupt).
+    fn commit(&mut self, damage: Option<u64>) -> Option<CreditMark>;
+    /// Queues up to `most` more packets of the last one's target and length, if that is cheap.
+    /// Returns the last one's credit mark.
+    fn repeat(&mut self, _most: u32, _fill: Fill<'_>) -> Option<CreditMark> {
+        None
+    }
+    /// Sends what is queued. Returns false if some must be tried again later.
+    fn flush(&mut self) -> bool {
+        true
+    }
+    /// If all that is queued is one ACK, keeps it to leave with the next flush, and returns true.
+    /// The ACK is sent even if the process dies first.
+    fn hold_ack(&mut self) -> bool {
+        false
+    }
+    /// When it will have a packet to flush, or room for one that it has refused since the last call.
+    fn deadline(&mut self) -> Option<Time> {
+        None
+    }
+
+    /// How many full packets may be on their way to `gid`, unless the link pauses senders itself.
+    fn window(&self, _port: u8, _gid: Gid) -> Option<u32> {
+        None
+    }
+    /// What the receiver has done with a packet.
+    fn fate(&mut self, _credit_mark: CreditMark) -> Fate {
+        Fate::Settled
+    }
+    /// Takes up the host's new ports, fault rules and multicast groups.
+    fn follow(&mut self, _snapshot: &Snapshot) {}
+}
+
+/// The receiving half of a link.
+pub(crate) trait Receive: Send {
+    /// Reads more packets, once all before have been consumed. Returns whether others may wait.
+    fn fetch(&mut self) -> bool;
+    /// The oldest packet that has been fetched and not consumed.
+    fn peek(&self) -> Option<Arrival<'_>>;
+    /// Moves past that packet, and this many of its followers.
+    fn consume(&mut self, followers: usize);
+    /// Gives senders back the room of what was consumed, and tells them if responses are still `owing`.
+    fn credit(&mut self, _owing: bool) {}
+    /// Whether an arriving packet wakes the progress thread. At first it does.
+    fn set_interrupts(&mut self, _enabled: bool) {}
+}
+
+/// One pipeline's connection to the network.
+pub(crate) trait Link: Transmit + Receive {}
+
+impl<L: Transmit + Receive> Link for L {}
+
+/// The link of a device whose host has ended.
+pub(crate) struct Unplugged;
+
+impl Transmit for Unplugged {
+    fn start(&mut self, target: &Target, _: usize, _: bool) -> Result<&mut [u8], Refused> {
+        Err(Refused::Lost(Dropped::Unroutable(target.gid)))
+    }
+
+    fn started(&mut self) -> &mut [u8] {
+        &mut []
+    }
+
+    fn commit(&mut self, _: Option<u64>) -> Option<CreditMark> {
+        None
+    }
+}
+
+impl Receive for Unplugged {
+    fn fetch(&mut self) -> bool {
+        false
+    }
+
+    fn peek(&self) -> Option<Arrival<'_>> {
+        None
+    }
+
+    fn consume(&mut self, _: usize) {}
+}

@@ -1,0 +1,48 @@
+//! The headers that a UDP socket hides, put back for a capture.
+
+use std::net::IpAddr;
+
+use emu_core::types::Gid;
+use emu_core::wire::{UDP_HEADER_LEN, UDP_PORT};
+use pnet_packet::ethernet::EtherTypes;
+use pnet_packet::udp::{self, MutableUdpPacket};
+
+use crate::device::link::Arrival;
+
+const ETHERNET_LEN: usize = 14;
+
+/// A locally administered address that ends as the IP address does.
+fn mac(address: IpAddr) -> [u8; 6] {
+    let [.., a, b, c, d] = Gid::from(address).0;
+    [2, 0, a, b, c, d]
+}
+
+/// The Ethernet frame of a packet whose IPv4 ID is `packet.id`.
+pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
+    let (origin, ip) = (packet.origin, packet.ip_header());
+    let (grh, (ether_type, start)) =
+        (ip.to_grh(), if ip.is_ipv4() { (EtherTypes::Ipv4, 20) } else { (EtherTypes::Ipv6, 0) });
+
+    let parts: [&[u8]; 6] = [
+        &mac(origin.flow.destination),
+        &mac(origin.flow.source.ip()),
+        &ether_type.0.to_be_bytes(),
+        &grh[start..],
+        &[0; UDP_HEADER_LEN],
+        packet.bytes,
+    ];
+    let mut frame = parts.concat();
+    let mut udp =
+        MutableUdpPacket::new(&mut frame[ETHERNET_LEN + grh.len() - start..]).expect("8 bytes");
+    udp.set_source(origin.flow.source.port());
+    udp.set_destination(UDP_PORT);
+    udp.set_length(ip.payload_length);
+    // On IPv4, zero stands for no checksum.
+    if let (IpAddr::V6(source), IpAddr::V6(destination)) =
+        (origin.flow.source.ip(), origin.flow.destination)
+    {
+        let checksum = udp::ipv6_checksum(&udp.to_immutable(), &source, &destination);
+        udp.set_checksum(if checksum == 0 { u16::MAX } else { checksum });
+    }
+    frame
+}

@@ -1,0 +1,141 @@
+//! The host on a real machine: a tokio thread that owns the addresses and sockets, and serves the
+//! processes that open its devices.
+
+mod address;
+mod cm;
+mod cm_channels;
+mod cm_machine;
+mod connection;
+mod leases;
+mod neighbours;
+mod port;
+mod requests;
+mod waiting;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use tokio::sync::oneshot;
+
+use super::capture_spool::{self, Spool};
+use super::control::Description;
+use super::runtime::RealTime;
+use super::udp::can_segment;
+use crate::host::{HostConfig, HostError, Logic, Platform};
+use crate::os::fork::Generation;
+use crate::shared::SharedMemory;
+use crate::shared::view::{DeviceInfo, HostView};
+use cm_machine::RealMachine;
+
+/// A running host. Dropping it ends it, and its devices then fail in every process.
+pub struct HostService {
+    address: IpAddr,
+    /// Dropping the sender stops the thread.
+    service: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    capture: Option<(PathBuf, Spool)>,
+    generation: Generation,
+}
+
+impl HostService {
+    /// Claims the addresses, and serves them on a thread of its own.
+    pub fn start(config: &HostConfig) -> Result<Self, HostError> {
+        let mut claims = Vec::new();
+        let devices = config.claim(|address| {
+            let claim = match address {
+                Some(address) => address::claim(address, config),
+                None => address::claim_free(config),
+            }?;
+            let info = claim.info.clone();
+            claims.push(claim);
+            Ok(info)
+        })?;
+        let open = |path: &PathBuf| {
+            Ok((path.clone(), Spool::create(path).map_err(|error| unwritable(path, error))?))
+        };
+        let capture = config.capture.as_ref().map(open).transpose()?;
+        Self::serve(config, devices, claims, capture)
+            .map_err(|error| HostError::Io { action: "start the host".into(), error })
+    }
+
+    fn serve(
+        config: &HostConfig,
+        devices: Vec<DeviceInfo>,
+        claims: Vec<address::Claim>,
+        capture: Option<(PathBuf, Spool)>,
+    ) -> io::Result<Self> {
+        let (address, first) = (claims[0].info.address, &claims[0].group);
+        // Short enough to copy by eye.
+        let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000);
+        let info = config.describe(crate::os::clock::now(), devices, seed);
+        let (shared_memory, file) = SharedMemory::create(claims.len())?;
+        let view = HostView::new(info.clone(), shared_memory);
+        let (steering, socket_buffer) =
+            (first.steering, first.sockets[0].recv_buffer_size()? as u64);
+        let inlet = capture.iter().map(|(_, spool)| spool.inlet.try_clone());
+        let files: Vec<_> = [Ok(file)].into_iter().chain(inlet).collect::<io::Result<_>>()?;
+        let inlet = files.get(1).map(|inlet| inlet.try_clone()).transpose()?;
+        let recorder = inlet.map(|inlet| capture_spool::recorder(&view, inlet));
+        let platform = Platform {
+            runtime: Arc::new(RealTime),
+            machine: Box::new(RealMachine::new(view.clone())),
+            recorder: recorder.clone(),
+            fixed_rate: None,
+        };
+        let segmenting = can_segment(first.address());
+        let service_config = requests::ServiceConfig {
+            description: Description { info, steering, segmenting, socket_buffer },
+            logic: Logic::new(view.clone(), config, platform)?,
+            recorder,
+            files,
+            view,
+            claims,
+        };
+        let (stop, stopped) = oneshot::channel();
+        let (report, started) = crossbeam_channel::bounded(1);
+        let thread = crate::os::thread::spawn("rdma-emu-serve", move || {
+            requests::run(service_config, &report, stopped)
+        })?;
+        started.recv().map_err(io::Error::other)??;
+        Ok(Self {
+            address,
+            service: Some((stop, thread)),
+            capture,
+            generation: Generation::current(),
+        })
+    }
+
+    /// The address by which processes find the host: that of its first port.
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// Ends the host, and writes its capture.
+    pub fn finish(&mut self) -> Result<(), HostError> {
+        let parts = (self.service.take(), self.capture.take());
+        if self.generation.is_inherited() {
+            std::mem::forget(parts);
+            return Ok(());
+        }
+        if let Some((stop, thread)) = parts.0 {
+            drop(stop);
+            let _ = thread.join();
+        }
+        parts.1.map_or(Ok(()), |(path, spool)| {
+            spool.finish().map_err(|error| unwritable(&path, error))
+        })
+    }
+}
+
+fn unwritable(path: &std::path::Path, error: io::Error) -> HostError {
+    HostError::Io { action: format!("write the capture {}", path.display()), error }
+}
+
+impl Drop for HostService {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}

@@ -1,0 +1,307 @@
+//! A pipeline's sockets, as its link.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use emu_core::counter::Counter;
+use emu_core::fault::corrupt;
+use emu_core::qp::excuses::Fate;
+use emu_core::reason::Dropped;
+use emu_core::types::Gid;
+use emu_core::wire::icrc::{Flow, Sealer};
+use emu_core::wire::{Packet, UDP_PORT};
+use zerocopy::IntoBytes;
+
+use super::Watchdog;
+use super::flow_control::{CreditReceiver, CreditSender, cost};
+use super::inbox::{Inbox, relay};
+use super::outbox::{Outbox, Route};
+use super::sys::{self, Envelope};
+use crate::device::link::{
+    Arrival, Bottleneck, CreditMark, Fill, Receive, Refused, Target, Transmit,
+};
+use crate::net::progress_thread::Poller;
+use crate::os::fd_guard::LocalFd;
+use crate::shared::SocketId;
+use crate::shared::deferred_ack::ACK_LEN;
+use crate::shared::ranges::range_of;
+use crate::shared::view::Netdev;
+
+struct Port {
+    socket: LocalFd,
+    address: SocketAddr,
+    interface: u32,
+    /// The cost of a full packet.
+    full_packet: u64,
+    inbox: Inbox,
+    credits: CreditReceiver,
+    /// The last read left the socket empty.
+    emptied: bool,
+}
+
+pub(crate) struct UdpLink {
+    ports: Vec<Port>,
+    outbox: Outbox,
+    credits: CreditSender,
+    poller: Arc<Poller>,
+    /// Present if the host is another process, and so can send a held ACK for this one.
+    watchdog: Option<Watchdog>,
+    held: Option<(Route, [u8; ACK_LEN])>,
+}
+
+impl UdpLink {
+    pub fn new(
+        ports: &[Netdev],
+        sockets: Vec<LocalFd>,
+        credits: CreditSender,
+        poller: Arc<Poller>,
+        watchdog: Option<Watchdog>,
+        segmenting: bool,
+    ) -> io::Result<Self> {
+        let ports = (1..).zip(ports).zip(sockets).map(|((number, info), socket)| {
+            poller.watch(&socket)?;
+            credits.socket_states.on(number).set_address(info.address.into());
+            Ok(Port {
+                address: rustix::net::getsockname(&socket)?.try_into()?,
+                socket,
+                interface: info.interface,
+                full_packet: cost(info.mtu.bytes() as usize + 32),
+                inbox: Inbox::new(number, info.address),
+                credits: CreditReceiver::default(),
+                emptied: false,
+            })
+        });
+        let ports: Vec<_> = ports.collect::<io::Result<_>>()?;
+        // No packet has port 0, so the first one gets a route of its own.
+        let outbox = Outbox::new(ports[0].route(&Target::default(), None), segmenting);
+        Ok(Self { ports, outbox, credits, poller, watchdog, held: None })
+    }
+
+    fn port(&self, number: u8) -> &Port {
+        &self.ports[usize::from(number) - 1]
+    }
+
+    fn route(&self, target: &Target) -> Option<Route> {
+        let (port, local_port) = (self.port(target.port), self.credits.local_port(target.gid));
+        Gid::from(port.address.ip())
+            .reaches(target.gid, local_port.is_some())
+            .then(|| port.route(target, local_port))
+    }
+
+    fn send_outbox(&mut self) -> bool {
+        if self.outbox.is_empty() {
+            return true;
+        }
+        let port = self.outbox.route().target.port;
+        let Some(result) = self.outbox.send(&self.ports[usize::from(port) - 1].socket) else {
+            return false;
+        };
+        self.credits.settle(result.is_ok());
+        if let Err(lost) = result {
+            self.credits.socket_states.on(port).add(Counter::TransmitDiscards, lost.packets as u64);
+        }
+        true
+    }
+}
+
+impl Port {
+    fn route(&self, target: &Target, local_port: Option<usize>) -> Route {
+        let (destination, Target { traffic_class, hop_limit, .. }) = (target.gid.ip(), *target);
+        let peer = sys::socket_address(destination, UDP_PORT, self.interface);
+        let envelope = Envelope { peer, traffic_class, hop_limit, segment: 0 };
+        Route {
+            target: *target,
+            envelope,
+            sealer: Sealer::new(&Flow { source: self.address, destination }),
+            local_port,
+        }
+    }
+
+    /// Passes over probes, and relays packets that an interface merged with ours, but that belong
+    /// to another range.
+    fn skip_to_ours(&mut self, range: u32) {
+        while let Some((arrival, datagram)) = self.inbox.peek().zip(self.inbox.datagram()) {
+            let stray = arrival.id > 0
+                && Packet::dest_qp(arrival.bytes).is_some_and(|qpn| range_of(qpn) != range);
+            let group = || sys::socket_address(self.address.ip(), UDP_PORT, self.interface);
+            if datagram.probe.is_none()
+                && !(stray && relay(&self.socket, &arrival, group()).is_ok())
+            {
+                return;
+            }
+            self.inbox.advance(0);
+        }
+    }
+}
+
+impl Transmit for UdpLink {
+    fn start(
+        &mut self,
+        target: &Target,
+        length: usize,
+        urgent: bool,
+    ) -> Result<&mut [u8], Refused> {
+        self.credits.abandon();
+        let same_route = *target == self.outbox.route().target;
+        let joins = same_route && self.outbox.has_room(length);
+        if !joins && !self.flush() {
+            return Err(Refused::Full(Bottleneck::SendBuffer));
+        }
+        if !same_route {
+            let route = self.route(target).ok_or(Refused::Lost(Dropped::Unroutable(target.gid)))?;
+            self.outbox.set_route(route);
+        }
+        if let Some(port) = self.outbox.route().local_port {
+            self.credits.charge(SocketId::new(port, target.range), cost(length), urgent)?;
+        }
+        Ok(self.outbox.start(length))
+    }
+
+    fn started(&mut self) -> &mut [u8] {
+        self.outbox.started()
+    }
+
+    fn commit(&mut self, damage: Option<u64>) -> Option<CreditMark> {
+        self.outbox.commit();
+        if let Some(random) = damage {
+            corrupt(self.outbox.last_packet(), random);
+        }
+        self.credits.commit(0)
+    }
+
+    fn repeat(&mut self, most: u32, fill: Fill<'_>) -> Option<CreditMark> {
+        let (length, room) = self.outbox.room_for_more();
+        let mut left = Some(u64::from(most.min(room))).filter(|&count| count > 0)?;
+        let Route { target, local_port, .. } = self.outbox.route();
+        if let Some(port) = *local_port {
+            self.credits
+                .charge(SocketId::new(port, target.range), left * cost(length), false)
+                .ok()?;
+        }
+        while left > 0 && fill(self.outbox.start(length)) {
+            self.outbox.commit();
+            left -= 1;
+        }
+        self.credits.commit(left * cost(length))
+    }
+
+    fn flush(&mut self) -> bool {
+        self.credits.abandon();
+        if let Some((route, ack)) = self.held.take() {
+            let rides = route.target == self.outbox.route().target && self.outbox.has_room(ACK_LEN);
+            if rides {
+                self.outbox.start(ACK_LEN).copy_from_slice(&ack);
+                self.outbox.commit();
+            } else {
+                // It goes first: a peer expects a send to complete before the reply to it.
+                let _ = sys::send(
+                    &self.port(route.target.port).socket,
+                    &route.envelope,
+                    &[IoSlice::new(&ack)],
+                );
+            }
+            let sent = self.send_outbox();
+            self.credits.socket_states.on(route.target.port).deferred_ack.cancel();
+            return sent;
+        }
+        self.send_outbox()
+    }
+
+    fn hold_ack(&mut self) -> bool {
+        self.credits.abandon();
+        let route = *self.outbox.route();
+        let Some(ack) = (self.watchdog.is_some() && self.held.is_none())
+            .then(|| self.outbox.take_only())
+            .flatten()
+        else {
+            return false;
+        };
+        self.credits.socket_states.on(route.target.port).deferred_ack.write(route.target.gid, &ack);
+        if let Some(watchdog) = &mut self.watchdog {
+            watchdog.feed();
+        }
+        self.credits.settle(true);
+        self.held = Some((route, ack));
+        true
+    }
+
+    /// Another host's buffer is unknown, so we take it to be like ours, and use half.
+    fn window(&self, port: u8, gid: Gid) -> Option<u32> {
+        let packets = || self.credits.buffer.min(4 << 20) / 2 / self.port(port).full_packet;
+        self.credits.local_port(gid).is_none().then(|| packets().max(2) as u32)
+    }
+
+    fn fate(&mut self, credit_mark: CreditMark) -> Fate {
+        self.credits.fate(credit_mark)
+    }
+}
+
+impl Receive for UdpLink {
+    fn fetch(&mut self) -> bool {
+        self.ports.iter_mut().fold(false, |more, port| {
+            port.emptied = !port.inbox.fill(&port.socket);
+            port.credits
+                .read(port.inbox.datagrams(), |address| self.credits.local_port(address).is_some());
+            port.skip_to_ours(self.credits.socket_states.range);
+            more || !port.emptied
+        })
+    }
+
+    fn peek(&self) -> Option<Arrival<'_>> {
+        self.ports.iter().find_map(|port| port.inbox.peek())
+    }
+
+    fn consume(&mut self, followers: usize) {
+        let Some(port) = self.ports.iter_mut().find(|port| port.inbox.datagram().is_some()) else {
+            return;
+        };
+
+        port.inbox.advance(followers);
+        port.skip_to_ours(self.credits.socket_states.range);
+    }
+
+    fn credit(&mut self, owing: bool) {
+        if let Some((gid, probe)) = self.credits.probe()
+            && let Some(port) =
+                self.ports.iter().find(|port| port.address.is_ipv4() == gid.ip().is_ipv4())
+        {
+            let peer = sys::socket_address(gid.ip(), UDP_PORT, port.interface);
+            let _ = sys::send(&port.socket, &Envelope::to(peer), &[IoSlice::new(probe.as_bytes())]);
+        }
+        for (number, port) in (1..).zip(&mut self.ports) {
+            let socket_state = self.credits.socket_states.on(number);
+            if socket_state.owing.load(Relaxed) != owing {
+                socket_state.owing.store(owing, Release);
+            }
+            if port.inbox.datagram().is_some() {
+                continue;
+            }
+            port.credits.return_credits(socket_state, false);
+            if std::mem::take(&mut port.emptied) {
+                port.credits
+                    .emptied(socket_state, self.credits.buffer, || sys::drops(&port.socket));
+            }
+        }
+    }
+
+    fn set_interrupts(&mut self, enabled: bool) {
+        for port in &self.ports {
+            // These fail only if the program has closed our descriptors.
+            let _ = if enabled {
+                self.poller.watch(&port.socket)
+            } else {
+                self.poller.unwatch(&port.socket)
+            };
+        }
+    }
+}
+
+impl Drop for UdpLink {
+    fn drop(&mut self) {
+        // The host holds the same sockets, so closing ours would leave them watched.
+        self.set_interrupts(false);
+        self.flush();
+    }
+}

@@ -1,0 +1,169 @@
+//! What a process knows of its host without asking. A change is here before the request that made
+//! it returns.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use emu_core::cm::Place;
+use emu_core::counter::Counters;
+use emu_core::debugging::Debugging;
+use emu_core::device::Device;
+use emu_core::fault::Installed;
+use emu_core::multicast::Member;
+use emu_core::port::Port;
+use emu_core::profile::{Profile, Traits};
+use emu_core::types::{Gid, Mtu, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::os::fork::Lock;
+use crate::shared::SharedMemory;
+
+/// The place of a port on the machine's network.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Netdev {
+    /// Its IP address.
+    pub address: IpAddr,
+    /// The index of the network interface that has the address.
+    pub interface: u32,
+    /// That interface's name.
+    pub name: String,
+    /// The largest path MTU that fits that interface.
+    pub mtu: Mtu,
+}
+
+/// What never changes about a device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    /// `emu0`, `emu1` and so on.
+    pub name: String,
+    /// The profile that its traits start from.
+    pub profile: Profile,
+    /// What it is like.
+    pub traits: Arc<Traits>,
+    /// Its ports. The first is port 1.
+    pub ports: Vec<Netdev>,
+    /// The host's number for its port 1. The host numbers all its ports from 0.
+    pub first_port: usize,
+}
+
+impl DeviceInfo {
+    /// Its node GUID, which follows from the first port's address.
+    pub fn guid(&self) -> u64 {
+        Gid::from(self.ports[0].address).guid()
+    }
+
+    /// Its NodeDescription.
+    pub fn description(&self) -> String {
+        format!("rdma-emu {} {}", self.ports[0].address, self.name)
+    }
+
+    /// The host's numbers for its ports.
+    pub fn port_numbers(&self) -> Range<usize> {
+        self.first_port..self.first_port + self.ports.len()
+    }
+}
+
+/// What never changes about a host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostInfo {
+    /// A random number that tells this host from all others, such as a later one on its address.
+    pub id: u64,
+    /// When it started.
+    pub started: Time,
+    /// Its devices.
+    pub devices: Vec<DeviceInfo>,
+    /// The seed of its faults.
+    pub seed: u64,
+    /// The locked-memory limit that its processes start with, in bytes.
+    pub memlock: u64,
+    /// What it does to show mistakes.
+    pub debugging: Debugging,
+}
+
+impl HostInfo {
+    /// The network interface of a port.
+    pub(crate) fn netdev(&self, place: Place) -> &Netdev {
+        &self.devices[place.device].ports[usize::from(place.port) - 1]
+    }
+}
+
+/// What does change about a host.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// Every port.
+    pub ports: Arc<[Port]>,
+    /// The fault rules.
+    pub faults: Arc<[Installed]>,
+    /// The members of all multicast groups.
+    pub members: Arc<[Member]>,
+}
+
+/// A host's description, and the memory that it shares.
+pub struct HostView {
+    /// What never changes.
+    pub info: HostInfo,
+    pub(crate) shared_memory: Arc<SharedMemory>,
+    latest: Lock<(u64, Arc<Snapshot>)>,
+    /// How many of this process's calls and posts each fault rule has matched, by its serial number.
+    pub(crate) matches: Lock<HashMap<u64, u64>>,
+}
+
+impl HostView {
+    pub(crate) fn new(info: HostInfo, shared_memory: SharedMemory) -> Arc<Self> {
+        Arc::new(Self {
+            info,
+            shared_memory: Arc::new(shared_memory),
+            latest: Lock::default(),
+            matches: Lock::default(),
+        })
+    }
+
+    /// The state of the host now.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        let (mut latest, host_state) = (self.latest.lock(), self.shared_memory.host_state());
+        if latest.0 != host_state.version() {
+            let (version, text) = host_state.read();
+            // Only a stray write to the shared memory can spoil it.
+            if let Ok(snapshot) = serde_json::from_slice(&text) {
+                *latest = (version, Arc::new(snapshot));
+            }
+        }
+        latest.1.clone()
+    }
+
+    /// Whether any fault rule acts on calls or on posts.
+    #[inline]
+    pub fn has_verb_faults(&self) -> bool {
+        self.shared_memory.host_state().has_verb_faults.load(Acquire)
+    }
+
+    /// One device, as it is now.
+    pub fn device(&self, index: usize) -> Device {
+        let info = &self.info.devices[index];
+        Device {
+            traits: info.traits.clone(),
+            subnet: self.snapshot().ports.clone(),
+            own: info.port_numbers(),
+        }
+    }
+
+    /// The sums over some of the host's ports.
+    pub fn counters(&self, ports: Range<usize>) -> Counters {
+        self.shared_memory.counters(ports)
+    }
+
+    /// The addresses of all its ports.
+    pub fn addresses(&self) -> Vec<Gid> {
+        let ports = self.info.devices.iter().flat_map(|device| &device.ports);
+        ports.map(|port| port.address.into()).collect()
+    }
+
+    /// The device that has one of the host's ports, and the port's number there.
+    pub(crate) fn locate(&self, port: usize) -> (usize, u8) {
+        let device = self.info.devices.partition_point(|device| device.first_port <= port) - 1;
+        (device, (port - self.info.devices[device].first_port + 1) as u8)
+    }
+}

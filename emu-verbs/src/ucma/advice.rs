@@ -1,0 +1,67 @@
+//! Saying what would mend the failure that an event reports.
+
+use std::net::IpAddr;
+
+use emu_core::cm::{EventKind, rejection};
+use emu_transport::os::log;
+
+use super::{Channel, Event};
+use crate::{Check, LinkLayer, Result};
+
+pub(super) fn give(channel: Channel<'_>, event: &Event) -> Result<()> {
+    match event.kind {
+        EventKind::AddressError(error) => channel.host.explain(|| error.to_string()),
+        EventKind::Rejected(rejection::STALE_CONNECTION) => channel.host.explain(|| {
+            "the peer rejected the connection with status 10, because the QP's number is in another of its connections\n\
+             give each connection a QP of its own, or wait for RDMA_CM_EVENT_TIMEWAIT_EXIT before a QP is used again".into()
+        }),
+        EventKind::RouteResolved => warn_of_localhost(channel, event)?,
+        kind if kind.lacks_listener() => name_other_listeners(channel, event)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The `localhost` check. Linux finds a route to it on InfiniBand, and none on RoCE.
+fn warn_of_localhost(channel: Channel<'_>, event: &Event) -> Result<()> {
+    let (host, view) = (channel.host, channel.host.0.host_client.view());
+    if view.checks(Check::Localhost)
+        && let about = channel.describe(event.id)?
+        && let (Some(peer), Some(route), Some(place)) = (about.peer, about.route, about.place)
+        && peer.ip().is_loopback()
+        && peer.ip() != route.address.ip()
+        && host.devices()[place.device].port(place.port)?.attr().link_layer == LinkLayer::Ethernet
+    {
+        log::say(format!(
+            "warning: the program connects to {}, which here stands for the device's address\n\
+             on RoCE, Linux fails rdma_resolve_route for it with ENODEV: use the device's own, which is in $RDMA_EMU_ADDR",
+            peer.ip()
+        ));
+    }
+    Ok(())
+}
+
+/// Helps a program that has called its own run, where it meant another.
+fn name_other_listeners(channel: Channel<'_>, event: &Event) -> Result<()> {
+    let (host, about) = (channel.host, channel.describe(event.id)?);
+    let own = host.0.host_client.view().addresses();
+    let is_here = about.route.is_some_and(|route| own.contains(&route.address));
+    let Some(peer) = about.peer.filter(|_| is_here && host.0.info().debugging.explain) else {
+        return Ok(());
+    };
+    let describe = |other: IpAddr| match host.address().is_loopback() && !other.is_loopback() {
+        true => format!("{other}, with --addr to give this run an address on that network"),
+        false => other.to_string(),
+    };
+    let others = host.0.host_client.listeners_elsewhere(about.space, peer.port());
+    let others: Vec<_> = others.into_iter().map(describe).collect();
+    if !others.is_empty() {
+        let (ip, port, others) = (peer.ip(), peer.port(), others.join(" or "));
+        host.explain(|| {
+            format!(
+                "{ip} means this run, where nothing listens on port {port}; to reach the listener of another run, connect to {others}"
+            )
+        });
+    }
+    Ok(())
+}
