@@ -33,12 +33,19 @@ fn nested_target_dir(out_dir: &Path) -> PathBuf {
     build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out_dir).join("preload")
 }
 
-/// Builds emu-preload for release, whatever the outer profile: it is the data path.
+/// Builds emu-preload with full optimisation, whatever the outer profile: it is the data path.
 fn build_archive(workspace: &Path, target_dir: &Path) -> PathBuf {
     let target = from_cargo("TARGET");
     let mut cargo = Command::new(from_cargo("CARGO"));
     // With the lock file obeyed, cargo uses the network only for a crate that it does not have.
-    cargo.current_dir(workspace).args(["build", "--release", "--locked", "-p", "emu-preload"]);
+    cargo.current_dir(workspace).args([
+        "build",
+        "--profile",
+        "library",
+        "--locked",
+        "-p",
+        "emu-preload",
+    ]);
     cargo.arg("--target").arg(&target).arg("--target-dir").arg(target_dir);
     // A configured build directory would be the outer one, whose lock is held until we return.
     cargo.env("CARGO_BUILD_BUILD_DIR", target_dir);
@@ -55,7 +62,7 @@ fn build_archive(workspace: &Path, target_dir: &Path) -> PathBuf {
         }
     }
     run(&mut cargo);
-    target_dir.join(target).join("release/libemu_preload.a")
+    target_dir.join(target).join("library/libemu_preload.a")
 }
 
 /// Links with the arguments in `link.args`, which the tests use too.

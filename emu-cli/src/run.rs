@@ -9,7 +9,7 @@ use crate::stats::{Following, StatsFile};
 use crate::supervise::Supervisor;
 use emu_transport::os::ROOT_VARIABLE;
 use emu_transport::os::pinning::memlock::{self, Store};
-use emu_verbs::{ADDRESS_VARIABLE, Check, Counter, FaultRule, Host, HostBuilder, PKey, Profile};
+use emu_verbs::{ADDRESS_VARIABLE, Check, FaultRule, Host, HostBuilder, LocalLink, PKey, Profile};
 use rustix::process::{self, Resource, Rlimit};
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
-    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "socket_buffer", "memlock", "faults", "seed", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "link", "socket_buffer", "memlock", "faults", "seed", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
     join: Option<IpAddr>,
     /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
@@ -56,6 +56,10 @@ pub struct Options {
     /// Each port's P_Key table [default: 0xffff]
     #[arg(long, value_name = "KEY,...", value_delimiter = ',', value_parser = parse_pkey)]
     pkeys: Option<Vec<PKey>>,
+
+    /// What carries packets within the run: shm, which is shared memory, or udp [default: shm]
+    #[arg(long, value_name = "LINK")]
+    link: Option<LocalLink>,
 
     /// The receive buffer to ask the kernel for, on each UDP socket [default: 4194304]
     #[arg(long, value_name = "BYTES")]
@@ -81,7 +85,7 @@ pub struct Options {
     /// Look for mistakes that hardware lets pass, and exit with 66 if there are any [default: all]
     ///
     /// The checks are buffer-reuse, early-dereg, stale-memory, unsignaled, cq-overrun, lost-wakeup,
-    /// unacked-events, and leaks, which only warns.
+    /// and unacked-events. Two more only warn: leaks and localhost.
     #[arg(long = "check", value_name = "NAME,...", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
     checks: Option<Vec<Check>>,
 
@@ -159,6 +163,7 @@ impl Options {
         host = self.ports.into_iter().fold(host, HostBuilder::ports);
         host = self.pkeys.as_deref().into_iter().fold(host, HostBuilder::pkeys);
         host = self.socket_buffer.into_iter().fold(host, HostBuilder::socket_buffer);
+        host = self.link.into_iter().fold(host, HostBuilder::local_link);
         host = self.memlock.into_iter().fold(host, HostBuilder::memlock);
         host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
         host = self.seed.into_iter().fold(host, HostBuilder::seed);
@@ -218,9 +223,6 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     let status = supervisor.run(command);
     let status = status.map(|status| judge(status, host.findings() - earlier_findings));
     let captured = host.shut_down().map_err(Failure::from);
-    if options.join.is_none() {
-        report_overflows(&host);
-    }
     let written = captured.and(stats.map_or(Ok(()), Following::finish));
     match (status?, written) {
         // The command's own failure matters more.
@@ -241,17 +243,4 @@ fn judge(status: ExitStatus, findings: u64) -> ExitStatus {
         if findings == 1 { "" } else { "s" }
     ));
     if status.success() { ExitStatus::from_raw(FOUND_MISTAKES << 8) } else { status }
-}
-
-fn report_overflows(host: &Host) {
-    for device in host.devices() {
-        let lost = device.counters()[Counter::Overflows];
-        if lost > 0 {
-            say(format_args!(
-                "{} lost {lost} datagrams from other hosts to a full socket buffer; \
-                 RC resends them, but UC and UD do not",
-                device.name()
-            ));
-        }
-    }
 }

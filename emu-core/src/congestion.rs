@@ -187,7 +187,7 @@ impl<W: Wire> Wire for Paced<'_, W> {
         if self.started.is_some() { 0 } else { self.wire.repeat(most, fill) }
     }
 
-    fn flow_control(&self, path: &AddressVector) -> FlowControl {
-        self.wire.flow_control(path)
+    fn flow_control(&self) -> FlowControl {
+        self.wire.flow_control()
     }
 }

@@ -379,7 +379,7 @@ impl RegionTable {
     }
 
     /// Checks an access by a queue of domain `pd`, and says where its bytes are.
-    #[inline]
+    #[inline(always)]
     pub fn open(
         &self,
         pd: PdId,

@@ -97,8 +97,8 @@ pub trait Wire {
         0
     }
 
-    /// What keeps a reliable QP from overrunning its peer on this path.
-    fn flow_control(&self, path: &AddressVector) -> FlowControl;
+    /// What keeps the reliable QP that is sending from overrunning its peer.
+    fn flow_control(&self) -> FlowControl;
 }
 
 /// The address, key and length of what each entry of a scatter/gather list holds from `offset` on.

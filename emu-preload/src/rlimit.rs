@@ -31,7 +31,7 @@ unsafe fn answer(
         errno::set(libc::EFAULT);
         return Some(-1);
     }
-    // SAFETY: the caller vouches for both pointers.
+    // SAFETY: `new` is null or valid to read.
     match store.prlimit(pid, resource, unsafe { new.as_ref() }.copied()) {
         Ok(limit) => {
             if !old.is_null() {

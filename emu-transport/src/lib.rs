@@ -1,6 +1,6 @@
 //! Drives rdma-emu's protocol core: pipelines and their queues, links, and the host.
 //!
-//! The crate is seven layers. Each imports only from those above it in this list.
+//! The crate is seven layers. Each imports only from those that are listed before it.
 //!
 //! 1. [`os`]: fork, descriptors, threads, signals, and access to a program's memory.
 //! 2. [`ring`]: lock-free queues.

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::host_builder::{MAX_DEVICES, MAX_PORTS, MAX_SOCKET_BUFFER, check_pkeys};
-use crate::{Error, FaultRule, Mtu, PKey, Profile, Result, Speed, Width};
+use crate::{Error, FaultRule, LocalLink, Mtu, PKey, Profile, Result, Speed, Width};
 
 /// Raised only for a change that an older release would misread.
 const FORMAT: i64 = 1;
@@ -35,6 +35,7 @@ pub(crate) struct Config {
     pub overrides: Overrides,
     pub manager: Option<bool>,
     pub socket_buffer: Option<Bounded<{ MIN_SOCKET_BUFFER as i64 }, { MAX_SOCKET_BUFFER as i64 }>>,
+    pub link: Option<LocalLink>,
     pub memlock: Option<Size>,
     pub seed: Option<u64>,
     faults: Vec<Spanned<String>>,

@@ -130,8 +130,8 @@ impl ContextInner {
             count.checked_add(amount).filter(|&count| count <= max)
         });
         counted.map_err(|_| Error::TooMany { objects, limit, max })?;
-        let _leak = object.noun().map(|noun| self.leak_record(noun)).unwrap_or_default();
-        Ok(Ticket { context: self.clone(), object, amount, _leak })
+        let leak = object.noun().map(|noun| self.leak_record(noun)).unwrap_or_default();
+        Ok(Ticket { context: self.clone(), object, amount, leak })
     }
 
     /// Lists a new object for the `leaks` check.
@@ -149,7 +149,7 @@ pub(crate) struct Ticket {
     pub context: Arc<ContextInner>,
     object: Object,
     amount: u32,
-    _leak: LeakRecord,
+    pub leak: LeakRecord,
 }
 
 impl Drop for Ticket {

@@ -13,7 +13,9 @@ use emu_transport::os::pinning::memlock::UNLIMITED;
 use crate::config::{Config, DeviceSection, PortSection, Switch};
 use crate::control::{check_count, check_place};
 use crate::error::{in_range, require};
-use crate::{Check, FaultRule, Host, Mtu, PKey, Profile, Result, Simulation, Speed, Width};
+use crate::{
+    Check, FaultRule, Host, LocalLink, Mtu, PKey, Profile, Result, Simulation, Speed, Width,
+};
 
 pub(crate) const MAX_DEVICES: u8 = 64;
 pub(crate) const MAX_PORTS: u8 = 2;
@@ -50,6 +52,7 @@ pub struct HostBuilder {
     link: Option<(Width, Speed)>,
     manager: Option<bool>,
     socket_buffer: Option<usize>,
+    local_link: Option<LocalLink>,
     memlock: Option<u64>,
     pkeys: Option<Vec<PKey>>,
     faults: Vec<FaultRule>,
@@ -105,6 +108,11 @@ impl HostBuilder {
     /// The receive buffer to ask the kernel for, in bytes, on each UDP socket.
     pub fn socket_buffer(self, bytes: usize) -> Self {
         Self { socket_buffer: Some(bytes), ..self }
+    }
+
+    /// What carries packets between the host's own QPs. The default is shared memory.
+    pub fn local_link(self, link: LocalLink) -> Self {
+        Self { local_link: Some(link), ..self }
     }
 
     /// The locked-memory limit of each process, in bytes: the most that it may have registered, unless
@@ -248,6 +256,7 @@ impl HostBuilder {
         Ok(HostConfig {
             devices,
             socket_buffer,
+            link: self.local_link.or(config.link).unwrap_or(LocalLink::Shm),
             memlock: self.memlock.or(config.memlock.map(|size| size.0)).unwrap_or(UNLIMITED),
             manager,
             faults,

@@ -85,12 +85,12 @@ pub use simulation::{Simulation, SimulationBuilder};
 pub use srq::SharedReceiveQueue;
 pub use udma::Cmb;
 pub use window::MemoryWindow;
-pub use xrc::{XrcDomain, XrcOpen};
+pub use xrc::{SharedQp, XrcDomain, XrcOpen};
 
 pub use emu_core::cm::{CmError, CmOption, CmParams, CmState};
 pub use emu_core::counter::{Counter, Counters};
 pub use emu_core::debugging::Check;
-pub use emu_core::device::RouteError;
+pub use emu_core::device::{LocalLink, RouteError};
 
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};

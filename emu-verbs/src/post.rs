@@ -44,7 +44,7 @@ pub struct SendBatch<'a> {
 
 impl SendBatch<'_> {
     /// Checks a request, and copies it into a slot of the send queue.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<()> {
         match self.qp.check(request) {
             Err(Error::NotReady(_)) if self.qp.accepts_early_posts() => return Ok(()),

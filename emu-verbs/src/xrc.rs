@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Deref;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -52,6 +53,27 @@ pub enum XrcOpen {
 /// A group of SRQs, and the QPs that receive into them. A QP reaches the SRQs that were made in its
 /// own context.
 pub struct XrcDomain(pub(crate) Arc<XrcInner>);
+
+/// One opening of an XRC QP that receives. It keeps the opening of the domain that it came through in use.
+pub struct SharedQp {
+    qp: Arc<QueuePair>,
+    _domain: Arc<XrcInner>,
+    _leak: LeakRecord,
+}
+
+impl Deref for SharedQp {
+    type Target = Arc<QueuePair>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.qp
+    }
+}
+
+impl fmt::Debug for SharedQp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.qp.fmt(f)
+    }
+}
 
 impl Context {
     fn new_xrc_domain(&self) -> Result<Arc<Domain>> {
@@ -123,18 +145,24 @@ impl XrcDomain {
     /// assert!(domain.open_qp(qpn).is_err());
     /// # Ok::<(), emu_verbs::Error>(())
     /// ```
-    pub fn create_shared_qp(&self) -> Result<Arc<QueuePair>> {
-        let qp = Arc::new(self.create_qp()?);
+    pub fn create_shared_qp(&self) -> Result<SharedQp> {
+        // The QP belongs to no one opening of the domain, and only its own openings can leak.
+        let (domain, _leak) = (self.0.domain.clone(), LeakRecord::default());
+        let mut qp = Self(Arc::new(XrcInner { domain, _claim: None, _leak })).create_qp()?;
+        let (_leak, qp) = (std::mem::take(&mut qp.ticket.leak), Arc::new(qp));
         let mut shared = self.0.domain.shared_qps.lock();
         shared.retain(|_, qp| qp.strong_count() > 0);
         shared.insert(qp.qpn(), Arc::downgrade(&qp));
-        Ok(qp)
+        Ok(SharedQp { qp, _domain: self.0.clone(), _leak })
     }
 
     /// Finds a shared QP that was made in this context, through any opening of the domain.
-    pub fn open_qp(&self, qpn: Qpn) -> Result<Arc<QueuePair>> {
+    pub fn open_qp(&self, qpn: Qpn) -> Result<SharedQp> {
         let found = self.0.domain.shared_qps.lock().get(&qpn).and_then(Weak::upgrade);
-        found.ok_or(Error::Invalid("the context has no XRC_RECV QP with that number in the domain"))
+        let qp = found.ok_or(Error::Invalid(
+            "the context has no XRC_RECV QP with that number in the domain",
+        ))?;
+        Ok(SharedQp { qp, _domain: self.0.clone(), _leak: self.context().leak_record("QP") })
     }
 
     /// Whether a QP is one of its own, through any opening of it.
@@ -142,7 +170,7 @@ impl XrcDomain {
         qp.xrc.as_ref().is_some_and(|own| own.domain.id == self.0.domain.id)
     }
 
-    /// Whether a QP or SRQ that was made through it still exists.
+    /// Whether a QP or SRQ that was made or opened through it still exists.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

@@ -22,12 +22,12 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the layout is not empty, as `GlobalAlloc` requires.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: `alloc` gave this memory, with this layout.
         unsafe { System.dealloc(memory, layout) }
     }
 }
@@ -145,10 +145,11 @@ fn check_each_operation(hosts: [&Host; 2], service: Service, shared: bool) -> Re
 
 #[test]
 fn posting_polling_and_packets_allocate_nothing_once_warm() -> Result<()> {
-    let (host, other) = (Host::start()?, Host::start()?);
+    let (host, other) = (Host::start()?, Host::builder().local_link(LocalLink::Udp).start()?);
     assert!(ALLOCATIONS.load(Relaxed) > 0, "the allocator is not counting");
     for service in [Service::Rc, Service::Uc, Service::Ud] {
         check_each_operation([&host, &host], service, false)?;
+        check_each_operation([&other, &other], service, false)?;
     }
     check_each_operation([&host, &other], Service::Rc, true)
 }

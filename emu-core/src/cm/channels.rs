@@ -3,12 +3,6 @@
 use super::{ChannelId, CmError, Event, EventKind, Id, Manager, Offer, Reported};
 use crate::types::Time;
 
-impl Event {
-    fn concerns(&self, id: Id) -> bool {
-        self.id == id || self.parent == Some(id)
-    }
-}
-
 impl Manager {
     /// Makes a channel.
     pub fn open_channel(&mut self) -> ChannelId {
@@ -20,8 +14,8 @@ impl Manager {
     /// Destroys a channel and its identifiers.
     pub fn close_channel(&mut self, now: Time, channel: ChannelId) {
         self.now = now;
-        let own = self.entries.iter().filter(|(_, entry)| entry.channel == channel);
-        for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
+        let own = self.by_channel.range((channel, Id(0))..=(channel, Id(u32::MAX)));
+        for id in own.map(|&(_, id)| id).collect::<Vec<_>>() {
             self.destroy(id);
         }
         self.channels.remove(&channel);
@@ -34,7 +28,7 @@ impl Manager {
 
     /// Whether a channel has events, and would have none without this identifier's.
     pub(super) fn has_only_events_of(&self, channel: ChannelId, id: Id) -> bool {
-        self.has_events(channel) && self.channels[&channel].iter().all(|event| event.concerns(id))
+        self.channels.get(&channel).is_some_and(|events| events.has_only_events_of(id))
     }
 
     pub(super) fn raise(&mut self, id: Id, kind: EventKind, offer: Option<Offer>) {
@@ -47,12 +41,15 @@ impl Manager {
     }
 
     pub(super) fn post(&mut self, channel: ChannelId, events: impl IntoIterator<Item = Event>) {
-        self.channels.entry(channel).or_default().extend(events);
+        let queue = self.channels.entry(channel).or_default();
+        for event in events {
+            queue.push(event);
+        }
         self.channels_with_news.insert(channel);
     }
 
     pub(super) fn take(&mut self, channel: ChannelId) -> Option<Event> {
-        let event = self.channels.get_mut(&channel)?.pop_front()?;
+        let event = self.channels.get_mut(&channel)?.pop()?;
         // librdmacm acknowledges a request to its listener, and a join to both its parties.
         let is_request = event.kind == EventKind::Request;
         for id in event.parent.into_iter().chain((!is_request).then_some(event.id)) {
@@ -71,9 +68,7 @@ impl Manager {
         let Some(queue) = self.channels.get_mut(&channel) else {
             return Default::default();
         };
-        let (events, others): (Vec<_>, Vec<_>) =
-            queue.drain(..).partition(|event| event.concerns(id));
-        *queue = others.into();
+        let events = queue.take_events_of(id);
         let mut dependents: Vec<_> = events
             .iter()
             .filter(|event| event.kind == EventKind::Request && event.id != id)
@@ -98,7 +93,9 @@ impl Manager {
         for moved in dependents.into_iter().chain([id]) {
             let entry = self.entry(moved);
             if moved == id || entry.owner.is_some() {
-                entry.channel = channel;
+                let before = std::mem::replace(&mut entry.channel, channel);
+                self.by_channel.remove(&(before, moved));
+                self.by_channel.insert((channel, moved));
             }
         }
         self.post(channel, events);

@@ -242,9 +242,9 @@ pub enum EventKind {
     /// The peer has confirmed.
     Established,
     /// The peer's UD QP is known, and this is the path to it.
-    Found(AddressVector),
+    SidrResolved(AddressVector),
     /// The peer offers no UD QP, and gave this status.
-    NotFound(u8),
+    SidrRefused(u8),
     /// The parent has joined the group at the end of this path.
     Joined(AddressVector),
     /// The peer never answered.
@@ -276,7 +276,7 @@ impl EventKind {
         matches!(
             self,
             Self::Rejected(rejection::NO_LISTENER)
-                | Self::NotFound(super::messages::lookup::UNSUPPORTED)
+                | Self::SidrRefused(super::messages::sidr_status::UNSUPPORTED)
         )
     }
 }

@@ -2,7 +2,7 @@
 
 use super::description::{Terms, ack_timeout};
 use super::messages::{
-    self, CommIds, Message, Reject, Reply, Request, SidrRep, SidrReq, lookup, padded, subject,
+    self, CommIds, Message, Reject, Reply, Request, SidrRep, SidrReq, padded, sidr_status, subject,
 };
 use super::timers::{MAX_RETRIES, RESPONSE_TIMEOUT, duration};
 use super::{
@@ -45,7 +45,7 @@ impl Manager {
         self.await_answer(id);
     }
 
-    pub(super) fn pair(&self, id: Id) -> CommIds {
+    pub(super) fn ids(&self, id: Id) -> CommIds {
         CommIds { local: id.0, remote: self.entries[&id].remote, qpn: 0 }
     }
 
@@ -69,14 +69,14 @@ impl Manager {
             route.pkey.0,
         );
         if about.datagram {
-            let lookup = SidrReq {
+            let sidr_req = SidrReq {
                 request: id.0,
                 pkey,
                 service,
                 addresses,
                 private_data: padded(&params.private_data)?,
             };
-            self.ask(id, Message::SidrReq(lookup), CmState::RequestSent);
+            self.ask(id, Message::SidrReq(sidr_req), CmState::RequestSent);
             return Ok(());
         }
         let request = Request {
@@ -130,7 +130,7 @@ impl Manager {
             status,
             qpn,
             service,
-            qkey: if status == lookup::FOUND { DATAGRAM_QKEY.0 } else { 0 },
+            qkey: if status == sidr_status::FOUND { DATAGRAM_QKEY.0 } else { 0 },
             private_data: padded(data)?,
         };
         self.advance(id, Message::SidrRep(found), CmState::Answered);
@@ -148,7 +148,7 @@ impl Manager {
         let (about, params) =
             (self.entry_in(id, &[CmState::RequestReceived])?.about, &offer.params);
         if about.datagram {
-            self.send_sidr_rep(id, lookup::FOUND, offer.qpn.get(), &params.private_data)?;
+            self.send_sidr_rep(id, sidr_status::FOUND, offer.qpn.get(), &params.private_data)?;
         } else {
             let reply = Reply {
                 local: id.0,
@@ -179,10 +179,10 @@ impl Manager {
         let about = self.entry(id).about;
         match about.state {
             CmState::RequestReceived if about.datagram => {
-                self.send_sidr_rep(id, lookup::FOUND, 0, &[])
+                self.send_sidr_rep(id, sidr_status::FOUND, 0, &[])
             }
             CmState::ReplyReceived => {
-                self.advance(id, Message::Rtu(self.pair(id)), CmState::Established);
+                self.advance(id, Message::Rtu(self.ids(id)), CmState::Established);
                 Ok(())
             }
             state => {
@@ -206,7 +206,7 @@ impl Manager {
         let Entry { about, remote, .. } = *self.entry(id);
         let subject = match about.state {
             CmState::RequestReceived if about.datagram => {
-                return self.send_sidr_rep(id, lookup::REJECTED, 0, data);
+                return self.send_sidr_rep(id, sidr_status::REJECTED, 0, data);
             }
             CmState::RequestReceived => subject::REQUEST,
             CmState::ReplyReceived => subject::REPLY,
@@ -226,7 +226,7 @@ impl Manager {
 
     pub(super) fn send_dreq(&mut self, id: Id) {
         let qpn = self.entry(id).about.terms.map_or(0, |terms| terms.peer_qpn.get());
-        self.ask(id, Message::Dreq(CommIds { qpn, ..self.pair(id) }), CmState::DisconnectSent);
+        self.ask(id, Message::Dreq(CommIds { qpn, ..self.ids(id) }), CmState::DisconnectSent);
     }
 
     /// During a handshake, and after the connection's end, this succeeds and does nothing.
@@ -235,7 +235,7 @@ impl Manager {
         match about.state {
             CmState::Established => self.send_dreq(id),
             CmState::DisconnectReceived => {
-                self.advance(id, Message::Drep(self.pair(id)), CmState::Timewait)
+                self.advance(id, Message::Drep(self.ids(id)), CmState::Timewait)
             }
             CmState::Listening if about.place.is_some() => {}
             state if state.has_peer() => {}

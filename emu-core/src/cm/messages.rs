@@ -137,7 +137,7 @@ pub(super) mod subject {
 }
 
 /// The statuses of SIDR_REP.
-pub(super) mod lookup {
+pub(super) mod sidr_status {
     pub const FOUND: u8 = 0;
     pub const UNSUPPORTED: u8 = 1;
     pub const REJECTED: u8 = 2;

@@ -10,6 +10,7 @@ mod commands;
 mod description;
 mod digest;
 mod error;
+mod event_queue;
 mod exchange;
 mod machine;
 mod messages;
@@ -19,7 +20,7 @@ mod requests;
 mod state;
 mod timers;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 pub use bindings::PRIVILEGED_PORTS;
@@ -127,7 +128,9 @@ pub struct Manager {
     last_port: u16,
     last_channel: u64,
     entries: BTreeMap<Id, Entry>,
-    channels: HashMap<ChannelId, VecDeque<Event>>,
+    channels: HashMap<ChannelId, event_queue::EventQueue>,
+    /// Every identifier, under its channel.
+    by_channel: BTreeSet<(ChannelId, Id)>,
     bindings: HashMap<(PortSpace, u16), Vec<Id>>,
     /// The identifiers that requests made, by the sender's address and its number for them.
     requests: HashMap<(Gid, u32), Id>,
@@ -155,6 +158,7 @@ impl Manager {
             last_channel: 0,
             entries: BTreeMap::new(),
             channels: HashMap::new(),
+            by_channel: BTreeSet::new(),
             bindings: HashMap::new(),
             requests: HashMap::new(),
             peer_qps: HashMap::new(),
@@ -255,6 +259,7 @@ impl Manager {
             timer: None,
         };
         self.entries.insert(id, entry);
+        self.by_channel.insert((channel, id));
         id
     }
 

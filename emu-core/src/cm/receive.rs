@@ -1,7 +1,7 @@
 //! The messages that a peer sends on an exchange that is under way.
 
 use super::description::{Terms, ack_timeout};
-use super::messages::{CommIds, Message, Mra, Reject, Reply, SidrRep, lookup, subject};
+use super::messages::{CommIds, Message, Mra, Reject, Reply, SidrRep, sidr_status, subject};
 use super::timers::SERVICE_TIMEOUT;
 use super::{CmParams, CmState, Entry, Envelope, EventKind, Id, Manager, Offer, rejection};
 use crate::mad::Mad;
@@ -54,12 +54,12 @@ impl Manager {
         self.now = now;
         match message {
             Message::Request(request) => self.requested(arrival, &request),
-            Message::SidrReq(lookup) => self.looked_up(arrival, &lookup),
+            Message::SidrReq(sidr_req) => self.sidr_requested(arrival, &sidr_req),
             Message::Reply(reply) => self.replied(arrival, &reply),
-            Message::SidrRep(found) => self.found(arrival, &found),
+            Message::SidrRep(sidr_rep) => self.sidr_replied(arrival, &sidr_rep),
             Message::Reject(reject) => self.rejected(arrival, &reject),
-            Message::Dreq(pair) => self.asked_to_disconnect(arrival, pair),
-            Message::Drep(pair) => self.disconnected(arrival, pair),
+            Message::Dreq(ids) => self.asked_to_disconnect(arrival, ids),
+            Message::Drep(ids) => self.disconnected(arrival, ids),
             Message::Mra(mra) => {
                 let theirs = if mra.subject == subject::REQUEST { 0 } else { mra.local };
                 if let Some((id, CmState::RequestSent | CmState::ReplySent)) =
@@ -68,10 +68,9 @@ impl Manager {
                     self.extend_wait(id, mra.timeout);
                 }
             }
-            Message::Rtu(pair) => {
+            Message::Rtu(ids) => {
                 // A duplicate finds the connection established already.
-                let _ =
-                    self.find(arrival, pair.remote, pair.local).map(|(id, _)| self.confirmed(id));
+                let _ = self.find(arrival, ids.remote, ids.local).map(|(id, _)| self.confirmed(id));
             }
         }
         true
@@ -141,16 +140,18 @@ impl Manager {
         self.raise(id, EventKind::Response, Some(offer));
     }
 
-    fn found(&mut self, arrival: Arrival, found: &SidrRep) {
-        let Some((id, CmState::RequestSent)) = self.find(arrival, found.request, 0) else { return };
+    fn sidr_replied(&mut self, arrival: Arrival, sidr_rep: &SidrRep) {
+        let Some((id, CmState::RequestSent)) = self.find(arrival, sidr_rep.request, 0) else {
+            return;
+        };
         let about = self.entry(id).about;
         let Some(route) = about.route.filter(|_| about.datagram) else { return };
-        let mut offer = data_only(&found.private_data);
-        let kind = if found.status == lookup::FOUND {
-            (offer.qpn, offer.qkey) = (Qpn::new(found.qpn), QKey(found.qkey));
-            EventKind::Found(route.path)
+        let mut offer = data_only(&sidr_rep.private_data);
+        let kind = if sidr_rep.status == sidr_status::FOUND {
+            (offer.qpn, offer.qkey) = (Qpn::new(sidr_rep.qpn), QKey(sidr_rep.qkey));
+            EventKind::SidrResolved(route.path)
         } else {
-            EventKind::NotFound(found.status)
+            EventKind::SidrRefused(sidr_rep.status)
         };
         self.enter(id, CmState::Answered);
         self.raise(id, kind, Some(offer));
@@ -177,9 +178,9 @@ impl Manager {
     }
 
     /// The DREP waits for the program to disconnect too, even if the two DREQs have crossed.
-    fn asked_to_disconnect(&mut self, arrival: Arrival, pair: CommIds) {
-        let answer = Message::Drep(CommIds { local: pair.remote, remote: pair.local, qpn: 0 });
-        match self.find(arrival, pair.remote, pair.local) {
+    fn asked_to_disconnect(&mut self, arrival: Arrival, ids: CommIds) {
+        let answer = Message::Drep(CommIds { local: ids.remote, remote: ids.local, qpn: 0 });
+        match self.find(arrival, ids.remote, ids.local) {
             Some((id, CmState::Established | CmState::ReplySent | CmState::DisconnectSent)) => {
                 self.entry(id).transaction = arrival.transaction;
                 self.enter(id, CmState::DisconnectReceived);
@@ -190,8 +191,8 @@ impl Manager {
         }
     }
 
-    fn disconnected(&mut self, arrival: Arrival, pair: CommIds) {
-        match self.find(arrival, pair.remote, pair.local) {
+    fn disconnected(&mut self, arrival: Arrival, ids: CommIds) {
+        match self.find(arrival, ids.remote, ids.local) {
             Some((id, CmState::DisconnectSent)) => {
                 self.enter(id, CmState::Timewait);
                 self.raise(id, EventKind::Disconnected(true), None);
@@ -199,11 +200,11 @@ impl Manager {
             Some((id, CmState::DisconnectReceived)) => self.enter(id, CmState::Timewait),
             Some(_) => {}
             None => {
-                let id = Id(pair.remote);
+                let id = Id(ids.remote);
                 if self
                     .entries
                     .get(&id)
-                    .is_some_and(|gone| gone.destroyed && gone.remote == pair.local)
+                    .is_some_and(|gone| gone.destroyed && gone.remote == ids.local)
                 {
                     self.forget(id);
                 }

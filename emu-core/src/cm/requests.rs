@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::description::Terms;
 use super::messages::{
-    Message, Reject, Request, SidrRep, SidrReq, lookup, read_addresses, subject,
+    Message, Reject, Request, SidrRep, SidrReq, read_addresses, sidr_status, subject,
 };
 use super::receive::{Arrival, data_only};
 use super::timers::duration;
@@ -38,8 +38,8 @@ impl Call {
         Self { remote: local, service, addresses, datagram: false }
     }
 
-    fn of_sidr_req(lookup: &SidrReq) -> Self {
-        let SidrReq { request, service, addresses, .. } = *lookup;
+    fn of_sidr_req(sidr_req: &SidrReq) -> Self {
+        let SidrReq { request, service, addresses, .. } = *sidr_req;
         Self { remote: request, service, addresses, datagram: true }
     }
 }
@@ -49,7 +49,7 @@ impl Manager {
     pub fn missing_listener(&self, envelope: Envelope, mad: &Mad) -> Option<(PortSpace, u16)> {
         let call = match Message::parse(mad)?.0 {
             Message::Request(request) => Call::of_request(&request),
-            Message::SidrReq(lookup) => Call::of_sidr_req(&lookup),
+            Message::SidrReq(sidr_req) => Call::of_sidr_req(&sidr_req),
             _ => return None,
         };
         let (space, _, local) = read_addresses(call.service, &call.addresses)?;
@@ -156,7 +156,7 @@ impl Manager {
         terms.offer(&request.private_data, request.srq, request.flow_control)
     }
 
-    pub(super) fn looked_up(&mut self, arrival: Arrival, asked: &SidrReq) {
+    pub(super) fn sidr_requested(&mut self, arrival: Arrival, asked: &SidrReq) {
         if self.requests.contains_key(&(arrival.envelope.peer, asked.request)) {
             return;
         }
@@ -164,8 +164,8 @@ impl Manager {
             Ok((id, listener)) => {
                 return self.announce(id, listener, data_only(&asked.private_data));
             }
-            Err(Refusal::NoListener) => lookup::UNSUPPORTED,
-            Err(Refusal::OtherListener | Refusal::BacklogFull) => lookup::REJECTED,
+            Err(Refusal::NoListener) => sidr_status::UNSUPPORTED,
+            Err(Refusal::OtherListener | Refusal::BacklogFull) => sidr_status::REJECTED,
         };
         let SidrReq { request, service, .. } = *asked;
         self.respond(

@@ -85,7 +85,9 @@ impl Manager {
     pub(super) fn forget(&mut self, id: Id) {
         self.replace_timer(id, None);
         self.strangers.remove(&id);
-        self.entries.remove(&id);
+        if let Some(entry) = self.entries.remove(&id) {
+            self.by_channel.remove(&(entry.channel, id));
+        }
     }
 
     /// Whether the peer's host has lost packets to a full socket since this identifier last asked.

@@ -11,6 +11,17 @@ pub use route::{Destination, RouteError};
 
 use crate::port::Port;
 use crate::profile::Traits;
+use crate::types::choices;
+
+choices! {
+    /// What carries packets between the processes of one host.
+    LocalLink, "a link" {
+        /// Queues in shared memory.
+        Shm => "shm",
+        /// UDP sockets, as between hosts.
+        Udp => "udp",
+    }
+}
 
 /// The longest message: 2 GiB.
 pub const MAX_MESSAGE: u32 = 1 << 31;

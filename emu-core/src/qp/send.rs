@@ -1,9 +1,10 @@
 //! What a QP's driver calls to have it send, and to run its timers.
 
 use super::{QpState, QueuePair};
+use crate::flow_control::Flight;
 use crate::nic::{Nic, Paused, Wire};
 use crate::reason::Note;
-use crate::types::{Psn, Time};
+use crate::types::{Gid, Psn, Time};
 use crate::wire::{Header, Operation, Service};
 
 /// Why one half of a QP stopped sending.
@@ -136,6 +137,26 @@ impl QueuePair {
         };
         self.check_drained(nic);
         progress
+    }
+
+    /// What its requester has on the way.
+    #[inline]
+    pub fn flight(&self) -> Flight {
+        self.requester.flight()
+    }
+
+    /// The address that a connected QP's packets go to.
+    #[inline]
+    pub fn peer(&self) -> Gid {
+        self.context.route.peer
+    }
+
+    /// How long its ACK timer runs. It is zero if the QP waits for ever.
+    pub fn ack_timeout(&self) -> std::time::Duration {
+        match self.context.attr.timeout {
+            0 => std::time::Duration::ZERO,
+            timeout => self.context.setup.ack_timeout(timeout),
+        }
     }
 
     /// The earliest of the timers that are running.

@@ -2,6 +2,15 @@
 
 use super::{MigrationState, QpState, QueuePair, Timer};
 
+/// One of a requester's two retry budgets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retries {
+    /// How many it has spent since its last progress.
+    pub spent: u8,
+    /// The QP's attribute.
+    pub allowed: u8,
+}
+
 /// A QP's inner state at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,10 +21,10 @@ pub struct Vitals {
     pub migration: MigrationState,
     /// The requester's ACK timer or RNR wait.
     pub timer: Option<Timer>,
-    /// How much of `retry_cnt` it has spent since its last progress, and `retry_cnt`.
-    pub retries: (u8, u8),
-    /// The same for `rnr_retry`.
-    pub rnr_retries: (u8, u8),
+    /// Its use of `retry_cnt`.
+    pub retries: Retries,
+    /// Its use of `rnr_retry`.
+    pub rnr_retries: Retries,
     /// In bits a second, while congestion holds it below the port's.
     pub rate: Option<u64>,
 }
@@ -33,8 +42,8 @@ impl QueuePair {
             state: attr.state,
             migration: attr.path_mig_state,
             timer: self.requester.timer(),
-            retries: (lost, attr.retry_cnt),
-            rnr_retries: (rnr, attr.rnr_retry),
+            retries: Retries { spent: lost, allowed: attr.retry_cnt },
+            rnr_retries: Retries { spent: rnr, allowed: attr.rnr_retry },
             rate: self.pacer.reduced_rate(),
         }
     }

@@ -1,5 +1,5 @@
-//! End-to-end credits: an ACK says how many receives are posted, and a message beyond them is
-//! only tried. The packet that would take the receive goes, and nothing follows until its ACK.
+//! End-to-end credits: an ACK says how many receives are posted, and the requester is careful with
+//! a message beyond that count. It sends up to the packet that needs the receive, and then waits for its ACK.
 
 use crate::wire::credit_count;
 use crate::work::{SendHeader, SendOp};

@@ -17,6 +17,7 @@ mod transmit;
 
 use std::collections::VecDeque;
 
+use crate::flow_control::Flight;
 use crate::nic::Nic;
 use crate::qp::{Context, Timer};
 use crate::reason::{Failure, Note};
@@ -69,6 +70,8 @@ pub(crate) struct Requester {
     fetches: VecDeque<u64>,
     timer: Option<Timer>,
     retries: retry::Spent,
+    /// How often it has gone back for a loss.
+    losses: u32,
     /// It outlasts a flush, for the explanation of the failure.
     last_rnr_timer: u8,
     credits: credit::Credits,
@@ -93,6 +96,11 @@ impl Requester {
 
     pub fn has_unsent_packets(&self) -> bool {
         self.sent < self.assigned
+    }
+
+    pub fn flight(&self) -> Flight {
+        let packets = self.cursor.saturating_sub(self.acknowledged) as u32;
+        Flight { packets, acknowledged: self.acknowledged, losses: self.losses }
     }
 
     pub fn timer(&self) -> Option<Timer> {

@@ -52,7 +52,7 @@ impl Requester {
             }
             return Err(self.fail_oldest(qp, Failure::RetryExceeded(self.retries.lost), nic));
         }
-        self.retries.recovering = true;
+        (self.retries.recovering, self.losses) = (true, self.losses.wrapping_add(1));
         self.go_back(None);
         Ok(())
     }

@@ -67,7 +67,7 @@ impl Requester {
             return Err(Stop::Idle);
         }
         let window = match qp.is_reliable() {
-            true => wire.flow_control(&qp.attr.path).window().min(MAX_WINDOW).into(),
+            true => wire.flow_control().window.min(MAX_WINDOW).into(),
             false => u64::MAX,
         };
         // A full window holds the QP only once an answer is due, as nothing else would open it.
@@ -171,8 +171,7 @@ impl Requester {
         header.bth.ack_request = qp.is_reliable()
             && (self.credits.tries(*claim, self.cursor)
                 || position.ends()
-                || (next - first)
-                    .is_multiple_of(wire.flow_control(&qp.attr.path).ack_interval().into())
+                || (next - first).is_multiple_of(wire.flow_control().ack_interval.into())
                 || next - self.acknowledged >= window);
         let mut path = &qp.attr.path;
         if qp.setup.service == Service::Ud {
@@ -220,7 +219,7 @@ impl Requester {
         let Some(span) = open_piece(nic.memory(), qp.setup.pd, &wqe.sges, offset, most) else {
             return;
         };
-        let interval = u64::from(wire.flow_control(&qp.attr.path).ack_interval());
+        let interval = u64::from(wire.flow_control().ack_interval);
         let (mut next, mut asked) = (start, None);
         let mut ask_at = first + (start + 1 - first).next_multiple_of(interval);
         wire.repeat(span.length() as u32 / mtu, |payload| {
@@ -259,8 +258,7 @@ impl Requester {
             SendOp::Read(RemoteAddress { address, rkey }) => {
                 // A READ over the limit is asked for in pieces. Their ends are fixed, so that a
                 // repeated request never reaches past one that the responder has on record.
-                let limit =
-                    wire.flow_control(&qp.attr.path).read_limit().clamp(1, MAX_WINDOW).into();
+                let limit = wire.flow_control().read_limit.clamp(1, MAX_WINDOW).into();
                 let done = self.cursor - send.first;
                 next = next.min(send.first + (done + 1).next_multiple_of(limit));
                 let mtu = u64::from(qp.attr.path_mtu.bytes());

@@ -141,6 +141,6 @@ impl Header {
     /// The length of the UDP payload: headers, `payload` bytes, padding and ICRC.
     #[inline]
     pub const fn packet_len(&self, payload: usize) -> usize {
-        BTH_LEN + self.bth.opcode.headers().size() + payload.next_multiple_of(4) + ICRC_LEN
+        BTH_LEN + self.bth.opcode.headers_size() + payload.next_multiple_of(4) + ICRC_LEN
     }
 }

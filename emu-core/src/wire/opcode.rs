@@ -154,6 +154,21 @@ impl std::fmt::Display for Operation {
     }
 }
 
+/// What follows from an operation, whatever its service.
+#[derive(Clone, Copy)]
+struct Layout {
+    kind: Kind,
+    position: Position,
+    headers: Headers,
+    headers_size: u8,
+}
+
+impl Layout {
+    const fn new(kind: Kind, position: Position, headers: Headers) -> Self {
+        Self { kind, position, headers, headers_size: headers.size() as u8 }
+    }
+}
+
 macro_rules! operations {
     ($($code:literal $name:ident $kind:ident $position:ident [$($header:ident)*])*) => {
         /// The operation, in an opcode's low five bits. A CNP has a whole opcode, and counts as RC.
@@ -170,26 +185,16 @@ macro_rules! operations {
                     _ => None,
                 }
             }
-
-            /// The sort of message.
-            #[doc(hidden)]
-            #[inline]
-            pub const fn kind(self) -> Kind {
-                match self { $(Self::$name => Kind::$kind,)* }
-            }
-
-            /// The packet's place in the message.
-            #[doc(hidden)]
-            #[inline]
-            pub const fn position(self) -> Position {
-                match self { $(Self::$name => Position::$position,)* }
-            }
-
-            #[inline]
-            const fn headers(self) -> Headers {
-                match self { $(Self::$name => Headers::empty()$(.union(Headers::$header))*,)* }
-            }
         }
+
+        /// By an operation's code. Every packet asks for these several times, and a `match` would jump.
+        static LAYOUTS: [Layout; 256] = {
+            let mut layouts = [Layout::new(Kind::Cnp, Position::Only, Headers::empty()); 256];
+            $(layouts[$code] = Layout::new(
+                Kind::$kind, Position::$position, Headers::empty()$(.union(Headers::$header))*,
+            );)*
+            layouts
+        };
     };
 }
 
@@ -223,6 +228,20 @@ operations! {
 }
 
 impl Operation {
+    /// The sort of message.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn kind(self) -> Kind {
+        LAYOUTS[self as usize].kind
+    }
+
+    /// The packet's place in the message.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn position(self) -> Position {
+        LAYOUTS[self as usize].position
+    }
+
     /// One packet of a SEND. Only the packet that ends it carries the immediate.
     #[doc(hidden)]
     pub const fn send(position: Position, immediate: bool) -> Self {
@@ -292,15 +311,25 @@ impl Opcode {
         self.service as u8 | self.operation as u8
     }
 
+    /// The header that its service adds to those of its operation.
+    #[inline]
+    const fn service_header(self) -> Headers {
+        match self.service {
+            Service::Ud => Headers::DETH,
+            Service::Xrc if !self.operation.kind().is_response() => Headers::XRCETH,
+            Service::Rc | Service::Uc | Service::Xrc => Headers::empty(),
+        }
+    }
+
     /// The headers between the BTH and the payload.
     #[inline]
     pub const fn headers(self) -> Headers {
-        match self.service {
-            Service::Ud => self.operation.headers().union(Headers::DETH),
-            Service::Xrc if !self.operation.kind().is_response() => {
-                self.operation.headers().union(Headers::XRCETH)
-            }
-            Service::Rc | Service::Uc | Service::Xrc => self.operation.headers(),
-        }
+        LAYOUTS[self.operation as usize].headers.union(self.service_header())
+    }
+
+    /// The bytes that those take.
+    #[inline]
+    pub const fn headers_size(self) -> usize {
+        LAYOUTS[self.operation as usize].headers_size as usize + self.service_header().size()
     }
 }

@@ -75,7 +75,7 @@ impl<'a> Packet<'a> {
         }
         let opcode = Opcode::from_byte(code).ok_or(Malformed::Opcode(code))?;
         let pad = usize::from(flags >> 4 & 3);
-        need(BTH_LEN + opcode.headers().size() + pad + ICRC_LEN)?;
+        need(BTH_LEN + opcode.headers_size() + pad + ICRC_LEN)?;
 
         let mut header =
             Header::new(opcode.service, opcode.operation, Qpn::new(qp_word), Psn::new(psn_word));

@@ -65,10 +65,10 @@ fn event_to_c(event: &Event) -> rdma_ucm_event_resp {
         EventKind::Request => (4, 0, None),
         EventKind::Response => (5, 0, None),
         EventKind::Unreachable => (7, -libc::ETIMEDOUT, None),
-        EventKind::NotFound(status) => (7, status.into(), None),
+        EventKind::SidrRefused(status) => (7, status.into(), None),
         EventKind::Rejected(reason) => (8, reason.into(), None),
         EventKind::Established => (9, 0, None),
-        EventKind::Found(path) => (9, 0, Some(path)),
+        EventKind::SidrResolved(path) => (9, 0, Some(path)),
         EventKind::Disconnected(answered) => {
             (10, if answered { 0 } else { -libc::ETIMEDOUT }, None)
         }
@@ -103,9 +103,9 @@ pub fn name(kind: EventKind) -> &'static str {
         EventKind::RouteResolved => "RDMA_CM_EVENT_ROUTE_RESOLVED",
         EventKind::Request => "RDMA_CM_EVENT_CONNECT_REQUEST",
         EventKind::Response => "RDMA_CM_EVENT_ESTABLISHED or CONNECT_RESPONSE",
-        EventKind::Unreachable | EventKind::NotFound(_) => "RDMA_CM_EVENT_UNREACHABLE",
+        EventKind::Unreachable | EventKind::SidrRefused(_) => "RDMA_CM_EVENT_UNREACHABLE",
         EventKind::Rejected(_) => "RDMA_CM_EVENT_REJECTED",
-        EventKind::Established | EventKind::Found(_) => "RDMA_CM_EVENT_ESTABLISHED",
+        EventKind::Established | EventKind::SidrResolved(_) => "RDMA_CM_EVENT_ESTABLISHED",
         EventKind::Disconnected(_) => "RDMA_CM_EVENT_DISCONNECTED",
         EventKind::Joined(_) => "RDMA_CM_EVENT_MULTICAST_JOIN",
         EventKind::TimewaitExit => "RDMA_CM_EVENT_TIMEWAIT_EXIT",

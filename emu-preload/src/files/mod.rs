@@ -31,7 +31,7 @@ pub type PathBuffer = [u8; libc::PATH_MAX as usize];
 /// # Safety
 /// `path` must be null or a C string.
 pub unsafe fn is_ours(path: *const c_char) -> bool {
-    // SAFETY: the caller vouches for it, and the comparison stops at the string's end.
+    // SAFETY: a path that is not null is a C string, and the comparison stops at the string's end.
     let is_under = |top: &&str| unsafe {
         libc::strncmp(path, top.as_ptr().cast(), top.len()) == 0
             && matches!(*path.add(top.len()) as u8, 0 | b'/')
@@ -62,7 +62,7 @@ pub fn redirect(path: &CStr) -> Option<PathBuffer> {
 /// # Safety
 /// `path` must be a C string that can be written.
 pub unsafe fn conceal_root(path: *mut c_char) {
-    // SAFETY: the caller vouches for it, and the new string is the end of the old one.
+    // SAFETY: the path is a writable C string, and the new string is the end of the old one.
     quietly(|| unsafe {
         let (root, whole) = (root()?, CStr::from_ptr(path).to_bytes_with_nul());
         let length = whole.strip_prefix(root.as_os_str().as_bytes())?.len();

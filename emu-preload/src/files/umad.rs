@@ -54,15 +54,18 @@ const _: () = assert!(size_of::<Header>() == 64);
 const MAD_HEADER: usize = 24;
 /// How long a program that is leaving waits for its requests to be sent. The host may be stopped.
 const MAX_SEND_WAIT: Duration = Duration::from_secs(2);
-/// The least and the most that the server waits for a request. After the least it tries again to return
-/// responses for which the program's socket had no room.
-const WAITS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_secs(3600));
+/// The least that the server waits for a request. It then tries again to return the responses for which the
+/// program's socket had no room.
+const MIN_WAIT: Duration = Duration::from_millis(1);
+const MAX_WAIT: Duration = Duration::from_secs(3600);
 
 struct File {
     /// Our end. A request stays in it until it has been sent.
     socket: LocalFd,
     /// A bit for each agent that is registered.
     registered: AtomicU32,
+    /// How often each agent's ID has been unregistered. That cancels the agent's requests.
+    epochs: [AtomicU32; u32::BITS as usize],
     long_header: AtomicBool,
     generation: Generation,
 }
@@ -122,6 +125,7 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
     let file = Arc::new(File {
         socket: LocalFd::shared(ours),
         registered: 0.into(),
+        epochs: Default::default(),
         long_header: false.into(),
         generation: Generation::current(),
     });
@@ -139,6 +143,8 @@ pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
 struct Request {
     header: Header,
     header_length: usize,
+    /// Its agent's epoch when it was sent.
+    epoch: u32,
     mad_header: [u8; MAD_HEADER],
 }
 
@@ -166,9 +172,9 @@ impl Server {
         loop {
             self.return_answers();
             let wait =
-                if self.answers.is_empty() { self.agent.time_to_next() } else { Some(WAITS.0) };
+                if self.answers.is_empty() { self.agent.time_to_next() } else { Some(MIN_WAIT) };
             // Unlike `poll`, a read with a timeout is safe from a change of the descriptor's number.
-            let wait = wait.unwrap_or(WAITS.1).clamp(WAITS.0, WAITS.1);
+            let wait = wait.unwrap_or(MAX_WAIT).clamp(MIN_WAIT, MAX_WAIT);
             let _ = set_socket_timeout(&file.socket, Timeout::Recv, Some(wait));
             request.fill(0);
             match file.receive(&mut request, RecvFlags::PEEK) {
@@ -184,6 +190,9 @@ impl Server {
 
     fn return_answers(&mut self) {
         while let Some((request, response)) = self.agent.poll() {
+            if request.epoch != self.file.epochs[request.header.agent as usize].load(Relaxed) {
+                continue;
+            }
             let response = response.as_ref().map(|mad| &mad[..]).map_err(Error::errno);
             self.answers.push_back(request.answer(response));
         }
@@ -208,7 +217,8 @@ impl Server {
             .checked_shr(header.agent)
             .filter(|bits| bits & 1 != 0)?;
         let mad = bytes[header_length..].first_chunk::<MAD_LEN>()?;
-        let request = Request { header, header_length, mad_header: *mad.first_chunk()? };
+        let epoch = self.file.epochs[header.agent as usize].load(Relaxed);
+        let request = Request { header, header_length, epoch, mad_header: *mad.first_chunk()? };
         let length = written.saturating_sub(header_length);
         if length <= MAD_LEN {
             let timeout = Duration::from_millis(header.timeout_ms.into());
@@ -237,7 +247,7 @@ unsafe fn command(fd: c_int, request: u32, id: *mut u32) -> Option<Outcome> {
     let change = |change: &dyn Fn(u32) -> Option<u32>| {
         file.registered.fetch_update(Relaxed, Relaxed, change)
     };
-    // SAFETY: the caller vouches for it. Each argument starts with an agent's ID.
+    // SAFETY: the argument is the struct that the request names, and each of those starts with an agent's ID.
     Some(unsafe {
         match request {
             ENABLE_PKEY => ensure(file.registered.load(Relaxed) == 0, Errno::bare(libc::EINVAL))
@@ -246,7 +256,7 @@ unsafe fn command(fd: c_int, request: u32, id: *mut u32) -> Option<Outcome> {
                 file.wait_until_sent(Instant::now() + MAX_SEND_WAIT);
                 let bit = 1u32.checked_shl(id).unwrap_or(0);
                 change(&|bits| (bits & bit != 0).then_some(bits & !bit))
-                    .map(drop)
+                    .map(|_| _ = file.epochs[id as usize].fetch_add(1, Relaxed))
                     .map_err(|_| Errno::bare(libc::EINVAL))
             }),
             _ => {

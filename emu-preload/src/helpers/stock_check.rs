@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 /// `F` must be a pointer to a function of its signature.
 unsafe fn stock<F: Copy>(name: &str, _ours: F) -> F {
     let name = CString::new(name).unwrap();
-    // SAFETY: both names are C strings, and the caller vouches for the type.
+    // SAFETY: both names are C strings, and `F` is a pointer to a function of the symbol's signature.
     unsafe {
         let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW);
         assert!(!library.is_null(), "install libibverbs1");

@@ -133,7 +133,7 @@ impl Block {
     unsafe fn read(block: Pointer) -> Option<Self> {
         (!block.is_null()).then(|| Self {
             start: block.expose_provenance(),
-            // SAFETY: the caller vouches for the block, and so for its header.
+            // SAFETY: the block is one that glibc has allocated, so its size is in the word before it.
             size_word: unsafe { block.cast::<usize>().sub(1).read() },
         })
     }
@@ -151,7 +151,7 @@ impl Block {
     /// # Safety
     /// It must still be allocated.
     unsafe fn mapping(self) -> Option<Range<usize>> {
-        // SAFETY: the caller vouches for the header, which then starts with its offset in the mapping.
+        // SAFETY: the block is allocated, and the header of one with a mapping starts with its offset in the mapping.
         let offset = || unsafe { self.header().read()[0] };
         (self.size_word & HAS_MAPPING != 0)
             .then(|| self.header().addr().wrapping_sub(offset())..self.end())

@@ -149,7 +149,7 @@ impl<C: Handled, R> Object<C, R> {
     /// # Safety
     /// No other thread may be using the object.
     pub unsafe fn get_mut<'a>(pointer: *mut C) -> Outcome<&'a mut R> {
-        // SAFETY: the caller vouches for that, and `get` for the rest.
+        // SAFETY: no other thread uses the object, and `get` checks that it is one of ours.
         unsafe { Self::get(pointer).map(drop).map(|()| &mut (*pointer.cast::<Self>()).rust) }
     }
 

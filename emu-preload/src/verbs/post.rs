@@ -22,7 +22,7 @@ use crate::boundary::*;
 /// As for [`list`].
 pub unsafe fn sges<'a>(start: *const ibv_sge, count: impl TryInto<usize>) -> Outcome<&'a [Sge]> {
     const { assert!(size_of::<Sge>() == size_of::<ibv_sge>()) };
-    // SAFETY: the two structs have the same fields, and the caller vouches for the rest.
+    // SAFETY: the two structs have the same fields, and `start` points to `count` of them.
     unsafe { list(start.cast(), count) }
 }
 
@@ -54,7 +54,7 @@ unsafe fn push_send(
     batch: &mut SendBatch<'_>,
     wr: *const ibv_send_wr,
 ) -> Outcome {
-    // SAFETY: the caller vouches for it. Inline data is readable, whatever its lkey.
+    // SAFETY: the QP is live, and the request and all that it points to are valid. Inline data is readable, whatever its lkey.
     unsafe {
         let (id, opcode, flags) = ((*wr).wr_id, (*wr).opcode, (*wr).send_flags);
         let rdma = || remote((*wr).wr.rdma.remote_addr, (*wr).wr.rdma.rkey);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use emu_core::fault::Verb;
 use emu_transport::os::privilege::has_capability;
-use emu_verbs::{Capacity, QpInit, Qpn, QueuePair, Quirks, Service};
+use emu_verbs::{Capacity, QpInit, Qpn, QueuePair, Quirks, Service, SharedQp};
 use rustix::thread::CapabilitySet;
 
 use super::context::{inject_fault, opened};
@@ -22,8 +22,9 @@ use crate::boundary::*;
 pub struct QpParts {
     /// First, so that dropping waits for its events to be acknowledged.
     pub target: Target,
-    /// An XRC QP that receives has a share for each time that it is opened.
     pub pair: Arc<QueuePair>,
+    /// Present if it is an XRC QP that receives, which can be opened many times.
+    _opening: Option<SharedQp>,
     pub quirks: Quirks,
     /// As it was created, with the capacities that it got.
     pub init: ibv_qp_init_attr,
@@ -87,7 +88,7 @@ unsafe fn create(
         }
         init.signal_all = attr.sq_sig_all != 0;
         copy_capacity!(attr.cap => init.capacity);
-        wrap(context, pd, Arc::new(domain.create_qp(&init)?), attr, send_ops.is_some())
+        wrap(context, pd, (Arc::new(domain.create_qp(&init)?), None), attr, send_ops.is_some())
     }
 }
 
@@ -98,7 +99,7 @@ unsafe fn create(
 unsafe fn wrap(
     context: *mut ibv_context,
     pd: *mut ibv_pd,
-    pair: Arc<QueuePair>,
+    (pair, _opening): (Arc<QueuePair>, Option<SharedQp>),
     attr: &mut ibv_qp_init_attr,
     builds: bool,
 ) -> Outcome<*mut ibv_qp> {
@@ -119,14 +120,14 @@ unsafe fn wrap(
         state,
         ..Default::default()
     };
-    // SAFETY: the caller vouches for the context, and the QP is read only after it is made.
+    // SAFETY: the context is live, and the QP is read only after it is made.
     unsafe {
         let target = Target::new(&opened(context)?.targets, Key::Qp(pair.qpn()));
         let quirks = opened(context)?.context.device().quirks();
         let builder = builds.then(|| Section::new(Builder::default()));
         let qp = Qp::create(
             qp_ex::extend(qp_base),
-            QpParts { target, pair, quirks, init: *attr, builder },
+            QpParts { target, pair, _opening, quirks, init: *attr, builder },
         );
         Qp::get(qp)?.target.announce(qp.cast());
         Ok(qp.cast())
@@ -141,8 +142,8 @@ unsafe fn create_receiver(
 ) -> Outcome<*mut ibv_qp> {
     // SAFETY: `xrcd` is null or live, and is read only once `get` has accepted it.
     unsafe {
-        let pair = Xrcd::get(xrcd)?.create_shared_qp()?;
-        wrap((*xrcd).context, std::ptr::null_mut(), pair, attr, false)
+        let qp = Xrcd::get(xrcd)?.create_shared_qp()?;
+        wrap((*xrcd).context, std::ptr::null_mut(), (Arc::clone(&qp), Some(qp)), attr, false)
     }
 }
 
@@ -171,7 +172,8 @@ pub unsafe extern "C" fn open_qp(
         if (*attr).comp_mask & IBV_QP_OPEN_ATTR_CONTEXT != 0 {
             init.qp_context = (*attr).qp_context;
         }
-        wrap(context, std::ptr::null_mut(), domain.open_qp(Qpn::new(number))?, &mut init, false)
+        let qp = domain.open_qp(Qpn::new(number))?;
+        wrap(context, std::ptr::null_mut(), (Arc::clone(&qp), Some(qp)), &mut init, false)
     }))
 }
 

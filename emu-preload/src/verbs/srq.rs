@@ -34,7 +34,7 @@ unsafe fn create(
     srq_context: *mut c_void,
     attr: &mut ibv_srq_attr,
 ) -> Outcome<*mut ibv_srq> {
-    // SAFETY: the caller vouches for them, and the SRQ is read only after it is made.
+    // SAFETY: the domains and the CQ are each null or live, and the SRQ is read only after it is made.
     unsafe {
         let queue = match xrc {
             None => Pd::get(pd)?.create_srq(attr.max_wr, attr.max_sge)?,

@@ -13,7 +13,7 @@ use super::troubles::Trouble;
 use crate::packet::{Hidden, Seen};
 use crate::units::span;
 
-/// Of gaps, and of unanswered READs and atomics.
+/// The most gaps that are remembered, and the most unanswered READs and atomics.
 const MOST_REMEMBERED: usize = 256;
 /// No ACK timer is shorter, so a packet that repeats sooner has been copied on its way.
 const SHORTEST_TIMEOUT: Duration = Duration::from_nanos(8192);

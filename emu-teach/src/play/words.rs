@@ -90,7 +90,7 @@ pub(super) fn event(event: QpEvent) -> (Option<Event>, Tone, String) {
 /// Why a requester goes back, and what that costs. `after` is the QP once it has decided.
 pub(super) fn retry(cause: Retry, psn: Psn, after: &Vitals, migrated: bool) -> String {
     let psn = psn.get();
-    let (why, ((spent, allowed), counter)) = match cause {
+    let (why, (emu_core::qp::Retries { spent, allowed }, counter)) = match cause {
         Retry::Rnr => ("the peer is not ready", (after.rnr_retries, "rnr_retry")),
         Retry::Timeout => ("the ACK timer fires", (after.retries, "retry_cnt")),
         Retry::ImpliedNak => {

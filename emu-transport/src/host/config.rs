@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use emu_core::debugging::Debugging;
+use emu_core::device::LocalLink;
 use emu_core::fault::Rule;
 use emu_core::port::PortSetup;
 use emu_core::profile::{Profile, Traits};
@@ -37,6 +38,8 @@ pub struct HostConfig {
     pub devices: Vec<DeviceConfig>,
     /// The receive buffer to ask for, on each socket.
     pub socket_buffer: usize,
+    /// What carries packets between its processes. A simulated host ignores it.
+    pub link: LocalLink,
     /// Whether the built-in subnet manager runs.
     pub manager: bool,
     /// What to do to the packets that it sends.

@@ -19,8 +19,9 @@ const MAX_BACKOFF: u32 = 4096;
 
 #[derive(Default)]
 pub(super) struct BusyPoll {
-    /// The chances to stay up that are let pass after a wrong guess, and those still to pass.
+    /// After staying up in vain, the thread goes straight back to sleep for this many wake-ups.
     backoff: u32,
+    /// How many of those are left.
     skip: u32,
     /// The reads, beyond a long stream's, before ACKs are coalesced.
     ack_backoff: u32,
@@ -31,7 +32,16 @@ fn back_off(backoff: u32, right: bool) -> u32 {
 }
 
 impl BusyPoll {
-    pub fn after_packets(&mut self, pipeline: &Pipeline, stopped: &AtomicBool) {
+    /// Runs a pipeline that packets have woken.
+    pub fn serve(&mut self, pipeline: &Pipeline, stopped: &AtomicBool) {
+        let before = pipeline.activity().0;
+        pipeline.serve(false);
+        if matches!(pipeline.activity(), (reads, false) if reads != before) {
+            self.after_packets(pipeline, stopped);
+        }
+    }
+
+    fn after_packets(&mut self, pipeline: &Pipeline, stopped: &AtomicBool) {
         if self.skip > 0 {
             self.skip -= 1;
             return;

@@ -11,24 +11,27 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use emu_core::cm::{CmError, Command, Outcome, PortSpace};
-use emu_core::device::RouteError;
+use emu_core::device::{LocalLink, RouteError};
 use rustix::io::Errno;
 use rustix::net::Shutdown;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::process::Pid;
 
 use super::control::{self, Description, Reply, Request};
+use super::link::NetLink;
 use super::peers::MachinePeers;
 use super::progress_thread::Poller;
 use super::runtime::RealTime;
+use super::shm::{PacketFile, ShmLink};
+use super::udp::UdpLink;
 use super::udp::flow_control::CreditSender;
-use super::udp::{UdpLink, Watchdog};
+use super::watchdog::Watchdog;
 use super::{capture_spool, machine, routes, survey};
 use crate::device::cm_channel::{ChannelHandle, channel_of};
 use crate::device::host_client::{
     Answer, Attachment, ContextListener, HostClient, Order, PipelineLease, Survey,
 };
 use crate::device::link::RateLimit;
-use crate::device::pcap::Recorder;
 use crate::device::runtime::Runtime;
 use crate::os::fd_guard::LocalFd;
 use crate::os::fork::NoFork;
@@ -44,13 +47,13 @@ const NEVER: Duration = Duration::from_secs(i32::MAX as u64);
 pub struct NetHostClient {
     address: IpAddr,
     view: Arc<HostView>,
-    steering: bool,
-    socket_buffer: u64,
+    packets: Arc<PacketFile>,
+    link: LocalLink,
     segmenting: bool,
+    capturing: bool,
     runtime: Arc<dyn Runtime>,
-    recorder: Option<Arc<dyn Recorder>>,
-    /// The host is a thread of this process, and so would die with it.
-    hosted_here: bool,
+    /// The host's process, unless it is outside our PID namespace.
+    process: Option<Pid>,
 }
 
 fn dial(address: IpAddr) -> io::Result<LocalFd> {
@@ -63,25 +66,21 @@ impl NetHostClient {
     pub fn connect(address: IpAddr) -> io::Result<Self> {
         let socket = dial(address)?;
         control::send(&socket, &Request::Hello { version: control::VERSION }, &[])?;
-        let (Description { info, steering, segmenting, socket_buffer }, files) =
+        let (Description { info, link, segmenting, capturing }, files) =
             match control::receive(&socket)? {
                 (Reply::Welcome(description), files) => (description, files),
                 (other, _) => return Err(other.into_error()),
             };
-        let mut files = files.into_iter();
-        let view = HostView::new(info, SharedMemory::map(files.next().ok_or(Errno::MFILE)?)?);
-        let recorder = files.next().map(|socket| capture_spool::recorder(&view, socket));
-        let runtime = Arc::new(RealTime);
-        let hosted_here = control::peer(&socket)? == Some(rustix::process::getpid());
+        let [shared, packets] = <[_; 2]>::try_from(files).map_err(|_| Errno::MFILE)?;
         Ok(Self {
             address,
-            view,
-            steering,
-            socket_buffer,
+            view: HostView::new(info, SharedMemory::map(shared)?),
+            packets: PacketFile::open(packets)?,
+            link,
             segmenting,
-            runtime,
-            recorder,
-            hosted_here,
+            capturing,
+            runtime: Arc::new(RealTime),
+            process: control::peer(&socket)?,
         })
     }
 
@@ -245,42 +244,44 @@ impl Attachment for NetAttachment {
         let poller = Arc::new(Poller::new()?);
         let sent = control::send(&self.connection.socket, &Request::Lease { lane }, &[]);
         let reply = sent.ok().and_then(|()| self.replies.recv().ok());
-        let (range, mut sockets) = match reply.ok_or_else(host_gone)? {
-            (Reply::Leased { range }, sockets) => (range, sockets),
+        let (range, owner, mut sockets) = match reply.ok_or_else(host_gone)? {
+            (Reply::Leased { range, owner }, sockets) => (range, owner, sockets),
             (other, _) => return Err(other.into_error()),
         };
-        let NetHostClient {
-            view,
-            steering,
-            socket_buffer,
-            segmenting,
-            runtime,
-            recorder,
-            hosted_here,
-            ..
-        } = &self.host_client;
+        let NetHostClient { view, packets, runtime, process, .. } = &self.host_client;
         let device = &view.info.devices[self.device];
         // The kernel leaves out the descriptors that do not fit our limit.
         let timer = sockets.pop().filter(|_| sockets.len() == device.ports.len());
         let timer = timer.ok_or(Errno::MFILE)?;
-        let watchdog = (!hosted_here).then(|| Watchdog::new(LocalFd::new(timer)));
-        let socket_states = SocketStates {
-            shared_memory: view.shared_memory.clone(),
-            first_port: device.first_port,
-            range,
-        };
-        let credits =
-            CreditSender::new(socket_states.clone(), view.addresses(), *steering, *socket_buffer);
+        // A host that is a thread of this process would die with it.
+        let is_apart = *process != Some(rustix::process::getpid());
+        let watchdog = is_apart.then(|| Watchdog::new(LocalFd::new(timer)));
+        let (shared_memory, first_port) = (view.shared_memory.clone(), device.first_port);
+        let socket_states = SocketStates { shared_memory, first_port, range };
+
+        let credits = CreditSender::new(socket_states.clone(), view.addresses());
         let sockets = sockets.into_iter().map(LocalFd::new).collect();
-        let link =
-            UdpLink::new(&device.ports, sockets, credits, poller.clone(), watchdog, *segmenting)?;
+        let udp = UdpLink::new(
+            &device.ports,
+            sockets,
+            credits,
+            poller.clone(),
+            self.host_client.segmenting,
+        )?;
+        let mut shm = None;
+        if self.host_client.link == LocalLink::Shm {
+            shm = Some(ShmLink::new(view, socket_states.clone(), packets, owner)?);
+            poller.watch_frames(socket_states.clone(), udp.port_count());
+        }
+        let link = NetLink::new(udp, shm, socket_states.clone(), poller.clone(), watchdog);
         let link = RateLimit::new(link, runtime.clone(), socket_states.clone(), device.ports.len());
+        let recorder = || capture_spool::recorder(view, packets, owner, *process);
         Ok(PipelineLease {
             link: Box::new(link),
             socket_states,
             progress_thread: poller,
             peers: Arc::new(MachinePeers::new(view)),
-            recorder: recorder.clone(),
+            recorder: self.host_client.capturing.then(recorder).transpose()?,
         })
     }
 }

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use emu_core::cm::{CmError, Command, Outcome, PortSpace};
+use emu_core::device::LocalLink;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -18,10 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::host_client::{Answer, Notice, Order};
 use crate::os::refusal::{self, host_gone, refusal};
+use crate::shared::segments::Owner;
 use crate::shared::view::HostInfo;
 
 /// Covers these messages and the shared memory's layout. A Rust program brings its own copy of both.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// What the socket's name has before the address.
 pub const PREFIX: &str = "rdma-emu/";
 const MAX_MESSAGE: usize = 1 << 17;
@@ -59,12 +61,13 @@ pub enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Reply {
-    /// Comes with the shared memory, and then the capture's socket if there is one.
+pub(crate) enum Reply {
+    /// Comes with the shared memory, and then the packet memory.
     Welcome(Description),
     /// Comes with the sockets, and then a timer that has the host send a held ACK.
     Leased {
         range: u32,
+        owner: Owner,
     },
     Answer(Answer),
     /// Comes with the channel.
@@ -109,12 +112,11 @@ impl Reply {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
     pub info: HostInfo,
-    /// Whether the kernel delivers packets to their pipelines. If not, the host forwards them.
-    pub steering: bool,
+    pub link: LocalLink,
     /// Whether one send can carry several packets (GSO).
     pub segmenting: bool,
-    /// The receive buffer that each socket really has.
-    pub socket_buffer: u64,
+    /// Whether the host has a capture.
+    pub capturing: bool,
 }
 
 fn socket_and_name(address: IpAddr, flags: SocketFlags) -> io::Result<(OwnedFd, SocketAddrUnix)> {

@@ -1,9 +1,10 @@
-//! Real time: the UDP link, the progress thread, the host's service and its client.
+//! Real time: the shared-memory and UDP links, the progress thread, the host's service and its client.
 
 mod busy_poll;
 mod capture_spool;
 mod client;
 mod control;
+mod link;
 mod machine;
 mod net_stats;
 mod netlink;
@@ -13,8 +14,11 @@ mod progress_thread;
 mod routes;
 mod runtime;
 mod service;
+mod shm;
+mod stalls;
 mod survey;
 pub mod udp;
+mod watchdog;
 
 pub use client::NetHostClient;
 pub use service::HostService;

@@ -24,6 +24,12 @@ pub(super) fn read(own: Gid, peer: Gid) -> NetStats {
     }
 }
 
+/// Whether any of the sockets at an address has packets waiting.
+pub(super) fn has_unread(address: Gid) -> bool {
+    let table = if address.ip().is_ipv4() { "/proc/self/net/udp" } else { "/proc/self/net/udp6" };
+    sockets_at(&read_file(table).unwrap_or_default(), address.ip()).has_unread
+}
+
 /// Sums the rows of a table of UDP sockets that are bound to RoCE's port at an address.
 fn sockets_at(table: &str, address: IpAddr) -> SocketStats {
     let octets = match address {

@@ -1,75 +1,119 @@
-//! Finding the process behind a QP of another host of this user on this machine.
+//! Finding the shared memory of another host of this user on this machine.
 //!
-//! That host may be stopped along with its program, so it is asked nothing. Its control socket
-//! gives its process, and `/proc` the shared memory in which it records who reads each socket.
+//! That host may be stopped along with its program, so it is asked nothing. Its control socket gives its
+//! process, and `/proc` the memory, which has each socket's reader and credits.
 
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
 use emu_core::types::{Gid, Time};
 use rustix::fs::{Dir, Mode, OFlags};
-use rustix::process::{Pid, test_kill_process};
+use rustix::process::Pid;
 
 use crate::net::control;
-use crate::shared::{SharedMemory, SocketId};
+use crate::os::clock;
+use crate::os::scheduling::procfs::has_ended;
+use crate::shared::{SharedMemory, SocketId, SocketState};
 
-/// The least time between two searches for one address.
-const SEARCH_INTERVAL: Duration = Duration::from_millis(10);
+/// How long a host that was seen alive is taken to be so.
+const LIFE_CHECK: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
-struct Search {
-    searched: Time,
-    /// A Rust program may run several hosts.
-    shared_memories: Vec<SharedMemory>,
+/// One port of such a host.
+pub(super) struct OtherHost {
+    pub shared_memory: SharedMemory,
+    pub address: Gid,
+    /// The host's number for the port.
+    pub port: usize,
+    pid: Pid,
+    /// When it was last seen alive. There is no time once it has ended.
+    seen_alive: Cell<Option<Time>>,
 }
 
+impl OtherHost {
+    pub fn socket_state(&self, range: u32) -> Option<&SocketState> {
+        self.shared_memory.get(SocketId::new(self.port, range))
+    }
+
+    /// A host that is killed leaves its memory as it was, so only its process can tell.
+    pub fn is_alive(&self) -> bool {
+        let now = clock::now();
+        if self.shared_memory.host_state().credit_terms.has_ended.load(Acquire) {
+            self.seen_alive.set(None);
+        } else if self.seen_alive.get().is_some_and(|seen| now - seen > LIFE_CHECK) {
+            self.seen_alive.set((!has_ended(self.pid)).then_some(now));
+        }
+        self.seen_alive.get().is_some()
+    }
+}
+
+/// The hosts that one party has looked for. Each that it finds gets an index, which is never used again.
 #[derive(Default)]
-pub(super) struct OtherHosts(HashMap<Gid, Search>);
+pub(super) struct OtherHosts {
+    /// By address: when it last looked, and what it found.
+    searches: BTreeMap<u128, (Time, Option<usize>)>,
+    hosts: Vec<Option<Box<OtherHost>>>,
+}
 
 impl OtherHosts {
-    /// The live process that has this range of QP numbers at an address.
-    pub fn reader(&mut self, address: Gid, range: u32) -> Option<u32> {
-        let (search, now) = (self.0.entry(address).or_default(), crate::os::clock::now());
-        if search.reader(address, range).is_none() && now - search.searched >= SEARCH_INTERVAL {
-            *search = Search {
-                searched: now,
-                shared_memories: shared_memories_at(address).unwrap_or_default(),
-            };
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&OtherHost> {
+        self.hosts.get(index)?.as_deref()
+    }
+
+    /// The index of the host that was last found at an address.
+    #[inline]
+    pub fn known(&self, address: Gid) -> Option<usize> {
+        self.searches.get(&u128::from_ne_bytes(address.0))?.1
+    }
+
+    /// The index of the live host at an address. It looks again only if its last search is `max_age` old.
+    pub fn find(&mut self, address: Gid, max_age: Duration) -> Option<usize> {
+        let (key, now) = (u128::from_ne_bytes(address.0), clock::now());
+        match self.searches.get(&key) {
+            Some(&(_, Some(index))) if self.get(index).is_some_and(OtherHost::is_alive) => {
+                return Some(index);
+            }
+            Some(&(searched, None)) if now - searched < max_age => return None,
+            _ => {}
         }
-        search.reader(address, range)
-    }
-}
-
-impl Search {
-    fn reader(&self, address: Gid, range: u32) -> Option<u32> {
-        let socket_states = self.shared_memories.iter().flat_map(|shared_memory| {
-            (0..).map_while(move |port| shared_memory.get(SocketId::new(port, range)))
+        let found = search(address).map(|host| {
+            self.forget_the_dead();
+            self.hosts.push(Some(Box::new(host)));
+            self.hosts.len() - 1
         });
-        socket_states
-            .filter(|socket_state| socket_state.address() == address)
-            .map(|socket_state| socket_state.reader.load(Acquire))
-            .find(|&pid| is_alive(pid))
+        self.searches.insert(key, (now, found));
+        found
+    }
+
+    /// Unmaps the memory of the hosts that have ended.
+    pub fn forget_the_dead(&mut self) {
+        self.searches.retain(|_, (_, index)| {
+            index.is_none_or(|index| self.hosts[index].as_ref().is_some_and(|host| host.is_alive()))
+        });
+        for host in &mut self.hosts {
+            host.take_if(|host| host.seen_alive.get().is_none());
+        }
     }
 }
 
-fn is_alive(pid: u32) -> bool {
-    i32::try_from(pid)
-        .ok()
-        .and_then(Pid::from_raw)
-        .is_some_and(|pid| test_kill_process(pid).is_ok())
-}
-
-fn shared_memories_at(address: Gid) -> Option<Vec<SharedMemory>> {
-    let host = control::call_on(address.ip()).ok()?.1?;
-    let path = format!("/proc/{}/fd", host.as_raw_pid());
+/// A Rust program may run several hosts, so the address picks one of its process's.
+fn search(address: Gid) -> Option<OtherHost> {
+    let pid = control::call_on(address.ip()).ok()?.1?;
+    let path = format!("/proc/{}/fd", pid.as_raw_pid());
     let files = rustix::fs::open(path, OFlags::CLOEXEC | OFlags::DIRECTORY, Mode::empty()).ok()?;
-    let wanted = format!("/memfd:{}", SharedMemory::FILE_NAME);
-    let map = |name: &std::ffi::CStr| {
+    let wanted = format!("/memfd:{} ", SharedMemory::FILE_NAME);
+    let open = |name: &std::ffi::CStr| {
         let target = rustix::fs::readlinkat(&files, name, Vec::new()).ok()?;
         target.as_bytes().starts_with(wanted.as_bytes()).then_some(())?;
-        let flags = OFlags::CLOEXEC | OFlags::RDWR;
-        SharedMemory::map(rustix::fs::openat(&files, name, flags, Mode::empty()).ok()?).ok()
+        let file = rustix::fs::openat(&files, name, OFlags::CLOEXEC | OFlags::RDWR, Mode::empty());
+        let shared_memory = SharedMemory::map(file.ok()?).ok()?;
+        let mut own_sockets = (0..).map_while(|port| shared_memory.get(SocketId::new(port, 0)));
+        let port = own_sockets.position(|socket_state| socket_state.address() == address)?;
+        let seen_alive = Cell::new(Some(clock::now()));
+        Some(OtherHost { shared_memory, address, port, pid, seen_alive })
+            .filter(OtherHost::is_alive)
     };
-    Some(Dir::read_from(&files).ok()?.filter_map(|entry| map(entry.ok()?.file_name())).collect())
+    Dir::read_from(&files).ok()?.find_map(|entry| open(entry.ok()?.file_name()))
 }

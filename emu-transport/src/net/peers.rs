@@ -17,6 +17,9 @@ use crate::os::scheduling::{ProcFs, Scheduler};
 use crate::shared::view::HostView;
 use crate::shared::{SharedMemory, SocketId};
 
+/// The least time between two searches for one address.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(10);
+
 /// Only the holder of one pipeline's claim uses it, so its locks are never contended.
 pub(super) struct MachinePeers {
     shared_memory: Arc<SharedMemory>,
@@ -43,7 +46,11 @@ impl Peers for MachinePeers {
     fn stopped_process(&self, gid: Gid, range: u32) -> Option<u32> {
         let pid = match self.own_gids.iter().position(|&own| own == gid) {
             Some(port) => self.shared_memory.get(SocketId::new(port, range))?.reader.load(Acquire),
-            None => self.other_hosts.lock().reader(gid, range)?,
+            None => {
+                let mut hosts = self.other_hosts.lock();
+                let index = hosts.find(gid, SEARCH_INTERVAL)?;
+                hosts.get(index)?.socket_state(range)?.reader.load(Acquire)
+            }
         };
         ProcFs.is_stopped(pid).then_some(pid)
     }

@@ -45,9 +45,17 @@ impl Mapping {
     /// Maps all of a file.
     pub fn of_file(file: impl AsFd) -> io::Result<Self> {
         let length = rustix::fs::fstat(&file)?.st_size as usize;
-        // SAFETY: the kernel picks an address that nothing else uses.
-        let start = unsafe { mm::mmap(ptr::null_mut(), length, RIGHTS, MapFlags::SHARED, file, 0) };
-        Self::new(start?, length)
+        Self::of_part(file, 0, length)
+    }
+
+    /// Maps some of a file, from a multiple of the page size on. A core dump leaves it out.
+    pub fn of_part(file: impl AsFd, offset: u64, length: usize) -> io::Result<Self> {
+        // SAFETY: the kernel picks an address that nothing else uses, and the advice changes no byte.
+        unsafe {
+            let start = mm::mmap(ptr::null_mut(), length, RIGHTS, MapFlags::SHARED, file, offset)?;
+            let _ = mm::madvise(start, length, mm::Advice::LinuxDontDump);
+            Self::new(start, length)
+        }
     }
 
     /// Maps new pages. With [`MapFlags::SHARED`], forked children share them.
@@ -70,6 +78,23 @@ impl Mapping {
         // SAFETY: the values are aligned and lie within the mapping, which outlives the result. Any
         // bytes are valid for them.
         unsafe { std::slice::from_raw_parts(self.start.add(offset).cast().as_ptr(), count) }
+    }
+
+    /// The one value at a byte offset, which must be aligned for it.
+    #[inline]
+    pub fn value<T: Atomics>(&self, offset: usize) -> &T {
+        const { assert!(align_of::<T>() <= 4096) };
+        assert!(offset.is_multiple_of(align_of::<T>()));
+        // SAFETY: the value is aligned and lies within the mapping. Any bytes are valid for it.
+        unsafe { self.bytes(offset, size_of::<T>()).cast().as_ref() }
+    }
+
+    /// Some of its bytes, which must lie within it. Whoever reads or writes them must own them.
+    #[inline]
+    pub fn bytes(&self, offset: usize, length: usize) -> NonNull<[u8]> {
+        assert!(offset <= self.length && length <= self.length - offset);
+        // SAFETY: the offset is within the mapping.
+        NonNull::slice_from_raw_parts(unsafe { self.start.add(offset) }, length)
     }
 }
 

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod fd_guard;
 pub mod file_claim;
 pub mod fork;
+pub(crate) mod futex;
 pub mod log;
 pub(crate) mod mapping;
 pub mod pinning;

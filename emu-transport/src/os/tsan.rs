@@ -25,7 +25,7 @@ pub fn detect() {
     /// # Safety
     /// `F` must be the type of the function with that name.
     unsafe fn find<F>(name: &CStr) -> Option<F> {
-        // SAFETY: the name is a C string, and the caller vouches for the type.
+        // SAFETY: the name is a C string, and `F` is the type of the function with that name.
         unsafe {
             let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
             if address.is_null() {

@@ -9,6 +9,7 @@
 mod claim;
 mod doorbells;
 mod elastic;
+pub(crate) mod frame_queue;
 #[cfg(test)]
 pub(crate) mod models;
 mod order;

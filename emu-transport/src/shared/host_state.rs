@@ -7,8 +7,10 @@ use crossbeam_utils::CachePadded;
 use emu_core::counter::Counter;
 
 use crate::os::mapping::Atomics;
+use crate::shared::credit_terms::CreditTerms;
 use crate::shared::drop_reasons::DropReasons;
 use crate::shared::flag::SharedFlag;
+use crate::shared::segments::SegmentTable;
 
 /// The most ports that a host can have.
 pub const MAX_PORTS: usize = 128;
@@ -42,6 +44,8 @@ pub(crate) struct HostState {
     pub harmed: AtomicU64,
     /// How many mistakes the checks have reported.
     pub findings: AtomicU64,
+    pub credit_terms: CachePadded<CreditTerms>,
+    pub segments: CachePadded<SegmentTable>,
     pub drop_reasons: DropReasons,
     pub ports: [SharedPort; MAX_PORTS],
     buffers: [SnapshotBuffer; 2],

@@ -23,12 +23,12 @@ use crate::os::mapping::Mapping;
 pub(crate) struct SharedMemory(Mapping);
 
 const fn size_for(ports: usize) -> usize {
-    size_of::<HostState>() + ports * RANGES as usize * size_of::<SocketState>()
+    size_of::<HostState>() + (ports * RANGES as usize + 1) * size_of::<SocketState>()
 }
 
 impl SharedMemory {
-    /// The name of its memfd.
-    pub const FILE_NAME: &str = "rdma-emu-shared";
+    /// The name of its memfd. Other hosts map it by this, so the number changes with its layout.
+    pub const FILE_NAME: &str = "rdma-emu-shared-4";
 
     /// A new mapping, and the file through which other processes map it.
     pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
@@ -58,6 +58,11 @@ impl SharedMemory {
     #[inline]
     pub fn get(&self, id: SocketId) -> Option<&SocketState> {
         self.0.slice(size_of::<HostState>()).get(id.0 as usize)
+    }
+
+    /// One more after those of the ports. Its queue takes the records of the capture to the host.
+    pub fn capture_socket(&self) -> SocketId {
+        SocketId(self.0.slice::<SocketState>(size_of::<HostState>()).len() as u32 - 1)
     }
 
     /// Those of a port's ranges that have been opened.

@@ -1,6 +1,7 @@
 //! What a host shares with its processes: its state, each socket's credits and counters, and the
 //! reasons for dropped packets. It all lives in one piece of shared memory.
 
+pub(crate) mod credit_terms;
 pub(crate) mod deferred_ack;
 pub(crate) mod drop_reasons;
 mod findings;
@@ -8,6 +9,7 @@ pub(crate) mod flag;
 pub(crate) mod host_state;
 mod memory;
 pub mod ranges;
+pub(crate) mod segments;
 mod socket_state;
 pub mod view;
 

@@ -11,13 +11,18 @@ use emu_core::wire::{IpHeader, UDP_HEADER_LEN};
 use super::deferred_ack::DeferredAck;
 use super::flag::SharedFlag;
 use super::ranges::{RANGE_BITS, RANGES};
+use crate::os::futex::Futex;
 use crate::os::mapping::Atomics;
+use crate::ring::frame_queue::FrameQueue;
 
 /// Names the socket of one range of QP numbers on one of the host's ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SocketId(pub u32);
 
 impl SocketId {
+    /// No socket has this.
+    pub const NONE: Self = Self(u32::MAX);
+
     /// `port` counts the ports of all the host's devices, from 0.
     pub const fn new(port: usize, range: u32) -> Self {
         Self(port as u32 * RANGES + range)
@@ -32,10 +37,14 @@ impl SocketId {
 /// The state of one socket.
 #[repr(C)]
 pub(crate) struct SocketState {
-    /// The kernel memory of all that the host's processes have ever sent to it.
+    /// The kernel memory of all that senders have ever charged to it.
     pub charged: CachePadded<AtomicU64>,
     /// How much of that has been read and answered.
     pub credited: CachePadded<AtomicU64>,
+    /// The frames that come through shared memory in place of the socket.
+    pub frames: FrameQueue,
+    /// On a device's first port: wakes the thread that reads those, on every port.
+    pub bell: CachePadded<Futex>,
     /// The process that reads it, or 0 if it is not leased.
     pub reader: AtomicU32,
     /// The reader has responses that it has not yet been able to send.
@@ -67,6 +76,27 @@ unsafe impl Atomics for SocketState {}
 impl SocketState {
     pub fn counter(&self, counter: Counter) -> u64 {
         self.counters[counter as usize].load(Relaxed)
+    }
+
+    /// A number that changes whenever its reader takes packets.
+    pub fn progress(&self) -> u64 {
+        self.credited.load(Acquire).wrapping_add(self.frames.consumed().into())
+    }
+
+    /// Whether a process has it.
+    #[inline]
+    pub fn is_leased(&self) -> bool {
+        self.reader.load(Acquire) != 0
+    }
+
+    /// Whether a process has it, and no fault rule has stalled that one's pipeline.
+    pub fn has_reader(&self) -> bool {
+        self.is_leased() && !self.stalled.load(Relaxed)
+    }
+
+    /// Whether its reader has read packets that it has yet to answer.
+    pub fn is_backlogged(&self) -> bool {
+        self.owing.load(Acquire) || self.deferred_ack.exists()
     }
 
     pub fn credit(&self, amount: u64) {

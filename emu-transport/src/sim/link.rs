@@ -14,8 +14,8 @@ use emu_core::wire::icrc::{Flow, Sealer};
 
 use super::{Delivery, Network, Station};
 use crate::device::link::{
-    Arrival, Bottleneck, CreditMark, DEFAULT_HOP_LIMIT, Fill, Origin, Receive, Refused, Target,
-    Transmit,
+    Arrival, Bottleneck, CreditMark, DEFAULT_HOP_LIMIT, Fill, Hold, Origin, Receive, Refused,
+    Target, Transmit,
 };
 use crate::device::pipeline::Pipeline;
 use crate::device::runtime::ProgressThread;
@@ -137,7 +137,7 @@ impl Transmit for SimLink {
         true
     }
 
-    fn hold_ack(&mut self) -> bool {
+    fn hold_ack(&mut self, _: Hold) -> bool {
         debug_assert!(self.held_ack.is_none(), "an ACK that was held is flushed before the next");
         self.held_ack = self.committed.take_if(|(packet, _)| packet.bytes.len() == ACK_LEN);
         self.held_ack.is_some()

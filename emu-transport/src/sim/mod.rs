@@ -21,7 +21,7 @@ use emu_core::wire::{BTH_LEN, ICRC_LEN, Packet, UDP_PORT};
 use parking_lot::Mutex;
 
 use crate::device::link::{Arrival, DEFAULT_HOP_LIMIT, Origin};
-use crate::device::pcap::{Record, Recorder, frame, write_pcapng};
+use crate::device::pcap::{Record, frame, write_pcapng};
 use crate::device::pipeline::Pipeline;
 use crate::device::runtime::Settings;
 use crate::host::HostError;
@@ -275,7 +275,7 @@ impl Network {
             Delivery { time: self.now(), flow, traffic_class, hop_limit: DEFAULT_HOP_LIMIT, bytes };
         if self.config.capturing {
             let frame = frame(&Arrival::new(&delivery.origin(1), 0, &delivery.bytes));
-            self.record(Record { time: delivery.time - Time(0), comment: String::new(), frame });
+            self.keep(Record { time: delivery.time - Time(0), comment: String::new(), frame });
         }
         self.send(delivery, Port::DEFAULT_RATE);
     }

@@ -7,6 +7,8 @@ use emu_core::types::{Gid, Qpn, Time};
 
 use super::{Delivery, Event, Network, Station};
 use crate::device::link::Arrival;
+use std::time::Duration;
+
 use crate::device::pcap::{Record, Recorder, frame};
 use crate::device::trace::{Act, Entry};
 use crate::host::HostError;
@@ -42,7 +44,7 @@ impl Network {
         let origin = packet.origin(1);
         let id = origin.verify(0, &packet.bytes);
         let frame = frame(&Arrival::new(&origin, id.unwrap_or(0), &packet.bytes));
-        self.record(Record { time: packet.time - Time(0), comment, frame });
+        self.keep(Record { time: packet.time - Time(0), comment, frame });
     }
 
     /// Has a packet arrive at its time, and does not record it.
@@ -53,14 +55,20 @@ impl Network {
     }
 }
 
-impl Recorder for Network {
-    fn record(&self, record: Record) {
+impl Network {
+    pub(super) fn keep(&self, record: Record) {
         let mut state = self.state.lock();
         if let Some(trace) = &mut state.trace {
             let Record { time, comment, frame } = record.clone();
             trace.push(Entry::Packet { time: Time(0) + time, comment, frame });
         }
         state.records.push(record);
+    }
+}
+
+impl Recorder for Network {
+    fn record(&self, packet: &Arrival<'_>, time: Duration, comment: &str) {
+        self.keep(Record { time, comment: comment.into(), frame: frame(packet) });
     }
 
     fn covers_sender(&self, _: Gid) -> bool {

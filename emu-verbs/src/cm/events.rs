@@ -84,13 +84,13 @@ impl CmEvent {
         Ok(Some(match event.kind {
             EventKind::Request => Self::Request(new_id()?, offer.params),
             EventKind::Response => Self::Accepted(offer.params),
-            EventKind::Found(path) => Self::Found(DatagramPeer::new(path, offer)),
+            EventKind::SidrResolved(path) => Self::Found(DatagramPeer::new(path, offer)),
             EventKind::Established => Self::Established,
             EventKind::Rejected(reason) => rejected(reason),
-            kind @ EventKind::NotFound(_) if kind.lacks_listener() => {
+            kind @ EventKind::SidrRefused(_) if kind.lacks_listener() => {
                 rejected(rejection::NO_LISTENER)
             }
-            EventKind::NotFound(_) => rejected(rejection::PROGRAM),
+            EventKind::SidrRefused(_) => rejected(rejection::PROGRAM),
             EventKind::Unreachable => Self::Unreachable,
             EventKind::Disconnected(answered) => Self::Disconnected { answered },
             EventKind::TimewaitExit => Self::TimewaitExit,

@@ -27,7 +27,7 @@ impl Bytes {
     /// # Safety
     /// The bytes must be writable, and not borrowed.
     pub unsafe fn write(self, offset: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the range is inside, and the caller vouches for that.
+        // SAFETY: the range is inside, and no reference to it is live.
         unsafe { Op::Write(bytes).at(self.locate(offset, bytes.len())?) }.map_err(unreachable_bytes)
     }
 
@@ -35,7 +35,7 @@ impl Bytes {
     /// The bytes must be readable, and not mutably borrowed.
     pub unsafe fn read(self, offset: usize, into: &mut [u8]) -> Result<()> {
         let address = self.locate(offset, into.len())?;
-        // SAFETY: the range is inside, and the caller vouches for that.
+        // SAFETY: the range is inside, and no reference to it is live.
         unsafe { Op::Read(into).at(address) }.map_err(unreachable_bytes)
     }
 }

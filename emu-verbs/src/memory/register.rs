@@ -83,7 +83,7 @@ impl ProtectionDomain {
         let bytes = Bytes { address: start.expose_provenance(), length };
         self.check_raw(bytes, iova, access)?;
         let (charge, pin) = self.pin(bytes, access)?.unzip();
-        // SAFETY: the caller vouches for the memory, and the region keeps its pin.
+        // SAFETY: the memory stays mapped and unborrowed while the region lives, and the region keeps its pin.
         let mut region = unsafe { self.add_region(bytes, Some(iova), access, backing(&pin)) }?;
         (region.pin, region.charge) = (pin, charge);
         Ok(region)
@@ -174,7 +174,7 @@ impl ProtectionDomain {
             backing,
             inherited: false,
         };
-        // SAFETY: the caller vouches for the memory, and dropping the region deregisters it.
+        // SAFETY: the memory stays mapped and unborrowed while the region lives, and dropping the region deregisters it.
         let region = unsafe { ticket.context.transport.register(describe) };
         let (pd, generation) = (self.0.clone(), Generation::current());
         Ok(MemoryRegion {
@@ -281,7 +281,7 @@ impl MemoryRegion {
             inherited: self.generation.is_inherited(),
             ..self.region
         };
-        // SAFETY: the caller vouches for the memory, and the old pin lasts until this returns.
+        // SAFETY: the memory stays mapped and unborrowed while the region lives, and the old pin lasts until this returns.
         unsafe { self.ticket.context.transport.reregister(self.region) };
         (self.pd, self.owner, self.pin) =
             (pd.0.clone(), self.owner.take().filter(|_| keeps_owner), pin);

@@ -20,7 +20,8 @@ impl Credentials {
     }
 }
 
-/// The latest credentials to have opened a channel, and their first. Later channels have higher numbers.
+/// The credentials under which a channel was last opened, and the first channel that was opened under them.
+/// Channels are numbered in order, so any with a lower number was opened under other credentials.
 #[derive(Default)]
 pub(crate) struct Opener(Lock<Option<(Credentials, ChannelId)>>);
 

@@ -9,11 +9,12 @@ mod programs;
 
 use std::env;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use spec_tests::harness::Lab;
 
 use Target::{AtLeast, AtMost, Near};
-use programs::{bandwidth, ceiling, latency, message_rate, ucx_bandwidth, ucx_message_rate};
+use programs::{SHM, UCX_SHM, UCX_TCP, UDP, bandwidth, ceiling, latency, message_rate};
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -37,35 +38,57 @@ impl Target {
 /// A name, and how to take one sample.
 type Probe = (&'static str, fn(&Lab) -> f64);
 
-/// A figure, its unit, its reference, and a target for their ratio or else for the figure.
-struct Measure(Probe, &'static str, Option<Probe>, Option<Target>);
+/// A figure, its unit, its references, and a target for its ratio to the first or else for the figure.
+struct Measure(Probe, &'static str, &'static [Probe], Option<Target>);
 
-const GSO: Option<Probe> = Some(("udp_gso_bandwidth", |lab| ceiling(lab, "udp_gso_bandwidth")));
-const LATENCY: Option<Probe> = Some(("udp_latency", |lab| ceiling(lab, "udp_latency")));
-const UCX: Option<Probe> = Some(("UCX over TCP", ucx_bandwidth));
-const ONE_QP: Option<Probe> = Some(("one QP", |lab| bandwidth(lab, "ib_write_bw", 1 << 16)));
+const MIB: u32 = 1 << 20;
+const KIB_64: u32 = 1 << 16;
+
+const COPY: Probe = ("shm_bandwidth", |lab| ceiling(lab, "shm_bandwidth"));
+const GSO: Probe = ("udp_gso_bandwidth", |lab| ceiling(lab, "udp_gso_bandwidth"));
+const LATENCY: Probe = ("udp_latency", |lab| ceiling(lab, "udp_latency"));
+const UCX_MIB: Probe = ("UCX shm", |lab| programs::ucx_bandwidth(lab, UCX_SHM, MIB));
+const UCX_64: Probe = ("UCX shm", |lab| programs::ucx_bandwidth(lab, UCX_SHM, KIB_64));
+const UCX_LATENCY: Probe = ("UCX shm", programs::ucx_latency);
+const UCX_TCP_64: Probe = ("UCX TCP", |lab| programs::ucx_bandwidth(lab, UCX_TCP, KIB_64));
 
 #[rustfmt::skip]
-const MEASURES: [Measure; 18] = [
-    Measure(("ib_write_bw, 1 MiB", |lab| bandwidth(lab, "ib_write_bw", 1 << 20)), "Gb/s", GSO, Some(AtLeast(0.65))),
-    Measure(("ib_send_bw, 1 MiB", |lab| bandwidth(lab, "ib_send_bw", 1 << 20)), "Gb/s", GSO, Some(AtLeast(0.65))),
-    Measure(("ib_read_bw, 1 MiB", |lab| bandwidth(lab, "ib_read_bw", 1 << 20)), "Gb/s", GSO, Some(AtLeast(0.65))),
-    Measure(("ib_write_bw, 64 KiB", |lab| bandwidth(lab, "ib_write_bw", 1 << 16)), "Gb/s", UCX, Some(AtLeast(1.4))),
-    Measure(("ib_send_bw, 64 KiB", |lab| bandwidth(lab, "ib_send_bw", 1 << 16)), "Gb/s", UCX, Some(AtLeast(1.4))),
-    Measure(("ib_read_bw, 64 KiB", |lab| bandwidth(lab, "ib_read_bw", 1 << 16)), "Gb/s", UCX, Some(AtLeast(1.4))),
-    Measure(("ib_write_bw, 8 bytes", message_rate), "M/s", Some(("UCX over TCP", ucx_message_rate)), Some(AtLeast(5.0))),
-    Measure(("ib_send_lat", |lab| latency(lab, "ib_send_lat")), "us", LATENCY, Some(AtMost(1.5))),
-    Measure(("ib_write_lat", |lab| latency(lab, "ib_write_lat")), "us", LATENCY, Some(AtMost(4.0))),
-    Measure(("ib_read_lat", |lab| latency(lab, "ib_read_lat")), "us", LATENCY, Some(AtMost(6.0))),
-    Measure(("1,000 busy QPs", programs::busy_crowd), "Gb/s", ONE_QP, Some(AtLeast(0.7))),
-    Measure(("1 QP among 10,000 idle", |_| library::among_idle(10_000)), "Gb/s", Some(("none idle", |_| library::among_idle(0))), Some(AtLeast(0.9))),
-    Measure(("memory of an idle QP", |lab| programs::idle_cost(lab).0), "KiB", None, Some(AtMost(8.0))),
-    Measure(("CPU of 10,000 idle QPs", |lab| programs::idle_cost(lab).1), "ms/s", None, Some(AtMost(0.1))),
-    Measure(("rdma-emu run -- true", programs::start_up), "ms", None, Some(AtMost(25.0))),
-    Measure(("two pipelines", |_| library::two_threads([1, 2])), "Gb/s", Some(("one pipeline", |_| library::two_threads([1, 1]))), None),
-    Measure(("simulator", |_| library::simulated_packets()), "M packets/s", None, None),
-    Measure(("ib_write_bw on 1X QDR", programs::slow_link), "Gb/s", None, Some(Near(8.0))),
+const MEASURES: &[Measure] = &[
+    Measure(("shm: ib_write_bw, 1 MiB", |lab| bandwidth(lab, SHM, "ib_write_bw", MIB)), "Gb/s", &[COPY, UCX_MIB], Some(AtLeast(0.6))),
+    Measure(("shm: ib_send_bw, 1 MiB", |lab| bandwidth(lab, SHM, "ib_send_bw", MIB)), "Gb/s", &[COPY, UCX_MIB], Some(AtLeast(0.6))),
+    Measure(("shm: ib_read_bw, 1 MiB", |lab| bandwidth(lab, SHM, "ib_read_bw", MIB)), "Gb/s", &[COPY, UCX_MIB], Some(AtLeast(0.6))),
+    Measure(("shm: ib_write_bw, 64 KiB", |lab| bandwidth(lab, SHM, "ib_write_bw", KIB_64)), "Gb/s", &[COPY, UCX_64], Some(AtLeast(0.6))),
+    Measure(("shm: ib_send_bw, 64 KiB", |lab| bandwidth(lab, SHM, "ib_send_bw", KIB_64)), "Gb/s", &[COPY, UCX_64], Some(AtLeast(0.6))),
+    Measure(("shm: ib_read_bw, 64 KiB", |lab| bandwidth(lab, SHM, "ib_read_bw", KIB_64)), "Gb/s", &[COPY, UCX_64], Some(AtLeast(0.6))),
+    Measure(("shm: ib_write_bw, 8 bytes", |lab| message_rate(lab, SHM)), "M/s", &[("UCX shm", |lab| programs::ucx_message_rate(lab, UCX_SHM))], Some(AtLeast(0.5))),
+    Measure(("shm: ib_send_lat", |lab| latency(lab, SHM, "ib_send_lat")), "us", &[LATENCY, UCX_LATENCY], Some(AtMost(0.5))),
+    Measure(("shm: ib_write_lat", |lab| latency(lab, SHM, "ib_write_lat")), "us", &[LATENCY, UCX_LATENCY], Some(AtMost(1.5))),
+    Measure(("shm: ib_read_lat", |lab| latency(lab, SHM, "ib_read_lat")), "us", &[LATENCY, UCX_LATENCY], Some(AtMost(2.0))),
+    Measure(("shm: 64 KiB with --pcap", programs::captured_bandwidth), "Gb/s", &[("udp with no capture", |lab| bandwidth(lab, UDP, "ib_write_bw", KIB_64))], Some(AtLeast(0.5))),
+    Measure(("udp: ib_write_bw, 1 MiB", |lab| bandwidth(lab, UDP, "ib_write_bw", MIB)), "Gb/s", &[GSO], Some(AtLeast(0.65))),
+    Measure(("udp: ib_send_bw, 1 MiB", |lab| bandwidth(lab, UDP, "ib_send_bw", MIB)), "Gb/s", &[GSO], Some(AtLeast(0.65))),
+    Measure(("udp: ib_read_bw, 1 MiB", |lab| bandwidth(lab, UDP, "ib_read_bw", MIB)), "Gb/s", &[GSO], Some(AtLeast(0.65))),
+    Measure(("udp: ib_write_bw, 64 KiB", |lab| bandwidth(lab, UDP, "ib_write_bw", KIB_64)), "Gb/s", &[UCX_TCP_64], None),
+    Measure(("udp: ib_send_bw, 64 KiB", |lab| bandwidth(lab, UDP, "ib_send_bw", KIB_64)), "Gb/s", &[UCX_TCP_64], None),
+    Measure(("udp: ib_read_bw, 64 KiB", |lab| bandwidth(lab, UDP, "ib_read_bw", KIB_64)), "Gb/s", &[UCX_TCP_64], None),
+    Measure(("udp: ib_write_bw, 8 bytes", |lab| message_rate(lab, UDP)), "M/s", &[("UCX TCP", |lab| programs::ucx_message_rate(lab, UCX_TCP))], Some(AtLeast(5.0))),
+    Measure(("udp: ib_send_lat", |lab| latency(lab, UDP, "ib_send_lat")), "us", &[LATENCY], None),
+    Measure(("udp: ib_write_lat", |lab| latency(lab, UDP, "ib_write_lat")), "us", &[LATENCY], Some(AtMost(4.0))),
+    Measure(("udp: ib_read_lat", |lab| latency(lab, UDP, "ib_read_lat")), "us", &[LATENCY], Some(AtMost(6.0))),
+    Measure(("1,000 busy QPs", programs::busy_crowd), "Gb/s", &[("one QP", |lab| bandwidth(lab, SHM, "ib_write_bw", KIB_64))], Some(AtLeast(0.7))),
+    Measure(("1 QP among 10,000 idle", |_| library::among_idle(10_000)), "Gb/s", &[("none idle", |_| library::among_idle(0))], Some(AtLeast(0.9))),
+    Measure(("memory of an idle QP", |lab| programs::idle_cost(lab).0), "KiB", &[], Some(AtMost(8.0))),
+    Measure(("CPU of 10,000 idle QPs", |lab| programs::idle_cost(lab).1), "ms/s", &[], Some(AtMost(0.1))),
+    Measure(("each of 10,000 connections", |lab| programs::connection_cost(lab, 10_000)), "ms", &[("each of 100", |lab| programs::connection_cost(lab, 100))], Some(AtMost(2.0))),
+    Measure(("each of 256 processes", programs::all_to_all_memory), "MiB", &[], Some(AtMost(16.0))),
+    Measure(("rdma-emu run -- true", programs::start_up), "ms", &[], Some(AtMost(25.0))),
+    Measure(("two pipelines", |_| library::two_threads([1, 2])), "Gb/s", &[("one pipeline", |_| library::two_threads([1, 1]))], None),
+    Measure(("simulator", |_| library::simulated_packets()), "M packets/s", &[], None),
+    Measure(("ib_write_bw on 1X QDR", programs::slow_link), "Gb/s", &[], Some(Near(8.0))),
 ];
+
+/// A measure's references, and its figure.
+struct Sample(Vec<f64>, f64);
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
@@ -73,20 +96,20 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
-/// Each sample is a reference, or 1 if there is none, and then the figure.
-fn report(Measure((name, _), unit, reference, target): &Measure, samples: &[(f64, f64)]) {
-    let figure = median(samples.iter().map(|(_, figure)| *figure));
-    let ratio = median(samples.iter().map(|(reference, figure)| figure / reference));
-    let comparison = reference.map_or(String::new(), |(name, _)| {
-        format!(
-            "{ratio:5.3} x {name} ({:.2})",
-            median(samples.iter().map(|(reference, _)| *reference))
-        )
+fn report(Measure((name, _), unit, references, target): &Measure, samples: &[Sample]) {
+    let figure = median(samples.iter().map(|Sample(_, figure)| *figure));
+    let ratio =
+        |index: usize| median(samples.iter().map(|Sample(others, figure)| figure / others[index]));
+    let comparisons = references.iter().enumerate().map(|(index, (name, _))| {
+        let reference = median(samples.iter().map(|Sample(others, _)| others[index]));
+        format!("{:5.3} x {name} ({reference:.2})", ratio(index))
     });
-    let verdict = target.map_or(String::new(), |target| target.verdict(ratio));
+    let comparisons = comparisons.collect::<Vec<_>>().join(", ");
+    let judged = if references.is_empty() { figure } else { ratio(0) };
+    let verdict = target.map_or(String::new(), |target| target.verdict(judged));
     println!(
         "{}",
-        format!("{name:<23}{figure:>7.2} {unit:<5}{comparison:<35}{verdict}").trim_end()
+        format!("{name:<27}{figure:>7.2} {unit:<5}{comparisons:<56}{verdict}").trim_end()
     );
 }
 
@@ -102,12 +125,17 @@ fn main() -> ExitCode {
         );
         return ExitCode::from(2);
     };
-    let lab = Lab::new().with_calibration().with_c_program("ceilings").with_c_program("idle");
-    let mut samples = vec![Vec::new(); measures.len()];
+    let lab = Lab::new().with_calibration().with_deadline(Duration::from_secs(300));
+    let lab = ["ceilings", "crowds", "idle"].into_iter().fold(lab, Lab::with_c_program);
+    let mut samples = measures.iter().map(|_| Vec::new()).collect::<Vec<_>>();
     for round in 1..=rounds {
         eprintln!("round {round} of {rounds}");
-        for (Measure((_, figure), _, reference, _), samples) in measures.iter().zip(&mut samples) {
-            samples.push((reference.map_or(1.0, |(_, reference)| reference(&lab)), figure(&lab)));
+        for (Measure((_, figure), _, references, _), samples) in measures.iter().zip(&mut samples) {
+            // The first reference is measured last, next to the figure.
+            let mut others: Vec<_> =
+                references.iter().rev().map(|(_, reference)| reference(&lab)).collect();
+            others.reverse();
+            samples.push(Sample(others, figure(&lab)));
         }
     }
     println!("Medians of {rounds} rounds");

@@ -6,6 +6,11 @@ use std::time::Instant;
 use spec_tests::harness::perftest::{Row, rows};
 use spec_tests::harness::{Hosts, Lab, Output, free_port};
 
+pub const SHM: &str = "--link shm";
+pub const UDP: &str = "--link udp";
+pub const UCX_SHM: &str = "UCX_TLS=posix,cma";
+pub const UCX_TCP: &str = "UCX_TLS=tcp UCX_NET_DEVICES=lo";
+
 /// The bytes that a bandwidth test moves.
 const VOLUME: u32 = 3 << 30;
 
@@ -21,49 +26,67 @@ pub fn ceiling(lab: &Lab, name: &str) -> f64 {
 }
 
 /// When perftest fails to time the CPU its figure is void, and the median passes over it.
-fn perftest(lab: &Lab, command: &str) -> Row {
-    rows(&lab.pair(Hosts::One, &format!("{command} -F"))).swap_remove(0)
+fn perftest(lab: &Lab, run_flags: &str, command: &str) -> Row {
+    rows(&lab.pair_with(Hosts::One, run_flags, &format!("{command} -F"))).swap_remove(0)
 }
 
-pub fn bandwidth(lab: &Lab, program: &str, size: u32) -> f64 {
-    perftest(lab, &format!("{program} --report_gbits -N -s {size} -n {}", VOLUME / size))
-        .bandwidth()
+pub fn bandwidth(lab: &Lab, link: &str, program: &str, size: u32) -> f64 {
+    let command = format!("{program} --report_gbits -N -s {size} -n {}", VOLUME / size);
+    perftest(lab, link, &command).bandwidth()
+}
+
+/// The capture goes to a tmpfs, so it is kept to a gibibyte.
+pub fn captured_bandwidth(lab: &Lab) -> f64 {
+    let path = format!("/dev/shm/rdma-emu-bench-{}.pcapng", std::process::id());
+    let row = perftest(lab, &format!("--pcap {path}"), "ib_write_bw --report_gbits -N -n 16000");
+    std::fs::remove_file(path).expect("remove the capture");
+    row.bandwidth()
 }
 
 /// perftest gives each QP a buffer of its own, so these do not fit the cache as one QP's does.
 pub fn busy_crowd(lab: &Lab) -> f64 {
-    perftest(
-        lab,
-        &format!("ib_write_bw --report_gbits -N -s 65536 -q 1000 -n {}", (VOLUME >> 16) / 1000),
-    )
-    .bandwidth()
+    let command =
+        format!("ib_write_bw --report_gbits -N -s 65536 -q 1000 -n {}", (VOLUME >> 16) / 1000);
+    perftest(lab, SHM, &command).bandwidth()
 }
 
-pub fn message_rate(lab: &Lab) -> f64 {
-    perftest(lab, "ib_write_bw -s 8 -N -n 1000000").message_rate()
+pub fn message_rate(lab: &Lab, link: &str) -> f64 {
+    perftest(lab, link, "ib_write_bw -s 8 -N -n 1000000").message_rate()
 }
 
 /// The mean, because that is what the ceiling is.
-pub fn latency(lab: &Lab, program: &str) -> f64 {
-    perftest(lab, &format!("{program} -n 50000")).mean_latency()
+pub fn latency(lab: &Lab, link: &str, program: &str) -> f64 {
+    perftest(lab, link, &format!("{program} -n 50000")).mean_latency()
 }
 
-/// `tag_bw` over TCP on loopback, with no emulator, in messages a second.
-fn ucx(lab: &Lab, size: u32, count: u32) -> f64 {
+/// Runs a test of UCX with no emulator, and gives its messages a second.
+fn ucx(lab: &Lab, transport: &str, test: &str, size: u32, count: u32) -> f64 {
     let port = free_port();
-    let command = format!("exec env UCX_TLS=tcp UCX_NET_DEVICES=lo ucx_perftest -p {port}");
+    let command = format!("exec env {transport} ucx_perftest -p {port}");
     let mut server = lab.spawn_shell(&command);
     server.wait_for_listener(port);
-    let client = format!("{command} 127.0.0.1 -t tag_bw -s {size} -n {count} -w 1000");
+    let client = format!("{command} 127.0.0.1 -t {test} -s {size} -n {count} -w 100");
     number_after(&lab.spawn_shell(&client).wait().success(), "Final:", 8)
 }
 
-pub fn ucx_bandwidth(lab: &Lab) -> f64 {
-    ucx(lab, 1 << 16, VOLUME >> 16) * f64::from(8 << 16) / 1e9
+pub fn ucx_bandwidth(lab: &Lab, transport: &str, size: u32) -> f64 {
+    ucx(lab, transport, "tag_bw", size, VOLUME / size) * f64::from(8 * size) / 1e9
 }
 
-pub fn ucx_message_rate(lab: &Lab) -> f64 {
-    ucx(lab, 8, 200_000) / 1e6
+pub fn ucx_message_rate(lab: &Lab, transport: &str) -> f64 {
+    ucx(lab, transport, "tag_bw", 8, if transport == UCX_SHM { 3_000_000 } else { 200_000 }) / 1e6
+}
+
+pub fn ucx_latency(lab: &Lab) -> f64 {
+    1e6 / ucx(lab, UCX_SHM, "tag_lat", 2, 200_000)
+}
+
+pub fn connection_cost(lab: &Lab, count: u32) -> f64 {
+    number_after(&lab.run(&format!("crowds connections {count}")), "connection", 1)
+}
+
+pub fn all_to_all_memory(lab: &Lab) -> f64 {
+    number_after(&lab.run("crowds all-to-all 256"), "memory", 1)
 }
 
 /// The KiB of each idle QP, and the milliseconds of CPU that all take in a second.

@@ -30,7 +30,7 @@ static void transfer_with_event(struct pair *pair, struct message message)
 	struct batch batch = {0};
 	batch_add(&batch, message);
 	batch_start(&batch, pair);
-	CHECK(readable_within(pair->responder.options.channel->fd, PATIENCE * 1000));
+	CHECK(readable_within(pair->responder.options.channel->fd, TIMEOUT_SECONDS * 1000));
 	take_event(&pair->responder);
 	batch_finish(&batch, pair);
 }

@@ -37,7 +37,7 @@ static void check_interleaved(struct pair *pairs)
 		queue_expect(&pair->requester.sends, i, IBV_WC_SUCCESS);
 		struct ibv_wc completion;
 		for (double start = now(); !queue_poll(&pair->responder.receives, &completion); sched_yield())
-			CHECK(now() - start < PATIENCE);
+			CHECK(now() - start < TIMEOUT_SECONDS);
 		CHECK_EQ(completion.status, IBV_WC_SUCCESS);
 		CHECK_EQ(completion.qp_num, pair->responder.qp->qp_num);
 		CHECK_EQ(ntohl(completion.imm_data), i);

@@ -112,7 +112,7 @@ static void run_job(struct shared_pair *shared, int job)
 	post_send(requester, chain);
 	for (double start = now(); !job_done(shared, job); sched_yield()) {
 		poll_both_queues(shared);
-		CHECK(now() - start < PATIENCE);
+		CHECK(now() - start < TIMEOUT_SECONDS);
 	}
 
 	uint64_t value;

@@ -51,7 +51,7 @@ static int bind_to(struct rdma_cm_id *id, const char *ip, uint16_t port)
 static struct rdma_cm_event *expect(struct rdma_cm_id *id, enum rdma_cm_event_type type)
 {
 	struct rdma_cm_event *event;
-	CHECK(readable_within(id->channel->fd, PATIENCE * 1000));
+	CHECK(readable_within(id->channel->fd, TIMEOUT_SECONDS * 1000));
 	CHECK_EQ(rdma_get_cm_event(id->channel, &event), 0);
 	CHECK_EQ(event->event, type);
 	return event;
@@ -213,7 +213,7 @@ static void a_channel_is_readable_exactly_while_it_has_events(void)
 	set_nonblocking(first->fd);
 	CHECK(rdma_get_cm_event(first, &event) == -1 && errno == EAGAIN);
 	CHECK_EQ(rdma_resolve_addr(id, NULL, (struct sockaddr *)&peer, 1000), 0);
-	CHECK(readable_within(first->fd, PATIENCE * 1000));
+	CHECK(readable_within(first->fd, TIMEOUT_SECONDS * 1000));
 	CHECK_EQ(rdma_migrate_id(id, second), 0);
 	CHECK(!readable_within(first->fd, 0) && readable_within(second->fd, 0));
 	CHECK_EQ(rdma_destroy_id(id), 0);
@@ -261,7 +261,7 @@ static struct rdma_cm_id *read_by_another_thread(void)
 	CHECK_EQ(rdma_resolve_addr(id, NULL, (struct sockaddr *)&peer, 1000), 0);
 	CHECK(!pthread_create(&thread, NULL, take_address, id) && !pthread_join(thread, NULL));
 	CHECK_EQ(rdma_resolve_route(id, 1000), 0);
-	CHECK(readable_within(id->channel->fd, PATIENCE * 1000));
+	CHECK(readable_within(id->channel->fd, TIMEOUT_SECONDS * 1000));
 	return id;
 }
 
@@ -286,7 +286,7 @@ static void a_destroy_drops_the_events_of_a_reader_that_sleeps(void)
 	CHECK_EQ(pthread_create(&thread, NULL, take_address_and_sleep, id), 0);
 	read_all(gate[0], &byte, 1);
 	CHECK_EQ(rdma_resolve_route(id, 1000), 0);
-	CHECK(readable_within(fd, PATIENCE * 1000));
+	CHECK(readable_within(fd, TIMEOUT_SECONDS * 1000));
 	CHECK_EQ(rdma_destroy_id(id), 0);
 	CHECK(!readable_within(fd, 0));
 }

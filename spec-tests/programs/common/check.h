@@ -9,7 +9,7 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 // Seconds to wait for something that must happen. Long, because CI machines stall.
-#define PATIENCE 20
+#define TIMEOUT_SECONDS 20
 
 #define FAIL(...) fail(__FILE__, __LINE__, __VA_ARGS__)
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false (errno %d)", #condition, errno))

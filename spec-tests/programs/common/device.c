@@ -23,7 +23,7 @@ void device_close(struct device *device)
 struct ibv_async_event device_next_event(struct device *device)
 {
 	struct ibv_async_event event;
-	CHECK(readable_within(device->context->async_fd, PATIENCE * 1000));
+	CHECK(readable_within(device->context->async_fd, TIMEOUT_SECONDS * 1000));
 	CHECK_EQ(ibv_get_async_event(device->context, &event), 0);
 	ibv_ack_async_event(&event);
 	return event;

@@ -56,7 +56,7 @@ struct ibv_wc queue_expect(struct queue *queue, uint64_t wr_id, enum ibv_wc_stat
 {
 	struct ibv_wc completion;
 	for (double start = now(); !queue_poll(queue, &completion); sched_yield())
-		if (now() - start > PATIENCE)
+		if (now() - start > TIMEOUT_SECONDS)
 			FAIL("request %lu never completed", wr_id);
 	if (completion.wr_id != wr_id || completion.status != status)
 		FAIL("got request %lu with \"%s\", expected request %lu with \"%s\"", completion.wr_id,

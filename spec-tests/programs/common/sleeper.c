@@ -38,7 +38,7 @@ pthread_t sleeper_start(void *(*wait)(void *), void *argument)
 	pthread_t thread;
 	struct start start = {wait, argument, 0};
 	CHECK_EQ(pthread_create(&thread, NULL, begin, &start), 0);
-	for (double end = now() + PATIENCE; !start.id || !is_reading(start.id); usleep(1000))
+	for (double end = now() + TIMEOUT_SECONDS; !start.id || !is_reading(start.id); usleep(1000))
 		CHECK(now() < end);
 	return thread;
 }

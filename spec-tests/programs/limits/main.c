@@ -157,7 +157,7 @@ static int mad(unsigned size)
 	} message = {{.timeout_ms = 1000, .lid = 0xffff}, {1, 0x81, 1, 1, [17] = 0x11, [32] = 0xff, 0xff, 0xff, 0xff}};
 	CHECK_EQ(agents(1), 0);
 	write_all(umad, &message, sizeof message.header + size);
-	CHECK(readable_within(umad, PATIENCE * 1000) && read(umad, &message, sizeof message) > 0);
+	CHECK(readable_within(umad, TIMEOUT_SECONDS * 1000) && read(umad, &message, sizeof message) > 0);
 	return message.header.status;
 }
 
@@ -171,7 +171,7 @@ static struct rdma_cm_id *new_id(enum rdma_port_space space)
 static struct rdma_cm_id *await(struct rdma_cm_id *id, enum rdma_cm_event_type type)
 {
 	struct rdma_cm_event *event;
-	CHECK(readable_within(id->channel->fd, PATIENCE * 1000));
+	CHECK(readable_within(id->channel->fd, TIMEOUT_SECONDS * 1000));
 	CHECK_EQ(rdma_get_cm_event(id->channel, &event), 0);
 	CHECK_EQ(event->event, type);
 	return event->id;

@@ -103,7 +103,7 @@ void different_qkeys(void)
 			queue_expect(&scene.b.queue, 0, IBV_WC_SUCCESS);
 	}
 	struct ibv_port_attr port = {0};
-	for (double start = now(); !fixed && port.qkey_viol_cntr < 10; CHECK(now() - start < PATIENCE))
+	for (double start = now(); !fixed && port.qkey_viol_cntr < 10; CHECK(now() - start < TIMEOUT_SECONDS))
 		CHECK_EQ(ibv_query_port(scene.device.context, PORT, &port), 0);
 	scene_close(&scene);
 }

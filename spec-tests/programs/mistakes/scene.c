@@ -112,7 +112,7 @@ struct ibv_wc next(struct side *side)
 {
 	struct ibv_wc completion;
 	for (double start = now(); !queue_poll(&side->queue, &completion); sched_yield())
-		CHECK(now() - start < PATIENCE);
+		CHECK(now() - start < TIMEOUT_SECONDS);
 	return completion;
 }
 

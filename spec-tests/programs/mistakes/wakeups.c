@@ -40,7 +40,7 @@ static void arm_late(struct scene *scene, int epoll)
 	CHECK_EQ(ibv_req_notify_cq(scene->b.queue.cq, 0), 0);
 	if (fixed && queue_poll(&scene->b.queue, &completion))
 		return;
-	CHECK(epoll < 0 || readable_within(epoll, PATIENCE * 1000));
+	CHECK(epoll < 0 || readable_within(epoll, TIMEOUT_SECONDS * 1000));
 	CHECK(take_event(&scene->b));
 	queue_expect(&scene->b.queue, 1, IBV_WC_SUCCESS);
 }

@@ -36,7 +36,7 @@ static int read_length(uint64_t fields)
 		CHECK_EQ(ibv_post_recv(qp, &(struct ibv_recv_wr){0}, &bad), 0);
 		CHECK_EQ(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE), 0);
 		for (double start = now(); ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0});)
-			CHECK(now() - start < PATIENCE);
+			CHECK(now() - start < TIMEOUT_SECONDS);
 		ibv_wc_read_byte_len(cq);
 		_exit(0);
 	}

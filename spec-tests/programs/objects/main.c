@@ -2,6 +2,7 @@
 //
 //   objects [--list | CASE...]
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -111,6 +112,15 @@ static void an_xrc_qp_lives_until_its_last_opening_ends(void)
 	CHECK_EQ(ibv_modify_qp(second, &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .port_num = PORT}, INIT_MASK), 0);
 	CHECK_EQ(ibv_destroy_qp(second), 0);
 	CHECK_REFUSED(ibv_open_qp(device.context, &open), EINVAL);
+
+	// Each opening of the QP holds the opening of the domain that it came through, and no other.
+	struct ibv_xrcd_init_attr on_file = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fileno(tmpfile()), O_CREAT};
+	CHECK((init.xrcd = ibv_open_xrcd(device.context, &on_file)) && (open.xrcd = ibv_open_xrcd(device.context, &on_file)));
+	CHECK(first = ibv_create_qp_ex(device.context, &init));
+	open.qp_num = first->qp_num;
+	CHECK((second = ibv_open_qp(device.context, &open)) && ibv_close_xrcd(open.xrcd) == EBUSY);
+	CHECK(!ibv_destroy_qp(first) && !ibv_close_xrcd(init.xrcd));
+	CHECK(!ibv_destroy_qp(second) && !ibv_close_xrcd(open.xrcd));
 }
 
 static void a_hole_in_an_on_demand_region_fails_only_while_it_is_one(void)

@@ -24,7 +24,7 @@ bool transfer(struct device *device, enum ibv_wr_opcode opcode, bool is_remote, 
 	post_send(&pair.requester, &request);
 	struct ibv_wc completion;
 	for (double start = now(); !queue_poll(&pair.requester.sends, &completion); sched_yield())
-		CHECK(now() - start < PATIENCE);
+		CHECK(now() - start < TIMEOUT_SECONDS);
 	*seen = *buffer;
 	return completion.status == IBV_WC_SUCCESS;
 }

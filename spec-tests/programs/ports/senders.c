@@ -28,7 +28,7 @@ static _Noreturn void send_and_leave(enum farewell farewell)
 	mad_set_field64(answered.body, 0, IB_MAD_MKEY_F, 7);
 	for (int left = farewell == LEAVES_MANY_UNREAD ? 400 : farewell == CLOSES_WITH_A_RESPONSE_UNREAD; left; left--) {
 		write_all(file, &answered, sizeof answered);
-		CHECK(readable_within(file, PATIENCE * 1000));
+		CHECK(readable_within(file, TIMEOUT_SECONDS * 1000));
 	}
 	write_all(file, &message, sizeof message);
 	if (farewell == UNREGISTERS)

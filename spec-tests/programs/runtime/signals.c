@@ -166,7 +166,7 @@ void every_queued_signal_arrives_once(void)
 	CHECK_EQ(sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = note_arrival, .sa_flags = SA_SIGINFO | SA_NODEFER}, NULL), 0);
 	CHECK_EQ(pthread_create(&sender, NULL, queue_signals, &self), 0);
 	for (double start = now(); arrived < QUEUED; queue_check_empty(&pair.requester.sends))
-		CHECK(now() - start < PATIENCE);
+		CHECK(now() - start < TIMEOUT_SECONDS);
 	CHECK_EQ(pthread_join(sender, NULL), 0);
 	for (int i = 0; i < QUEUED; i++)
 		CHECK_EQ(arrivals[i], 1);
@@ -198,7 +198,7 @@ void queued_signals_keep_their_order(void)
 	CHECK_EQ(sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = note_order, .sa_flags = SA_SIGINFO}, NULL), 0);
 	CHECK_EQ(pthread_create(&sender, NULL, queue_bursts, &self), 0);
 	for (double start = now(); arrived < QUEUED; queue_check_empty(&pair.requester.sends))
-		CHECK(now() - start < PATIENCE);
+		CHECK(now() - start < TIMEOUT_SECONDS);
 	CHECK_EQ(pthread_join(sender, NULL), 0);
 	for (int i = 0; i < QUEUED; i++)
 		CHECK_EQ(arrivals[i], i);

@@ -118,7 +118,7 @@ static void begin_step(uint64_t seed, int step)
 
 static void play(const struct kind *kind, uint64_t seed, const char *steps)
 {
-	alarm(3 * PATIENCE);
+	alarm(3 * TIMEOUT_SECONDS);
 	begin_step(seed, 0);
 	percent_wrong = PICK(1, 2, 4, 8);
 	kind->begin();

@@ -12,6 +12,7 @@ void a_peer_never_answers(void);
 void a_prompt_receiver_loses_no_datagram(void);
 void a_sleeping_receiver_loses_what_finds_no_receive(void);
 void a_peer_execs_or_exits_with_live_objects(void);
+void garbage_in_the_packet_memory_crashes_no_one(void);
 
 // These need to be the command of their run, whose process is the host.
 void the_host_is_stopped(void);

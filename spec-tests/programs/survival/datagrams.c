@@ -59,7 +59,7 @@ static void arm_or_sleep(struct endpoint *endpoint, bool *armed)
 	struct ibv_cq *cq = endpoint->receives.cq;
 	void *context;
 	if (*armed) {
-		CHECK(readable_within(cq->channel->fd, PATIENCE * 1000));
+		CHECK(readable_within(cq->channel->fd, TIMEOUT_SECONDS * 1000));
 		CHECK_EQ(ibv_get_cq_event(cq->channel, &cq, &context), 0);
 		ibv_ack_cq_events(cq, 1);
 	} else {
@@ -76,7 +76,7 @@ static void receive_promptly(bool by_events)
 	for (uint32_t number = 0; number < COUNT; number++) {
 		struct ibv_wc completion;
 		for (double start = now(); !queue_poll(&side.endpoint.receives, &completion);) {
-			CHECK(now() - start < PATIENCE);
+			CHECK(now() - start < TIMEOUT_SECONDS);
 			if (by_events)
 				arm_or_sleep(&side.endpoint, &armed);
 		}

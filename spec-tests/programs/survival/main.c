@@ -19,6 +19,7 @@ static const struct test_case cases[] = {
 	CASE(the_host_is_killed),
 	CASE(every_descriptor_is_closed),
 	CASE(every_descriptor_is_closed_behind_our_back),
+	CASE(garbage_in_the_packet_memory_crashes_no_one),
 	CASE(a_thousand_short_processes),
 };
 

@@ -52,7 +52,7 @@ static enum ibv_wc_status stream_run(struct stream *stream, int count, void (*ac
 	struct ibv_send_wr request = request_for(&stream->endpoint, 0, IBV_WR_RDMA_WRITE, &stream->area, stream->remote);
 	struct ibv_wc completion = {0};
 	double start = now();
-	for (int posted = 0, done = 0; completion.status == IBV_WC_SUCCESS; CHECK(now() - start < PATIENCE)) {
+	for (int posted = 0, done = 0; completion.status == IBV_WC_SUCCESS; CHECK(now() - start < TIMEOUT_SECONDS)) {
 		if (posted - done < IN_FLIGHT) {
 			post_send(&stream->endpoint, &request);
 			if (posted++ == count)

@@ -65,7 +65,7 @@ static bool is_stopped(pid_t process)
 void stop_process(pid_t process)
 {
 	CHECK_EQ(kill(process, SIGSTOP), 0);
-	for (double end = now() + PATIENCE; !is_stopped(process); usleep(1000))
+	for (double end = now() + TIMEOUT_SECONDS; !is_stopped(process); usleep(1000))
 		CHECK(now() < end);
 }
 

@@ -29,7 +29,7 @@ void the_target_of_another_run(void)
 	area_fill(&area, 7);
 	endpoint_connect_over(&endpoint, peer);
 	write_all(peer, &(struct target){remote_of(&area), getpid(), getppid()}, sizeof(struct target));
-	readable_within(peer, 3 * PATIENCE * 1000);
+	readable_within(peer, 3 * TIMEOUT_SECONDS * 1000);
 }
 
 // Stops the target and its host, as Ctrl-Z would.
@@ -43,7 +43,7 @@ void a_peer_in_another_run_is_stopped_continued_and_killed(void)
 {
 	int peer = socket(AF_UNIX, SOCK_STREAM, 0);
 	for (double start = now(); connect(peer, (const struct sockaddr *)&meeting, sizeof meeting); usleep(1000))
-		CHECK(now() - start < PATIENCE);
+		CHECK(now() - start < TIMEOUT_SECONDS);
 	struct device device = device_open();
 	struct endpoint endpoint = endpoint_create(&device, (struct options){.type = IBV_QPT_RC});
 	struct area area = area_create(device.pd, LENGTH, 1, 2);
@@ -56,7 +56,7 @@ void a_peer_in_another_run_is_stopped_continued_and_killed(void)
 	stop(target);
 	post_send(&endpoint, &read);
 	for (double start = now(); access("explained", F_OK); usleep(10000))
-		CHECK(now() - start < PATIENCE);
+		CHECK(now() - start < TIMEOUT_SECONDS);
 	queue_check_empty(&endpoint.sends);
 	CHECK_EQ(kill(target.process, SIGCONT), 0);
 	queue_expect(&endpoint.sends, 1, IBV_WC_SUCCESS);

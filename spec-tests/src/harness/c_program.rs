@@ -26,7 +26,7 @@ fn compile(programs: &Path, name: &str, flags: &str) -> Vec<u8> {
     let directory = TempDir::new().expect("create a build directory");
     let executable = directory.path().join(name);
     let mut cc = Command::new("cc");
-    cc.args(["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&executable);
+    cc.args(["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&executable);
     if programs.join(name).is_dir() {
         cc.args(c_files(&programs.join(name))).args(c_files(&programs.join("common")));
     } else {

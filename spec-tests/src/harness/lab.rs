@@ -179,8 +179,12 @@ impl Lab {
 
     /// Starts one command under `rdma-emu run`. It is split into words by shell rules.
     pub fn spawn(&self, command: &str) -> Job {
+        self.spawn_with("", command)
+    }
+
+    pub(super) fn spawn_with(&self, flags: &str, command: &str) -> Job {
         self.spawn_shell(&format!(
-            "exec {} rdma-emu run {} {} -- {command}",
+            "exec {} rdma-emu run {} {} {flags} -- {command}",
             self.launcher,
             if self.quiet { "--quiet" } else { "" },
             self.run_flags

@@ -76,6 +76,16 @@ impl SocketTables {
         fs::read_to_string(self.0.join(name)).unwrap_or_default()
     }
 
+    /// One of the kernel's counts for UDP over IPv4, such as `OutDatagrams`.
+    pub fn udp_count(&self, name: &str) -> u64 {
+        let table = self.read("snmp");
+        let mut lines =
+            table.lines().filter(|line| line.starts_with("Udp:")).map(str::split_whitespace);
+        let mut counts = lines.next().into_iter().flatten().zip(lines.next().into_iter().flatten());
+        let count = counts.find_map(|(label, count)| count.parse().ok().filter(|_| label == name));
+        count.unwrap_or_else(|| panic!("no {name} in {table}"))
+    }
+
     /// Whether anything listens on this TCP port. It never connects: a server would take that for its client.
     pub fn is_listening(&self, port: u16) -> bool {
         const LISTEN: &str = "0A";

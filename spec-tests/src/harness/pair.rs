@@ -24,21 +24,27 @@ impl Lab {
     ///
     /// Asserts that both are [clean](Output::clean). The result's `stdout` is the client's.
     pub fn pair(&self, hosts: Hosts, command: &str) -> Output {
+        self.pair_with(hosts, "", command)
+    }
+
+    /// The same, with more flags for `rdma-emu run`.
+    pub fn pair_with(&self, hosts: Hosts, flags: &str, command: &str) -> Output {
         let port = free_port();
         let server = format!("{command} -p {port}");
         let client = format!("{server} 127.0.0.1");
         match hosts {
             Hosts::One => {
                 let [script, server, client] = [BOTH_SIDES, &server, &client].map(quote);
-                let mut both = self.spawn(&format!("sh -c {script} pair {server} {client}"));
+                let mut both =
+                    self.spawn_with(flags, &format!("sh -c {script} pair {server} {client}"));
                 both.wait_for_listener(port);
                 both.send_line("");
                 both.wait().clean()
             }
             Hosts::Two => {
-                let mut server = self.spawn(&server);
+                let mut server = self.spawn_with(flags, &server);
                 server.wait_for_listener(port);
-                let output = self.run(&client);
+                let output = self.spawn_with(flags, &client).wait().clean();
                 server.wait().clean();
                 output
             }

@@ -182,3 +182,21 @@ fn a_packet_is_captured_when_its_delay_begins() {
             .all(|text| capture.windows(text.len()).any(|bytes| bytes == text.as_bytes()))
     );
 }
+
+/// The packet that passes a held one leaves before it, so the link's last packet is not the QP's last.
+#[test]
+fn a_write_is_whole_when_the_rules_are_cleared_while_its_first_packet_is_held() {
+    let simulation = Simulation::new(0);
+    let host = Host::builder().fault("reorder".parse().unwrap()).start_in(&simulation).unwrap();
+    let a = Side::on(host.open(0).unwrap(), Service::Rc);
+    let b = Side::new(&simulation, Host::builder(), "", Service::Rc);
+    connect(&a, &b, &ConnectOptions::default());
+    let data = pattern(1, 1 << 16);
+    a.memory.write(0, &data).unwrap();
+    let sges = [a.memory.sge(..data.len())];
+    a.qp.post_send(&SendRequest::write(0, b.memory.remote(0)).sges(&sges)).unwrap();
+    host.clear_faults().unwrap();
+    a.qp.post_send(&SendRequest::write(1, b.memory.remote(1 << 16)).sges(&sges)).unwrap();
+    (0..2).for_each(|_| _ = a.sends.wait(Duration::MAX).unwrap().check().unwrap());
+    assert!(b.memory.to_vec(..1 << 17).unwrap() == data.repeat(2));
+}

@@ -142,3 +142,45 @@ fn a_peer_has_the_ip_version_of_the_qp_that_it_faces() {
     peer.send(conformance::Packet::new(Operation::WriteOnly, 0));
     assert_eq!(peer.receive(Duration::from_secs(1)).unwrap().1.operation, Operation::Ack);
 }
+
+/// `count` QPs that each WRITE 16 packets to one peer. Returns the requester's side, and their completions.
+fn crowd(simulation: &Simulation, rules: &str, count: usize) -> (Side, Vec<Completion>) {
+    let (a, b) = pair(simulation, [rules, ""]);
+    let cq = a.context.create_cq(count as u32).unwrap();
+    let qps: Vec<_> = (0..count)
+        .map(|_| {
+            let near = a.pd.create_qp(&QpInit::new(Service::Rc, &cq)).unwrap();
+            let far = b.pd.create_qp(&QpInit::new(Service::Rc, &b.sends)).unwrap();
+            near.connect(&far.endpoint()).and(far.connect(&near.endpoint())).unwrap();
+            (near, far)
+        })
+        .collect();
+    let sges = [a.memory.sge(..1 << 16)];
+    for (qp, _) in &qps {
+        qp.post_send(&SendRequest::write(0, b.memory.remote(0)).sges(&sges)).unwrap();
+    }
+    assert!(a.count(Counter::PacketsSent) <= 64 + 1, "the window is not shared");
+    (a, qps.iter().map(|_| cq.wait(Duration::MAX).unwrap()).collect())
+}
+
+#[test]
+fn a_crowd_of_qps_shares_one_window_and_spends_no_retry_while_it_waits() {
+    // The last QP waits for many times its retry budget.
+    let simulation = Simulation::builder().delay(Duration::from_millis(10)).window(64).start();
+    let (a, completions) = crowd(&simulation, "", 400);
+    assert!(completions.iter().all(|completion| completion.status() == Status::Success));
+    assert_eq!(a.count(Counter::PacketsSent), 400 * 16);
+    assert!(simulation.now() > Duration::from_secs(1));
+}
+
+#[test]
+fn a_crowd_of_qps_finishes_under_loss_and_fails_promptly_with_no_peer() {
+    let simulation = Simulation::builder().window(64).start();
+    let (_, completions) = crowd(&simulation, "drop=3%", 400);
+    assert!(completions.iter().all(|completion| completion.status() == Status::Success));
+
+    let simulation = Simulation::builder().window(64).start();
+    let (_, completions) = crowd(&simulation, "drop", 400);
+    assert!(completions.iter().all(|completion| completion.status() == Status::RetryExceeded));
+    assert!(simulation.now() < Duration::from_secs(1), "{:?}", simulation.now());
+}

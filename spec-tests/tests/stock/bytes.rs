@@ -38,3 +38,11 @@ fn fork_in_traffic() {
 fn between_two_runs() {
     Lab::new().with_c_program("bytes").pair(Hosts::Two, "bytes").prints("ok two_instances");
 }
+
+#[test]
+fn every_case_over_udp() {
+    let lab = lab().quiet().with_run_flags("--link udp");
+    for case in lab.run("bytes --list").stdout.lines() {
+        lab.run(&format!("bytes {case}")).prints(&format!("ok {case}"));
+    }
+}

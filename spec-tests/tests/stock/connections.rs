@@ -221,7 +221,7 @@ fn a_killed_process_is_disconnected_from_its_peer() {
     let client = "rping -c -a $SERVER -v >pings & eventually '[ -s pings ]'; kill -KILL $!; wait $! || rm pings";
     let lab = Lab::new();
     // The server sees either the disconnection or a failed transfer first, and ends in its own way.
-    lab.duet(Hosts::Two, ("rping -s 2>server.log || true", CM_LISTENS), client);
+    lab.duet(Hosts::Two, ("rping -s 2>server.log || [ $? = 255 ]", CM_LISTENS), client);
     assert!(
         fs::read_to_string(lab.path("server.log")).unwrap().contains("server DISCONNECT EVENT")
     );

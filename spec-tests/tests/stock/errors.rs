@@ -44,8 +44,7 @@ fn a_process_that_outlives_its_run_gets_device_fatal() {
 
 #[test]
 fn rc_resends_a_packet_that_the_kernel_lost() {
-    let script =
-        "ip link set lo up && IN_OWN_NAMESPACE=1 rdma-emu run -- errors packet_lost_in_the_kernel";
+    let script = "ip link set lo up && IN_OWN_NAMESPACE=1 rdma-emu run --link udp -- errors packet_lost_in_the_kernel";
     let lab = Lab::new().with_c_program("errors");
     lab.spawn_shell(&format!("unshare -Urn sh -c '{script}'"))
         .wait()

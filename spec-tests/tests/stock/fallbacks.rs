@@ -7,7 +7,8 @@ const STEERING: &str = "SO_ATTACH_REUSEPORT_CBPF";
 const SEGMENTATION: &str = "UDP_SEGMENT UDP_GRO";
 
 fn lab_without(options: &str) -> Lab {
-    Lab::new().with_c_program("refuse-option").with_launcher(&format!("refuse-option {options} --"))
+    let lab = Lab::new().with_c_program("refuse-option").with_run_flags("--link udp");
+    lab.with_launcher(&format!("refuse-option {options} --"))
 }
 
 fn every_byte_arrives(options: &str) {

@@ -5,7 +5,7 @@ use std::fs;
 use spec_tests::harness::perftest::rows;
 use spec_tests::harness::{Hosts, Lab};
 
-use crate::overlapped;
+use crate::{LINKS, overlapped};
 
 const STORM: &str =
     "--fault drop=2% --fault reorder=2% --fault duplicate=2% --fault corrupt=1% --seed 1";
@@ -65,9 +65,11 @@ macro_rules! storms {
     ($($name:ident: $command:literal,)*) => {$(
         #[test]
         fn $name() {
-            let lab = lab(STORM);
-            assert_eq!(rows(&lab.pair(Hosts::One, $command)).len(), 1);
-            assert_recovered(&lab);
+            overlapped(2, LINKS, |link| {
+                let lab = lab(&format!("{STORM} {link}"));
+                assert_eq!(rows(&lab.pair(Hosts::One, $command)).len(), 1);
+                assert_recovered(&lab);
+            });
         }
     )*};
 }
@@ -81,25 +83,32 @@ storms! {
 
 #[test]
 fn perftest_finishes_with_its_default_sizes() {
-    let lab = Lab::new().with_run_flags(STORM);
-    overlapped(3, ["ib_send_bw", "ib_write_bw", "ib_read_bw"], |program| {
-        assert_eq!(rows(&lab.pair(Hosts::One, program))[0].size(), 65536);
+    overlapped(2, LINKS, |link| {
+        let lab = Lab::new().with_run_flags(&format!("{STORM} {link}"));
+        overlapped(3, ["ib_send_bw", "ib_write_bw", "ib_read_bw"], |program| {
+            assert_eq!(rows(&lab.pair(Hosts::One, program))[0].size(), 65536);
+        });
     });
 }
 
 #[test]
 fn rc_pingpong() {
-    let lab = lab(STORM);
-    // A pingpong whose last ACK is lost fails on hardware too. This seed and count spare it.
-    lab.pair(Hosts::One, "ibv_rc_pingpong -g 0 -n 130").prints("130 iters");
-    assert_recovered(&lab);
+    overlapped(2, LINKS, |link| {
+        let lab = lab(&format!("{STORM} {link}"));
+        // A pingpong whose last ACK is lost fails on hardware too. This seed and count spare it.
+        lab.pair(Hosts::One, "ibv_rc_pingpong -g 0 -n 130").prints("130 iters");
+        assert_recovered(&lab);
+    });
 }
 
 #[test]
 fn every_byte_arrives() {
-    let lab = Lab::new().quiet().with_run_flags(STORM).with_c_program("bytes");
-    overlapped(8, lab.run("bytes --list").stdout.lines(), |case| {
-        lab.run(&format!("bytes --rc-only {case}")).prints(&format!("ok {case}"));
+    overlapped(2, LINKS, |link| {
+        let lab =
+            Lab::new().quiet().with_run_flags(&format!("{STORM} {link}")).with_c_program("bytes");
+        overlapped(8, lab.run("bytes --list").stdout.lines(), |case| {
+            lab.run(&format!("bytes --rc-only {case}")).prints(&format!("ok {case}"));
+        });
     });
 }
 
@@ -198,12 +207,12 @@ fn sysfs_shows_the_same_counters_as_the_file() {
 
 #[test]
 fn a_message_survives_the_failure_of_each_socket_send_in_turn() {
-    let lab = Lab::new().with_c_program("bytes");
+    let lab = Lab::new().with_c_program("bytes").with_run_flags("--link udp");
     // A full socket keeps its packets for another try. Any other error loses them, and RC resends.
     let failures = ["ENOBUFS", "ENETUNREACH"]
         .into_iter()
         .flat_map(|error| (7..15).map(move |call| (error, call)));
-    overlapped(2, failures, |(error, call)| {
+    overlapped(8, failures, |(error, call)| {
         // The main thread's first six calls speak to the host, and try out segmentation.
         let strace = format!(
             "strace -o {error}{call} -e trace=sendmsg -e inject=sendmsg:error={error}:when={call}"

@@ -29,6 +29,9 @@ macro_rules! c_cases {
     };
 }
 
+/// The flags that choose each link between the processes of one host.
+const LINKS: [&str; 2] = ["--link shm", "--link udp"];
+
 /// Tries every item, so many at a time. It is for runs that mostly wait for timers.
 fn overlapped<T: Send>(
     at_once: usize,
@@ -58,6 +61,7 @@ mod fallbacks;
 mod faults;
 mod first_release;
 mod limits;
+mod links;
 mod middleware;
 mod mistakes;
 mod namespaces;

@@ -1,5 +1,6 @@
 //! Two machines, made of network namespaces and a veth pair with an MTU of 1500. Needs root.
 
+use spec_tests::harness::perftest::rows;
 use spec_tests::harness::{Lab, Output};
 
 use crate::middleware::MPIRUN;
@@ -65,4 +66,35 @@ fn the_machines_address_means_this_host_and_another_machine_needs_addr() {
     let script = "rdma-emu run -- sh -ec 'rping -s -a 10.78.0.1 -C 1 & until rdma-emu status | grep -q ^listening; do sleep 0.05; done
           rping -c -a 10.78.0.1 -v -V -C 1; wait $!; ! rping -c -a 10.78.0.2 2>said'; sed s/rdma-emu:// said";
     on_two_machines(&lab(), script).prints("rdma-ping-0").prints("no port of this host can reach 10.78.0.2; give it an address on that network, as with --addr").prints("rdma_resolve_addr: Network is unreachable");
+}
+
+#[test]
+fn eight_thousand_busy_qps_share_a_window() {
+    let run = "--socket-buffer 212992 -- ib_write_bw -q 8000 -n 5 -s 4096 -b";
+    let script = format!(
+        "rdma-emu run --addr 10.78.0.1 {run} >&2 &
+         until ss -Hltn sport = :18515 | grep -q .; do sleep 0.05; done
+         on-right - rdma-emu run --addr 10.78.0.2 {run} 10.78.0.1; wait $!"
+    );
+    assert_eq!(rows(&on_two_machines(&lab(), &script)).len(), 1);
+}
+
+/// The receiver is stopped now and then, so that its socket fills.
+#[test]
+fn lost_datagrams_are_reported_while_the_run_goes_on() {
+    let run = "--socket-buffer 212992 -- ib_send_bw -c UD -s 1024 -D 80";
+    let script = format!(
+        "rdma-emu run --addr 10.78.0.1 {run} & until ss -Hltn sport = :18515 | grep -q .; do sleep 0.05; done
+         server=$(ss -Hltnp sport = :18515 | grep -o 'pid=[0-9]*' | head -1 | cut -d= -f2)
+         on-right - rdma-emu run --addr 10.78.0.2 {run} 10.78.0.1 &
+         while kill -STOP $server; do sleep 0.05; kill -CONT $server; sleep 0.2; done"
+    );
+    let lab = lab();
+    std::fs::write(lab.path("script"), script).unwrap();
+    let mut job = lab.spawn_shell("exec unshare --net --mount --uts two-machines '. ./script'");
+    let output = job.wait_until("the message", |output| {
+        output.status.is_some() || output.stderr.contains("--socket-buffer")
+    });
+    assert!(output.status.is_none(), "{output}");
+    output.says(&["a full socket buffer has lost datagrams"]);
 }

@@ -243,7 +243,7 @@ fn segmented_sends_on_loopback_are_cut_into_the_packets_that_were_sent() {
     let lab = Lab::new().with_c_program("bytes").with_file("wire/capture.py");
     let lab = lab
         .with_launcher(&format!("{namespace} capture.py lo.pcap"))
-        .with_run_flags("--stats run.json");
+        .with_run_flags("--link udp --stats run.json");
     lab.run("bytes wire_sample").prints("ok wire_sample");
     let story = show(&lab, "cat lo.pcap");
     assert!(story.replace('\n', " ").contains("segmented sends, captured whole"), "{story}");

@@ -11,9 +11,25 @@ c_cases! { "survival" quiet:
     the_host_is_stopped,
     every_descriptor_is_closed,
     every_descriptor_is_closed_behind_our_back,
+    garbage_in_the_packet_memory_crashes_no_one,
     a_thousand_short_processes;
     besides the_host_is_killed, the_target_of_another_run, a_peer_never_answers,
         a_peer_in_another_run_is_stopped_continued_and_killed, a_prompt_receiver_loses_no_datagram
+}
+
+#[test]
+fn peers_are_killed_and_stopped_over_udp() {
+    let lab = lab().with_run_flags("--link udp");
+    let cases = [
+        "a_peer_is_killed_at_any_moment",
+        "a_peer_is_stopped_at_any_moment",
+        "a_peer_is_killed_while_it_is_stopped",
+        "a_peer_execs_or_exits_with_live_objects",
+        "the_host_is_stopped",
+    ];
+    for case in cases {
+        lab.run(&format!("survival {case}")).prints(&format!("ok {case}"));
+    }
 }
 
 #[test]
@@ -40,11 +56,11 @@ fn a_stopped_peer_in_another_run_is_waited_for_and_named() {
     target.wait();
 }
 
-/// With no ACK timer, it is the wait for room in the peer's socket that finds the peer stopped.
+/// With no ACK timer, it is the wait for room at the peer that finds the peer stopped.
 #[test]
 fn a_sender_that_is_paused_behind_a_stopped_peer_names_it() {
     let stream = "ib_write_bw -u 0 -D 80";
-    let lab = Lab::new().with_run_flags("--socket-buffer 212992");
+    let lab = Lab::new();
     let mut job = lab.spawn_script(&format!(
         "{stream} >/dev/null & server=$!; listening 18515; {stream} 127.0.0.1 >/dev/null &
          eventually '[ $(cat /sys/class/infiniband/emu0/ports/1/counters/port_rcv_packets) -gt 100 ]'
@@ -56,8 +72,8 @@ fn a_sender_that_is_paused_behind_a_stopped_peer_names_it() {
     output.says(&[&wait, "is stopped"]);
 }
 
-/// The default, and Linux's stock `rmem_max`.
-const BUFFERS: [&str; 2] = ["", "--socket-buffer 212992"];
+/// The default, and sockets with Linux's stock `rmem_max`.
+const LINKS: [&str; 2] = ["", "--link udp --socket-buffer 212992"];
 
 /// Starts a command this many times at once, and fails if any does. Each of the two processes of
 /// `bytes two_processes` is busy, and verifies every RC, UC and UD message.
@@ -70,8 +86,8 @@ fn crowd(count: u32, command: &str) -> String {
 #[test]
 fn thirty_two_busy_processes_lose_nothing() {
     let mut lab = Lab::new().with_c_program("bytes");
-    for buffer in BUFFERS {
-        lab = lab.with_run_flags(&format!("--stats run.json {buffer}"));
+    for link in LINKS {
+        lab = lab.with_run_flags(&format!("--stats run.json {link}"));
         assert_eq!(lab.script(&crowd(16, "bytes two_processes")).stdout.matches("ok ").count(), 16);
         assert_eq!(
             lab.counter("packet_seq_err") + lab.counter("excessive_buffer_overrun_errors"),
@@ -91,8 +107,8 @@ fn thirty_two_busy_processes_lose_no_datagram_for_want_of_a_core() {
 #[test]
 fn twenty_runs_at_once_lose_nothing() {
     let lab = Lab::new().with_c_program("bytes");
-    for buffer in BUFFERS {
-        let script = crowd(20, &format!("rdma-emu run {buffer} -- bytes two_processes"));
+    for link in LINKS {
+        let script = crowd(20, &format!("rdma-emu run {link} -- bytes two_processes"));
         assert_eq!(lab.spawn_shell(&script).wait().clean().stdout.matches("ok ").count(), 20);
     }
 }

@@ -39,7 +39,7 @@ fn capture_sample(run_flags: &str) -> Vec<Packet> {
         .with_file("wire/capture.py")
         .with_file("wire/judge.py")
         .with_launcher(&format!("{namespace} capture.py sample.pcap"))
-        .with_run_flags(run_flags);
+        .with_run_flags(&format!("--link udp {run_flags}"));
     lab.run("bytes wire_sample").prints("ok wire_sample");
     judge(&lab, "sample.pcap")
 }

@@ -2,10 +2,14 @@
 
 use super::*;
 
+fn small_sockets() -> Host {
+    Host::builder().local_link(LocalLink::Udp).socket_buffer(65536).start().unwrap()
+}
+
 #[test]
 fn bursts_from_many_senders_lose_nothing_in_a_small_buffer() {
     const EACH: u64 = 1000;
-    let host = Host::builder().socket_buffer(65536).start().unwrap();
+    let host = small_sockets();
     let receiver = Side::new(&host, Service::Ud);
     receiver.qp.activate(QKey(1)).unwrap();
     let inbox = receiver.region(&[0; GRH_LEN + 4096]);
@@ -38,7 +42,7 @@ fn bursts_from_many_senders_lose_nothing_in_a_small_buffer() {
 
 #[test]
 fn a_receiver_that_closes_frees_the_senders_that_wait_for_it() {
-    let host = Host::builder().socket_buffer(65536).start().unwrap();
+    let host = small_sockets();
     let (a, b) = connected(&host, &host, Service::Uc);
     let (source, target) = (a.region(&pattern(16 << 20)), b.region(&vec![0; 16 << 20]));
     a.qp.post_send(&SendRequest::write(1, target.remote(0)).sges(&[source.sge(..)])).unwrap();
@@ -48,7 +52,7 @@ fn a_receiver_that_closes_frees_the_senders_that_wait_for_it() {
 
 #[test]
 fn destroying_a_ud_qp_first_sends_what_waits_for_room() {
-    let host = Host::builder().socket_buffer(65536).start().unwrap();
+    let host = small_sockets();
     let (sender, receiver) = (Side::new(&host, Service::Ud), Side::new(&host, Service::Ud));
     let (data, inbox) = (sender.region(&pattern(4096)), receiver.region(&[0; GRH_LEN + 4096]));
     let Endpoint { gid, qpn, .. } = receiver.qp.endpoint();

@@ -193,7 +193,7 @@ impl Answerer {
         }
         let is_nak = !matches!(syndrome, Syndrome::Ack { .. });
         if is_nak {
-            // It drops all that follows, and owes no word on that.
+            // After a NAK a responder drops the packets that follow, and need not answer them.
             self.unanswered = None;
             self.gaps.values_mut().for_each(|told| *told = true);
         }

@@ -17,19 +17,24 @@ pub(crate) struct Origin {
     pub sealer: Sealer,
     /// What all its packets share: there is no ID or length in it.
     pub ip: IpHeader,
+    /// Packets in shared memory have none, unless a fault has damaged them.
+    pub has_icrc: bool,
 }
 
 impl Origin {
     pub fn new(port: u8, flow: Flow, traffic_class: u8, hop_limit: u8) -> Self {
         let mut ip = IpHeader::new(flow.source.ip().into(), flow.destination.into());
         (ip.traffic_class, ip.hop_limit) = (traffic_class, hop_limit);
-        Self { port, flow, sealer: Sealer::new(&flow), ip }
+        Self { port, flow, sealer: Sealer::new(&flow), ip, has_icrc: true }
     }
 
     /// The IPv4 ID with which a packet's ICRC holds. Solving for it weakens the check, so from
     /// loopback only the IDs count that a local socket can send.
     #[inline]
     pub fn verify(&self, likeliest: u16, packet: &[u8]) -> Option<u16> {
+        if !self.has_icrc {
+            return Some(0);
+        }
         let id = self.sealer.verify(likeliest, packet)?;
         (id < MAX_SEGMENTS || !self.flow.source.ip().is_loopback()).then_some(id)
     }

@@ -15,10 +15,12 @@ use emu_core::reason::Note;
 use emu_core::types::{Gid, Psn, Qpn, Time};
 use emu_core::wire::{IpHeader, Packet};
 
-use super::{Arrival, Bottleneck, Capture, CreditMark, Fill, Receive, Refused, Target, Transmit};
+use super::{
+    Arrival, Bottleneck, Capture, CreditMark, Fill, Hold, Receive, Refused, Target, Transmit,
+};
 use crate::device::runtime::Runtime;
-use crate::shared::SocketStates;
 use crate::shared::view::{HostView, Snapshot};
+use crate::shared::{SocketState, SocketStates};
 
 /// How long a reordered packet waits for another to pass it.
 const REORDER_WAIT: Duration = Duration::from_micros(100);
@@ -63,6 +65,8 @@ pub(crate) struct Faults<L> {
     flows: HashMap<Qpn, FlowFaults>,
     /// The packet that was started last, unless it went straight to the link.
     started: Option<Held>,
+    /// The last packet went straight to the link, and so can be repeated there.
+    went_straight: bool,
     queue: BTreeMap<QueueKey, Held>,
     serial: u64,
     /// The packets in the queue that are waiting to be passed by one of the same QP.
@@ -90,6 +94,7 @@ impl<L: Transmit> Faults<L> {
             source: Source::default(),
             flows: HashMap::new(),
             started: None,
+            went_straight: false,
             queue: BTreeMap::new(),
             serial: 0,
             reordered: Vec::new(),
@@ -253,10 +258,10 @@ impl<L: Transmit> Transmit for Faults<L> {
         length: usize,
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
-        self.started = None;
-        match self.is_active() {
-            true => self.start_held(target, length, urgent).map_err(Refused::Full),
-            false => self.inner.start(target, length, urgent),
+        (self.started, self.went_straight) = (None, !self.is_active());
+        match self.went_straight {
+            true => self.inner.start(target, length, urgent),
+            false => self.start_held(target, length, urgent).map_err(Refused::Full),
         }
     }
 
@@ -278,7 +283,7 @@ impl<L: Transmit> Transmit for Faults<L> {
 
     #[inline]
     fn repeat(&mut self, most: u32, fill: Fill<'_>) -> Option<CreditMark> {
-        if self.is_active() { None } else { self.inner.repeat(most, fill) }
+        if self.went_straight { self.inner.repeat(most, fill) } else { None }
     }
 
     #[inline]
@@ -287,8 +292,8 @@ impl<L: Transmit> Transmit for Faults<L> {
         self.inner.flush() && released
     }
 
-    fn hold_ack(&mut self) -> bool {
-        !self.is_active() && self.inner.hold_ack()
+    fn hold_ack(&mut self, why: Hold) -> bool {
+        !self.is_active() && self.inner.hold_ack(why)
     }
 
     #[inline]
@@ -306,7 +311,7 @@ impl<L: Transmit> Transmit for Faults<L> {
         self.inner.follow(snapshot);
     }
 
-    forward!(window, fate);
+    forward!(peers, fate);
 }
 
 impl<L: Receive> Receive for Faults<L> {

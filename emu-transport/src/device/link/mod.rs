@@ -4,7 +4,7 @@
 //! straight on while it has nothing to do.
 //!
 //! ```text
-//! Faults -> Capture -> Multicast -> RateLimit -> UDP sockets
+//! Faults -> Capture -> Multicast -> RateLimit -> shared memory, or UDP sockets
 //!                                -> a simulated wire, which has its own rate
 //! ```
 
@@ -12,18 +12,22 @@
 macro_rules! forward {
     (started) => { fn started(&mut self) -> &mut [u8] { self.inner.started() } };
     (flush) => { fn flush(&mut self) -> bool { self.inner.flush() } };
-    (hold_ack) => { fn hold_ack(&mut self) -> bool { self.inner.hold_ack() } };
+    (hold_ack) => { fn hold_ack(&mut self, why: Hold) -> bool { self.inner.hold_ack(why) } };
     (deadline) => { fn deadline(&mut self) -> Option<Time> { self.inner.deadline() } };
     (follow) => { fn follow(&mut self, snapshot: &Snapshot) { self.inner.follow(snapshot) } };
     (fate) => { fn fate(&mut self, credit_mark: CreditMark) -> Fate { self.inner.fate(credit_mark) } };
-    (window) => {
+    (peers) => {
+        fn connect(&mut self, gid: Gid) { self.inner.connect(gid) }
         #[inline]
         fn window(&self, port: u8, gid: Gid) -> Option<u32> { self.inner.window(port, gid) }
+        fn other_hosts_socket(&self, target: &Target) -> Option<&SocketState> {
+            self.inner.other_hosts_socket(target)
+        }
     };
     (fetch) => { fn fetch(&mut self) -> bool { self.inner.fetch() } };
     (peek) => { fn peek(&self) -> Option<Arrival<'_>> { self.inner.peek() } };
     (consume) => { fn consume(&mut self, followers: usize) { self.inner.consume(followers) } };
-    (credit) => { fn credit(&mut self, owing: bool) { self.inner.credit(owing) } };
+    (credit) => { fn credit(&mut self, owing: bool) -> bool { self.inner.credit(owing) } };
     (set_interrupts) => {
         fn set_interrupts(&mut self, enabled: bool) { self.inner.set_interrupts(enabled) }
     };
@@ -46,8 +50,8 @@ pub(crate) use faults::{Faults, Source};
 pub(crate) use multicast::Multicast;
 pub(crate) use rate_limit::RateLimit;
 
-use crate::shared::SocketId;
 use crate::shared::view::Snapshot;
+use crate::shared::{SocketId, SocketState};
 
 /// What Linux sends with when a path gives no hop limit.
 pub(crate) const DEFAULT_HOP_LIMIT: u8 = 64;
@@ -67,10 +71,12 @@ pub(crate) struct Target {
 /// What a paused sender is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Bottleneck {
-    /// Room in a receiver's socket.
-    Receiver(SocketId),
+    /// Room at the receiver that has this address and range.
+    Receiver(Gid, u32),
     /// The same, where the receiver's process is stopped.
-    StoppedReceiver(SocketId),
+    StoppedReceiver(Gid, u32),
+    /// Room in the window that all QPs share towards this peer.
+    Window(Gid),
     /// Receives for the packets that this QP has waiting.
     StarvedQp(Qpn),
     /// Room in our own socket's send buffer.
@@ -95,7 +101,18 @@ pub(crate) enum Refused {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CreditMark {
     pub receiver: SocketId,
+    /// The link's own number for the way that the packet went.
+    pub way: u32,
     pub position: u64,
+}
+
+/// Why an ACK might wait to leave with the program's reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// One system call can then send both.
+    ToSaveACall,
+    /// The peer then still polls for its completion when the reply comes, and no thread need wake.
+    ToKeepPeerPolling,
 }
 
 /// Writes the payload and header of a packet, or returns false to end a run of them.
@@ -107,7 +124,7 @@ pub(crate) trait Transmit: Send {
     /// Room is reserved for `urgent` ones: ACKs and NAKs.
     fn start(&mut self, target: &Target, length: usize, urgent: bool)
     -> Result<&mut [u8], Refused>;
-    /// That place again.
+    /// The bytes of the packet that was started last, for a wrapper to read.
     fn started(&mut self) -> &mut [u8];
     /// Adds the ICRC to the packet that was started last, and queues it. A `damage` then picks a bit
     /// to [corrupt](emu_core::fault::corrupt).
@@ -123,7 +140,7 @@ pub(crate) trait Transmit: Send {
     }
     /// If all that is queued is one ACK, keeps it to leave with the next flush, and returns true.
     /// The ACK is sent even if the process dies first.
-    fn hold_ack(&mut self) -> bool {
+    fn hold_ack(&mut self, _why: Hold) -> bool {
         false
     }
     /// When it will have a packet to flush, or room for one that it has refused since the last call.
@@ -131,6 +148,12 @@ pub(crate) trait Transmit: Send {
         None
     }
 
+    /// Learns what it can of a peer, to which a QP has been connected.
+    fn connect(&mut self, _gid: Gid) {}
+    /// The state of a target's socket, if that is on another host which shares it.
+    fn other_hosts_socket(&self, _target: &Target) -> Option<&SocketState> {
+        None
+    }
     /// How many full packets may be on their way to `gid`, unless the link pauses senders itself.
     fn window(&self, _port: u8, _gid: Gid) -> Option<u32> {
         None
@@ -152,7 +175,10 @@ pub(crate) trait Receive: Send {
     /// Moves past that packet, and this many of its followers.
     fn consume(&mut self, followers: usize);
     /// Gives senders back the room of what was consumed, and tells them if responses are still `owing`.
-    fn credit(&mut self, _owing: bool) {}
+    /// Returns whether it has counted packets that were lost for want of room.
+    fn credit(&mut self, _owing: bool) -> bool {
+        false
+    }
     /// Whether an arriving packet wakes the progress thread. At first it does.
     fn set_interrupts(&mut self, _enabled: bool) {}
 }

@@ -9,10 +9,12 @@ use emu_core::reason::Note;
 use emu_core::types::{Gid, Qpn, Time};
 use emu_core::wire::Packet;
 
-use super::{Arrival, Bottleneck, CreditMark, Fill, Link, Receive, Refused, Target, Transmit};
-use crate::shared::SocketStates;
+use super::{
+    Arrival, Bottleneck, CreditMark, Fill, Hold, Link, Receive, Refused, Target, Transmit,
+};
 use crate::shared::ranges::range_of;
 use crate::shared::view::Snapshot;
+use crate::shared::{SocketState, SocketStates};
 
 struct MemberCopy {
     target: Target,
@@ -112,8 +114,8 @@ impl Transmit for Multicast {
         self.inner.flush() && copies_sent
     }
 
-    fn hold_ack(&mut self) -> bool {
-        self.unsent.is_empty() && self.inner.hold_ack()
+    fn hold_ack(&mut self, why: Hold) -> bool {
+        self.unsent.is_empty() && self.inner.hold_ack(why)
     }
 
     fn follow(&mut self, snapshot: &Snapshot) {
@@ -121,7 +123,7 @@ impl Transmit for Multicast {
         self.inner.follow(snapshot);
     }
 
-    forward!(deadline, window, fate);
+    forward!(deadline, peers, fate);
 }
 
 impl Receive for Multicast {

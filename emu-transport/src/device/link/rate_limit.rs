@@ -9,10 +9,10 @@ use emu_core::port::Port;
 use emu_core::qp::excuses::Fate;
 use emu_core::types::{Gid, Time};
 
-use super::{Arrival, Bottleneck, CreditMark, Fill, Receive, Refused, Target, Transmit};
+use super::{Arrival, Bottleneck, CreditMark, Fill, Hold, Receive, Refused, Target, Transmit};
 use crate::device::runtime::Runtime;
-use crate::shared::SocketStates;
 use crate::shared::view::Snapshot;
+use crate::shared::{SocketState, SocketStates};
 
 /// A pipeline sends for this long on the wire before it books that time with the others.
 const BATCH: Duration = Duration::from_micros(20);
@@ -27,8 +27,9 @@ pub(crate) struct RateLimit<L> {
     socket_states: SocketStates,
     /// One for each of the device's ports.
     lines: Vec<Line>,
-    /// The index of the port of the packet that was started last, and that packet's length.
-    started: (usize, usize),
+    /// The packet that was started last has this length, and leaves by the port with this index.
+    started_length: usize,
+    started_port: usize,
     /// When a port that has refused a packet will have room.
     room_at: Option<Time>,
 }
@@ -41,14 +42,22 @@ impl<L> RateLimit<L> {
         ports: usize,
     ) -> Self {
         let lines = (0..ports).map(|_| Line::new()).collect();
-        Self { inner, runtime, socket_states, lines, started: (0, 0), room_at: None }
+        Self {
+            inner,
+            runtime,
+            socket_states,
+            lines,
+            started_length: 0,
+            started_port: 0,
+            room_at: None,
+        }
     }
 
     /// Counts packets like the one that was started last against their port's rate.
     #[inline]
     fn occupy_line(&mut self, packets: usize) {
         let ((port, length), SocketStates { shared_memory, first_port, .. }) =
-            (self.started, &self.socket_states);
+            ((self.started_port, self.started_length), &self.socket_states);
         let busy_until = &shared_memory.host_state().ports[first_port + port].busy_until;
         self.lines[port].take(packets * length, busy_until, || self.runtime.now());
     }
@@ -61,8 +70,8 @@ impl<L: Transmit> Transmit for RateLimit<L> {
         length: usize,
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
-        self.started = (usize::from(target.port) - 1, length);
-        let line = &mut self.lines[self.started.0];
+        (self.started_port, self.started_length) = (usize::from(target.port) - 1, length);
+        let line = &mut self.lines[self.started_port];
         if !urgent && !line.is_clear(|| self.runtime.now()) {
             self.room_at = self.room_at.into_iter().chain(line.clear_at).min();
             return Err(Refused::Full(Bottleneck::Wire(target.port)));
@@ -99,7 +108,7 @@ impl<L: Transmit> Transmit for RateLimit<L> {
         self.inner.follow(snapshot);
     }
 
-    forward!(started, flush, hold_ack, window, fate);
+    forward!(started, flush, hold_ack, peers, fate);
 }
 
 impl<L: Receive> Receive for RateLimit<L> {

@@ -6,6 +6,7 @@ use emu_core::types::Gid;
 use emu_core::wire::{UDP_HEADER_LEN, UDP_PORT};
 use pnet_packet::ethernet::EtherTypes;
 use pnet_packet::udp::{self, MutableUdpPacket};
+use smallvec::SmallVec;
 
 use crate::device::link::Arrival;
 
@@ -17,21 +18,23 @@ fn mac(address: IpAddr) -> [u8; 6] {
     [2, 0, a, b, c, d]
 }
 
-/// The Ethernet frame of a packet whose IPv4 ID is `packet.id`.
-pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
+/// What comes before a packet in its Ethernet frame. Its IPv4 ID is `packet.id`.
+pub(crate) fn headers(packet: &Arrival<'_>) -> SmallVec<[u8; 64]> {
     let (origin, ip) = (packet.origin, packet.ip_header());
     let (grh, (ether_type, start)) =
         (ip.to_grh(), if ip.is_ipv4() { (EtherTypes::Ipv4, 20) } else { (EtherTypes::Ipv6, 0) });
 
-    let parts: [&[u8]; 6] = [
+    let parts: [&[u8]; 5] = [
         &mac(origin.flow.destination),
         &mac(origin.flow.source.ip()),
         &ether_type.0.to_be_bytes(),
         &grh[start..],
         &[0; UDP_HEADER_LEN],
-        packet.bytes,
     ];
-    let mut frame = parts.concat();
+    let mut frame = SmallVec::new();
+    for part in parts {
+        frame.extend_from_slice(part);
+    }
     let mut udp =
         MutableUdpPacket::new(&mut frame[ETHERNET_LEN + grh.len() - start..]).expect("8 bytes");
     udp.set_source(origin.flow.source.port());
@@ -41,8 +44,14 @@ pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
     if let (IpAddr::V6(source), IpAddr::V6(destination)) =
         (origin.flow.source.ip(), origin.flow.destination)
     {
-        let checksum = udp::ipv6_checksum(&udp.to_immutable(), &source, &destination);
+        let checksum =
+            udp::ipv6_checksum_adv(&udp.to_immutable(), packet.bytes, &source, &destination);
         udp.set_checksum(if checksum == 0 { u16::MAX } else { checksum });
     }
     frame
+}
+
+/// The whole of that frame.
+pub(crate) fn frame(packet: &Arrival<'_>) -> Vec<u8> {
+    [&headers(packet), packet.bytes].concat()
 }

@@ -14,7 +14,7 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
 
-pub(crate) use frame::frame;
+pub(crate) use frame::{frame, headers};
 
 use super::link::Arrival;
 
@@ -30,7 +30,8 @@ pub(crate) struct Record {
 }
 
 pub(crate) trait Recorder: Send + Sync {
-    fn record(&self, record: Record);
+    /// `time` counts from the host's start, and `comment` names the faults that touched the packet.
+    fn record(&self, packet: &Arrival<'_>, time: Duration, comment: &str);
     /// Whether the packets from this address are recorded as they are sent.
     fn covers_sender(&self, source: Gid) -> bool;
 
@@ -38,8 +39,7 @@ pub(crate) trait Recorder: Send + Sync {
     fn record_arrival(&self, arrival: &Arrival<'_>, time: Duration) {
         if !self.covers_sender(arrival.origin.ip.source) {
             let id = arrival.origin.sealer.verify(arrival.id, arrival.bytes).unwrap_or(arrival.id);
-            let frame = frame(&Arrival { id, ..*arrival });
-            self.record(Record { time, comment: String::new(), frame });
+            self.record(&Arrival { id, ..*arrival }, time, "");
         }
     }
 
@@ -68,13 +68,20 @@ impl Encoder {
         Ok(Self { writer, epoch })
     }
 
-    pub fn add(&mut self, Record { time, comment, frame }: Record) -> io::Result<()> {
+    /// `length` is that of the whole frame, which may have been cut short.
+    pub fn add(
+        &mut self,
+        time: Duration,
+        comment: &str,
+        frame: &[u8],
+        length: u32,
+    ) -> io::Result<()> {
         let comment = (!comment.is_empty()).then(|| EnhancedPacketOption::Comment(comment.into()));
         let block = EnhancedPacketBlock {
             interface_id: 0,
             timestamp: self.epoch + time,
-            original_len: frame.len() as u32,
-            data: Cow::Owned(frame),
+            original_len: length,
+            data: Cow::Borrowed(frame),
             options: comment.into_iter().collect(),
         };
         self.writer.write_pcapng_block(block).map(drop).map_err(io::Error::other)
@@ -89,7 +96,9 @@ impl Encoder {
 /// Writes a whole capture, with times that count from 1970.
 pub(crate) fn write_pcapng(mut out: impl Write, records: Vec<Record>) -> io::Result<()> {
     let mut encoder = Encoder::new(Duration::ZERO)?;
-    records.into_iter().try_for_each(|record| encoder.add(record))?;
+    for Record { time, comment, frame } in records {
+        encoder.add(time, &comment, &frame, frame.len() as u32)?;
+    }
     out.write_all(encoder.bytes())?;
     out.flush()
 }

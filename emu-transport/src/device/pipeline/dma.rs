@@ -10,7 +10,7 @@ use super::chaos::DelayedStores;
 use crate::os::pinning::access::{Fault, Op};
 use crate::os::pinning::{Pin, Reached, SlotSource, check_mapped};
 
-/// Whoever puts a region in the table vouches for its memory until it is taken out.
+/// Whoever puts a region in the table keeps its memory valid until it is taken out.
 pub(super) struct Dma {
     pub regions: RegionTable,
     /// The regions that have been used with their pages displaced, and not yet reported.
@@ -38,6 +38,13 @@ impl Dma {
     /// Lands the delayed stores now. This must precede the removal of a region.
     #[inline]
     pub fn land_stores(&mut self) {
+        if self.delayed.is_some() {
+            self.land_delayed_stores();
+        }
+    }
+
+    #[cold]
+    fn land_delayed_stores(&mut self) {
         if let Some(delayed) = &mut self.delayed {
             for (span, bytes) in delayed.take() {
                 // SAFETY: its region is still in the table. The memory was there when the store was accepted.
@@ -66,11 +73,11 @@ impl Dma {
 ///
 /// # Safety
 /// The span's region must still be registered, and allow the access.
-#[inline]
+#[inline(always)]
 unsafe fn reach(slots: &mut SlotSource, span: &Span, op: Op<'_>) -> Result<Reached, KeyError> {
     assert!(op.length() <= span.length());
     let address = span.address();
-    // SAFETY: the caller vouches for the region, and the access stays within the span.
+    // SAFETY: the region is still registered, and the access stays within the span.
     let done = unsafe {
         match (span.backing(), op) {
             (Backing::Pinned(pin), op) => {
@@ -101,7 +108,7 @@ pub(crate) unsafe fn checksum(span: &Span, crc: &mut crc32fast::Hasher) -> Resul
     for offset in (0..span.length()).step_by(buffer.len()) {
         let piece = span.part(offset, buffer.len());
         let bytes = &mut buffer[..piece.length()];
-        // SAFETY: the caller vouches for the region, and any region may be read.
+        // SAFETY: the region is still registered, and any region may be read.
         unsafe { reach(&mut SlotSource::default(), &piece, Op::Read(bytes)) }?;
         crc.update(bytes);
     }

@@ -8,7 +8,7 @@ use emu_core::flow_control::FlowControl;
 use emu_core::nic::{Paused, Wire};
 use emu_core::qp::{AddressVector, Progress};
 use emu_core::reason::{Dropped, Note};
-use emu_core::types::{Psn, Qpn};
+use emu_core::types::{Gid, Psn, Qpn};
 use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind, Operation, Position};
 
 use super::qps::{Half, Qps};
@@ -20,7 +20,7 @@ use crate::device::trace::{Act, Tracer};
 use crate::os::scheduling::DeviceProgress;
 use crate::shared::ranges::range_of;
 use crate::shared::view::Snapshot;
-use crate::shared::{SocketId, SocketStates};
+use crate::shared::{SocketId, SocketState, SocketStates};
 
 /// The steps that one QP takes before the next has its turn. A step is a packet, or a run of them
 /// that fills one segmented send.
@@ -44,7 +44,7 @@ struct Started {
     length: usize,
     lost: Option<Dropped>,
     multicast: bool,
-    /// Only of a MIDDLE packet, which a run may follow.
+    /// Its BTH if it is a MIDDLE packet, since only such a packet can be repeated.
     bth: [u8; BTH_LEN],
 }
 
@@ -57,8 +57,10 @@ pub(super) struct Egress {
     ack_interval: u32,
     /// The QP that is being served.
     source: Qpn,
-    /// How many QPs share the window to other hosts.
-    senders: u32,
+    /// What holds its requester back.
+    flow_control: FlowControl,
+    /// Its peer, if it must wait for room in that peer's window.
+    closed_window: Option<Gid>,
     /// The last packet's path, and where that led.
     route: Option<(AddressVector, Target)>,
     /// The socket of that target, if it is on this host.
@@ -68,7 +70,7 @@ pub(super) struct Egress {
     discarded: Vec<u8>,
     /// How many packets have been committed.
     packets: u64,
-    /// For the last of them.
+    /// The credit mark of the packet that was committed last.
     credit_mark: Option<CreditMark>,
     /// Why the last packet that was refused had to wait.
     blockage: Blockage,
@@ -88,7 +90,8 @@ impl Egress {
             tracer: qps.context.tracer.clone(),
             ack_interval,
             source: Qpn::default(),
-            senders: 0,
+            flow_control: FlowControl::lossless(ack_interval),
+            closed_window: None,
             route: None,
             target_socket: None,
             started: Started::default(),
@@ -138,12 +141,23 @@ impl Egress {
 
     /// Lets one half of a QP send, up to its budget.
     pub fn serve(&mut self, qps: &mut Qps, index: usize, half: Half) -> Progress {
-        self.senders = qps.senders();
         let Some(slot) = qps.table.get_mut(index) else { return Progress::Idle };
         if half == Half::Respond {
             qps.context.dma.land_stores();
         }
-        self.source = slot.qpn();
+        (self.source, self.closed_window) = (slot.qpn(), None);
+        if half == Half::Request && slot.qp.setup().service.is_reliable() {
+            let capacity = (slot.qp.state().takes_packets())
+                .then(|| self.link.window(slot.qp.port(), slot.qp.peer()));
+            self.flow_control = match capacity.flatten() {
+                None => FlowControl::lossless(self.ack_interval),
+                Some(capacity) => {
+                    let allowance = qps.windows.allowance(slot, capacity, qps.context.now);
+                    self.closed_window = allowance.is_none().then(|| slot.qp.peer());
+                    FlowControl::windowed(capacity, allowance.unwrap_or(1))
+                }
+            };
+        }
         self.link.set_source(|| Source {
             qpn: slot.qpn(),
             ordinal: slot.ordinal,
@@ -173,13 +187,20 @@ impl Egress {
         if changed && progress == Progress::Idle { Progress::More } else { progress }
     }
 
-    /// How far the receiver of the last packet has read, if it is on this host.
+    /// The state of the socket that the last path leads to, if its host shares that.
+    #[inline]
+    fn target_state(&self) -> Option<&SocketState> {
+        match self.target_socket {
+            Some(id) => self.socket_states.shared_memory.get(id),
+            None => self.link.other_hosts_socket(&self.route.as_ref()?.1),
+        }
+    }
+
+    /// How far the receiver of the last packet has read, if that can be seen.
     pub fn last_receiver(&self) -> DeviceProgress {
-        let socket_state =
-            self.target_socket.and_then(|id| self.socket_states.shared_memory.get(id));
-        socket_state.map_or_else(DeviceProgress::default, |socket_state| DeviceProgress {
+        self.target_state().map_or_else(DeviceProgress::default, |socket_state| DeviceProgress {
             pid: Some(socket_state.reader.load(Acquire)),
-            count: socket_state.credited.load(Acquire),
+            count: socket_state.progress(),
         })
     }
 
@@ -202,13 +223,11 @@ impl Egress {
     /// Whether the QP that a UC or UD packet is for asks its senders to wait, and can end that wait.
     #[inline]
     fn is_starved(&self, target: &Target, qpn: Qpn) -> bool {
-        self.target_socket.and_then(|id| self.socket_states.shared_memory.get(id)).is_some_and(
-            |socket_state| {
-                socket_state.pauses_senders(qpn)
-                    && !socket_state.stalled.load(Acquire)
-                    && self.peers.stopped_process(target.gid, target.range).is_none()
-            },
-        )
+        self.target_state().is_some_and(|socket_state| {
+            socket_state.pauses_senders(qpn)
+                && !socket_state.stalled.load(Acquire)
+                && self.peers.stopped_process(target.gid, target.range).is_none()
+        })
     }
 
     fn count(&mut self, packets: u64) {
@@ -236,6 +255,10 @@ impl Wire for Egress {
             _ => self.look_up(path, range),
         };
         let (length, is_ack) = (header.packet_len(payload), header.operation().kind() == Kind::Ack);
+        if let Some(peer) = self.closed_window {
+            self.blockage = Blockage { bottleneck: Bottleneck::Window(peer), is_ack };
+            return Err(Paused);
+        }
         let is_reliable = header.bth.opcode.service.is_reliable();
         if !is_reliable && target.is_ok_and(|target| self.is_starved(&target, qpn)) {
             self.blockage = Blockage { bottleneck: Bottleneck::StarvedQp(qpn), is_ack };
@@ -257,10 +280,12 @@ impl Wire for Egress {
             Err(Refused::Lost(Dropped::ReceiverStopped))
                 if is_reliable
                     && !is_ack
-                    && let Some(id) = self.target_socket
-                    && !self.socket_states.shared_memory[id].stalled.load(Acquire) =>
+                    && let Ok(Target { gid, .. }) = target
+                    && (self.target_socket).is_none_or(|id| {
+                        !self.socket_states.shared_memory[id].stalled.load(Acquire)
+                    }) =>
             {
-                Bottleneck::StoppedReceiver(id)
+                Bottleneck::StoppedReceiver(gid, range)
             }
             Err(Refused::Lost(reason)) => {
                 self.tracer.add(self.source, || Act::Unsent(*header, payload, reason));
@@ -300,10 +325,8 @@ impl Wire for Egress {
         count
     }
 
-    fn flow_control(&self, path: &AddressVector) -> FlowControl {
-        match self.device.resolve(path).and_then(|hop| self.link.window(path.port, hop.address)) {
-            Some(packets) => FlowControl::Window { packets, senders: self.senders },
-            None => FlowControl::Lossless { ack_interval: self.ack_interval },
-        }
+    #[inline]
+    fn flow_control(&self) -> FlowControl {
+        self.flow_control
     }
 }

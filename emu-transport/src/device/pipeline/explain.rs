@@ -29,7 +29,8 @@ use crate::shared::view::HostView;
 const SLACK: Duration = Duration::from_secs(1);
 
 /// The least and the most for which the kernel's counts serve as a baseline.
-const STATS_AGE: (Duration, Duration) = (Duration::from_millis(4), Duration::from_millis(50));
+const MIN_STATS_AGE: Duration = Duration::from_millis(4);
+const MAX_STATS_AGE: Duration = Duration::from_millis(50);
 
 /// The cause, and then any advice, each on a line of its own.
 pub(super) fn lines(diagnosis: Diagnosis) -> String {
@@ -77,6 +78,17 @@ impl Reporter {
             let registered = [("registered", registered_at(dma, lkey))];
             self.view.find_or_explain(Check::StaleMemory, &registered, message);
         }
+    }
+
+    #[cold]
+    pub fn overflow(&self, lost: u64) {
+        self.view.explain(|| {
+            format!(
+                "{}: a full socket buffer has lost datagrams, {lost} this time, and UC and UD do not resend\n\
+                 nothing pauses a sender on another machine: send more slowly, or raise --socket-buffer and net.core.rmem_max",
+                self.view.info.devices[self.device].name
+            )
+        });
     }
 
     #[cold]
@@ -171,16 +183,17 @@ impl Report<'_> {
         if self.slot.qp.setup().service.is_reliable()
             && self.context.device.subnet.iter().all(|port| port.address != peer)
         {
-            self.slot.debug_state.net_baseline = Some(Box::new(self.net_stats(STATS_AGE.1)));
+            self.slot.debug_state.net_baseline = Some(Box::new(self.net_stats(MAX_STATS_AGE)));
         }
     }
 
     /// Notes the state of the sockets if the QP's timer is about to fire with no retry spent.
     pub fn note_first_timeout(self) {
-        if self.slot.qp.vitals().retries.0 == 0
+        if self.slot.qp.vitals().retries.spent == 0
             && let Some(mut baseline) = self.slot.debug_state.net_baseline.take()
         {
-            let stats = self.net_stats((self.ack_timeout() / 2).clamp(STATS_AGE.0, STATS_AGE.1));
+            let stats =
+                self.net_stats((self.ack_timeout() / 2).clamp(MIN_STATS_AGE, MAX_STATS_AGE));
             (baseline.own, baseline.peer) = (stats.own, stats.peer);
             self.slot.debug_state.net_baseline = Some(baseline);
         }

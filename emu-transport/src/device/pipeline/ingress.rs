@@ -61,7 +61,8 @@ impl Ingress {
             return;
         }
         poll_mode.begin_batch();
-        // Copying the result whole would wait for every store before it, the last payload's included.
+        // The arrival is taken apart and rebuilt for speed. A copy of the whole struct uses wide loads, which
+        // stall until the stores of the previous payload have finished.
         while let Some(Arrival { origin, id, bytes, followers }) = link.peek() {
             let arrival = Arrival { origin, id, bytes, followers };
             let followers = dispatch(&arrival, qps, late, poll_mode).unwrap_or_else(|dropped| {

@@ -15,6 +15,8 @@ mod follow;
 mod gro;
 mod ingress;
 mod late_receives;
+mod overflows;
+mod peer_windows;
 mod poll_mode;
 mod publish;
 mod qp_context;
@@ -67,8 +69,6 @@ const CALLER: u32 = 1 << 5;
 const CALLER_TURNS: u32 = 4;
 /// The posts of a stream that are sent together.
 const STREAM: u32 = 48;
-/// The empty polls after which a spinning program lets others have its core.
-const SPINS_BEFORE_YIELD: u32 = 32;
 
 /// How often a thread that waits for the last packets to leave looks again.
 pub(crate) const EXIT_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_micros(50);
@@ -105,6 +105,8 @@ struct CallerState {
     visits: AtomicU32,
     /// That count when a packet last came or went.
     visits_at_traffic: AtomicU32,
+    /// No packet has come or gone for so long that a spinning program should let others have its core.
+    is_quiet: AtomicBool,
     /// Counts the turns, if the host asks for delays.
     turns: AtomicU32,
     /// Counts the turns that read a packet.
@@ -179,7 +181,7 @@ impl Pipeline {
         self.callers.doorbells.ring(index_of(qpn));
         let since_traffic =
             self.callers.visit().wrapping_sub(self.callers.visits_at_traffic.load(Relaxed));
-        // A system call costs as much as many short packets, so those of a stream wait for more.
+        // Handing packets over costs as much as making many short ones, so those of a stream wait for more.
         // Such a program will be back to post or poll; if it is not, the tick comes.
         if !(streaming && since_traffic < STREAM && self.callers.poll_mode.load(Relaxed)) {
             self.run(POSTED, CALLER_TURNS);
@@ -192,7 +194,8 @@ impl Pipeline {
         if !self.settings.polling {
             return true;
         }
-        let (count, _deferral) = (self.callers.visit(), Deferral::begin());
+        self.callers.visit();
+        let _deferral = Deferral::begin();
         // A poller will be back, so it leaves no mark: that would keep the holder for ever.
         let claimed = self.claim.take_if_free();
         if claimed {
@@ -200,8 +203,7 @@ impl Pipeline {
         } else {
             self.callers.poll_was_shut_out.store(true, Relaxed);
         }
-        claimed
-            && count.wrapping_sub(self.callers.visits_at_traffic.load(Relaxed)) < SPINS_BEFORE_YIELD
+        claimed && !self.callers.is_quiet.load(Relaxed)
     }
 
     /// Has packets wake the progress thread again, for a caller that is about to sleep.

@@ -14,7 +14,7 @@ use emu_core::wire::{Header, Headers, Kind};
 
 use super::ack_delay::AckDelay;
 use super::{CallerState, Holder};
-use crate::device::link::Receive;
+use crate::device::link::{Hold, Receive};
 
 pub(super) const TICK: Duration = Duration::from_millis(1);
 /// This many visits within one tick show a spinning program.
@@ -99,11 +99,15 @@ impl PollMode {
         self.ack_delay.saw_request();
     }
 
-    /// Whether the program is likely to post a reply soon, with which an ACK can leave. `delivers` says
-    /// that the ACK is for a message that completes a receive.
+    /// Why an ACK might wait, if the program is likely to post a reply soon. `delivers` says that the ACK
+    /// is for a message that completes a receive.
     #[inline]
-    pub fn expects_reply(&self, delivers: bool, now: Time) -> bool {
-        self.is_allowed && (delivers && self.is_on() || self.ack_delay.expects_answer(now))
+    pub fn expects_reply(&self, delivers: bool, now: Time) -> Option<Hold> {
+        match self.is_allowed {
+            true if self.ack_delay.expects_answer(now) => Some(Hold::ToKeepPeerPolling),
+            true if delivers && self.is_on() => Some(Hold::ToSaveACall),
+            _ => None,
+        }
     }
 
     /// Decides at the end of a turn whether the mode is on. `awaits_ack` says that the pipeline holds

@@ -190,7 +190,7 @@ impl Nic for QpContext<'_> {
         let queue = self.xrc_srq().map_or(&self.queues.receive, |srq| &srq.queue);
         let slot = if self.shared.receives_hidden { None } else { queue.take(wqe) };
         let taken = slot.is_some();
-        if taken && queue.trips_limit() {
+        if taken && queue.take_limit_event() {
             self.shared.staged.push_back((self.qpn, Staged::SrqLimit(queue.id())));
         }
         // Such a device copies a receive out of an SRQ as it takes it.

@@ -9,6 +9,7 @@ use emu_core::types::{Qpn, Time};
 
 use super::drop_reasons::QpDebugState;
 use super::late_receives::LateState;
+use super::peer_windows::WindowShare;
 use super::qp_context::{QpContext, SendCounts, SharedQpContext};
 use super::qps::Standing;
 use crate::device::checks::{Auditor, Owner};
@@ -32,6 +33,7 @@ pub(super) struct Slot {
     pub excuses: Excuses,
     /// For its last request packet.
     pub credit_mark: Option<CreditMark>,
+    pub window_share: Option<WindowShare>,
     /// It has unfinished sends, and is counted among the pipeline's senders.
     pub sending: bool,
     pub late: LateState,
@@ -52,6 +54,7 @@ impl Slot {
             timer_entry: None,
             excuses: Excuses::default(),
             credit_mark: None,
+            window_share: None,
             sending: false,
             late: LateState::default(),
             ordinal,
@@ -94,7 +97,7 @@ impl Slot {
     pub fn has_unsent_requests(&self) -> bool {
         let vitals = self.qp.vitals();
         vitals.state == QpState::Rts
-            && (vitals.retries.0, vitals.rnr_retries.0) == (0, 0)
+            && (vitals.retries.spent, vitals.rnr_retries.spent) == (0, 0)
             && !matches!(vitals.timer, Some(Timer::Rnr(_)))
             && (self.queues.send.len() > 0 || self.qp.has_unsent_packets())
     }

@@ -10,6 +10,7 @@ use emu_core::types::Time;
 use emu_core::wire::{IpHeader, Kind, Packet};
 
 use super::explain::{Report, Reporter};
+use super::peer_windows::PeerWindows;
 use super::qp_context::{QpContext, SharedQpContext, Staged};
 use super::qp_table::{QpTable, Slot};
 use crate::device::trace::Act;
@@ -40,6 +41,7 @@ pub(super) struct Qps {
     pub table: QpTable,
     pub context: SharedQpContext,
     pub reporter: Reporter,
+    pub windows: PeerWindows,
     /// By [`Half`].
     ready: [VecDeque<usize>; 2],
     /// An entry is left in place when its timer stops or moves later, so that the steady path, where
@@ -58,6 +60,7 @@ impl Qps {
             table: QpTable::new(),
             context,
             reporter,
+            windows: PeerWindows::default(),
             ready,
             deadlines,
             senders,
@@ -75,7 +78,8 @@ impl Qps {
     }
 
     pub fn remove(&mut self, index: usize) -> Option<Box<Slot>> {
-        let slot = self.table.remove(index)?;
+        let mut slot = self.table.remove(index)?;
+        self.windows.leave(&mut slot, self.context.now);
         self.senders -= u32::from(slot.sending);
         for queue in &mut self.ready {
             queue.retain(|&other| other != index);
@@ -85,10 +89,10 @@ impl Qps {
 
     /// Forgets all scheduling, after a panic that may have left it half changed.
     pub fn clear_schedule(&mut self) {
-        (self.ready, self.deadlines, self.unanswered_writes) = Default::default();
+        (self.ready, self.deadlines, self.unanswered_writes, self.windows) = Default::default();
         self.context.receives_hidden = false;
         for slot in self.table.iter_mut() {
-            (slot.standing, slot.timer_entry, slot.late) = Default::default();
+            (slot.standing, slot.timer_entry, slot.late, slot.window_share) = Default::default();
         }
     }
 
@@ -115,6 +119,7 @@ impl Qps {
             self.senders = if sending { self.senders + 1 } else { self.senders - 1 };
         }
         enter_deadline(&mut self.deadlines, slot);
+        self.windows.follow(slot, self.context.now);
         if slot.queues.show_state(slot.qp.state()) {
             // Pairs with the fence after posting a receive: the poster sees ERR and rings, or
             // this turn sees the receive and flushes it.

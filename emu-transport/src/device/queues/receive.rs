@@ -142,7 +142,7 @@ impl ReceiveQueue {
 
     /// Disarms the limit and returns true, if the queue has fallen below it.
     #[inline]
-    pub(crate) fn trips_limit(&self) -> bool {
+    pub(crate) fn take_limit_event(&self) -> bool {
         let trips = |limit| (limit > 0 && self.len() < limit as usize).then_some(0);
         self.limit.fetch_update(AcqRel, Relaxed, trips).is_ok()
     }

@@ -1,46 +1,36 @@
 //! The connection manager's part of the host's thread.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 use emu_core::cm::{Command, Manager};
 use emu_core::types::Time;
-use emu_core::wire::UDP_PORT;
 use rustix::io::Errno;
 use rustix::process::Pid;
 use tokio::sync::Notify;
 use tokio::task::{spawn_local, yield_now};
 
 use super::cm_channels::{self, Channels};
+use super::gsi_sender::GsiSender;
 use super::neighbours::Neighbours;
-use super::port::Port;
 use crate::device::cm_channel::channel_of;
-use crate::device::link::DEFAULT_HOP_LIMIT;
-use crate::host::{GsiPacket, Logic};
+use crate::host::Logic;
 use crate::net::control::{self, Reply};
-use crate::net::udp::sys::{self, Envelope};
 use crate::os::clock::now;
 use crate::shared::view::HostInfo;
 
 /// The turns of the event loop that it takes to accept a call, read it and answer it, and one to spare.
 const TURNS_TO_ANSWER: u32 = 4;
-/// QP 1 has no flow control, and the end of a process may bring thousands of DREQs. So they leave in
-/// bursts that the smallest socket buffer holds.
-const BURST: usize = 32;
-const BURST_INTERVAL: Duration = Duration::from_millis(1);
 /// The longest that an ending host takes to send its last packets.
 const LONGEST_WIND_DOWN: Duration = Duration::from_millis(800);
 
 pub(super) struct CmService {
     pub logic: Rc<RefCell<Logic>>,
-    pub ports: Vec<Rc<RefCell<Port>>>,
     pub channels: RefCell<Channels>,
-    /// The packets that are left for the next bursts.
-    pub unsent: RefCell<VecDeque<GsiPacket>>,
+    pub sender: RefCell<GsiSender>,
     pub neighbours: Neighbours,
     /// Says that the logic has had input.
     pub input: Rc<Notify>,
@@ -55,25 +45,12 @@ impl CmService {
     /// Sends what is due, and signals the events. Returns how long until more is due.
     fn deliver(self: &Rc<Self>) -> Option<Duration> {
         let mut logic = self.logic.borrow_mut();
-        let mut unsent = self.unsent.borrow_mut();
-        unsent.extend(logic.settle(now()));
+        let packets = logic.settle(now());
         // This comes first, because a peer may die as soon as it has heard from us.
         self.follow_peers(&mut logic.manager);
-        let burst = unsent.len().min(BURST);
-        for packet in unsent.drain(..burst) {
-            let group = &self.ports[packet.port].borrow().group;
-            let peer = sys::socket_address(packet.flow.destination, UDP_PORT, group.interface());
-            let envelope = Envelope {
-                traffic_class: packet.traffic_class,
-                hop_limit: DEFAULT_HOP_LIMIT,
-                ..Envelope::to(peer)
-            };
-            // The protocol resends what is lost.
-            let _ = sys::send(&group.sockets[0], &envelope, &[IoSlice::new(&packet.bytes)]);
-        }
+        let retry = self.sender.borrow_mut().send(packets);
         self.channels.borrow_mut().signal(&mut logic.manager);
-        let next_burst = (!unsent.is_empty()).then_some(BURST_INTERVAL);
-        logic.deadline().map(|deadline| deadline - now()).into_iter().chain(next_burst).min()
+        logic.deadline().map(|deadline| deadline - now()).into_iter().chain(retry).min()
     }
 
     fn follow_peers(self: &Rc<Self>, manager: &mut Manager) {
@@ -114,7 +91,7 @@ impl CmService {
     pub async fn wind_down(self: &Rc<Self>) {
         self.logic.borrow_mut().manager.wind_down(now());
         let send =
-            self.run(|| self.logic.borrow().holds_packets() || !self.unsent.borrow().is_empty());
+            self.run(|| self.logic.borrow().holds_packets() || !self.sender.borrow().is_idle());
         let _ = tokio::time::timeout(LONGEST_WIND_DOWN, send).await;
     }
 

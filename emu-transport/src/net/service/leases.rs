@@ -69,6 +69,8 @@ impl Leases {
             shared_memory[id]
                 .reader
                 .store(reader.map_or(u32::MAX, |pid| pid.as_raw_pid() as u32), Release);
+            // A sender that saw no reader has taken its frames back, and this drops all of those.
+            shared_memory[id].frames.reset();
         }
         Ok(range)
     }
@@ -79,7 +81,7 @@ impl Leases {
                 (&self.view.shared_memory[SocketId::new(index, range)], port.borrow());
             port.act_for_reader(range);
             socket_state.vacate();
-            refund_unsent(&self.view.shared_memory, socket_state, port.group.steering);
+            refund_unsent(&self.view.shared_memory, socket_state);
             self.read(index, range);
         }
         self.ranges.borrow_mut()[device].release(range);

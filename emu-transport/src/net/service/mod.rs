@@ -6,10 +6,12 @@ mod cm;
 mod cm_channels;
 mod cm_machine;
 mod connection;
+mod gsi_sender;
 mod leases;
 mod neighbours;
 mod port;
 mod requests;
+mod segments;
 mod waiting;
 
 use std::hash::{BuildHasher, RandomState};
@@ -17,17 +19,20 @@ use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
 
-use super::capture_spool::{self, Spool};
+use super::capture_spool::{self, CaptureFile, Spool};
 use super::control::Description;
 use super::runtime::RealTime;
+use super::shm::PacketFile;
 use super::udp::can_segment;
 use crate::host::{HostConfig, HostError, Logic, Platform};
 use crate::os::fork::Generation;
 use crate::shared::SharedMemory;
+use crate::shared::segments::Owner;
 use crate::shared::view::{DeviceInfo, HostView};
 use cm_machine::RealMachine;
 
@@ -54,7 +59,7 @@ impl HostService {
             Ok(info)
         })?;
         let open = |path: &PathBuf| {
-            Ok((path.clone(), Spool::create(path).map_err(|error| unwritable(path, error))?))
+            Ok((path.clone(), CaptureFile::create(path).map_err(|error| unwritable(path, error))?))
         };
         let capture = config.capture.as_ref().map(open).transpose()?;
         Self::serve(config, devices, claims, capture)
@@ -65,7 +70,7 @@ impl HostService {
         config: &HostConfig,
         devices: Vec<DeviceInfo>,
         claims: Vec<address::Claim>,
-        capture: Option<(PathBuf, Spool)>,
+        capture: Option<(PathBuf, CaptureFile)>,
     ) -> io::Result<Self> {
         let (address, first) = (claims[0].info.address, &claims[0].group);
         // Short enough to copy by eye.
@@ -73,12 +78,21 @@ impl HostService {
         let info = config.describe(crate::os::clock::now(), devices, seed);
         let (shared_memory, file) = SharedMemory::create(claims.len())?;
         let view = HostView::new(info.clone(), shared_memory);
-        let (steering, socket_buffer) =
-            (first.steering, first.sockets[0].recv_buffer_size()? as u64);
-        let inlet = capture.iter().map(|(_, spool)| spool.inlet.try_clone());
-        let files: Vec<_> = [Ok(file)].into_iter().chain(inlet).collect::<io::Result<_>>()?;
-        let inlet = files.get(1).map(|inlet| inlet.try_clone()).transpose()?;
-        let recorder = inlet.map(|inlet| capture_spool::recorder(&view, inlet));
+        let terms = &view.shared_memory.host_state().credit_terms;
+        terms.steering.store(first.steering, Release);
+        terms.buffer.store(first.sockets[0].recv_buffer_size()? as u64, Release);
+        let packets = PacketFile::create()?;
+        let recorder = || capture_spool::recorder(&view, &packets, Owner::HOST, None);
+        let recorder = capture.is_some().then(recorder).transpose()?;
+        let start_spool =
+            |(path, file)| io::Result::Ok((path, Spool::start(file, &view, &packets)?));
+        // From here on, an error ends the spool's thread.
+        let mut host = Self {
+            address,
+            service: None,
+            capture: capture.map(start_spool).transpose()?,
+            generation: Generation::current(),
+        };
         let platform = Platform {
             runtime: Arc::new(RealTime),
             machine: Box::new(RealMachine::new(view.clone())),
@@ -87,10 +101,16 @@ impl HostService {
         };
         let segmenting = can_segment(first.address());
         let service_config = requests::ServiceConfig {
-            description: Description { info, steering, segmenting, socket_buffer },
+            description: Description {
+                info,
+                link: config.link,
+                segmenting,
+                capturing: recorder.is_some(),
+            },
             logic: Logic::new(view.clone(), config, platform)?,
             recorder,
-            files,
+            file,
+            packets,
             view,
             claims,
         };
@@ -100,12 +120,8 @@ impl HostService {
             requests::run(service_config, &report, stopped)
         })?;
         started.recv().map_err(io::Error::other)??;
-        Ok(Self {
-            address,
-            service: Some((stop, thread)),
-            capture,
-            generation: Generation::current(),
-        })
+        host.service = Some((stop, thread));
+        Ok(host)
     }
 
     /// The address by which processes find the host: that of its first port.

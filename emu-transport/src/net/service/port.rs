@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use emu_core::types::{Gid, Time};
+use emu_core::types::Time;
 use emu_core::wire::{Packet, UDP_PORT};
 use tokio::sync::Notify;
 
@@ -29,12 +29,10 @@ pub(super) struct Port {
     /// Among all the host's ports.
     index: usize,
     pub group: Group,
-    addresses: Vec<Gid>,
     shared_memory: Arc<SharedMemory>,
     logic: Rc<RefCell<Logic>>,
     /// Says that the logic has had input.
     input: Rc<Notify>,
-    buffer: u64,
     inbox: Inbox,
     credits: CreditReceiver,
     recorder: Option<Arc<dyn Recorder>>,
@@ -46,25 +44,22 @@ impl Port {
         index: usize,
         group: Group,
         view: &HostView,
-        buffer: u64,
         recorder: Option<Arc<dyn Recorder>>,
         (logic, input): (Rc<RefCell<Logic>>, Rc<Notify>),
     ) -> Self {
         let (addresses, shared_memory) = (view.addresses(), view.shared_memory.clone());
         let own = &shared_memory[SocketId::new(index, 0)];
         own.ranges.store(1, Release);
-        if !group.steering {
-            own.reader.store(std::process::id(), Release);
-        }
+        own.reader.store(std::process::id(), Release);
+        own.set_address(addresses[index]);
+        shared_memory.host_state().credit_terms.add_sender(addresses[index]);
         let inbox = Inbox::new(1, addresses[index].ip());
         Self {
             index,
             group,
-            addresses,
             shared_memory,
             logic,
             input,
-            buffer,
             inbox,
             credits: CreditReceiver::default(),
             recorder,
@@ -90,7 +85,6 @@ impl Port {
     pub fn read_batch(&mut self, range: u32) -> bool {
         let socket = &self.group.sockets[range as usize];
         let more = self.inbox.fill(socket);
-        let forwarding = range == 0 && !self.group.steering;
         while let Some((arrival, datagram)) = self.inbox.peek().zip(self.inbox.datagram()) {
             let forwarded = !datagram.relayed && self.forward(&arrival);
             if !forwarded && datagram.probe.is_none() {
@@ -102,13 +96,13 @@ impl Port {
             }
             self.inbox.advance(0);
         }
-        if forwarding {
+        if range == 0 {
+            let terms = &self.shared_memory.host_state().credit_terms;
             let own = &self.shared_memory[SocketId::new(self.index, 0)];
-            self.credits.read(self.inbox.datagrams(), |address| self.addresses.contains(&address));
+            self.credits.read(self.inbox.datagrams(), terms);
             self.credits.return_credits(own, true);
-            if !more {
-                self.credits.emptied(own, self.buffer, || sys::drops(socket));
-            }
+            self.credits
+                .count_overflows(own, (terms.buffer.load(Acquire), !more), || sys::drops(socket));
         }
         more
     }

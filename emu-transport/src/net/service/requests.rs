@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 
 use rustix::io::Errno;
 use rustix::net::Shutdown;
@@ -18,15 +19,19 @@ use tokio::task::{JoinSet, LocalSet, spawn_local};
 use super::address::Claim;
 use super::cm::CmService;
 use super::connection::{Acceptor, Connection};
+use super::gsi_sender::GsiSender;
 use super::leases::Leases;
 use super::neighbours::Neighbours;
 use super::port::Port;
+use super::segments::SegmentReaper;
 use super::waiting::{death_of, watch};
 use crate::device::host_client::Answer;
 use crate::device::pcap::Recorder;
 use crate::host::Logic;
 use crate::net::control::{self, Description, Reply, Request};
+use crate::net::shm::PacketFile;
 use crate::shared::ranges::PIPELINES;
+use crate::shared::segments::Owner;
 use crate::shared::view::HostView;
 
 /// What the host's thread is given.
@@ -36,13 +41,16 @@ pub(super) struct ServiceConfig {
     pub logic: Logic,
     pub recorder: Option<Arc<dyn Recorder>>,
     pub claims: Vec<Claim>,
-    /// What comes with a welcome.
-    pub files: Vec<OwnedFd>,
+    /// That of the shared memory.
+    pub file: OwnedFd,
+    pub packets: Arc<PacketFile>,
 }
 
 struct Service {
     description: Description,
-    files: Vec<OwnedFd>,
+    file: OwnedFd,
+    packets: Arc<PacketFile>,
+    reaper: SegmentReaper,
     logic: Rc<RefCell<Logic>>,
     leases: Leases,
     manager: Rc<CmService>,
@@ -56,7 +64,8 @@ struct Client {
     connection: Rc<Connection>,
     /// The device that it has opened, if it has.
     device: Option<usize>,
-    ranges: Vec<u32>,
+    /// Its ranges, each with the owner of its segments.
+    ranges: Vec<(u32, Owner)>,
     /// The tasks that watch its timers.
     watchdogs: JoinSet<io::Result<()>>,
 }
@@ -67,33 +76,29 @@ pub(super) fn run(
     report: &crossbeam_channel::Sender<io::Result<()>>,
     stopped: oneshot::Receiver<()>,
 ) {
-    let ServiceConfig { description, view, logic, recorder, claims, files } = service_config;
+    let ServiceConfig { description, view, logic, recorder, claims, file, packets } =
+        service_config;
     let logic = Rc::new(RefCell::new(logic));
     let input = Rc::<Notify>::default();
     let port = |(index, Claim { control, group, .. })| {
-        let port = Port::new(
-            index,
-            group,
-            &view,
-            description.socket_buffer,
-            recorder.clone(),
-            (logic.clone(), input.clone()),
-        );
+        let port = Port::new(index, group, &view, recorder.clone(), (logic.clone(), input.clone()));
         (control, Rc::new(RefCell::new(port)))
     };
     let (controls, ports): (Vec<_>, Vec<_>) = claims.into_iter().enumerate().map(port).unzip();
     let manager = Rc::new(CmService {
         logic: logic.clone(),
-        ports: ports.clone(),
         channels: RefCell::default(),
-        unsent: RefCell::default(),
+        sender: RefCell::new(GsiSender::new(&view, ports.clone())),
         neighbours: Neighbours::new(&view),
         input,
     });
-    let leases = Leases::new(view, ports);
+    let (leases, reaper) =
+        (Leases::new(view.clone(), ports), SegmentReaper::new(view.clone(), packets.clone()));
     let service = Rc::new(Service {
         description,
-        files,
+        file,
+        packets,
+        reaper,
         logic,
         leases,
         manager,
@@ -113,6 +118,7 @@ pub(super) fn run(
         };
         tokio::select! { _ = stopped => {}
             () = service.manager.run(pass_on) => {}
+            () = service.reaper.run() => {}
         }
         service.manager.wind_down().await;
         Ok(())
@@ -121,6 +127,7 @@ pub(super) fn run(
     if let Err(error) = runtime.and_then(|runtime| LocalSet::new().block_on(&runtime, serve)) {
         let _ = report.send(Err(error));
     }
+    view.shared_memory.host_state().credit_terms.has_ended.store(true, Release);
     for (control, port) in
         controls.iter().zip(service.leases.ports.iter().map(|port| port.borrow()))
     {
@@ -147,7 +154,8 @@ impl Service {
             _ = self.converse(&mut client) => {}
         }
         if let Some(device) = client.device {
-            for &range in &client.ranges {
+            for &(range, owner) in &client.ranges {
+                self.reaper.lease_ended(owner, connection.pid);
                 self.logic.borrow_mut().release(device, range);
                 self.leases.release(device, range);
             }
@@ -168,7 +176,7 @@ impl Service {
     fn answer(&self, client: &mut Client, request: Request, files: Vec<OwnedFd>) -> io::Result<()> {
         let reply = match request {
             Request::Hello { version: control::VERSION } => {
-                let files: Vec<_> = self.files.iter().map(AsFd::as_fd).collect();
+                let files = [self.file.as_fd(), self.packets.as_fd()];
                 return control::send(
                     &client.connection.socket,
                     &Reply::Welcome(self.description.clone()),
@@ -255,13 +263,14 @@ impl Service {
         let device = client.device.filter(|_| lane < PIPELINES).ok_or(Errno::NODEV)?;
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         let range = self.leases.lease(device, lane, client.connection.pid)?;
-        client.ranges.push(range);
+        let owner = self.reaper.new_owner();
+        client.ranges.push((range, owner));
         let mut sockets = Vec::new();
         for (_, port) in self.leases.ports_of(device) {
             sockets.push(port.borrow().group.sockets[range as usize].clone());
             client.watchdogs.spawn_local(Port::watchdog(port.clone(), range, timer.try_clone()?));
         }
         let files: Vec<_> = sockets.iter().map(AsFd::as_fd).chain([timer.as_fd()]).collect();
-        control::send(&client.connection.socket, &Reply::Leased { range }, &files)
+        control::send(&client.connection.socket, &Reply::Leased { range, owner }, &files)
     }
 }

@@ -1,32 +1,34 @@
-//! Flow control between the processes of one host, as PFC gives it on a real fabric.
+//! Flow control between the sockets of one user's hosts on one machine, as PFC gives it on a real network.
 //!
 //! A sender charges the receiving socket for each packet, and pauses when that socket
 //! is full. The receiver credits it once the packet has been read and answered. Both count the
 //! kernel's memory for a lone datagram, which is the most that a packet can cost.
 
-use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use emu_core::qp::excuses::Fate;
-use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Time};
 
 use super::inbox::Datagram;
 use super::probe::Probe;
-use crate::device::link::{Bottleneck, CreditMark, Refused};
+use crate::device::link::{CreditMark, Refused};
+use crate::net::net_stats;
+use crate::net::other_hosts::{OtherHost, OtherHosts};
+use crate::net::stalls::{Stalls, is_running};
 use crate::os::clock;
-use crate::os::scheduling::{ProcFs, Scheduler};
+use crate::shared::credit_terms::CreditTerms;
 use crate::shared::ranges::RANGES;
 use crate::shared::{SharedMemory, SocketId, SocketState, SocketStates};
 
 /// More than this in flight only pushes packets out of the cache.
 const MOST_IN_FLIGHT: u64 = 2 << 20;
-/// How often to ask whether a receiver that has stopped reading is a stopped process.
-const STOP_CHECK: Duration = Duration::from_millis(25);
-
 /// The least time between probes of one socket, from all senders. They are not charged for.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a sender trusts that an address is not another host's.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+/// How long it trusts what the kernel says of another host's sockets.
+const QUEUE_CHECK: Duration = Duration::from_millis(10);
 
 /// A bound on the kernel memory that a datagram takes: a power of two for its data and headers,
 /// and the `sk_buff` itself.
@@ -34,112 +36,188 @@ pub(crate) const fn cost(length: usize) -> u64 {
     if length <= 128 { 896 } else { (length as u64 + 512).next_power_of_two() + 320 }
 }
 
-/// Credits what the reader of `own` had charged and not sent.
-pub(crate) fn refund_unsent(shared_memory: &SharedMemory, own: &SocketState, steering: bool) {
+/// Credits what the reader of `own` had charged to its own host and not sent.
+pub(crate) fn refund_unsent(shared_memory: &SharedMemory, own: &SocketState) {
     let unsent = own.unsent.swap(0, AcqRel);
-    refund(shared_memory, SocketId((unsent >> 32) as u32), unsent & u64::from(u32::MAX), steering);
+    refund(shared_memory, SocketId((unsent >> 32) as u32), unsent & u64::from(u32::MAX));
 }
 
-fn refund(shared_memory: &SharedMemory, id: SocketId, amount: u64, steering: bool) {
-    let charged = [Some(id), (!steering && id != id.host()).then(|| id.host())];
-    charged
-        .into_iter()
-        .flatten()
-        .filter_map(|id| shared_memory.get(id))
-        .for_each(|socket_state| socket_state.credit(amount));
+fn refund(shared_memory: &SharedMemory, id: SocketId, amount: u64) {
+    let is_forwarded = id != id.host() && !terms(shared_memory).steering.load(Relaxed);
+    for id in [Some(id), is_forwarded.then(|| id.host())].into_iter().flatten() {
+        if let Some(socket_state) = shared_memory.get(id) {
+            socket_state.credit(amount);
+        }
+    }
 }
 
-/// A receiver that we have found full.
-struct Stall {
+fn terms(shared_memory: &SharedMemory) -> &CreditTerms {
+    &shared_memory.host_state().credit_terms
+}
+
+/// A socket that can be charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Payee {
+    /// 0 for our own host, and otherwise one more than its index among the others.
+    host: u32,
     id: SocketId,
-    credited: u64,
-    checked: Time,
-    /// In how many checks in a row its process was stopped.
-    stopped: u8,
 }
 
-/// The sending side, for one pipeline.
+/// The hosts whose sockets a sender charges.
+struct Hosts {
+    own: SocketStates,
+    /// Of all our own host's ports.
+    own_gids: Vec<Gid>,
+    others: OtherHosts,
+}
+
+impl Hosts {
+    #[inline]
+    fn other(&self, payee: Payee) -> Option<&OtherHost> {
+        self.others.get(payee.host.checked_sub(1)? as usize)
+    }
+
+    /// There is none once another host has been found to have ended.
+    #[inline]
+    fn memory(&self, payee: Payee) -> Option<&SharedMemory> {
+        match payee.host {
+            0 => Some(&self.own.shared_memory),
+            _ => self.other(payee).map(|host| &host.shared_memory),
+        }
+    }
+
+    fn address(&self, payee: Payee) -> Gid {
+        match self.other(payee) {
+            Some(host) => host.address,
+            None => self.own_gids[(payee.id.0 / RANGES) as usize],
+        }
+    }
+}
+
+/// The sending side, for one pipeline or for QP 1.
 pub(crate) struct CreditSender {
-    pub socket_states: SocketStates,
-    /// Of all the host's ports.
-    gids: Vec<Gid>,
-    /// Without steering, packets also pass through the host's own socket.
-    steering: bool,
-    /// The size of every socket's receive buffer.
-    pub buffer: u64,
+    hosts: Hosts,
     /// What the packets in the outbox have been charged, and to whom.
-    unsent: (SocketId, u64),
+    unsent: (Payee, u64),
     /// The charge for the packet that was started last, until it is committed.
     started: Option<(CreditMark, u64)>,
-    stalls: Vec<Stall>,
+    stalls: Stalls,
     /// A socket whose packets have gone unread for suspiciously long.
-    suspect: Option<SocketId>,
+    suspect: Option<Payee>,
     /// A socket, and its credit when we last looked. Looking takes a cache line from its reader.
-    seen: Cell<(SocketId, u64)>,
+    seen: (Payee, u64),
+    /// Another host, when the kernel was asked about it, and whether its sockets had unread packets.
+    kernel_queue: (u32, Time, bool),
 }
 
 impl CreditSender {
-    pub fn new(socket_states: SocketStates, gids: Vec<Gid>, steering: bool, buffer: u64) -> Self {
+    /// `own_gids` are those of all the host's ports.
+    pub fn new(own: SocketStates, own_gids: Vec<Gid>) -> Self {
+        let no_one = Payee { host: 0, id: SocketId::NONE };
         Self {
-            socket_states,
-            gids,
-            steering,
-            buffer,
-            unsent: (SocketId(0), 0),
+            hosts: Hosts { own, own_gids, others: OtherHosts::default() },
+            unsent: (no_one, 0),
             started: None,
-            stalls: Vec::new(),
+            stalls: Stalls::default(),
             suspect: None,
-            seen: Cell::new((SocketId(0), 0)),
+            seen: (no_one, 0),
+            kernel_queue: (0, Time(0), false),
         }
     }
 
-    /// The host's number for the port with this GID, if it is one of its own.
-    pub fn local_port(&self, gid: Gid) -> Option<usize> {
-        self.gids.iter().position(|&own| own == gid)
+    #[inline]
+    pub fn socket_states(&self) -> &SocketStates {
+        &self.hosts.own
+    }
+
+    #[inline]
+    pub fn own_terms(&self) -> &CreditTerms {
+        terms(&self.hosts.own.shared_memory)
+    }
+
+    /// Whether an address is one of our own host's.
+    #[inline]
+    pub fn is_local(&self, gid: Gid) -> bool {
+        self.hosts.own_gids.contains(&gid)
+    }
+
+    /// Whether the packets to an address are charged for, as far as is known.
+    #[inline]
+    pub fn charges(&self, gid: Gid) -> bool {
+        self.is_local(gid) || self.hosts.others.known(gid).is_some()
+    }
+
+    /// The socket of a range at an address, if its host shares its credits. With `afresh` it does not
+    /// trust an earlier search that found nothing.
+    pub fn find(&mut self, gid: Gid, range: u32, afresh: bool) -> Option<Payee> {
+        let Hosts { own_gids, others, .. } = &mut self.hosts;
+        if let Some(port) = own_gids.iter().position(|&own| own == gid) {
+            return Some(Payee { host: 0, id: SocketId::new(port, range) });
+        }
+        let known = others.known(gid);
+        let index = others.find(gid, if afresh { QUEUE_CHECK } else { SEARCH_INTERVAL })?;
+        let host = others.get(index)?;
+        if known != Some(index) {
+            for &own in &*own_gids {
+                terms(&host.shared_memory).add_sender(own);
+            }
+        }
+        host.socket_state(range)?;
+        Some(Payee { host: index as u32 + 1, id: SocketId::new(host.port, range) })
+    }
+
+    /// The state of a socket on another host that is known, and lives.
+    pub fn other_hosts_socket(&self, gid: Gid, range: u32) -> Option<&SocketState> {
+        let host = self.hosts.others.get(self.hosts.others.known(gid)?)?;
+        host.socket_state(range).filter(|_| host.is_alive())
     }
 
     /// Takes room for packets. The outbox must hold none for another socket.
-    pub fn charge(&mut self, mut id: SocketId, cost: u64, urgent: bool) -> Result<(), Refused> {
-        let shared_memory = &*self.socket_states.shared_memory;
-
-        if shared_memory[id].reader.load(Acquire) == 0 {
+    pub fn charge(&mut self, mut payee: Payee, cost: u64, urgent: bool) -> Result<(), Refused> {
+        let Some(shared_memory) = self.hosts.memory(payee) else { return Ok(()) };
+        let (terms, socket_state) = (terms(shared_memory), &shared_memory[payee.id]);
+        let (buffer, steering) = (terms.buffer.load(Relaxed), terms.steering.load(Relaxed));
+        if !socket_state.is_leased() {
             // The host reads what no one owns, and needs room only when it forwards the rest too.
-            if self.steering {
+            if steering {
                 return Ok(());
             }
-            id = id.host();
+            payee.id = payee.id.host();
+        } else if payee.host != 0 && socket_state.stalled.load(Relaxed) {
+            // A device that has hung sends no pause frames.
+            return Ok(());
         }
         // The kernel gives memory back a quarter of the buffer at a time. ACKs get an eighth.
-        let limit =
-            (self.buffer * 5 / 8).min(MOST_IN_FLIGHT) + u64::from(urgent) * (self.buffer / 8);
-        let take = |id: SocketId| {
-            let fits = |charged: u64| {
-                let within = |(seen, credited)| {
-                    seen == id && (charged <= credited || charged + cost - credited <= limit)
-                };
-                if !within(self.seen.get()) {
-                    self.seen.set((id, shared_memory[id].credited.load(Acquire)));
-                }
-                within(self.seen.get()).then_some(charged + cost)
-            };
-            shared_memory[id]
-                .charged
-                .fetch_update(AcqRel, Acquire, fits)
-                .map(|before| before + cost)
-                .map_err(|_| id)
-        };
+        let limit = (buffer / 8 * 5).min(MOST_IN_FLIGHT) + u64::from(urgent) * (buffer / 8);
         // Recorded first: if we die in between, a credit too many heals and a charge would not.
-        self.record(id, self.unsent.1 + cost);
-        let taken = take(id).and_then(|position| match self.steering || id == id.host() {
-            true => Ok(position),
-            false => {
-                take(id.host()).map(|_| position).inspect_err(|_| shared_memory[id].credit(cost))
-            }
-        });
+        self.record(payee, self.unsent.1 + cost);
+        let seen = &mut self.seen;
+        let mut take = |payee: Payee| {
+            let socket_state = &shared_memory[payee.id];
+            let fits = |charged: u64| {
+                let total = charged.wrapping_add(cost);
+                let within = |(seen, credited): (Payee, u64)| {
+                    seen == payee && (charged <= credited || total.wrapping_sub(credited) <= limit)
+                };
+                if !within(*seen) {
+                    *seen = (payee, socket_state.credited.load(Acquire));
+                }
+                within(*seen).then_some(total)
+            };
+            let before = socket_state.charged.fetch_update(AcqRel, Acquire, fits);
+            before.map(|before| before.wrapping_add(cost)).map_err(|_| payee)
+        };
+        let taken =
+            take(payee).and_then(|position| match steering || payee.id == payee.id.host() {
+                true => Ok(position),
+                false => (take(Payee { id: payee.id.host(), ..payee }).map(|_| position))
+                    .inspect_err(|_| shared_memory[payee.id].credit(cost)),
+            });
         match taken {
             Ok(position) => {
-                self.unsent.0 = id;
-                self.started = Some((CreditMark { receiver: id, position }, cost));
+                self.unsent.0 = payee;
+                self.started =
+                    Some((CreditMark { receiver: payee.id, way: payee.host, position }, cost));
                 Ok(())
             }
             Err(full) => {
@@ -149,8 +227,16 @@ impl CreditSender {
         }
     }
 
-    fn record(&self, id: SocketId, amount: u64) {
-        self.socket_states.on(1).unsent.store(u64::from(id.0) << 32 | amount, Release);
+    /// Tells our host what to refund if we die. What another host is owed is cleared by a probe.
+    fn record(&self, payee: Payee, amount: u64) {
+        let amount = if payee.host == 0 { amount } else { 0 };
+        self.hosts.own.on(1).unsent.store(u64::from(payee.id.0) << 32 | amount, Release);
+    }
+
+    fn refund(&self, payee: Payee, amount: u64) {
+        if let Some(shared_memory) = self.hosts.memory(payee) {
+            refund(shared_memory, payee.id, amount);
+        }
     }
 
     /// Keeps the last charge, but for the part that was `unused`.
@@ -165,107 +251,103 @@ impl CreditSender {
     }
 
     /// Gives back the room of a packet that was started and not committed.
+    #[inline]
     pub fn abandon(&mut self) {
-        if let Some((credit_mark, cost)) = self.started.take() {
-            refund(&self.socket_states.shared_memory, credit_mark.receiver, cost, self.steering);
+        if let Some((_, cost)) = self.started.take() {
+            self.refund(self.unsent.0, cost);
             self.record(self.unsent.0, self.unsent.1);
         }
     }
 
     /// Keeps the charges for the outbox's packets if the kernel has taken them, and otherwise refunds them.
     pub fn settle(&mut self, sent: bool) {
-        if std::mem::take(&mut self.unsent.1) > 0 {
-            match sent {
-                true => self.record(SocketId(0), 0),
-                false => refund_unsent(
-                    &self.socket_states.shared_memory,
-                    self.socket_states.on(1),
-                    self.steering,
-                ),
+        let (payee, amount) = (self.unsent.0, std::mem::take(&mut self.unsent.1));
+        if amount > 0 {
+            if !sent {
+                self.refund(payee, amount);
             }
+            self.record(payee, 0);
         }
     }
 
-    /// Pauses for a full receiver, unless it is stopped and so might never read again.
-    fn refuse(&mut self, id: SocketId) -> Refused {
-        let (socket_state, now) = (&self.socket_states.shared_memory[id], clock::now());
-        let fresh =
-            Stall { id, credited: socket_state.credited.load(Acquire), checked: now, stopped: 0 };
-        match self.stalls.iter_mut().find(|stall| stall.id == id) {
-            None => self.stalls.push(fresh),
-            Some(stall) if stall.credited != fresh.credited => *stall = fresh,
-            Some(stall) => {
-                if now - stall.checked > STOP_CHECK {
-                    (stall.checked, self.suspect) = (now, Some(id));
-                    stall.stopped =
-                        if is_running(socket_state) { 0 } else { stall.stopped.saturating_add(1) };
-                }
-                // Twice, since a job that is being continued has some processes still stopped.
-                if stall.stopped >= 2 {
-                    return Refused::Lost(Dropped::ReceiverStopped);
-                }
+    #[cold]
+    fn refuse(&mut self, payee: Payee) -> Refused {
+        let socket_state = &self.hosts.memory(payee).expect("it has just been charged")[payee.id];
+        let receiver = (self.hosts.address(payee), payee.id.0 % RANGES);
+        let (refused, is_suspect) = self.stalls.refuse(receiver, socket_state);
+        if is_suspect && !self.write_off(payee) {
+            self.suspect = Some(payee);
+        }
+        refused
+    }
+
+    /// Forgets the charges to another host that has ended, or whose sockets are empty. A firewall between
+    /// two hosts may have dropped the packets, and would drop a probe too. Returns whether it did.
+    fn write_off(&mut self, payee: Payee) -> bool {
+        let (Some(host), now) = (self.hosts.other(payee), clock::now()) else { return false };
+        if !host.is_alive() {
+            self.hosts.others.forget_the_dead();
+            return true;
+        }
+        let (asked_about, asked_at, has_unread) = self.kernel_queue;
+        // Only an empty queue must be seen afresh: a packet may have come since.
+        if asked_about != payee.host || now - asked_at > QUEUE_CHECK || !has_unread {
+            let charged = host.shared_memory[payee.id].charged.load(Acquire);
+            self.kernel_queue = (payee.host, now, net_stats::has_unread(host.address));
+            if !self.kernel_queue.2 {
+                host.shared_memory[payee.id].credited.fetch_max(charged, AcqRel);
             }
         }
-        Refused::Full(Bottleneck::Receiver(id))
+        !self.kernel_queue.2
     }
 
     /// The probe that is due, if any, with the address to send it to.
+    #[inline]
     pub fn probe(&mut self) -> Option<(Gid, Probe)> {
-        let (id, now) = (self.suspect.take()?, clock::now());
-        let (socket_state, host) =
-            (&self.socket_states.shared_memory[id], &self.socket_states.shared_memory[id.host()]);
+        let (payee, now) = (self.suspect.take()?, clock::now());
+        let shared_memory = self.hosts.memory(payee)?;
+        let (socket_state, host) = (&shared_memory[payee.id], &shared_memory[payee.id.host()]);
         let due = |last| {
             (now - Time(last) >= PROBE_INTERVAL && is_running(socket_state)).then_some(now.0)
         };
         socket_state.probed.fetch_update(Relaxed, Relaxed, due).ok()?;
-        let probe = Probe::new(
-            id.0 % RANGES,
-            socket_state.charged.load(Acquire),
-            host.charged.load(Acquire),
-        );
-        Some((self.gids[(id.0 / RANGES) as usize], probe))
+        let (charged, host_charged) =
+            (socket_state.charged.load(Acquire), host.charged.load(Acquire));
+        Some((self.hosts.address(payee), Probe::new(payee.id.0 % RANGES, charged, host_charged)))
     }
 
-    pub fn fate(&mut self, credit_mark: CreditMark) -> Fate {
-        let socket_state = &self.socket_states.shared_memory[credit_mark.receiver];
-        let fate = match socket_state.credited.load(Acquire) < credit_mark.position {
-            true => {
-                self.suspect = Some(credit_mark.receiver);
-                Fate::Unread
-            }
-            false if socket_state.owing.load(Acquire) || socket_state.deferred_ack.exists() => {
-                Fate::Backlogged
-            }
-            // Without steering, its answer may be waiting for the host to forward it.
-            false if !self.steering && !self.is_forwarded() => Fate::Backlogged,
-            false => return Fate::Settled,
+    pub fn fate(&mut self, CreditMark { receiver, way, position }: CreditMark) -> Fate {
+        let payee = Payee { host: way, id: receiver };
+        let is_alive = self.hosts.other(payee).is_none_or(OtherHost::is_alive);
+        let socket_state = self.hosts.memory(payee).map(|memory| &memory[receiver]);
+        let Some(socket_state) = socket_state.filter(|it| is_alive && it.has_reader()) else {
+            return Fate::Settled;
         };
-        if has_reader(socket_state) { fate } else { Fate::Settled }
+        if socket_state.credited.load(Acquire) >= position {
+            // Without steering, its answer may be waiting for our host to forward it.
+            let is_behind = socket_state.is_backlogged() || !self.is_forwarded();
+            return if is_behind { Fate::Backlogged } else { Fate::Settled };
+        }
+        if self.write_off(payee) {
+            return Fate::Settled;
+        }
+        self.suspect = Some(payee);
+        Fate::Unread
     }
 
     fn is_forwarded(&self) -> bool {
-        let host =
-            &self.socket_states.shared_memory[SocketId::new(self.socket_states.first_port, 0)];
-        host.credited.load(Acquire) >= host.charged.load(Acquire)
+        let host = &self.hosts.own.shared_memory[SocketId::new(self.hosts.own.first_port, 0)];
+        self.own_terms().steering.load(Relaxed)
+            || host.credited.load(Acquire) >= host.charged.load(Acquire)
     }
-}
-
-/// Whether a process has the socket, and no fault rule has stalled it.
-fn has_reader(socket_state: &SocketState) -> bool {
-    socket_state.reader.load(Relaxed) != 0 && !socket_state.stalled.load(Relaxed)
-}
-
-/// The same, and no signal or debugger has stopped that process.
-fn is_running(socket_state: &SocketState) -> bool {
-    has_reader(socket_state) && !ProcFs.is_stopped(socket_state.reader.load(Relaxed))
 }
 
 /// The receiving side, for one socket.
 #[derive(Default)]
 pub(crate) struct CreditReceiver {
-    /// For packets of this host that have been read and not yet credited.
+    /// For packets that were charged for, and have been read and not yet credited.
     owed: u64,
-    /// For all packets since the socket was last empty.
+    /// For all packets since the kernel was last asked for its count of drops, or the socket was last empty.
     since_empty: u64,
     returns: u8,
     /// The latest that has been read.
@@ -273,13 +355,12 @@ pub(crate) struct CreditReceiver {
 }
 
 impl CreditReceiver {
-    /// `is_local` says whether an address is one of the host's, whose packets were charged for.
-    pub fn read(&mut self, datagrams: &[Datagram], is_local: impl Fn(Gid) -> bool) {
+    pub fn read(&mut self, datagrams: &[Datagram], terms: &CreditTerms) {
         for datagram in datagrams {
             let cost = datagram.cost();
             self.since_empty += cost;
             match datagram.probe {
-                _ if !is_local(datagram.origin.ip.source) => {}
+                _ if !terms.is_sender(datagram.origin.ip.source) => {}
                 None => self.owed += cost,
                 probe => self.probe = probe,
             }
@@ -287,6 +368,7 @@ impl CreditReceiver {
     }
 
     /// Credits the socket for what has been read. `forwarding` says that the socket is the host's, and that other sockets' packets pass here.
+    #[inline]
     pub fn return_credits(&mut self, socket_state: &SocketState, forwarding: bool) {
         if self.owed == 0 && self.probe.is_none() {
             return;
@@ -307,19 +389,25 @@ impl CreditReceiver {
         }
     }
 
-    /// Other hosts can overflow a socket, and the packets lost may have been charged for.
-    /// Only a socket that was full can have lost any, so the kernel is seldom asked.
-    pub fn emptied(
+    /// Senders that share no credits can overflow a socket, and the packets lost may have been charged for.
+    /// Only a socket that was full can have lost any, so the kernel is seldom asked. Returns whether it has.
+    #[inline]
+    pub fn count_overflows(
         &mut self,
         socket_state: &SocketState,
-        buffer: u64,
+        (buffer, is_empty): (u64, bool),
         drops: impl FnOnce() -> std::io::Result<u64>,
-    ) {
-        if std::mem::take(&mut self.since_empty) > buffer / 4
-            && drops().is_ok_and(|total| socket_state.record_overflows(total))
-        {
+    ) -> bool {
+        let is_due = self.since_empty > if is_empty { buffer / 4 } else { buffer };
+        if is_empty || is_due {
+            self.since_empty = 0;
+        }
+        let has_overflowed =
+            is_due && drops().is_ok_and(|total| socket_state.record_overflows(total));
+        if has_overflowed {
             self.owed = 0;
             socket_state.balance();
         }
+        has_overflowed
     }
 }

@@ -57,9 +57,10 @@ pub(crate) struct Inbox {
     port: (u8, IpAddr),
     reader: Box<Reader>,
     datagrams: Vec<Datagram>,
-    /// The datagram, and the segment in it, of the next packet.
-    next: (usize, usize),
-    /// That of the last datagram, which the next is likely to share.
+    /// The next packet is this segment of this datagram.
+    next_segment: usize,
+    next_datagram: usize,
+    /// The addressing of the last datagram, which the next is likely to share.
     last: Option<(Envelope, Origin)>,
 }
 
@@ -69,7 +70,8 @@ impl Inbox {
             port: (port, address),
             reader: Reader::new(),
             datagrams: Vec::with_capacity(BATCH),
-            next: (0, 0),
+            next_segment: 0,
+            next_datagram: 0,
             last: None,
         }
     }
@@ -79,7 +81,7 @@ impl Inbox {
         // After an empty read one datagram is likeliest, and asking for more costs a failed read.
         let most = if self.datagrams.is_empty() { 1 } else { BATCH };
         self.datagrams.clear();
-        self.next = (0, 0);
+        (self.next_datagram, self.next_segment) = (0, 0);
         for (envelope, bytes) in self.reader.receive(socket, most) {
             let (segment, envelope) = (envelope.segment, Envelope { segment: 0, ..envelope });
             self.last.take_if(|(last, _)| *last != envelope);
@@ -111,24 +113,25 @@ impl Inbox {
 
     /// That of the next packet.
     pub fn datagram(&self) -> Option<&Datagram> {
-        self.datagrams.get(self.next.0)
+        self.datagrams.get(self.next_datagram)
     }
 
     pub fn peek(&self) -> Option<Arrival<'_>> {
         let Datagram { origin, length, segment, .. } = self.datagram()?;
-        let start = self.next.1 * segment;
-        let rest = &self.reader.buffer(self.next.0)[start..*length];
+        let start = self.next_segment * segment;
+        let rest = &self.reader.buffer(self.next_datagram)[start..*length];
         let (bytes, followers) = rest.split_at(rest.len().min(*segment));
-        Some(Arrival { origin, id: self.next.1 as u16, bytes, followers })
+        Some(Arrival { origin, id: self.next_segment as u16, bytes, followers })
     }
 
     /// Moves past the next packet, and so many of its followers.
     pub fn advance(&mut self, followers: usize) {
-        let (datagram, segment) = (self.next.0, self.next.1 + followers);
+        let (datagram, segment) = (self.next_datagram, self.next_segment + followers);
         let more = self
             .datagram()
             .is_some_and(|datagram| (segment + 1) * datagram.segment < datagram.length);
-        self.next = if more { (datagram, segment + 1) } else { (datagram + 1, 0) };
+        (self.next_datagram, self.next_segment) =
+            if more { (datagram, segment + 1) } else { (datagram + 1, 0) };
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use emu_core::counter::Counter;
 use emu_core::fault::corrupt;
@@ -14,8 +14,7 @@ use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{Packet, UDP_PORT};
 use zerocopy::IntoBytes;
 
-use super::Watchdog;
-use super::flow_control::{CreditReceiver, CreditSender, cost};
+use super::flow_control::{CreditReceiver, CreditSender, Payee, cost};
 use super::inbox::{Inbox, relay};
 use super::outbox::{Outbox, Route};
 use super::sys::{self, Envelope};
@@ -24,7 +23,7 @@ use crate::device::link::{
 };
 use crate::net::progress_thread::Poller;
 use crate::os::fd_guard::LocalFd;
-use crate::shared::SocketId;
+use crate::shared::SocketState;
 use crate::shared::deferred_ack::ACK_LEN;
 use crate::shared::ranges::range_of;
 use crate::shared::view::Netdev;
@@ -39,6 +38,8 @@ struct Port {
     credits: CreditReceiver,
     /// The last read left the socket empty.
     emptied: bool,
+    /// It has been read since it was last credited.
+    has_read: bool,
 }
 
 pub(crate) struct UdpLink {
@@ -46,8 +47,6 @@ pub(crate) struct UdpLink {
     outbox: Outbox,
     credits: CreditSender,
     poller: Arc<Poller>,
-    /// Present if the host is another process, and so can send a held ACK for this one.
-    watchdog: Option<Watchdog>,
     held: Option<(Route, [u8; ACK_LEN])>,
 }
 
@@ -57,12 +56,10 @@ impl UdpLink {
         sockets: Vec<LocalFd>,
         credits: CreditSender,
         poller: Arc<Poller>,
-        watchdog: Option<Watchdog>,
         segmenting: bool,
     ) -> io::Result<Self> {
         let ports = (1..).zip(ports).zip(sockets).map(|((number, info), socket)| {
-            poller.watch(&socket)?;
-            credits.socket_states.on(number).set_address(info.address.into());
+            poller.watch_socket(&socket)?;
             Ok(Port {
                 address: rustix::net::getsockname(&socket)?.try_into()?,
                 socket,
@@ -71,43 +68,74 @@ impl UdpLink {
                 inbox: Inbox::new(number, info.address),
                 credits: CreditReceiver::default(),
                 emptied: false,
+                has_read: false,
             })
         });
         let ports: Vec<_> = ports.collect::<io::Result<_>>()?;
         // No packet has port 0, so the first one gets a route of its own.
         let outbox = Outbox::new(ports[0].route(&Target::default(), None), segmenting);
-        Ok(Self { ports, outbox, credits, poller, watchdog, held: None })
+        Ok(Self { ports, outbox, credits, poller, held: None })
     }
 
     fn port(&self, number: u8) -> &Port {
         &self.ports[usize::from(number) - 1]
     }
 
-    fn route(&self, target: &Target) -> Option<Route> {
-        let (port, local_port) = (self.port(target.port), self.credits.local_port(target.gid));
-        Gid::from(port.address.ip())
-            .reaches(target.gid, local_port.is_some())
-            .then(|| port.route(target, local_port))
+    pub fn port_count(&self) -> u8 {
+        self.ports.len() as u8
+    }
+
+    /// Whether an address is one of our own host's.
+    pub fn is_local(&self, gid: Gid) -> bool {
+        self.credits.is_local(gid)
+    }
+
+    /// Whether it has nothing to send.
+    pub fn is_idle(&self) -> bool {
+        self.outbox.is_empty() && self.held.is_none()
+    }
+
+    pub fn has_fetched_from_other_hosts(&self) -> bool {
+        let mut datagrams = self.ports.iter().flat_map(|port| port.inbox.datagrams());
+        datagrams.any(|datagram| !self.is_local(datagram.origin.ip.source))
+    }
+
+    /// If all that is queued is one ACK, keeps it for the next flush, and returns it with its target.
+    pub fn take_ack(&mut self) -> Option<(Target, [u8; ACK_LEN])> {
+        self.credits.abandon();
+        let (route, ack) =
+            (*self.outbox.route(), self.held.is_none().then(|| self.outbox.take_only())??);
+        self.credits.settle(true);
+        self.held = Some((route, ack));
+        Some((route.target, ack))
+    }
+
+    fn route(&mut self, target: &Target) -> Option<Route> {
+        let own = Gid::from(self.port(target.port).address.ip());
+        own.reaches(target.gid, self.is_local(target.gid)).then(|| {
+            let payee = self.credits.find(target.gid, target.range, false);
+            self.port(target.port).route(target, payee)
+        })
     }
 
     fn send_outbox(&mut self) -> bool {
-        if self.outbox.is_empty() {
-            return true;
-        }
         let port = self.outbox.route().target.port;
         let Some(result) = self.outbox.send(&self.ports[usize::from(port) - 1].socket) else {
             return false;
         };
         self.credits.settle(result.is_ok());
         if let Err(lost) = result {
-            self.credits.socket_states.on(port).add(Counter::TransmitDiscards, lost.packets as u64);
+            self.credits
+                .socket_states()
+                .on(port)
+                .add(Counter::TransmitDiscards, lost.packets as u64);
         }
         true
     }
 }
 
 impl Port {
-    fn route(&self, target: &Target, local_port: Option<usize>) -> Route {
+    fn route(&self, target: &Target, payee: Option<Payee>) -> Route {
         let (destination, Target { traffic_class, hop_limit, .. }) = (target.gid.ip(), *target);
         let peer = sys::socket_address(destination, UDP_PORT, self.interface);
         let envelope = Envelope { peer, traffic_class, hop_limit, segment: 0 };
@@ -115,7 +143,7 @@ impl Port {
             target: *target,
             envelope,
             sealer: Sealer::new(&Flow { source: self.address, destination }),
-            local_port,
+            payee,
         }
     }
 
@@ -153,8 +181,8 @@ impl Transmit for UdpLink {
             let route = self.route(target).ok_or(Refused::Lost(Dropped::Unroutable(target.gid)))?;
             self.outbox.set_route(route);
         }
-        if let Some(port) = self.outbox.route().local_port {
-            self.credits.charge(SocketId::new(port, target.range), cost(length), urgent)?;
+        if let Some(payee) = self.outbox.route().payee {
+            self.credits.charge(payee, cost(length), urgent)?;
         }
         Ok(self.outbox.start(length))
     }
@@ -174,11 +202,8 @@ impl Transmit for UdpLink {
     fn repeat(&mut self, most: u32, fill: Fill<'_>) -> Option<CreditMark> {
         let (length, room) = self.outbox.room_for_more();
         let mut left = Some(u64::from(most.min(room))).filter(|&count| count > 0)?;
-        let Route { target, local_port, .. } = self.outbox.route();
-        if let Some(port) = *local_port {
-            self.credits
-                .charge(SocketId::new(port, target.range), left * cost(length), false)
-                .ok()?;
+        if let Some(payee) = self.outbox.route().payee {
+            self.credits.charge(payee, left * cost(length), false).ok()?;
         }
         while left > 0 && fill(self.outbox.start(length)) {
             self.outbox.commit();
@@ -187,6 +212,7 @@ impl Transmit for UdpLink {
         self.credits.commit(left * cost(length))
     }
 
+    #[inline]
     fn flush(&mut self) -> bool {
         self.credits.abandon();
         if let Some((route, ack)) = self.held.take() {
@@ -202,35 +228,32 @@ impl Transmit for UdpLink {
                     &[IoSlice::new(&ack)],
                 );
             }
-            let sent = self.send_outbox();
-            self.credits.socket_states.on(route.target.port).deferred_ack.cancel();
-            return sent;
         }
-        self.send_outbox()
+        self.outbox.is_empty() || self.send_outbox()
     }
 
-    fn hold_ack(&mut self) -> bool {
-        self.credits.abandon();
-        let route = *self.outbox.route();
-        let Some(ack) = (self.watchdog.is_some() && self.held.is_none())
-            .then(|| self.outbox.take_only())
-            .flatten()
-        else {
-            return false;
-        };
-        self.credits.socket_states.on(route.target.port).deferred_ack.write(route.target.gid, &ack);
-        if let Some(watchdog) = &mut self.watchdog {
-            watchdog.feed();
+    fn connect(&mut self, gid: Gid) {
+        let before = self.outbox.route().payee;
+        let (target, _) = (self.outbox.route().target, self.credits.find(gid, 0, true));
+        // The host at the last route's address may be a new one.
+        if target.gid == gid
+            && self.credits.find(gid, target.range, false) != before
+            && self.flush()
+        {
+            self.outbox.set_route(self.ports[0].route(&Target::default(), None));
         }
-        self.credits.settle(true);
-        self.held = Some((route, ack));
-        true
     }
 
-    /// Another host's buffer is unknown, so we take it to be like ours, and use half.
+    fn other_hosts_socket(&self, target: &Target) -> Option<&SocketState> {
+        self.credits.other_hosts_socket(target.gid, target.range)
+    }
+
+    /// The buffer of a peer that shares no credits is unknown, so we take it to be like ours, and use half.
+    #[inline]
     fn window(&self, port: u8, gid: Gid) -> Option<u32> {
-        let packets = || self.credits.buffer.min(4 << 20) / 2 / self.port(port).full_packet;
-        self.credits.local_port(gid).is_none().then(|| packets().max(2) as u32)
+        let buffer = || self.credits.own_terms().buffer.load(Relaxed).min(4 << 20);
+        let packets = || buffer() / 2 / self.port(port).full_packet;
+        (!self.credits.charges(gid)).then(|| packets().max(2) as u32)
     }
 
     fn fate(&mut self, credit_mark: CreditMark) -> Fate {
@@ -242,13 +265,14 @@ impl Receive for UdpLink {
     fn fetch(&mut self) -> bool {
         self.ports.iter_mut().fold(false, |more, port| {
             port.emptied = !port.inbox.fill(&port.socket);
-            port.credits
-                .read(port.inbox.datagrams(), |address| self.credits.local_port(address).is_some());
-            port.skip_to_ours(self.credits.socket_states.range);
+            port.credits.read(port.inbox.datagrams(), self.credits.own_terms());
+            port.has_read = true;
+            port.skip_to_ours(self.credits.socket_states().range);
             more || !port.emptied
         })
     }
 
+    #[inline]
     fn peek(&self) -> Option<Arrival<'_>> {
         self.ports.iter().find_map(|port| port.inbox.peek())
     }
@@ -259,10 +283,11 @@ impl Receive for UdpLink {
         };
 
         port.inbox.advance(followers);
-        port.skip_to_ours(self.credits.socket_states.range);
+        port.skip_to_ours(self.credits.socket_states().range);
     }
 
-    fn credit(&mut self, owing: bool) {
+    #[inline]
+    fn credit(&mut self, _: bool) -> bool {
         if let Some((gid, probe)) = self.credits.probe()
             && let Some(port) =
                 self.ports.iter().find(|port| port.address.is_ipv4() == gid.ip().is_ipv4())
@@ -270,27 +295,25 @@ impl Receive for UdpLink {
             let peer = sys::socket_address(gid.ip(), UDP_PORT, port.interface);
             let _ = sys::send(&port.socket, &Envelope::to(peer), &[IoSlice::new(probe.as_bytes())]);
         }
+        let mut has_overflowed = false;
         for (number, port) in (1..).zip(&mut self.ports) {
-            let socket_state = self.credits.socket_states.on(number);
-            if socket_state.owing.load(Relaxed) != owing {
-                socket_state.owing.store(owing, Release);
-            }
-            if port.inbox.datagram().is_some() {
-                continue;
-            }
-            port.credits.return_credits(socket_state, false);
-            if std::mem::take(&mut port.emptied) {
-                port.credits
-                    .emptied(socket_state, self.credits.buffer, || sys::drops(&port.socket));
+            if port.has_read && port.inbox.datagram().is_none() {
+                let socket_state = self.credits.socket_states().on(number);
+                let socket = (self.credits.own_terms().buffer.load(Relaxed), port.emptied);
+                port.credits.return_credits(socket_state, false);
+                has_overflowed |=
+                    port.credits.count_overflows(socket_state, socket, || sys::drops(&port.socket));
+                port.has_read = false;
             }
         }
+        has_overflowed
     }
 
     fn set_interrupts(&mut self, enabled: bool) {
         for port in &self.ports {
             // These fail only if the program has closed our descriptors.
             let _ = if enabled {
-                self.poller.watch(&port.socket)
+                self.poller.watch_socket(&port.socket)
             } else {
                 self.poller.unwatch(&port.socket)
             };

@@ -6,13 +6,11 @@ mod kernel_features;
 mod link;
 mod outbox;
 mod plain;
-mod probe;
+pub(super) mod probe;
 mod reader;
 pub(super) mod steering;
 pub(super) mod sys;
-mod watchdog;
 
 pub(super) use kernel_features::can_segment;
 pub(super) use link::UdpLink;
 pub use plain::{bind_plain, overflows};
-pub(super) use watchdog::Watchdog;

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 
 use emu_core::wire::icrc::{Prefix, Sealer};
 
+use super::flow_control::Payee;
 use super::sys::{self, Envelope};
 use crate::device::link::{MAX_SEGMENTS, Target};
 
@@ -21,8 +22,8 @@ pub(super) struct Route {
     pub target: Target,
     pub envelope: Envelope,
     pub sealer: Sealer,
-    /// The host's number for the receiving port, if it is one of its own.
-    pub local_port: Option<usize>,
+    /// The receiving socket, if its host shares its credits.
+    pub payee: Option<Payee>,
 }
 
 /// Programs' buffers start on a page, and a copy to just past the same offset in another page

@@ -83,7 +83,7 @@ impl Op<'_> {
     /// No Rust reference to the bytes may be live, and the caller must be entitled to change them.
     #[inline]
     pub unsafe fn at(self, address: usize) -> Result<(), Fault> {
-        // SAFETY: the caller vouches for the program's side, and the slices are ours.
+        // SAFETY: no reference to the program's bytes is live, and the slices are ours.
         unsafe {
             match self {
                 Self::Read(into) => {
@@ -220,7 +220,7 @@ mod arch {
 
     #[inline]
     pub unsafe fn load(address: usize, into: &mut [u8]) -> Result<u64, Fault> {
-        // SAFETY: the caller vouches for the address, and the slice is as long as the copy.
+        // SAFETY: a fault at the address is caught, and the slice is as long as the copy.
         unsafe { copy(into.as_mut_ptr(), super::with_exposed_provenance_mut(address), into.len()) }
             .result()
     }
@@ -233,7 +233,7 @@ mod arch {
     }
 
     pub unsafe fn compare_exchange(address: usize, expected: u64, new: u64) -> Result<u64, Fault> {
-        // SAFETY: the caller vouches for the word.
+        // SAFETY: the word is aligned, and no reference to it is live.
         unsafe { exchange(super::with_exposed_provenance_mut(address), expected, new) }.result()
     }
 
@@ -272,7 +272,7 @@ mod arch {
         let (head, rest) = into.split_at_mut(before_words(address, into.len()));
         let (words, tail) = rest.as_chunks_mut::<8>();
         let (first, last) = (address + head.len(), address + head.len() + 8 * words.len());
-        // SAFETY: the caller vouches for the bytes, and each word is aligned.
+        // SAFETY: no reference to the bytes is live, and each word is aligned.
         unsafe {
             for (at, word) in (first..).step_by(8).zip(words) {
                 *word = AtomicU64::from_ptr(pointer(at)).load(Relaxed).to_ne_bytes();
@@ -301,7 +301,7 @@ mod arch {
     }
 
     pub unsafe fn compare_exchange(address: usize, expected: u64, new: u64) -> Result<u64, Fault> {
-        // SAFETY: the caller vouches for the word.
+        // SAFETY: the word is aligned, and no reference to it is live.
         let word = unsafe { AtomicU64::from_ptr(pointer(address)) };
         Ok(word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|found| found))
     }

@@ -84,7 +84,7 @@ pub(super) fn wait_for_transfers() {
     let any_reserved = IS_RESERVED.iter().any(|is_reserved| is_reserved.load(SeqCst));
     if any_reserved && membarrier(MembarrierCommand::PrivateExpedited).is_err() {
         // The program has since forbidden the call. No store stays in its buffer this long.
-        std::thread::sleep(Duration::from_millis(1));
+        crate::os::thread::sleep(Duration::from_millis(1));
     }
     for slot in &SLOTS {
         while slot.load(SeqCst) {

@@ -111,7 +111,7 @@ impl Pin {
             let (now, flags) = frame.place();
             now == registered && (flags - Flags::FREED).is_empty()
         };
-        // SAFETY: the caller vouches for the access, and the slot keeps the pages where they are.
+        // SAFETY: the region allows the access, and the slot keeps the pages where they are.
         unsafe {
             if self.frames(address, op.length()).all(is_plain) {
                 return op.attempt_within(&deferral, address).map(|()| Reached::InPlace);
@@ -153,7 +153,7 @@ impl Pin {
             let bytes = address.max(registered)..(address + length).min(registered + FRAME);
             let part = op.part(bytes.start - address..bytes.end - address);
             let at = now + (bytes.start - registered);
-            // SAFETY: the caller vouches for the access, and the slot keeps the page where it is.
+            // SAFETY: the region allows the access, and the slot keeps the page where it is.
             unsafe {
                 match flags {
                     _ if flags.contains(Flags::LOST) => Err(Fault),

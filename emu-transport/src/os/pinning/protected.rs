@@ -71,7 +71,7 @@ pub(super) unsafe fn access(address: usize, mut op: Op<'_>) -> Result<(), Fault>
     let (alias, page) = (Alias::of(address).ok_or(Fault)?, rustix::param::page_size());
     let rights = MprotectFlags::READ | MprotectFlags::WRITE;
     let rights = if op.stores() { rights } else { MprotectFlags::READ };
-    // SAFETY: the alias is ours, and the caller vouches for the access.
+    // SAFETY: the alias is ours, and no reference to the bytes is live.
     unsafe {
         mm::mprotect(with_exposed_provenance_mut(alias.0), page, rights).map_err(|_| Fault)?;
         op.attempt(alias.0 + address % page)

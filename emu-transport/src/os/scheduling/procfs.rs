@@ -7,6 +7,8 @@ use std::io::{Cursor, Write};
 use std::time::Duration;
 
 use rustix::fs::{Dir, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 use super::{Party, Scheduler, ThreadSample, ThreadState};
 
@@ -47,19 +49,33 @@ impl Scheduler for ProcFs {
 
     /// Allocates nothing, since a sender asks whenever a receiver is slow.
     fn is_stopped(&self, pid: u32) -> bool {
-        let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 64]);
-        let _ = write!(path, "/proc/{pid}/stat");
-        let path = &path.get_ref()[..path.position() as usize];
-        let read = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty())
-            .and_then(|file| rustix::io::read(file, &mut stat));
-        // The state follows the name, which is in brackets.
-        let name_end = read.ok().and_then(|_| stat.iter().rposition(|&byte| byte == b')'));
-        match name_end.and_then(|end| stat.get(end + 2)) {
+        match state_letter(pid) {
             Some(b'T' | b't') => true,
             // The first thread has ended, and others may live on.
             Some(b'Z') => program_threads(pid).any(|thread| thread.state == ThreadState::Stopped),
             _ => false,
         }
+    }
+}
+
+/// The state of a process's first thread.
+fn state_letter(pid: u32) -> Option<u8> {
+    let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 64]);
+    let _ = write!(path, "/proc/{pid}/stat");
+    let path = &path.get_ref()[..path.position() as usize];
+    let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok()?;
+    rustix::io::read(file, &mut stat).ok()?;
+    // The state follows the name, which is in brackets.
+    stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
+}
+
+/// Whether no thread of a process is left, even if its parent has yet to wait for it.
+pub(crate) fn has_ended(pid: Pid) -> bool {
+    let number = pid.as_raw_pid().cast_unsigned();
+    match state_letter(number) {
+        Some(b'Z' | b'X') => all_threads(number).next().is_none(),
+        Some(_) => false,
+        None => test_kill_process(pid) == Err(Errno::SRCH),
     }
 }
 
@@ -152,7 +168,7 @@ mod tests {
     use std::process::Command;
     use std::sync::mpsc;
 
-    use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+    use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
     use super::*;
     use crate::os::scheduling::{CPU_ALLOWANCE, Mark};
@@ -193,9 +209,10 @@ mod tests {
         waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
         assert!(ProcFs.is_stopped(id));
         assert_eq!(ProcFs.threads(Party::Process(id))[0].state, ThreadState::Stopped);
+        assert!(!has_ended(pid));
         child.kill().unwrap();
         child.wait().unwrap();
         assert!(!ProcFs.is_stopped(id));
-        assert_eq!(ProcFs.threads(Party::Process(id)), []);
+        assert_eq!((ProcFs.threads(Party::Process(id)), has_ended(pid)), (vec![], true));
     }
 }

@@ -161,7 +161,7 @@ pub(super) unsafe fn defer(
     let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
     // No other signal may come between these steps, and under SA_NODEFER this one would come again at once.
     let before = change_mask(libc::SIG_BLOCK, u64::MAX);
-    // SAFETY: the caller vouches for both pointers. The kernel restores the context's mask on return.
+    // SAFETY: both pointers are those that the kernel gave the handler. The kernel restores the context's mask on return.
     unsafe {
         let (process, thread) = (libc::getpid(), rustix::thread::gettid().as_raw_pid());
         let has_order = signal >= libc::SIGRTMIN()

@@ -3,6 +3,7 @@
 //! `LOOM_MAX_PREEMPTIONS` widens the search.
 
 mod claim;
+mod frame_queue;
 mod ring;
 
 use std::rc::Rc;

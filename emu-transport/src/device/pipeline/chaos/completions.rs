@@ -20,7 +20,8 @@ const SHORT: Duration = Duration::from_micros(20);
 const STRETCHED_DELAYS: u32 = 3;
 /// Such a delay ends once no send has ended for a while. That grows by this much with each send that
 /// is held, up to a limit, so that a process which loses its core for a moment does not end it.
-const STRETCH: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(100));
+const STRETCH_PER_SEND: Duration = Duration::from_micros(200);
+const MAX_STRETCH: Duration = Duration::from_millis(100);
 /// The least time between two completions.
 const GAP: Duration = Duration::from_micros(2);
 
@@ -105,7 +106,8 @@ impl HeldCompletions {
                 Some(now) if slot.sends.ended != stretched.last => {
                     stretched.last = slot.sends.ended;
                     let sends = u32::try_from(stretched.last - stretched.first).unwrap_or(u32::MAX);
-                    stretched.next_look = now + (LONG[0] + STRETCH.0 * sends).min(STRETCH.1);
+                    stretched.next_look =
+                        now + (LONG[0] + STRETCH_PER_SEND * sends).min(MAX_STRETCH);
                     return true;
                 }
                 _ => {}

@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Release;
 use emu_core::memory::RegionTable;
 use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
 use emu_core::types::Qpn;
+use emu_core::wire::Service;
 
 use super::Engine;
 use crate::device::host_client::QpStatus;
-use crate::device::link::Unplugged;
+use crate::device::link::{Transmit, Unplugged};
 use crate::device::pipeline::XrcSrqs;
 use crate::device::pipeline::drop_reasons::QpDebugState;
 use crate::device::pipeline::ingress::Ingress;
@@ -118,6 +119,9 @@ impl Engine {
             self.egress.link().forget(slot.qpn());
         }
         if was_unconnected && slot.qp.state().takes_packets() {
+            if slot.qp.setup().service != Service::Ud {
+                self.egress.link().connect(slot.qp.peer());
+            }
             self.qps.reporter.about(slot, context).note_connection();
         }
         self.qps.wake(index, Half::Request);

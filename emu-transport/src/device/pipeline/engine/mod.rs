@@ -17,6 +17,7 @@ use super::explain::Reporter;
 use super::follow::Follower;
 use super::ingress::Ingress;
 use super::late_receives::LateReceives;
+use super::overflows::OverflowWatch;
 use super::poll_mode::{PollMode, TICK};
 use super::publish::Publisher;
 use super::qp_context::{SharedQpContext, Staged};
@@ -36,11 +37,14 @@ use drain::Drain;
 const LONG_TURN: u64 = 64;
 /// In polling mode, how long packets may lie unread while a caller only posts.
 const MAX_UNREAD_TIME: Duration = Duration::from_micros(100);
+/// How long a program spins in vain before it lets others have its core.
+const SPIN_TIME: Duration = Duration::from_micros(12);
 /// The batches read before an ACK timer fires. This empties any socket that is not being flooded.
 const READS_BEFORE_TIMEOUT: usize = 4096;
 /// Nothing tells a pipeline of new room at a peer, or of a late receive, so it looks again at
-/// intervals that grow from the first of these to the second.
-const RETRY: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
+/// intervals that grow between these bounds.
+const MIN_RETRY: Duration = Duration::from_micros(20);
+const MAX_RETRY: Duration = Duration::from_millis(2);
 
 pub(super) struct Engine {
     runtime: Arc<dyn Runtime>,
@@ -52,9 +56,10 @@ pub(super) struct Engine {
     qps: Qps,
     follower: Follower,
     ingress: Ingress,
+    overflows: OverflowWatch,
     late_receives: LateReceives,
     timers: Timers,
-    /// It is there under chaos, or the `buffer-reuse` check.
+    /// Present under chaos, and for the `buffer-reuse` check.
     late_doorbells: Option<LateDoorbells>,
     schedule: Schedule,
     egress: Egress,
@@ -89,6 +94,7 @@ impl Engine {
         Self {
             follower: Follower::new(view, index, health.destroy_log.clone()),
             ingress: Ingress::default(),
+            overflows: OverflowWatch::new(&qps.context),
             late_receives: LateReceives::new(lane, runtime.scheduler()),
             timers: Timers::new(peers.clone()),
             late_doorbells: rings_late.then(LateDoorbells::default),
@@ -121,6 +127,7 @@ impl Engine {
             self.callers.turns.fetch_add(1, Relaxed);
         }
         if self.is_stalled() {
+            self.callers.is_quiet.store(true, Relaxed);
             return false;
         }
         let (packets_before, by_caller) = (self.packets(), holder == Holder::Caller);
@@ -140,7 +147,9 @@ impl Engine {
             && (holder == Holder::BusyThread && self.qps.can_coalesce_acks())
                 | self.qps.context.dma.delays_stores_until(now).is_some();
         let ack_held = !coalescing && self.respond();
-        self.egress.link().credit(self.schedule.has_work(Half::Respond, &self.qps));
+        if self.egress.link().credit(self.schedule.has_work(Half::Respond, &self.qps)) {
+            self.overflows.check(&self.qps);
+        }
         self.publish_unless_ack_is_paused();
 
         // Timers start from here, and packets may have taken a while.
@@ -171,6 +180,7 @@ impl Engine {
             self.callers.visits_at_traffic.store(self.callers.visits.load(Relaxed), Relaxed);
             self.last_traffic = self.qps.now();
         }
+        self.callers.is_quiet.store(self.qps.now() - self.last_traffic > SPIN_TIME, Relaxed);
         self.plan_wake_up(holder, ack_held);
         if ack_held && !self.poll_mode.is_on() {
             self.egress.flush();
@@ -254,8 +264,8 @@ impl Engine {
             self.transmit(Half::Respond);
             let delivers =
                 matches!(self.qps.context.staged.back(), Some((_, Staged::Receive { .. })));
-            held = self.poll_mode.expects_reply(delivers, self.qps.now())
-                && self.egress.link().hold_ack();
+            held = (self.poll_mode.expects_reply(delivers, self.qps.now()))
+                .is_some_and(|why| self.egress.link().hold_ack(why));
             if !held {
                 self.egress.flush();
             }
@@ -293,7 +303,7 @@ impl Engine {
             || self.schedule.has_paused_qps()
             || self.late_receives.is_waiting();
         let deadlines = [
-            is_waiting.then(|| now + (now - self.last_traffic).clamp(RETRY.0, RETRY.1)),
+            is_waiting.then(|| now + (now - self.last_traffic).clamp(MIN_RETRY, MAX_RETRY)),
             self.egress.link().deadline(),
             self.late_doorbells.as_ref().and_then(LateDoorbells::deadline),
             self.publisher.deadline(),
