@@ -148,8 +148,9 @@ pub struct Span {
     address: usize,
     length: usize,
     backing: Backing,
-    lkey: Lkey,
-    relaxed: bool,
+    /// The lkey, and above it whether the region is relaxed. As two fields they would be stored apart and
+    /// copied together, and such a load waits for every earlier store.
+    tag: u64,
 }
 
 impl Span {
@@ -162,12 +163,12 @@ impl Span {
 
     /// The key of its region.
     pub const fn lkey(&self) -> Lkey {
-        self.lkey
+        Lkey(self.tag as u32)
     }
 
     /// Whether its region has [`Access::RELAXED_ORDERING`].
     pub const fn is_relaxed(&self) -> bool {
-        self.relaxed
+        self.tag >> 32 != 0
     }
 
     /// What lies behind it.
@@ -410,7 +411,8 @@ impl RegionTable {
     fn span(&self, region: &Region, offset: usize, length: usize) -> Result<Span, KeyError> {
         let (address, lkey) = (region.base + offset, region.keys.lkey());
         let relaxed = region.access.contains(Access::RELAXED_ORDERING);
-        let span = Span { address, length, backing: region.backing, lkey, relaxed };
+        let tag = u64::from(relaxed) << 32 | u64::from(lkey.0);
+        let span = Span { address, length, backing: region.backing, tag };
         if region.inherited && self.is_childs_copy(&span) {
             Err(KeyError::Inherited(lkey.0))
         } else {

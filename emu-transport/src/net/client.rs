@@ -47,7 +47,6 @@ const NEVER: Duration = Duration::from_secs(i32::MAX as u64);
 pub struct NetHostClient {
     address: IpAddr,
     view: Arc<HostView>,
-    packets: Arc<PacketFile>,
     link: LocalLink,
     segmenting: bool,
     capturing: bool,
@@ -71,11 +70,10 @@ impl NetHostClient {
                 (Reply::Welcome(description), files) => (description, files),
                 (other, _) => return Err(other.into_error()),
             };
-        let [shared, packets] = <[_; 2]>::try_from(files).map_err(|_| Errno::MFILE)?;
+        let [shared] = <[_; 1]>::try_from(files).map_err(|_| Errno::MFILE)?;
         Ok(Self {
             address,
             view: HostView::new(info, SharedMemory::map(shared)?),
-            packets: PacketFile::open(packets)?,
             link,
             segmenting,
             capturing,
@@ -177,11 +175,12 @@ impl HostClient for NetHostClient {
         device: usize,
         context_listener: Arc<dyn ContextListener>,
     ) -> io::Result<Box<dyn Attachment>> {
-        let connection = match self.ask(Request::Attach { device }, &[])? {
-            (Reply::Answer(Answer::Done), socket, _) => {
+        let (connection, packets) = match self.ask(Request::Attach { device }, &[])? {
+            (Reply::Attached, socket, mut files) => {
                 // With a timeout the kernel never restarts the wait, under a number that may have changed.
                 set_socket_timeout(&socket, Timeout::Recv, Some(NEVER))?;
-                Arc::new(Connection { socket, closing: AtomicBool::new(false) })
+                let packets = PacketFile::open(files.pop().ok_or(Errno::MFILE)?)?;
+                (Arc::new(Connection { socket, closing: AtomicBool::new(false) }), packets)
             }
             (other, ..) => return Err(other.into_error()),
         };
@@ -193,6 +192,7 @@ impl HostClient for NetHostClient {
             host_client: self.clone(),
             device,
             connection,
+            packets,
             replies,
             listener: Some(listener),
         }))
@@ -234,6 +234,7 @@ struct NetAttachment {
     host_client: NetHostClient,
     device: usize,
     connection: Arc<Connection>,
+    packets: Arc<PacketFile>,
     replies: Receiver<(Reply, Vec<OwnedFd>)>,
     listener: Option<JoinHandle<()>>,
 }
@@ -248,7 +249,8 @@ impl Attachment for NetAttachment {
             (Reply::Leased { range, owner }, sockets) => (range, owner, sockets),
             (other, _) => return Err(other.into_error()),
         };
-        let NetHostClient { view, packets, runtime, process, .. } = &self.host_client;
+        let (NetHostClient { view, runtime, process, .. }, packets) =
+            (&self.host_client, &self.packets);
         let device = &view.info.devices[self.device];
         // The kernel leaves out the descriptors that do not fit our limit.
         let timer = sockets.pop().filter(|_| sockets.len() == device.ports.len());

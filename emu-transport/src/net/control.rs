@@ -62,8 +62,10 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// Comes with the shared memory, and then the packet memory.
+    /// Comes with the shared memory.
     Welcome(Description),
+    /// Comes with the packet memory.
+    Attached,
     /// Comes with the sockets, and then a timer that has the host send a held ACK.
     Leased {
         range: u32,

@@ -159,7 +159,7 @@ fn crowd(simulation: &Simulation, rules: &str, count: usize) -> (Side, Vec<Compl
     for (qp, _) in &qps {
         qp.post_send(&SendRequest::write(0, b.memory.remote(0)).sges(&sges)).unwrap();
     }
-    assert!(a.count(Counter::PacketsSent) <= 64 + 1, "the window is not shared");
+    assert_eq!(a.count(Counter::PacketsSent), 2 * 64, "each of the two pipelines has one window");
     (a, qps.iter().map(|_| cq.wait(Duration::MAX).unwrap()).collect())
 }
 

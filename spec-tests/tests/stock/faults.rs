@@ -212,7 +212,7 @@ fn a_message_survives_the_failure_of_each_socket_send_in_turn() {
     let failures = ["ENOBUFS", "ENETUNREACH"]
         .into_iter()
         .flat_map(|error| (7..15).map(move |call| (error, call)));
-    overlapped(8, failures, |(error, call)| {
+    overlapped(4, failures, |(error, call)| {
         // The main thread's first six calls speak to the host, and try out segmentation.
         let strace = format!(
             "strace -o {error}{call} -e trace=sendmsg -e inject=sendmsg:error={error}:when={call}"

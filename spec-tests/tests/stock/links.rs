@@ -6,20 +6,22 @@ use spec_tests::harness::{Hosts, Lab};
 
 use crate::LINKS;
 
-/// Each QP's packets, whole and in order, but for ACKs.
+/// Each QP's packets, in order, but for ACKs. Memory addresses differ from run to run, so they are left
+/// out, and the judge checks the ICRCs that cover them.
 fn captured_sample(link: &str) -> BTreeMap<String, Vec<String>> {
     let flags = format!("{link} --addr 127.0.0.9 --seed 1 --pcap run.pcapng");
     let lab = Lab::new().with_c_program("bytes").with_run_flags(&flags);
-    // Packets hold addresses, so those must not be random.
-    lab.run("setarch -R bytes wire_sample").prints("ok wire_sample");
-    let fields =
-        "-e infiniband.bth.destqp -e ip.src -e ip.dst -e ip.dsfield -e ip.ttl -e udp.payload";
+    let lab = lab.with_file("wire/judge.py");
+    lab.run("bytes wire_sample").prints("ok wire_sample");
+    lab.spawn_shell("editcap -F pcap run.pcapng run.pcap && judge.py run.pcap").wait().success();
+    let fields = "-e infiniband.bth.destqp -e infiniband.reth.va -e ip.src -e ip.dst -e ip.dsfield -e ip.ttl -e udp.payload";
     let tshark =
         format!("tshark -n -r run.pcapng -Y 'infiniband.bth.opcode != 17' -T fields {fields}");
     let mut packets = BTreeMap::<_, Vec<_>>::new();
     for line in lab.spawn_shell(&tshark).wait().success().stdout.lines() {
-        let (qpn, packet) = line.split_once('\t').unwrap();
-        packets.entry(qpn.to_owned()).or_default().push(packet.to_owned());
+        let [qpn, address, packet] = line.splitn(3, '\t').collect::<Vec<_>>().try_into().unwrap();
+        let packet = packet[..packet.len() - 8].replacen(address.trim_start_matches("0x"), "", 1);
+        packets.entry(qpn.to_owned()).or_default().push(packet);
     }
     packets
 }

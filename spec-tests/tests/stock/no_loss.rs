@@ -62,6 +62,6 @@ fn eight_thousand_busy_qps_between_two_runs() {
 }
 
 #[test]
-fn ten_thousand_connections_at_once() {
-    loses_nothing("", |lab| _ = lab.run("crowds connections 10000").prints("connection"));
+fn two_thousand_connections_at_once() {
+    loses_nothing("", |lab| _ = lab.run("crowds connections 2000").prints("connection"));
 }

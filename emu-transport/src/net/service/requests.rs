@@ -176,7 +176,7 @@ impl Service {
     fn answer(&self, client: &mut Client, request: Request, files: Vec<OwnedFd>) -> io::Result<()> {
         let reply = match request {
             Request::Hello { version: control::VERSION } => {
-                let files = [self.file.as_fd(), self.packets.as_fd()];
+                let files = [self.file.as_fd()];
                 return control::send(
                     &client.connection.socket,
                     &Reply::Welcome(self.description.clone()),
@@ -204,7 +204,8 @@ impl Service {
                 context_listeners
                     .retain(|(_, context_listener)| context_listener.strong_count() > 0);
                 context_listeners.push((device, Rc::downgrade(&client.connection)));
-                Reply::Answer(Answer::Done)
+                let files = [self.packets.as_fd()];
+                return control::send(&client.connection.socket, &Reply::Attached, &files);
             }
             Request::Lease { lane } => return self.lease(client, lane),
             Request::Order(order) => {

@@ -42,6 +42,8 @@ pub(super) const HEADER: usize = size_of::<FrameHeader>();
 /// The memfd, which takes room only where it has been written.
 pub(crate) struct PacketFile {
     file: LocalFd,
+    /// Its device and inode.
+    identity: (u64, u64),
     segments: u32,
 }
 
@@ -55,15 +57,27 @@ impl PacketFile {
     }
 
     pub fn open(file: OwnedFd) -> io::Result<Arc<Self>> {
-        let segments = rustix::fs::fstat(&file)?.st_size as u64 / SEGMENT as u64;
+        let status = rustix::fs::fstat(&file)?;
+        let segments = status.st_size as u64 / SEGMENT as u64;
         Ok(Arc::new(Self {
             file: LocalFd::shared(file),
+            identity: (status.st_dev, status.st_ino),
             segments: segments.min(SEGMENTS as u64) as u32,
         }))
     }
 
     pub fn segments(&self) -> u32 {
         self.segments
+    }
+
+    #[cold]
+    fn map_region(&self, offset: usize) -> io::Result<Mapping> {
+        // A raw system call may have closed it, and the program's own file may have its number now.
+        let status = rustix::fs::fstat(self)?;
+        if (status.st_dev, status.st_ino) != self.identity {
+            return Err(rustix::io::Errno::BADF.into());
+        }
+        Mapping::of_part(self, offset as u64, REGION)
     }
 
     /// Gives a segment's pages back to the machine.
@@ -102,8 +116,7 @@ impl PacketMemory {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         if let region @ None = &mut self.regions[offset / REGION] {
-            *region =
-                Some(Mapping::of_part(&*self.file, (offset - offset % REGION) as u64, REGION)?);
+            *region = Some(self.file.map_region(offset - offset % REGION)?);
         }
         Ok(())
     }
@@ -139,5 +152,17 @@ impl PacketMemory {
     pub unsafe fn bytes_mut(&mut self, offset: usize, length: usize) -> &mut [u8] {
         // SAFETY: no one else reads or writes such bytes.
         unsafe { self.range(offset, length).as_mut() }
+    }
+}
+
+/// Fetches a cache line that is about to be written. Its last reader has it, and a store would wait for that.
+#[inline]
+pub(super) fn prefetch_for_write(byte: *const u8) {
+    // SAFETY: a prefetch changes nothing, and does not fault at any address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
     }
 }

@@ -107,6 +107,26 @@ mod tests {
         prop_oneof![4 => 0..16u32, 1 => 0..2 * SEGMENT as u32, 1 => any::<u32>()]
     }
 
+    fn read_all(headers: &[(u32, u32)], places: &[u32], consumed: u32) {
+        let (file, queue) = (PacketFile::create().unwrap(), FrameQueue::default());
+        let memory = PacketMemory::new(file.clone()).unwrap();
+        for (line, (before, length)) in headers.iter().copied().enumerate() {
+            memory.header(line * LINE).before.store(before, Relaxed);
+            memory.header(line * LINE).length.store(length, Relaxed);
+        }
+        queue.consume(consumed);
+        let mut reader = FrameReader::new(file, &queue).unwrap();
+        for place in places {
+            queue.push(place % (1 << PLACE_BITS), queue.head(), drop, &Futex::default());
+            reader.fill(&queue);
+            while let Some(&Frame { start, length, .. }) = reader.frame() {
+                assert!(start % SEGMENT + length <= SEGMENT && reader.bytes().len() == length);
+                reader.pass();
+            }
+            assert!(reader.has_passed(queue.head().ticket()));
+        }
+    }
+
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -116,23 +136,8 @@ mod tests {
             places in vec(word(), 0..20),
             consumed in prop_oneof![Just(0), (0..70_000u32).prop_map(u32::wrapping_neg), any::<u32>()],
         ) {
-            let (file, queue) = (PacketFile::create().unwrap(), FrameQueue::default());
-            let memory = PacketMemory::new(file.clone()).unwrap();
-            for (line, (before, length)) in headers.into_iter().enumerate() {
-                memory.header(line * LINE).before.store(before, Relaxed);
-                memory.header(line * LINE).length.store(length, Relaxed);
-            }
-            queue.consume(consumed);
-            let mut reader = FrameReader::new(file, &queue).unwrap();
-            for place in places {
-                queue.push(place % (1 << PLACE_BITS), queue.head(), drop, &Futex::default());
-                reader.fill(&queue);
-                while let Some(&Frame { start, length, .. }) = reader.frame() {
-                    prop_assert!(start % SEGMENT + length <= SEGMENT && reader.bytes().len() == length);
-                    reader.pass();
-                }
-                prop_assert!(reader.has_passed(queue.head().ticket()));
-            }
+            // In this crate's tests the queue's atomics are loom's.
+            loom::model(move || read_all(&headers, &places, consumed));
         }
     }
 }

@@ -11,7 +11,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::memory::{HEADER, LINE, PacketFile, PacketMemory};
+use super::memory::{HEADER, LINE, PacketFile, PacketMemory, prefetch_for_write};
 use crate::os::fork::Generation;
 use crate::ring::frame_queue::{Head, unconsumed};
 use crate::shared::segments::{Owner, SEGMENT};
@@ -137,7 +137,12 @@ impl FrameWriter {
         let room = &self.receivers[self.current].room;
         assert!(HEADER + offset + length <= room.len());
         // SAFETY: the room is in a segment of ours, behind all the frames that are queued.
-        unsafe { self.memory.bytes_mut(room.start + HEADER + offset, length) }
+        let bytes = unsafe { self.memory.bytes_mut(room.start + HEADER + offset, length) };
+        // These are for the next header after a long packet, and for those that follow a short one.
+        for ahead in [0, 4 * LINE] {
+            prefetch_for_write(bytes.as_ptr_range().end.wrapping_add(ahead));
+        }
+        bytes
     }
 
     /// The serial number of the frame that has been reserved.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use emu_core::qp::excuses::Fate;
 use emu_core::types::{Gid, Time};
+use rustix::process::Pid;
 
 use super::inbox::Datagram;
 use super::probe::Probe;
@@ -17,6 +18,7 @@ use crate::net::net_stats;
 use crate::net::other_hosts::{OtherHost, OtherHosts};
 use crate::net::stalls::{Stalls, is_running};
 use crate::os::clock;
+use crate::os::scheduling::procfs::has_ended;
 use crate::shared::credit_terms::CreditTerms;
 use crate::shared::ranges::RANGES;
 use crate::shared::{SharedMemory, SocketId, SocketState, SocketStates};
@@ -281,7 +283,7 @@ impl CreditSender {
         refused
     }
 
-    /// Forgets the charges to another host that has ended, or whose sockets are empty. A firewall between
+    /// Forgets the charges to another host's socket, if its reader has ended or it is empty. A firewall between
     /// two hosts may have dropped the packets, and would drop a probe too. Returns whether it did.
     fn write_off(&mut self, payee: Payee) -> bool {
         let (Some(host), now) = (self.hosts.other(payee), clock::now()) else { return false };
@@ -289,13 +291,21 @@ impl CreditSender {
             self.hosts.others.forget_the_dead();
             return true;
         }
+        // A host that is stopped holds the socket of a process that has ended, with its packets.
+        let socket_state = &host.shared_memory[payee.id];
+        if Pid::from_raw(socket_state.reader.load(Acquire).cast_signed().max(0))
+            .is_some_and(has_ended)
+        {
+            socket_state.balance();
+            return true;
+        }
         let (asked_about, asked_at, has_unread) = self.kernel_queue;
         // Only an empty queue must be seen afresh: a packet may have come since.
         if asked_about != payee.host || now - asked_at > QUEUE_CHECK || !has_unread {
-            let charged = host.shared_memory[payee.id].charged.load(Acquire);
+            let charged = socket_state.charged.load(Acquire);
             self.kernel_queue = (payee.host, now, net_stats::has_unread(host.address));
             if !self.kernel_queue.2 {
-                host.shared_memory[payee.id].credited.fetch_max(charged, AcqRel);
+                socket_state.credited.fetch_max(charged, AcqRel);
             }
         }
         !self.kernel_queue.2
