@@ -41,8 +41,14 @@ pub(crate) struct Poller {
     /// A socket has woken the thread since this was last taken.
     socket_event: AtomicBool,
     thread: Lock<Option<JoinHandle<()>>>,
-    /// The sockets that take frames, how many ports they are on, and the thread that those wake.
-    frame_thread: Lock<Option<(SocketStates, u8, Option<JoinHandle<()>>)>>,
+    frame_thread: Lock<Option<FrameThread>>,
+}
+
+/// The thread that frames in shared memory wake.
+struct FrameThread {
+    socket_states: SocketStates,
+    ports: u8,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Poller {
@@ -64,7 +70,7 @@ impl Poller {
 
     /// Has frames on this many ports wake the pipeline too, once it starts.
     pub fn watch_frames(&self, socket_states: SocketStates, ports: u8) {
-        *self.frame_thread.lock() = Some((socket_states, ports, None));
+        *self.frame_thread.lock() = Some(FrameThread { socket_states, ports, thread: None });
     }
 
     pub fn watch_socket(&self, socket: impl AsFd) -> io::Result<()> {
@@ -138,7 +144,7 @@ impl ProgressThread for Poller {
     fn start(self: Arc<Self>, pipeline: Arc<Pipeline>) -> io::Result<()> {
         let (poller, listing) = (self.clone(), crate::device::exit::list(&pipeline));
         let name = format!("rdma-emu-udma{}", pipeline.lane());
-        if let Some((socket_states, ports, thread)) = &mut *self.frame_thread.lock() {
+        if let Some(FrameThread { socket_states, ports, thread }) = &mut *self.frame_thread.lock() {
             let (poller, pipeline, socket_states, ports) =
                 (self.clone(), pipeline.clone(), socket_states.clone(), *ports);
             let name = format!("rdma-emu-shm{}", pipeline.lane());
@@ -172,7 +178,7 @@ impl ProgressThread for Poller {
     fn stop(&self) {
         self.stopped.store(true, Release);
         let frame_thread = self.frame_thread.lock().take();
-        if let Some((socket_states, _, Some(thread))) = frame_thread {
+        if let Some(FrameThread { socket_states, thread: Some(thread), .. }) = frame_thread {
             socket_states.on(1).bell.ring();
             let _ = thread.join();
         }

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code, reason = "std has neither signal masks nor cancellation")]
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_int};
+use std::os::unix::thread::JoinHandleExt;
 use std::thread::{Builder, JoinHandle};
 use std::{io, mem, ptr};
 
@@ -24,6 +25,11 @@ pub fn spawn<T: Send + 'static>(
             body()
         });
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        // The device knows its own threads by their names, and std leaves the naming to the thread.
+        // Until that has had a core, it would pass for one of the program's.
+        if let (Ok(thread), Ok(name)) = (&thread, CString::new(name)) {
+            libc::pthread_setname_np(thread.as_pthread_t(), name.as_ptr());
+        }
         thread
     }
 }

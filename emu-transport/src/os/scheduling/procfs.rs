@@ -191,13 +191,19 @@ mod tests {
     }
 
     #[test]
-    fn the_devices_threads_are_not_the_programs() {
-        let (sender, receiver) = mpsc::channel();
-        let list = move || sender.send((current_tid(), ProcFs.threads(Party::this_process())));
-        crate::os::thread::spawn("rdma-emu-test", list).unwrap();
-        let (device_thread, threads) = receiver.recv().unwrap();
-        assert!(threads.iter().any(|thread| thread.tid == current_tid()));
-        assert!(threads.iter().all(|thread| thread.tid != device_thread));
+    fn the_devices_threads_are_not_the_programs_even_before_they_have_run() {
+        for _ in 0..200 {
+            let (end, ended) = mpsc::channel::<()>();
+            let thread = crate::os::thread::spawn("rdma-emu-test", move || {
+                let _ = ended.recv();
+                current_tid()
+            });
+            let threads = ProcFs.threads(Party::this_process());
+            drop(end);
+            let device_thread = thread.unwrap().join().unwrap();
+            assert!(threads.iter().any(|thread| thread.tid == current_tid()));
+            assert!(threads.iter().all(|thread| thread.tid != device_thread));
+        }
     }
 
     #[test]
