@@ -60,9 +60,9 @@ fn find_port(host: &Host, name: &str) -> Result<Port, Failure> {
             .map(move |port| (format!("{}:{}", device.name(), port.number()), port))
     });
     let (mut ports, wanted): (Vec<_>, _) = (ports.collect(), name.trim().to_lowercase());
-    let found = ports
-        .iter()
-        .position(|(name, _)| *name == wanted || name.strip_suffix(":1") == Some(&wanted));
+    let found = ports.iter().position(|(name, _)| {
+        [wanted.clone(), format!("{wanted}:1")].contains(&name.to_lowercase())
+    });
     let names = ports.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
     let missing = Failure::Usage(format!("{name:?} is not a port: the choices are {names}"));
     found.map(|index| ports.swap_remove(index).1).ok_or(missing)

@@ -11,7 +11,7 @@ pub const PREFIX: &str = "rdma-emu-lib.";
 /// Locked for as long as the run lives.
 const LOCK: &str = "lock";
 
-/// A directory that only our user can enter, and that is removed on drop.
+/// A directory that is removed on drop. It is made so that only our user can enter it.
 pub struct Directory {
     directory: TempDir,
     _lock: Option<File>,

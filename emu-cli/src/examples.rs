@@ -14,6 +14,10 @@ Examples:
   rdma-emu run --fault drop=2% --pcap run.pcapng -- ./my-test
   # Look for hidden mistakes, within a ConnectX's limits
   rdma-emu run --check --profile mlx5 -- ./my-test
+  # In CI: explain a hang, and write a report
+  rdma-emu run --check --timeout 10m --junit rdma.xml -- make test
+  # Hunt for a loss that the program does not survive
+  rdma-emu run --fault drop=1% --seeds 1..20 -- ./my-test
   # Add a program to a running host
   rdma-emu run --join 127.0.0.9 -- ibv_devinfo";
 

@@ -65,7 +65,10 @@ impl GroupSignals {
 
 impl Drop for GroupSignals {
     fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
+        // The supervisor collects it if it ends early, and its ID is then free for another process.
+        if let Ok(None) = self.process.try_wait() {
+            let _ = self.process.kill().and_then(|()| self.process.wait());
+        }
     }
 }
 

@@ -2,14 +2,16 @@
 
 use crate::directory::{self, Directory};
 use crate::message::Failure;
+use emu_transport::os::user_directory;
 use rustix::fs::{MemfdFlags, StatVfsMountFlags};
+use rustix::thread::{CapabilitySet, capabilities};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so.1"));
@@ -47,7 +49,9 @@ impl Library {
 
     fn as_file(place: &Path) -> io::Result<Self> {
         let directory = private_directory(place)?;
-        fs::write(directory.path().join(SONAME), IMAGE)?;
+        let path = directory.path().join(SONAME);
+        fs::write(&path, IMAGE)?;
+        fs::set_permissions(path, Permissions::from_mode(0o644))?;
         Ok(Self { directory, _memory: None })
     }
 
@@ -102,22 +106,38 @@ impl Library {
 /// The directories to try, best first, by absolute paths that the loader can take.
 fn places() -> Vec<PathBuf> {
     let chosen = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(env::var_os);
-    chosen
+    let mut places: Vec<_> = chosen
         .chain(["/tmp".into(), "/dev/shm".into()])
         .filter_map(|place| fs::canonicalize(place).ok())
         .filter(|place| !place.as_os_str().as_bytes().iter().any(|b| SPECIAL_TO_LOADER.contains(b)))
-        .collect()
+        .collect();
+    if may_change_user() {
+        let is_open =
+            |directory: &Path| directory.metadata().is_ok_and(|found| found.mode() & 0o001 != 0);
+        places.sort_by_key(|place| !place.ancestors().all(is_open));
+    }
+    places
+}
+
+/// Whether the command can become another user, who must then be able to load the library.
+pub fn may_change_user() -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SETUID))
 }
 
 fn allows_execution(place: &Path) -> bool {
     rustix::fs::statvfs(place).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
-/// A new private directory, with the aliases already in it.
+/// A new directory that only our user can list or change, with the aliases already in it.
 fn private_directory(place: &Path) -> io::Result<Directory> {
     let directory = Directory::new(place)?;
     for alias in ALIASES {
         symlink(SONAME, directory.path().join(alias))?;
+    }
+    let user = rustix::process::geteuid().as_raw();
+    DirBuilder::new().mode(0o700).create(user_directory(directory.path(), user))?;
+    if may_change_user() {
+        fs::set_permissions(directory.path(), Permissions::from_mode(0o711))?;
     }
     Ok(directory)
 }

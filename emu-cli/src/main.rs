@@ -6,11 +6,15 @@ mod demo;
 mod directory;
 mod examples;
 mod group_signals;
+mod hang;
 mod library;
+mod live_file;
 mod loader;
+mod manual;
 mod message;
 mod outputs;
 mod reach;
+mod report;
 mod run;
 mod serve;
 mod show;
@@ -37,7 +41,7 @@ enum Action {
     /// Run a command with emulated RDMA devices
     #[command(after_help = examples::RUN)]
     Run(Box<run::Options>),
-    /// Show a running host's ports, QPs and counters
+    /// Show a running host's ports, QPs and counters, and what its processes wait for
     #[command(after_help = examples::STATUS)]
     Status(status::Options),
     /// Take a port of a running host down or up, or change its speed
@@ -63,6 +67,8 @@ enum Action {
     /// Print a script that makes a shell complete these commands
     #[command(after_help = examples::COMPLETIONS)]
     Completions(completions::Options),
+    /// Print the manual page, in roff
+    Manual,
 }
 
 fn act(action: Action) -> Result<ExitCode, Failure> {
@@ -77,6 +83,7 @@ fn act(action: Action) -> Result<ExitCode, Failure> {
         Action::Serve(options) => return serve::run(options),
         Action::Demo => demo::run(),
         Action::Completions(options) => completions::run(options),
+        Action::Manual => manual::run(),
     }
     .map(|()| ExitCode::SUCCESS)
 }

@@ -11,6 +11,11 @@ pub fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
+/// "1 packet", "2 packets"
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Writes a result to standard output. A reader that has had enough is no failure.
 pub fn print(text: &str) -> Result<(), Failure> {
     match std::io::stdout().write_all(text.as_bytes()) {
@@ -37,15 +42,20 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Tells the user, and gives the exit code. Those above 124 mean what they do for `env`.
+    /// Tells the user, and gives the exit code.
     pub fn report(self) -> ExitCode {
         say(&self);
-        ExitCode::from(match self {
+        ExitCode::from(self.code())
+    }
+
+    /// The exit code. Those above 124 mean what they do for `env`.
+    pub fn code(&self) -> u8 {
+        match self {
             Self::Usage(_) => 2,
             Self::Setup(_) => 125,
             Self::CannotExecute(..) => 126,
             Self::CommandNotFound(_) => 127,
-        })
+        }
     }
 }
 
@@ -56,6 +66,7 @@ impl From<emu_verbs::Error> for Failure {
             Error::Range { .. }
             | Error::Config { .. }
             | Error::Invalid(_)
+            | Error::DeviceName { .. }
             | Error::FaultPlace { .. } => Self::Usage(error.to_string()),
             _ => Self::Setup(error.to_string()),
         }

@@ -7,6 +7,7 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 use std::{mem, ptr};
 
 #[derive(Clone, Copy)]
@@ -60,11 +61,17 @@ impl SignalSet {
         before
     }
 
-    /// Waits for one of these signals, which must be blocked in every thread.
-    pub fn wait(&self) -> Received {
+    /// Waits for one of these signals, which must be blocked in every thread, or until the deadline.
+    pub fn wait_until(&self, deadline: Option<Instant>) -> Option<Received> {
         loop {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let timeout = left.map(|left| libc::timespec {
+                tv_sec: left.as_secs() as _,
+                tv_nsec: left.subsec_nanos().into(),
+            });
             // Being stopped and continued interrupts the wait.
-            if let Some(received) = self.take(None) {
+            let received = self.take(timeout.as_ref());
+            if received.is_some() || left.is_some_and(|left| left.is_zero()) {
                 return received;
             }
         }

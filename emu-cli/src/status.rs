@@ -1,12 +1,16 @@
-//! `rdma-emu status`: a running host's ports, QPs and counters.
+//! `rdma-emu status`: a running host's ports, objects and counters, and what its processes wait for.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
 
-use emu_verbs::{Device, Host, LinkLayer, Port, QpState, QpStatus, Service, Survey};
+use emu_verbs::{
+    CmStatus, Device, Host, LinkLayer, Port, QpState, QpStatus, Resource, ResourceKind, Service,
+    Survey, Unacknowledged,
+};
 use serde_json::{Value, json};
 
 use crate::control::Target;
+use crate::hang::{Cause, Picture};
 use crate::message::{Failure, print};
 
 #[derive(clap::Args)]
@@ -20,11 +24,12 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<(), Failure> {
     let host = options.target.host()?;
-    let survey = host.survey()?;
+    let picture = Picture::take(&host)?;
     print(&if options.json {
-        format!("{:#}\n", as_json(&host, &survey, &host.listeners()?))
+        format!("{:#}\n", as_json(&host, &picture, &host.listeners()?))
     } else {
-        as_text(&host, &survey, &host.listeners()?)
+        as_text(&host, &picture.now, &host.listeners()?)
+            + &picture.describe("if the run is stuck, the likeliest cause")
     })
 }
 
@@ -73,20 +78,79 @@ fn qp_json(qp: &QpStatus) -> Value {
         "rq_psn": qp.attr.rq_psn,
         "sends": qp.sends,
         "receives": qp.receives,
+        "oldest": qp.oldest.map(|oldest| json!({ "wr_id": oldest.wr_id, "opcode": oldest.kind.to_string(), "psn": oldest.psn })),
+        "pdn": qp.parts.pd,
     })
 }
 
+/// The lists that a device has beside `qps`.
+const RESOURCE_LISTS: [&str; 5] = ["contexts", "pds", "cqs", "mrs", "srqs"];
+
+/// An object, and the list that it belongs in. Its numbers have the names that `rdma resource` gives them.
+fn resource_json(resource: &Resource) -> Option<(&'static str, Value)> {
+    let number = resource.number;
+    let (list, mut value) = match resource.kind {
+        ResourceKind::Context => ("contexts", json!({})),
+        ResourceKind::Pd => ("pds", json!({ "pdn": number })),
+        ResourceKind::Cq(cq) => (
+            "cqs",
+            json!({ "cqn": number, "cqe": cq.capacity, "armed": cq.armed, "completions": cq.completions }),
+        ),
+        ResourceKind::Mr { pd, length, .. } => {
+            ("mrs", json!({ "mrn": number, "pdn": pd, "length": length }))
+        }
+        ResourceKind::Srq { pd, .. } => ("srqs", json!({ "srqn": number, "pdn": pd })),
+        _ => return None,
+    };
+    (value["pid"], value["ctxn"]) = (resource.process.into(), resource.context.into());
+    Some((list, value))
+}
+
+fn identifier_json(host: &Host, id: &CmStatus) -> Value {
+    json!({
+        "id": id.id,
+        "pid": id.process,
+        "state": id.state,
+        "device": id.place.and_then(|place| Some(host.devices().get(place.device)?.name().to_owned())),
+        "local": id.local,
+        "peer": id.peer,
+        "qpn": id.qpn,
+    })
+}
+
+fn processes_json(survey: &Survey) -> Value {
+    let count = |events: &Unacknowledged| {
+        if let Unacknowledged::Events(count) = events { *count } else { 0 }
+    };
+    let processes = survey.processes.iter();
+    processes.map(|it| json!({ "pid": it.process, "unacknowledged_events": it.unacknowledged.iter().map(count).sum::<u64>() })).collect()
+}
+
 /// The counter file's layout, with more in it.
-fn as_json(host: &Host, survey: &Survey, listeners: &[(Service, SocketAddr)]) -> Value {
+fn as_json(host: &Host, picture: &Picture<'_>, listeners: &[(Service, SocketAddr)]) -> Value {
+    let survey = &picture.now;
     let mut status = crate::stats::counters(host, port_json);
     status["address"] = json!(host.address());
     status["faults"] = json!(host.faults());
     status["listeners"] = listeners.iter().map(|&(kind, address)| json!({ "service": kind.to_string(), "address": address.ip(), "port": address.port() })).collect();
     status["silent_pids"] = json!(survey.silent);
+    status["processes"] = processes_json(survey);
+    status["cm_ids"] = survey.identifiers.iter().map(|id| identifier_json(host, id)).collect();
+    let cause = |cause: &Cause| json!({ "cause": cause.name(), "pid": cause.process, "message": cause.text });
+    status["causes"] = picture.causes().iter().map(cause).collect();
     for (index, device) in host.devices().iter().enumerate() {
         let entry = &mut status["devices"][device.name()];
         entry["profile"] = json!(device.profile());
         entry["qps"] = qps_of(survey, index).map(qp_json).collect();
+        let own = survey.resources.iter().filter(|resource| resource.device == index);
+        let own: Vec<_> = own.filter_map(resource_json).collect();
+        for list in RESOURCE_LISTS {
+            entry[list] = own
+                .iter()
+                .filter(|(its, _)| *its == list)
+                .map(|(_, value)| value.clone())
+                .collect();
+        }
     }
     status
 }

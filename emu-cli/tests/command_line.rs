@@ -51,7 +51,7 @@ fn a_wrong_command_line_gets_one_line_and_code_2() {
         ("run --pkeys 0xffff,zz true", "zz"),
         ("run --fault dorp true", "drop, duplicate, reorder, corrupt, ecn, delay"),
         ("run --fault drop,op=akc true", "\"op=akc\" is wrong: an operation is one of send, write"),
-        ("run --fault drop,device=emu1 true", "the last device is emu0"),
+        ("run --fault drop,device=emu1 true", "the host has emu0"),
     ] {
         assert_fails_in_one_line(&line.split_whitespace().collect::<Vec<_>>(), 2, mention);
     }

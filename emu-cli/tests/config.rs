@@ -88,7 +88,7 @@ fn a_mistake_gets_its_file_its_line_and_the_choices() {
         ("[overrides]\nmax_inline = 1", 2, "`max_inline_data`"),
         ("[overrides]\ngids = ['link-local']", 2, "\"address\" among them"),
         ("faults = [\n'drop',\n'dorp',\n]", 3, "drop, duplicate"),
-        ("faults = [\n'drop,device=emu1']", 2, "the last device is emu0"),
+        ("faults = [\n'drop,device=emu1']", 2, "the host has emu0"),
         ("[[device]]\n[[device.port]]\nwidth = '3x'", 3, "1X, 2X, 4X, 8X, 12X"),
         ("[[device]]\n[[device.port]]\nmtu = 1500", 3, "256, 512, 1024, 2048, 4096"),
         ("[[device]]\n[[device.port]]\nstate = 'off'", 3, "`up` or `down`"),

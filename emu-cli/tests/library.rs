@@ -29,7 +29,11 @@ fn the_command_loads_the_library_even_with_an_empty_environment() {
 #[test]
 fn the_directory_is_private_and_holds_the_unversioned_name() {
     let script = r#"cd "${LD_LIBRARY_PATH%%:*}"; stat -c %a .; readlink libibverbs.so"#;
-    assert_eq!(clean_output(&mut run_script(script)), "700\nlibibverbs.so.1\n");
+    // Root's command may become another user, who must reach the library.
+    let sets = rustix::thread::capabilities(None).unwrap();
+    let mode =
+        if sets.effective.contains(rustix::thread::CapabilitySet::SETUID) { 711 } else { 700 };
+    assert_eq!(clean_output(&mut run_script(script)), format!("{mode}\nlibibverbs.so.1\n"));
 }
 
 #[test]

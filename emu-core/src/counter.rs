@@ -98,6 +98,16 @@ counters! {
     CnpsHandled "rp_cnp_handled",
     /// Packets that a fault rule touched.
     Faults "injected_faults",
+    /// RNR NAKs sent.
+    RnrNaksSent "send_rnr_err",
+    /// Requests that ran out of `retry_cnt`.
+    RetryExceeded "retry_exceeded_err",
+    /// Requests that ran out of `rnr_retry`.
+    RnrRetryExceeded "retry_rnr_exceeded_err",
+    /// SENDs that succeeded.
+    Sends "rdma_sends",
+    /// Receives that succeeded.
+    Receives "rdma_recvs",
 }
 
 /// The values of all counters at one moment. Index it with a [`Counter`].
@@ -117,13 +127,40 @@ impl Counters {
         Self(std::array::from_fn(|index| read(Counter::ALL[index])))
     }
 
+    /// The counters that Soft-RoCE has, under its names and in its order.
+    #[doc(hidden)]
+    pub fn soft_roce(&self) -> [(&'static str, u64); 15] {
+        use Counter::*;
+        let own = |counter: Counter| (counter.name(), self[counter]);
+        [
+            ("sent_pkts", self[PacketsSent]),
+            ("rcvd_pkts", self[PacketsReceived]),
+            own(DuplicateRequests),
+            ("out_of_seq_request", self[OutOfSequence]),
+            ("rcvd_rnr_err", self[RnrNaks]),
+            own(RnrNaksSent),
+            ("rcvd_seq_err", self[SequenceNaks]),
+            // It counts the ACKs that it leaves to another task, and a pipeline has no other.
+            ("ack_deferred", 0),
+            own(RetryExceeded),
+            own(RnrRetryExceeded),
+            ("completer_retry_err", self[AckTimeouts] + self[SequenceNaks] + self[ImpliedNaks]),
+            ("send_err", self[TransmitDiscards]),
+            own(LinkDowned),
+            own(Sends),
+            own(Receives),
+        ]
+    }
+
     /// Each counter as sysfs shows it: its directory under a port, its name and its value.
     #[doc(hidden)]
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
         let words =
             [("port_xmit_data", Counter::BytesSent), ("port_rcv_data", Counter::BytesReceived)];
         let words = words.into_iter().map(|(name, bytes)| (name, self[bytes] / 4));
-        Counter::ALL.iter().map(|&counter| (counter.name(), self[counter])).chain(words).map(
+        let is_new = |(name, _): &(&str, u64)| Counter::ALL.iter().all(|own| own.name() != *name);
+        let others = words.chain(self.soft_roce().into_iter().filter(is_new));
+        Counter::ALL.iter().map(|&counter| (counter.name(), self[counter])).chain(others).map(
             |(name, value)| {
                 let standard = ["port_", "unicast_", "multicast_", "link_", "excessive_"]
                     .iter()

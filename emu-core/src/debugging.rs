@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::suppression::Suppression;
 use crate::types::choices;
 
 choices! {
@@ -28,6 +29,22 @@ choices! {
     }
 }
 
+choices! {
+    /// What an explanation is about, where no check is.
+    Topic, "a topic" {
+        /// A call has failed.
+        FailedCall => "failed-call",
+        /// A QP's work has failed, been refused, or waited for long.
+        FailedWork => "failed-work",
+        /// A message was dropped, or never left.
+        DroppedMessage => "dropped-message",
+        /// An rdma_cm connection could not be made.
+        Connection => "connection",
+        /// The device has failed, or lost an object.
+        Device => "device",
+    }
+}
+
 /// A host's settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Debugging {
@@ -39,11 +56,22 @@ pub struct Debugging {
     pub chaos: bool,
     /// Waits for a peer are this many times as long.
     pub timeout_scale: u32,
+    /// Explanations have stacks, even with no check and no suppression.
+    pub stacks: bool,
+    /// The messages to leave out.
+    pub suppressions: Vec<Suppression>,
 }
 
 impl Default for Debugging {
     fn default() -> Self {
-        Self { explain: false, checks: Vec::new(), chaos: false, timeout_scale: 1 }
+        Self {
+            explain: false,
+            checks: Vec::new(),
+            chaos: false,
+            timeout_scale: 1,
+            stacks: false,
+            suppressions: Vec::new(),
+        }
     }
 }
 
@@ -51,6 +79,11 @@ impl Debugging {
     /// Whether it looks for this mistake.
     pub fn checks(&self, check: Check) -> bool {
         self.checks.contains(&check)
+    }
+
+    /// Whether explanations have stacks. A plain run never walks the program's.
+    pub fn takes_stacks(&self) -> bool {
+        self.stacks || !self.checks.is_empty() || !self.suppressions.is_empty()
     }
 
     /// Whether a record of each posted request is needed.

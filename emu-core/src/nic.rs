@@ -64,6 +64,9 @@ pub trait Nic {
     fn posted_receives(&self) -> u32;
     /// Ends the oldest unfinished send. One that is unsignaled and succeeded has no completion.
     fn complete_send(&mut self, completion: Option<Completion>);
+
+    /// Counts a SEND that has succeeded, with a completion or without.
+    fn count_send(&mut self) {}
     /// Ends a receive.
     fn complete_receive(&mut self, completion: Completion, solicited: bool);
     /// Raises an asynchronous event on the QP.

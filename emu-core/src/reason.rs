@@ -272,6 +272,9 @@ pub enum Dropped {
     /// The port that it was to leave from is not active.
     #[error("the sending port is {0}")]
     NotSending(PortState),
+    /// The address that it was to leave from is gone.
+    #[error("the sending port's network interface no longer has its address")]
+    AddressLost,
     /// The port that it came to is neither armed nor active.
     #[error("the receiving port is {0}")]
     NotReceiving(PortState),
@@ -281,7 +284,7 @@ pub enum Dropped {
 }
 
 /// Why a requester went back to resend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Retry {
     /// The ACK timer fired.
@@ -335,6 +338,7 @@ impl Note {
                 Dropped::Unroutable(_)
                 | Dropped::NoSuchLid(_)
                 | Dropped::NotSending(_)
+                | Dropped::AddressLost
                 | Dropped::ReceiverStopped => Counter::TransmitDiscards,
                 _ => Counter::ReceiveDiscards,
             },
@@ -351,6 +355,16 @@ impl Note {
             Self::RateCut => Counter::CnpsHandled,
             Self::SendFailed(_) => Counter::SendErrors,
             Self::ReceiveFailed(_) => Counter::ReceiveErrors,
+        }
+    }
+
+    /// A second counter that it adds one to, which counts less.
+    pub const fn narrower_counter(&self) -> Option<Counter> {
+        match self {
+            Self::NotReady(_) => Some(Counter::RnrNaksSent),
+            Self::SendFailed(Failure::RetryExceeded(_)) => Some(Counter::RetryExceeded),
+            Self::SendFailed(Failure::RnrRetryExceeded(_)) => Some(Counter::RnrRetryExceeded),
+            _ => None,
         }
     }
 }

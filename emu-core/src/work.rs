@@ -291,7 +291,7 @@ status_names! {
 }
 
 /// What completed, with the values of `ibv_wc_opcode`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum CompletionKind {
     /// A SEND.

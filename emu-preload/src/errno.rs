@@ -51,10 +51,17 @@ impl Errno {
             Reason::Text(text) => text,
             Reason::Error(error) => error,
         };
-        crate::message::explain(|| {
+        let message = || {
             let qp = self.qpn.map(|qpn| format!("QP {qpn}: ")).unwrap_or_default();
             format!("{qp}{call} failed with {}\n{reason}", emu_core::errno::name(self.code))
-        });
+        };
+        let is_limit =
+            matches!(&self.reason, Reason::Error(error) if matches!(**error, Error::Limit { .. }));
+        if is_limit || [libc::EOPNOTSUPP, libc::EADDRINUSE].contains(&self.code) {
+            crate::message::explain_unless_probe(call, message);
+        } else {
+            crate::message::explain(message);
+        }
     }
 }
 

@@ -9,6 +9,7 @@
 #![allow(unsafe_code, reason = "the whole crate is a boundary with C")]
 
 mod abi;
+mod acks;
 mod boundary;
 mod cm;
 mod descriptors;

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use emu_transport::device::checks::waits_in_vain;
+use emu_transport::device::survey::{self, Unacknowledged};
 
 use crate::{Check, Error, Host, Result};
 
@@ -14,6 +15,15 @@ const NOTICE: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 impl Host {
+    /// Has a [survey](Host::survey) of this process ask `count` for unacknowledged events, until it
+    /// gives none.
+    pub fn report_unacknowledged(
+        &self,
+        count: impl Fn() -> Option<Unacknowledged> + Send + 'static,
+    ) {
+        survey::add_unacknowledged(Box::new(count));
+    }
+
     /// Explains a call that is about to block until `owed` events are acknowledged, if that takes over
     /// a second. `message` is given their count.
     ///
@@ -38,7 +48,7 @@ impl Host {
                 return Err(Error::Unacknowledged);
             }
             if !std::mem::replace(&mut explained, true) {
-                view.explain(|| message(count));
+                view.explain_mistake(check, &[(did, view.site())], || message(count));
             }
             if !view.checks(check) {
                 return Ok(());

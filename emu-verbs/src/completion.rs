@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use emu_core::fault::Verb;
 use emu_transport::device::context::WeakPipelines;
+use emu_transport::device::inventory::Listed;
 use emu_transport::device::pipeline::Pipeline;
 use emu_transport::device::queues;
 use emu_transport::device::runtime::Runtime;
@@ -213,7 +214,7 @@ impl Context {
                 "the parent domain's UDMA mask is 0, which leaves a CQ no pipeline",
             )?;
         }
-        let ticket = self.0.admit(counted_as)?;
+        let mut ticket = self.0.admit(counted_as)?;
         let allocator = init.parent_domain.and_then(|domain| domain.0.allocator.as_ref());
         let weak_pipelines = self.0.transport.weak_pipelines()?;
         let queue = self.0.transport.create_cq(
@@ -221,6 +222,7 @@ impl Context {
             channel.as_ref().map(|shared| &shared.channel),
             allocator,
         )?;
+        ticket.list(Listed::Cq(queue.clone()));
         let (pipelines, generation) = (Default::default(), Generation::current());
         Ok(CompletionQueue(Arc::new(CqInner {
             queue,

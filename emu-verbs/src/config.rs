@@ -47,6 +47,7 @@ pub(crate) struct Config {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct DeviceSection {
+    pub name: Option<Spanned<String>>,
     pub profile: Option<Profile>,
     pub overrides: Overrides,
     pub port: Vec<Spanned<PortSection>>,
@@ -128,10 +129,10 @@ where
 }
 
 /// The path may name a pipe or a device that never ends.
-fn read_text(path: &Path) -> io::Result<String> {
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes)? > MAX_TEXT {
-        return Err(io::Error::other(format!("a configuration is at most {} MiB", MAX_TEXT >> 20)));
+        return Err(io::Error::other(format!("the file is at most {} MiB", MAX_TEXT >> 20)));
     }
     io::read_to_string(&bytes[..])
 }
@@ -143,8 +144,9 @@ impl Config {
             line: None,
             reason: error.to_string(),
         };
-        // No value holds free text, so this makes letter case count for nothing.
-        let text = read_text(path).map_err(unreadable)?.to_ascii_lowercase();
+        let written = read_text(path).map_err(unreadable)?;
+        // Letter case counts only in a device's name, which gets it back below.
+        let text = written.to_ascii_lowercase();
         let empty = Self { source: (path.to_owned(), text), ..Self::default() };
         // A later format may have keys that this one lacks.
         if let Ok(Version { format }) = toml::from_str(&empty.source.1)
@@ -156,11 +158,17 @@ impl Config {
         }
         let parsed = toml::from_str(&empty.source.1).map_err(|error: toml::de::Error| {
             let reason = match error.message().trim_end() {
-"invalid type: map, expected a sequence" => "write [[device]] for each device, and then [[device.port]] for each of its ports",
-other => other, };
-empty.blame(error.span().unwrap_or_default(), reason)
+                "invalid type: map, expected a sequence" => {
+                    "write [[device]] for each device, and then [[device.port]] for each of its ports"
+                }
+                other => other,
+            };
+            empty.blame(error.span().unwrap_or_default(), reason)
         });
-        let config = Self { source: empty.source.clone(), ..parsed? };
+        let mut config = Self { source: empty.source.clone(), ..parsed? };
+        for name in config.device.iter_mut().filter_map(|device| device.get_mut().name.as_mut()) {
+            *name.get_mut() = written[name.span()].trim_matches(['"', '\'']).into();
+        }
         config.check().map(|()| config)
     }
 

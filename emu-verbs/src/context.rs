@@ -10,6 +10,7 @@ use std::time::Duration;
 use emu_core::fault::Verb;
 use emu_core::profile::Traits;
 use emu_transport::device::context::DeviceContext;
+use emu_transport::device::inventory::{Listed, Listing};
 use emu_transport::device::runtime::Runtime;
 use emu_transport::os::fork::Lock;
 use event_listener::EventListener;
@@ -131,7 +132,7 @@ impl ContextInner {
         });
         counted.map_err(|_| Error::TooMany { objects, limit, max })?;
         let leak = object.noun().map(|noun| self.leak_record(noun)).unwrap_or_default();
-        Ok(Ticket { context: self.clone(), object, amount, leak })
+        Ok(Ticket { context: self.clone(), object, amount, leak, listing: None })
     }
 
     /// Lists a new object for the `leaks` check.
@@ -150,6 +151,23 @@ pub(crate) struct Ticket {
     object: Object,
     amount: u32,
     pub leak: LeakRecord,
+    listing: Option<Listing>,
+}
+
+impl Ticket {
+    /// Has surveys show the object like this, unless the device made it for itself.
+    pub fn list(&mut self, object: Listed) {
+        match &self.listing {
+            _ if matches!(self.object, Object::Internal) => {}
+            Some(listing) => listing.replace(object),
+            None => self.listing = Some(self.context.transport.inventory().add(object)),
+        }
+    }
+
+    /// The object's number in surveys.
+    pub fn number(&self) -> Option<u32> {
+        self.listing.as_ref().map(Listing::number)
+    }
 }
 
 impl Drop for Ticket {

@@ -1,18 +1,25 @@
 //! Watching and changing a running host, from any of its processes.
 
+use std::path::Path;
+
+use emu_core::cm::Id;
 use emu_transport::device::host_client::{Answer, Order};
 use emu_transport::host::MAX_FAULTS;
 
 use crate::error::{in_range, require};
 use crate::{Error, FaultRule, Host, Result, Survey};
 
-/// Checks that a rule can match. `ports` has the number of ports of each device.
-pub(crate) fn check_place(rule: &FaultRule, ports: &[usize]) -> Result<()> {
+/// Checks that a rule can match. `devices` has the name and the number of ports of each device.
+pub(crate) fn check_place(rule: &FaultRule, devices: &[(&str, usize)]) -> Result<()> {
     let (device, port) = rule.place();
-    let most = device.map_or(ports.iter().max(), |device| ports.get(device));
-    let reason = match (most, port) {
-        (None, _) => format!("the last device is emu{}", ports.len() - 1),
-        (Some(&most), Some(port)) if usize::from(port) > most => format!("the last port is {most}"),
+    let named =
+        devices.iter().filter(|(name, _)| device.is_none_or(|it| name.eq_ignore_ascii_case(it)));
+    let reason = match (named.map(|&(_, ports)| ports).max(), port) {
+        (None, _) => {
+            let names: Vec<_> = devices.iter().map(|&(name, _)| name).collect();
+            format!("the host has {}", names.join(", "))
+        }
+        (Some(most), Some(port)) if usize::from(port) > most => format!("the last port is {most}"),
         _ => return Ok(()),
     };
     Err(Error::FaultPlace { rule: rule.to_string(), reason })
@@ -37,7 +44,8 @@ impl Host {
     /// # Ok::<(), emu_verbs::Error>(())
     /// ```
     pub fn add_faults(&self, rules: &[FaultRule]) -> Result<()> {
-        let ports: Vec<_> = self.0.info().devices.iter().map(|device| device.ports.len()).collect();
+        let devices = self.0.info().devices.iter();
+        let ports: Vec<_> = devices.map(|device| (&*device.name, device.ports.len())).collect();
         rules.iter().try_for_each(|rule| check_place(rule, &ports))?;
         check_count(self.faults().len() + rules.len())?;
         let answer = self.0.host_client.order(Order::AddFaults(rules.into()))?;
@@ -61,10 +69,28 @@ impl Host {
         Ok(self.0.host_client.order(Order::RemoveFaults(None)).map(drop)?)
     }
 
-    /// Asks all its processes for their QPs. It waits a second for one that is stopped.
+    /// Asks all its processes for their objects. It waits a second for one that is stopped.
     pub fn survey(&self) -> Result<Survey> {
         let mut survey = self.0.host_client.survey()?;
-        survey.qps.sort_by_key(|qp| (qp.device, qp.qpn.get()));
-        Ok(survey)
+        loop {
+            let last = survey.identifiers.last().map_or(Id(0), |status| status.id);
+            match self.0.host_client.order(Order::Identifiers(last))? {
+                Answer::Identifiers(page) if !page.is_empty() => survey.identifiers.extend(page),
+                _ => return Ok(survey),
+            }
+        }
+    }
+
+    /// Has the host serve this process's descendants, whichever user they become, until the result is
+    /// dropped. Each such user gets a directory of its own in `directory`.
+    #[doc(hidden)]
+    pub fn admit_descendants(&self, directory: &Path) -> Result<impl Sized + use<>> {
+        Ok(self.0.host_client.admit_descendants(directory)?)
+    }
+
+    /// Has the host make that directory for this process's user.
+    #[doc(hidden)]
+    pub fn make_user_directory(&self) -> Result<()> {
+        Ok(self.0.host_client.make_user_directory()?)
     }
 }

@@ -192,6 +192,15 @@ pub enum Error {
     /// A wait with no timeout, in a simulation, would never end, since no event is to come.
     #[error("the wait would never end: the simulation has no packet or timer left")]
     Stalled,
+    /// A device cannot have this name.
+    #[error("{name:?} cannot name a device: {reason}")]
+    #[non_exhaustive]
+    DeviceName {
+        /// The name.
+        name: String,
+        /// The rule that it breaks.
+        reason: &'static str,
+    },
     /// A fault rule names a device or port that the host lacks.
     #[error("the fault rule {rule} can match nothing: {reason}")]
     #[non_exhaustive]
@@ -243,6 +252,7 @@ impl Error {
             | Self::FaultRule(_)
             | Self::Choice(_)
             | Self::NotReady(_)
+            | Self::DeviceName { .. }
             | Self::FaultPlace { .. } => libc::EINVAL,
             Self::LockedMemory { limit: 0, .. } => libc::EPERM,
             Self::PinnedReadOnly => libc::EACCES,

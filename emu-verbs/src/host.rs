@@ -7,12 +7,15 @@ use std::sync::Arc;
 use emu_transport::device::host_client::HostClient;
 use emu_transport::net::{HostService, NetHostClient};
 use emu_transport::os::fork::Lock;
-use emu_transport::shared::view::{DeviceInfo, HostInfo};
+use emu_transport::shared::view::{DeviceInfo, HostInfo, HostView};
 
 use crate::error::in_range;
 use crate::memory::LockedMemory;
 use crate::ucma::{Opener, Readers};
-use crate::{Context, Counters, Error, Features, HostBuilder, Profile, Quirks, Result};
+use crate::{
+    Context, Counters, Error, Features, HostBuilder, Limits, Message, Profile, Quirks, Result,
+    Topic,
+};
 
 /// The environment variable in which `rdma-emu run` gives its host's address.
 pub const ADDRESS_VARIABLE: &str = "RDMA_EMU_ADDR";
@@ -92,7 +95,7 @@ impl Host {
         self.0.info().devices[0].ports[0].address
     }
 
-    /// Its devices: `emu0`, `emu1` and so on.
+    /// Its devices.
     pub fn devices(&self) -> Vec<Device> {
         (0..self.0.info().devices.len())
             .map(|index| Device { host: self.0.clone(), index })
@@ -120,10 +123,20 @@ impl Host {
         self.0.host_client.view().findings()
     }
 
+    /// The findings, warnings and explanations of all its processes, oldest first.
+    pub fn messages(&self) -> Vec<Message> {
+        self.view().messages().0
+    }
+
     /// Writes a message to standard error as the device writes its own, if the host
     /// [explains](HostBuilder::explain) failures. Repeats are counted, and summed up at exit.
-    pub fn explain(&self, message: impl FnOnce() -> String) {
-        self.0.host_client.view().explain(message);
+    pub fn explain(&self, topic: Topic, message: impl FnOnce() -> String) {
+        self.view().explain(topic, &[("called", self.view().site())], message);
+    }
+
+    #[doc(hidden)]
+    pub fn view(&self) -> &HostView {
+        self.0.host_client.view()
     }
 
     /// The [locked-memory limit](HostBuilder::memlock) that its processes start with, in bytes.
@@ -178,6 +191,11 @@ impl Device {
     /// What it offers.
     pub fn features(&self) -> Features {
         self.info().traits.features
+    }
+
+    /// The most that it allows of each thing.
+    pub fn limits(&self) -> Limits {
+        self.info().traits.limits
     }
 
     /// Where it behaves differently from other devices.

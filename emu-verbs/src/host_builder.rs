@@ -9,17 +9,20 @@ use emu_core::profile::Traits;
 use emu_transport::host::{DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
 use emu_transport::net::HostService;
 use emu_transport::os::pinning::memlock::UNLIMITED;
+use toml::Spanned;
 
 use crate::config::{Config, DeviceSection, PortSection, Switch};
 use crate::control::{check_count, check_place};
 use crate::error::{in_range, require};
 use crate::{
-    Check, FaultRule, Host, LocalLink, Mtu, PKey, Profile, Result, Simulation, Speed, Width,
+    Check, Error, FaultRule, Host, LocalLink, Mtu, PKey, Profile, Result, Simulation, Speed, Width,
 };
 
 pub(crate) const MAX_DEVICES: u8 = 64;
 pub(crate) const MAX_PORTS: u8 = 2;
 pub(crate) const MAX_SOCKET_BUFFER: u32 = 1 << 30;
+/// Linux's `IB_DEVICE_NAME_MAX`, less the zero byte.
+const MAX_NAME: usize = 63;
 const MAX_PKEYS: u8 = 64;
 const MAX_TIMEOUT_SCALE: u32 = 10_000;
 
@@ -29,6 +32,21 @@ pub(crate) fn check_pkeys(pkeys: &[PKey]) -> Result<()> {
         pkeys.iter().any(|pkey| pkey.0 & 0x7fff != 0),
         "no P_Key is valid: the low 15 bits of one must not be 0",
     )
+}
+
+/// Linux allows more characters. These are safe in a path, a fault rule and `DEVICE:PORT`.
+fn check_name<'a>(name: &str, mut others: impl Iterator<Item = &'a str>) -> Result<()> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let reason = if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {
+        "start with a letter or a digit, and use only those and _ - ."
+    } else if name.len() > MAX_NAME {
+        "a name has at most 63 characters"
+    } else if others.any(|other| other.eq_ignore_ascii_case(name)) {
+        "another device has that name"
+    } else {
+        return Ok(());
+    };
+    Err(Error::DeviceName { name: name.into(), reason })
 }
 
 /// Describes a host to start.
@@ -46,6 +64,7 @@ pub(crate) fn check_pkeys(pkeys: &[PKey]) -> Result<()> {
 pub struct HostBuilder {
     config: Config,
     addresses: Vec<IpAddr>,
+    names: Vec<String>,
     devices: Option<usize>,
     ports: Option<u8>,
     profile: Option<Profile>,
@@ -75,7 +94,14 @@ impl HostBuilder {
         self
     }
 
-    /// How many devices to make. The default is as many as the addresses need, or one.
+    /// Gives the next device this name, from the first on. The others are `emu0`, `emu1` and so on,
+    /// by their places.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.names.push(name.into());
+        self
+    }
+
+    /// How many devices to make. The default is as many as the names and addresses need, or one.
     pub fn devices(self, count: usize) -> Self {
         Self { devices: Some(count), ..self }
     }
@@ -141,6 +167,18 @@ impl HostBuilder {
         self
     }
 
+    /// Whether every explanation has the stack of the call that failed or that made the QP. Checks and
+    /// suppressions turn this on too.
+    pub fn stacks(mut self, records: bool) -> Self {
+        self.debugging.stacks = records;
+        self
+    }
+
+    /// Reads a file of suppressions, and adds them to those that it has.
+    pub fn suppressions(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        crate::suppressions::read(path.as_ref(), &mut self.debugging.suppressions).map(|()| self)
+    }
+
     /// Whether its devices are as awkward as the specification allows. The seed decides how.
     ///
     /// Unlike `--chaos`, this turns on no check. Add [`Check::LostWakeup`] to have a report of the hang
@@ -201,7 +239,7 @@ impl HostBuilder {
 
     fn device(
         &self,
-        section: &DeviceSection,
+        (index, section): (usize, &DeviceSection),
         addresses: &mut impl Iterator<Item = IpAddr>,
     ) -> DeviceConfig {
         let profile = section.profile.or(self.profile).or(self.config.profile).unwrap_or_default();
@@ -214,21 +252,40 @@ impl HostBuilder {
             (address, self.port(&traits, section))
         };
         let count = self.ports.map_or(section.port.len().max(1), usize::from);
-        DeviceConfig { ports: (0..count).map(port).collect(), profile, traits }
+        let name = self.names.get(index).or(section.name.as_ref().map(Spanned::get_ref));
+        let name = name.cloned().unwrap_or_else(|| format!("emu{index}"));
+        DeviceConfig { name, ports: (0..count).map(port).collect(), profile, traits }
     }
 
     fn check_devices(&self) -> Result<Vec<DeviceConfig>> {
         in_range("the number of ports", self.ports.unwrap_or(1), 1, MAX_PORTS)?;
         self.pkeys.as_deref().map(check_pkeys).transpose()?;
-        let count = self.devices.unwrap_or(self.config.device.len().max(1));
+        let count = self.devices.unwrap_or(self.config.device.len().max(self.names.len()).max(1));
+        require(
+            self.names.len() <= count,
+            "there are more names than devices: each device has one",
+        )?;
         in_range("the number of devices", count, 1, MAX_DEVICES)?;
         let (mut addresses, mut devices) = (self.addresses.iter().copied(), Vec::new());
         while devices.len() < count || self.devices.is_none() && addresses.len() > 0 {
             let section = self.config.device.get(devices.len()).map(|section| section.get_ref());
-            devices.push(self.device(section.unwrap_or(&DeviceSection::default()), &mut addresses));
+            devices.push(self.device(
+                (devices.len(), section.unwrap_or(&DeviceSection::default())),
+                &mut addresses,
+            ));
         }
         require(addresses.len() == 0, "there are more addresses than ports: each port has one")?;
-        in_range("the number of devices", devices.len(), 1, MAX_DEVICES).map(|()| devices)
+        in_range("the number of devices", devices.len(), 1, MAX_DEVICES)?;
+        for (index, device) in devices.iter().enumerate() {
+            let others = devices.iter().enumerate().filter(|&(other, _)| other != index);
+            let checked = check_name(&device.name, others.map(|(_, other)| &*other.name));
+            let section = self.config.device.get(index).filter(|_| index >= self.names.len());
+            match section.and_then(|section| section.get_ref().name.as_ref()) {
+                Some(name) => checked.map_err(|error| self.config.blame(name.span(), error))?,
+                None => checked?,
+            }
+        }
+        Ok(devices)
     }
 
     fn check(self) -> Result<HostConfig> {
@@ -238,7 +295,8 @@ impl HostBuilder {
         let socket_buffer = socket_buffer.unwrap_or(DEFAULT_SOCKET_BUFFER);
         in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, MAX_SOCKET_BUFFER)?;
         in_range("the timeout scale", self.debugging.timeout_scale, 1, MAX_TIMEOUT_SCALE)?;
-        let ports: Vec<_> = devices.iter().map(|device| device.ports.len()).collect();
+        let ports: Vec<_> =
+            devices.iter().map(|device| (&*device.name, device.ports.len())).collect();
         let mut faults = Vec::new();
         for (place, rule) in config.faults()? {
             check_place(&rule, &ports).map_err(|error| config.blame(place, error))?;

@@ -59,6 +59,7 @@ mod route;
 mod setters;
 mod simulation;
 mod srq;
+mod suppressions;
 pub mod ucma;
 mod udma;
 mod verb_faults;
@@ -87,10 +88,12 @@ pub use udma::Cmb;
 pub use window::MemoryWindow;
 pub use xrc::{SharedQp, XrcDomain, XrcOpen};
 
-pub use emu_core::cm::{CmError, CmOption, CmParams, CmState};
+pub use emu_core::cm::{CmError, CmOption, CmParams, CmState, CmStatus};
 pub use emu_core::counter::{Counter, Counters};
-pub use emu_core::debugging::Check;
+pub use emu_core::debugging::{Check, Topic};
 pub use emu_core::device::{LocalLink, RouteError};
+pub use emu_core::message::{Frame, Message, MessageKind, Stack};
+pub use emu_core::reason::Retry;
 
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};
@@ -99,8 +102,8 @@ pub use emu_core::port::{
 };
 pub use emu_core::profile::{Features, Limits, Profile, Quirks};
 pub use emu_core::qp::{
-    AddressVector, AlternatePath, AttrMask, MigrationState, ModifyError, QpAttr, QpChange, QpEvent,
-    QpState,
+    AddressVector, AlternatePath, AttrMask, MigrationState, ModifyError, OldestRequest, QpAttr,
+    QpChange, QpEvent, QpState,
 };
 
 pub use emu_core::types::{ChoiceError, Gid, Lkey, Mtu, PKey, Psn, QKey, Qpn, Rkey};
@@ -109,7 +112,9 @@ pub use emu_core::wire::{GRH_LEN, Operation, Service};
 pub use emu_core::work::{
     Completion, CompletionKind, RemoteAddress, Sender, Sge, Status, WorkError,
 };
-pub use emu_transport::device::host_client::{QpStatus, Survey};
 pub use emu_transport::device::queues::{Arm, AsyncEvent, CqId, QueueAllocator, QueueKind, SrqId};
+pub use emu_transport::device::survey::{
+    CqStatus, ProcessStatus, QpParts, QpStatus, Resource, ResourceKind, Survey, Unacknowledged,
+};
 pub use emu_transport::host::HostError;
 pub use emu_transport::os::pinning::{BadPage, PageFault};

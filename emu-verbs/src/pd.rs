@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use emu_core::fault::Verb;
 use emu_core::memory::PdId;
+use emu_transport::device::inventory::Listed;
 
 use crate::context::{self, Object, Ticket};
 use crate::error::require;
 use crate::leaks::LeakRecord;
 use crate::udma::Placement;
-use crate::{Context, QueueAllocator, Result};
+use crate::{Context, QueueAllocator, ResourceKind, Result};
 
 pub(crate) struct PdInner {
     pub id: PdId,
@@ -21,6 +22,13 @@ pub(crate) struct PdInner {
     pub allocator: Option<Arc<dyn QueueAllocator>>,
     /// What a parent domain is made of.
     parts: Option<(Arc<PdInner>, Option<Arc<TdInner>>)>,
+}
+
+impl PdInner {
+    /// Its number in surveys. A parent domain has that of the domain that it is made from.
+    pub fn number(&self) -> Option<u32> {
+        self.parts.as_ref().map_or(&self.ticket, |(domain, _)| &domain.ticket).number()
+    }
 }
 
 struct TdInner {
@@ -54,8 +62,10 @@ impl Context {
 
     pub(crate) fn new_pd(&self, counted_as: Object) -> Result<ProtectionDomain> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let mut ticket = self.0.admit(counted_as)?;
+        ticket.list(Listed::Plain(ResourceKind::Pd));
         Ok(ProtectionDomain(Arc::new(PdInner {
-            ticket: self.0.admit(counted_as)?,
+            ticket,
             id: PdId(NEXT_ID.fetch_add(1, Relaxed)),
             placement: Placement::new(&self.device().features()),
             parts: None,

@@ -170,10 +170,14 @@ impl Port {
         })
     }
 
-    /// The entries of its GID table that are in use, from index 0.
+    /// The entries of its GID table that are in use, from index 0. Those of an address that the
+    /// network interface has lost keep their places, and are zero.
     pub fn gids(&self) -> Vec<GidEntry> {
         self.read(|port| {
-            let entry = |&kind| GidEntry { gid: port.gid(kind), gid_type: kind.gid_type() };
+            let entry = |&kind| GidEntry {
+                gid: if port.has_lost(kind) { Gid::default() } else { port.gid(kind) },
+                gid_type: kind.gid_type(),
+            };
             port.gid_kinds().iter().map(entry).collect()
         })
     }
@@ -237,7 +241,13 @@ impl Context {
     /// An entry of a port's GID table, unless that entry is empty.
     pub fn gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
         in_range("the GID index", index, 0, self.device().info().traits.identity.gid_tbl_len - 1)?;
-        Ok(self.device().port(port)?.gids().get(index as usize).copied())
+        Ok(self
+            .device()
+            .port(port)?
+            .gids()
+            .get(index as usize)
+            .copied()
+            .filter(|entry| entry.gid != Gid::default()))
     }
 
     /// An entry of a port's P_Key table.

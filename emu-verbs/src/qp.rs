@@ -11,15 +11,15 @@ use emu_core::multicast::Member;
 use emu_core::qp::QpSetup;
 use emu_transport::device::destroy_log::{DestroyLog, Destroyed};
 use emu_transport::device::pipeline::Pipeline;
-use emu_transport::device::queues::{ReceiveQueue, SendQueue, WorkQueues};
+use emu_transport::device::queues::{QpOrigin, ReceiveQueue, SendQueue, WorkQueues};
 use emu_transport::os::fork::Lock;
 
 use crate::context::{self, Object, Ticket, limit};
 use crate::error::require;
 use crate::setters::setters;
 use crate::{
-    AsyncEvent, CompletionQueue, Error, ProtectionDomain, QpAttr, QpChange, QpState, Qpn, Result,
-    Service, SharedReceiveQueue, completion, pd, srq, xrc,
+    AsyncEvent, CompletionQueue, Error, ProtectionDomain, QpAttr, QpChange, QpParts, QpState, Qpn,
+    Result, Service, SharedReceiveQueue, completion, pd, srq, xrc,
 };
 
 /// The sizes of a QP's queues. The device enforces them exactly.
@@ -204,6 +204,14 @@ impl ProtectionDomain {
             receives,
             cqs[0].queue.clone(),
             cqs[1].queue.clone(),
+            QpOrigin {
+                parts: QpParts {
+                    pd: self.0.number(),
+                    cqs: cqs.each_ref().map(|cq| cq.ticket.number()),
+                    srq: srq.as_ref().and_then(|srq| srq.ticket.number()),
+                },
+                site: context.transport.view().site().map(Box::new),
+            },
         ));
         let setup = QpSetup {
             qpn: Qpn::default(),

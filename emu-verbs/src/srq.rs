@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use emu_core::fault::Verb;
 use emu_transport::device::checks::Owner;
+use emu_transport::device::inventory::Listed;
 use emu_transport::device::queues::{ReceiveQueue, XrcSrq};
 use emu_transport::os::fork::Generation;
 
@@ -12,8 +13,8 @@ use crate::context::{Object, Ticket, limit};
 use crate::error::{in_range, require};
 use crate::post::check_entries;
 use crate::{
-    AsyncEvent, CompletionQueue, Error, ProtectionDomain, Result, Sge, SrqId, XrcDomain,
-    completion, pd, xrc,
+    AsyncEvent, CompletionQueue, Error, ProtectionDomain, ResourceKind, Result, Sge, SrqId,
+    XrcDomain, completion, pd, xrc,
 };
 
 pub(crate) struct SrqInner {
@@ -97,6 +98,10 @@ impl ProtectionDomain {
             queue: srq.queue.clone(),
             cq: cq.0.queue.clone(),
         };
+        srq.ticket.list(Listed::Plain(ResourceKind::Srq {
+            pd: self.0.number(),
+            cq: cq.0.ticket.number(),
+        }));
         srq.xrc = Some((context.transport.add_srq(target), domain.0.clone(), cq.0.clone()));
         Ok(SharedReceiveQueue(Arc::new(srq)))
     }
@@ -109,8 +114,10 @@ impl ProtectionDomain {
         }
         let max_wr = granted_depth(context, max_wr)?;
         context.within("max_sge", max_sge, limit!(context, max_srq_sge))?;
+        let mut ticket = context.admit(Object::Srq)?;
+        ticket.list(Listed::Plain(ResourceKind::Srq { pd: self.0.number(), cq: None }));
         Ok(SrqInner {
-            ticket: context.admit(Object::Srq)?,
+            ticket,
             queue: Arc::new(ReceiveQueue::new(max_wr, self.0.allocator.as_ref())?),
             pd: self.0.clone(),
             xrc: None,

@@ -26,6 +26,7 @@ impl Manager {
             Some(far) => far.link_layer == port.link_layer && port.address.reaches(address, true),
             None => port.link_layer == LinkLayer::Ethernet && port.address.reaches(address, false),
         };
+        let reaches = reaches && port.interface().has_address;
         let path = self.devices[place.device].path_to(place.port, address).filter(|_| reaches)?;
         // Only InfiniBand has a subnet administrator, which knows both ends.
         let far = far.filter(|far| far.link_layer == LinkLayer::InfiniBand);

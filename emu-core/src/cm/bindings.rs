@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{CmError, CmState, Entry, Id, Locality, Manager, Place, PortSpace};
 use crate::port::LinkLayer;
+use crate::port::Port;
 
 /// Linux's default `ip_local_port_range`.
 pub(super) const EPHEMERAL: Range<u16> = 32_768..61_000;
@@ -43,7 +44,8 @@ impl Manager {
     }
 
     pub(super) fn place_of(&self, address: IpAddr) -> Option<Place> {
-        self.places().find(|&place| self.port(place).address.ip() == address)
+        let has_it = |port: &Port| port.address.ip() == address && port.interface().has_address;
+        self.places().find(|&place| has_it(self.port(place)))
     }
 
     /// The port that an address stands for, or else what the address is.

@@ -4,9 +4,10 @@ use super::{ChannelId, CmError, Event, EventKind, Id, Manager, Offer, Reported};
 use crate::types::Time;
 
 impl Manager {
-    /// Makes a channel.
-    pub fn open_channel(&mut self) -> ChannelId {
+    /// Makes a channel for a process.
+    pub fn open_channel(&mut self, process: u32) -> ChannelId {
         self.last_channel += 1;
+        self.openers.insert(ChannelId(self.last_channel), process);
         self.channels.insert(ChannelId(self.last_channel), Default::default());
         ChannelId(self.last_channel)
     }
@@ -19,6 +20,7 @@ impl Manager {
             self.destroy(id);
         }
         self.channels.remove(&channel);
+        self.openers.remove(&channel);
     }
 
     /// Whether a channel has events to take.

@@ -12,6 +12,7 @@ mod digest;
 mod error;
 mod event_queue;
 mod exchange;
+mod listing;
 mod machine;
 mod messages;
 mod peers;
@@ -31,6 +32,7 @@ pub use commands::{
 pub use description::{Description, Place, Route};
 pub use digest::Digest;
 pub use error::CmError;
+pub use listing::CmStatus;
 pub use machine::{Locality, Machine, Reach};
 pub use peers::Incarnation;
 pub use state::CmState;
@@ -95,6 +97,8 @@ struct Entry {
     remote: u32,
     peer_host: Option<Incarnation>,
     peer_qp: Option<PeerQp>,
+    /// The QP that the program has named in its request or reply.
+    qpn: Option<Qpn>,
     /// The high half of the transaction ID of the peer's REQ.
     peer_agent: Option<u64>,
     /// What [`Machine::overflows`] last said of the peer's host.
@@ -110,8 +114,8 @@ struct Entry {
     timer: Option<Timer>,
 }
 
-/// A host's connection manager. After any call the driver takes the outbox and the channels_with_news
-/// channels, and looks at [`Manager::deadline`].
+/// A host's connection manager. After any call the driver takes the outbox and the channels with
+/// news, and looks at [`Manager::deadline`].
 pub struct Manager {
     /// The host's devices, for the driver to keep current.
     pub devices: Vec<Device>,
@@ -129,6 +133,8 @@ pub struct Manager {
     last_channel: u64,
     entries: BTreeMap<Id, Entry>,
     channels: HashMap<ChannelId, event_queue::EventQueue>,
+    /// The process that opened each channel.
+    openers: HashMap<ChannelId, u32>,
     /// Every identifier, under its channel.
     by_channel: BTreeSet<(ChannelId, Id)>,
     bindings: HashMap<(PortSpace, u16), Vec<Id>>,
@@ -158,6 +164,7 @@ impl Manager {
             last_channel: 0,
             entries: BTreeMap::new(),
             channels: HashMap::new(),
+            openers: HashMap::new(),
             by_channel: BTreeSet::new(),
             bindings: HashMap::new(),
             requests: HashMap::new(),
@@ -211,8 +218,12 @@ impl Manager {
             Action::Listen(backlog) => self.listen(id, backlog),
             Action::ResolveAddress(query) => self.resolve_address(id, query),
             Action::ResolveRoute(timeout) => self.resolve_route(id, timeout),
-            Action::Connect(offer) => self.connect(id, &offer),
-            Action::Accept(tag, offer) => self.accept(id, tag, &offer),
+            Action::Connect(offer) => {
+                self.connect(id, &offer).map(|()| self.entry(id).qpn = Some(offer.qpn))
+            }
+            Action::Accept(tag, offer) => {
+                self.accept(id, tag, &offer).map(|()| self.entry(id).qpn = Some(offer.qpn))
+            }
             Action::Establish => self.establish(id),
             Action::Reject(reason, data) => self.reject(id, reason, &data),
             Action::Disconnect => self.disconnect(id),
@@ -249,6 +260,7 @@ impl Manager {
             remote: 0,
             peer_host: None,
             peer_qp: None,
+            qpn: None,
             peer_agent: None,
             peer_overflows: 0,
             transaction: 0,

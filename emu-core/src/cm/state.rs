@@ -64,6 +64,11 @@ impl CmState {
         matches!(self, RequestSent | ReplyReceived | RequestReceived | ReplySent)
     }
 
+    /// The state in words, as in "is listening".
+    pub fn in_words(self) -> &'static str {
+        self.explanation().0
+    }
+
     /// The state in words, and what a program may do next.
     pub(super) fn explanation(self) -> (&'static str, &'static str) {
         const USED_UP: &str = "rdma_destroy_id: an identifier serves only one connection attempt";

@@ -50,9 +50,14 @@ impl Device {
     /// Where a packet on this path goes now, or why it goes nowhere.
     #[inline]
     pub fn next_hop(&self, path: &AddressVector) -> Result<Hop, Dropped> {
-        match self.port(path.port).map(|port| port.state) {
-            Some(PortState::Active) | None => {}
-            Some(state) => return Err(Dropped::NotSending(state)),
+        if let Some(port) = self.port(path.port) {
+            if port.state != PortState::Active {
+                return Err(Dropped::NotSending(port.state));
+            }
+            let kind = port.gid_kinds().get(usize::from(path.sgid_index));
+            if kind.is_some_and(|&kind| port.has_lost(kind)) {
+                return Err(Dropped::AddressLost);
+            }
         }
         self.resolve(path).ok_or(match path.global {
             true => Dropped::Unroutable(path.dgid),

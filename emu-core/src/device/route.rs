@@ -22,6 +22,11 @@ pub enum RouteError {
         /// The last index that is in use.
         last: u8,
     },
+    /// `sgid_index` names an entry whose address is gone.
+    #[error(
+        "the entry of the GID table at sgid_index {0} is empty: the network interface no longer has the port's address"
+    )]
+    AddressLost(u8),
     /// `dgid` was never set.
     #[error("dgid is zero: set it to the GID that the peer reads with ibv_query_gid")]
     ZeroGid {
@@ -102,7 +107,7 @@ impl RouteError {
             if to.is_ipv4() || to.is_link_local() { libc::ETIMEDOUT } else { errno }
         };
         match self {
-            Self::EmptyEntry { .. } => libc::ENODATA,
+            Self::EmptyEntry { .. } | Self::AddressLost(_) => libc::ENODATA,
             Self::ZeroGid { sgid, dgid } if sgid.is_ipv4() != dgid.is_ipv4() => libc::EINVAL,
             Self::ZeroGid { dgid, .. } if dgid.is_ipv4() => libc::ENODEV,
             Self::ZeroGid { .. } => libc::ENETUNREACH,
@@ -142,6 +147,9 @@ impl Device {
                 false => Ok(Destination::NotRouted),
             };
         };
+        if port.has_lost(kind) {
+            return Err(RouteError::AddressLost(index));
+        }
         let sgid = port.gid(kind);
         let is_own =
             self.subnet.iter().any(|own| own.gid_kinds().iter().any(|&kind| own.gid(kind) == dgid));

@@ -268,6 +268,7 @@ fn on_drop(dropped: Dropped) -> Option<&'static str> {
             "both ends need one IP version, and a loopback address reaches only loopback: see --addr",
         ),
         Dropped::NoSuchLid(_) => Some("LIDs reach only the ports of one run: check dlid"),
+        Dropped::AddressLost => Some("wait for IBV_EVENT_GID_CHANGE, and read the GID again"),
         Dropped::NotSending(_) | Dropped::NotReceiving(_) => Some("wait for IBV_EVENT_PORT_ACTIVE"),
         _ => None,
     }

@@ -75,7 +75,8 @@ pub struct Rule {
     errno: i32,
     class: Option<Class>,
     qp: Option<Qpn>,
-    device: Option<usize>,
+    /// Its name, in lower case.
+    device: Option<String>,
     port: Option<u8>,
     pipeline: Option<usize>,
     psn: RangeInclusive<u64>,
@@ -90,10 +91,10 @@ impl Rule {
         self.chance > 0.0 && self.chance < 1.0
     }
 
-    /// The index of the device and the port that it is limited to.
+    /// The name of the device, in lower case, and the port that it is limited to.
     #[doc(hidden)]
-    pub fn place(&self) -> (Option<usize>, Option<u8>) {
-        (self.device, self.port)
+    pub fn place(&self) -> (Option<&str>, Option<u8>) {
+        (self.device.as_deref(), self.port)
     }
 }
 
@@ -120,9 +121,29 @@ pub struct Installed {
     pub since: Duration,
     /// The rule.
     pub rule: Rule,
+    /// The index of the device that it is limited to.
+    device: Option<usize>,
 }
 
 impl Installed {
+    /// A rule on a host whose devices have these names. One that names another device matches nothing.
+    pub fn new<'a>(
+        rule: Rule,
+        (serial, since): (u64, Duration),
+        devices: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let index = |name: &String| {
+            let found = devices.into_iter().position(|device| device.eq_ignore_ascii_case(name));
+            found.unwrap_or(usize::MAX)
+        };
+        Self { serial, since, device: rule.device.as_ref().map(index), rule }
+    }
+
+    /// Whether it applies to the device with this index.
+    pub fn covers_device(&self, device: usize) -> bool {
+        self.device.is_none_or(|only| only == device)
+    }
+
     /// Whether it acts on packets.
     pub fn touches_packets(&self) -> bool {
         !matches!(
@@ -133,7 +154,7 @@ impl Installed {
 
     /// Whether it applies to a pipeline of a device, at this time since the host started.
     fn covers(&self, (device, pipeline): (usize, Option<usize>), time: Duration) -> bool {
-        self.rule.device.is_none_or(|only| only == device)
+        self.covers_device(device)
             && self.rule.pipeline.is_none_or(|only| Some(only) == pipeline)
             && self.rule.time.contains(&time.saturating_sub(self.since))
     }

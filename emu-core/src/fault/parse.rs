@@ -65,12 +65,8 @@ const FILTERS: [(&str, Filter); 10] = [
         Ok(())
     }),
     ("device", |rule, value| {
-        rule.device = Some(
-            value
-                .strip_prefix("emu")
-                .and_then(|index| index.parse().ok())
-                .ok_or("give a device, such as emu0")?,
-        );
+        let name = Some(value).filter(|name| !name.is_empty());
+        rule.device = Some(name.ok_or("give a device, such as emu0")?.into());
         Ok(())
     }),
     ("port", |rule, value| {
@@ -296,7 +292,7 @@ mod tests {
             ("drop,", "", "op, qp, device, port, pipeline, psn, nth, time, chance"),
             ("drop,op=akc", "op=akc", "flush, ack, nak"),
             ("drop,qp=0x1000000", "qp=0x1000000", "24 bits"),
-            ("drop,device=mlx5_0", "device=mlx5_0", "emu0"),
+            ("drop,device", "device", "emu0"),
             ("drop,nth=0", "nth=0", "from 1"),
             ("drop,psn=7..4", "psn=7..4", "range"),
             ("drop,time=1s", "time=1s", "window"),

@@ -123,7 +123,7 @@ impl Installed {
             }
             _ => return None,
         };
-        let covered = self.covers((device.or(rule.device).unwrap_or(0), None), time);
+        let covered = self.covers((device.or(self.device).unwrap_or(0), None), time);
         if !covered || rule.qp.is_some_and(|only| Some(only) != qpn) {
             return None;
         }

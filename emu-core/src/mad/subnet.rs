@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Mad, MadHeader, PERMISSIVE_LID, Refusal, Smp, class, method};
 use crate::counter::{Counter, Counters};
-use crate::port::{PhysState, Port, PortEvent, PortState, Speed, Width};
+use crate::port::{Interface, PhysState, Port, PortEvent, PortState, Speed, Width};
 use crate::profile::Traits;
 use crate::types::Time;
 
@@ -68,6 +68,11 @@ impl Subnet {
     /// Gives a port another width and speed, without taking its link down.
     pub fn set_link(&mut self, port: usize, link: (Width, Speed)) {
         self.change(port, |port, _| port.fit(link));
+    }
+
+    /// Has a port take on a change of its network interface.
+    pub fn follow(&mut self, port: usize, interface: Interface) {
+        self.change(port, |port, events| port.follow(interface, events));
     }
 
     pub(super) fn node_of(&self, port: usize) -> &Node {

@@ -2,6 +2,7 @@
 
 mod gids;
 mod info;
+mod interface;
 mod link;
 mod set;
 mod training;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use gids::{GidKind, GidType};
 pub use info::PortInfo;
+pub use interface::{Interface, OperState};
 pub use link::{LinkLayer, PhysState, PortState, Speed, Width};
 
 use crate::profile::Traits;
@@ -76,8 +78,11 @@ pub struct Port {
     pub fixed_rate: Option<u64>,
     /// The widest and fastest link that it can have.
     best_link: (Width, Speed),
-    /// The largest MTU that fits the network interface.
-    interface_mtu: Mtu,
+    interface: Interface,
+    /// The most that its setup allows its active MTU to be.
+    mtu_bound: Mtu,
+    /// It has been told to train, and does so whenever its interface has a link.
+    enabled: bool,
     gids: Vec<GidKind>,
     /// The fields of PortInfo that nothing above holds.
     settings: PortInfo,
@@ -87,8 +92,8 @@ impl Port {
     /// 4X EDR, in bits a second.
     pub const DEFAULT_RATE: u64 = Speed::Edr.data_mbps(Width::X4) * 1_000_000;
 
-    /// A port that is disabled. `interface_mtu` is the most that its network interface allows.
-    pub fn new(address: Gid, interface_mtu: Mtu, traits: &Traits, setup: &PortSetup) -> Self {
+    /// A port that is disabled.
+    pub fn new(address: Gid, interface: Interface, traits: &Traits, setup: &PortSetup) -> Self {
         const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
         const CONNECTION_MANAGEMENT: u32 = 1 << 16;
         const CLIENT_REREGISTRATION: u32 = 1 << 25;
@@ -101,10 +106,12 @@ impl Port {
             state: PortState::Down,
             phys_state: PhysState::Disabled,
             link: setup.link,
-            active_mtu: interface_mtu.min(setup.mtu),
+            active_mtu: interface.mtu.min(setup.mtu),
             fixed_rate: None,
             best_link: setup.link,
-            interface_mtu,
+            interface,
+            mtu_bound: setup.mtu,
+            enabled: false,
             gids: if infiniband { vec![GidKind::Guid] } else { traits.identity.gids.clone() },
             settings: PortInfo {
                 lid: setup.lid,

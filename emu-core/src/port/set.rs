@@ -78,7 +78,7 @@ impl Port {
     }
 
     fn set_link(&mut self, to: &PortInfo) -> bool {
-        let mtu = Mtu::from_code(to.neighbor_mtu.into()).filter(|&mtu| mtu <= self.interface_mtu);
+        let mtu = Mtu::from_code(to.neighbor_mtu.into()).filter(|&mtu| mtu <= self.interface.mtu);
         self.active_mtu = mtu.unwrap_or(self.active_mtu);
         let info = &mut self.settings;
         if let default @ (1 | 2) = to.link_down_default {

@@ -1,7 +1,7 @@
 //! The physical and logical state machines. Training takes no time, and the far end of the cable
 //! agrees to any width and speed.
 
-use super::{LinkLayer, PhysState, Port, PortEvent, PortInfo, PortState, Speed, Width};
+use super::{LinkLayer, OperState, PhysState, Port, PortEvent, PortInfo, PortState, Speed, Width};
 
 impl PortInfo {
     fn enables(&self, speed: Speed) -> bool {
@@ -65,16 +65,22 @@ impl Port {
     /// Takes the link down. From Polling it trains again, to the best that is enabled.
     pub(crate) fn restart(&mut self, phys_state: PhysState, events: &mut Vec<PortEvent>) {
         self.enter(PortState::Down, events);
-        self.phys_state = phys_state;
+        self.enabled = phys_state == PhysState::Polling;
+        self.phys_state = match self.interface.link {
+            OperState::Down => PhysState::Disabled,
+            _ => phys_state,
+        };
         let info = &self.settings;
         let width = Width::ALL.iter().rfind(|&&width| info.link_width_enabled & width as u8 != 0);
         // Only a port that is set to FDR10 takes that for QDR.
         let usable = |&&speed: &&Speed| {
             info.enables(speed) && (speed != Speed::Fdr10 || speed == self.best_link.1)
         };
-        if let (PhysState::Polling, Some(&width), Some(&speed)) =
-            (phys_state, width, Speed::ALL.iter().rfind(usable))
-        {
+        if let (true, Some(&width), Some(&speed)) = (
+            self.enabled && self.interface.link == OperState::Up,
+            width,
+            Speed::ALL.iter().rfind(usable),
+        ) {
             (self.link, self.phys_state) = ((width, speed), PhysState::LinkUp);
             self.enter(PortState::Init, events);
         }

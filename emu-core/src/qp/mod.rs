@@ -18,7 +18,7 @@ pub use check::{ModifyError, check_path};
 use route::Route;
 pub(crate) use send::Stop;
 pub use send::{Progress, Timer};
-pub use vitals::{Retries, Vitals};
+pub use vitals::{OldestRequest, Retries, Vitals};
 
 use crate::congestion::{Notifier, Pacer};
 use crate::device::Device;

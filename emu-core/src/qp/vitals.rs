@@ -1,6 +1,8 @@
 //! What a QP keeps to itself, for a trace to show.
 
 use super::{MigrationState, QpState, QueuePair, Timer};
+use crate::types::Psn;
+use crate::work::CompletionKind;
 
 /// One of a requester's two retry budgets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +31,26 @@ pub struct Vitals {
     pub rate: Option<u64>,
 }
 
+/// The oldest request of a QP that has started and not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct OldestRequest {
+    /// The program's name for it.
+    pub wr_id: u64,
+    /// What it does.
+    pub kind: CompletionKind,
+    /// The first PSN that is not acknowledged.
+    pub psn: Psn,
+    /// Whether that packet has left.
+    pub is_sent: bool,
+}
+
 impl QueuePair {
+    /// The request that all its others wait for.
+    pub fn oldest_request(&self) -> Option<OldestRequest> {
+        self.requester.oldest()
+    }
+
     /// The timer code of the RNR NAK that it last got.
     pub(crate) fn last_rnr_timer(&self) -> u8 {
         self.requester.last_rnr_timer()

@@ -19,10 +19,10 @@ use std::collections::VecDeque;
 
 use crate::flow_control::Flight;
 use crate::nic::Nic;
-use crate::qp::{Context, Timer};
+use crate::qp::{Context, OldestRequest, Timer};
 use crate::reason::{Failure, Note};
 use crate::types::Psn;
-use crate::work::{Completion, SendWqe};
+use crate::work::{Completion, CompletionKind, SendWqe};
 
 /// Why the requester cannot go on as it is.
 #[derive(Debug)]
@@ -107,6 +107,16 @@ impl Requester {
         self.timer
     }
 
+    pub fn oldest(&self) -> Option<OldestRequest> {
+        let header = &self.started.front()?.wqe.header;
+        Some(OldestRequest {
+            wr_id: header.wr_id,
+            kind: header.op.completion_kind(),
+            psn: self.psn(self.acknowledged),
+            is_sent: self.sent > self.acknowledged,
+        })
+    }
+
     /// Ends the oldest started send.
     fn finish_oldest(&mut self, qp: &Context, failure: Option<Failure>, nic: &mut impl Nic) {
         let Some(Started { wqe, length, .. }) = self.started.front_mut() else { return };
@@ -144,6 +154,9 @@ fn complete(qp: &Context, wqe: &SendWqe, result: Result<u32, Failure>, nic: &mut
         nic.note(Note::SendFailed(failure));
     }
     let header = &wqe.header;
+    if result.is_ok() && header.op.completion_kind() == CompletionKind::Send {
+        nic.count_send();
+    }
     nic.complete_send((header.signaled || result.is_err()).then(|| Completion {
         failure: result.err(),
         byte_len: result.unwrap_or(0),

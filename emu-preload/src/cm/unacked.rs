@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use emu_core::cm::Reported;
 
 use super::{events, host};
-use crate::boundary::{Errno, Outcome};
+use crate::boundary::Outcome;
 
 /// A call that waits for acknowledgements.
 #[derive(Clone, Copy)]
@@ -73,21 +73,19 @@ impl Waiter {
     /// once no thread can be expected to acknowledge them.
     pub fn explain(self, id: u32, reported: Reported) -> Outcome {
         let Reported { count, last: Some(last), tag: Some(tag) } = reported else { return Ok(()) };
-        let owed = || self.acknowledged(id, tag).map_or(0, |done| count.saturating_sub(done));
+        let owed = move || self.acknowledged(id, tag).map_or(0, |done| count.saturating_sub(done));
         let call = match self {
             Self::Destroy => "rdma_destroy_id",
             Self::Migrate => "rdma_migrate_id",
             Self::Leave => "rdma_leave_multicast",
         };
-        let message = |owed: u32| {
+        let message = move |owed: u32| {
             format!(
                 "{call} blocks on unacknowledged events, {owed} in all; the identifier's last was {}\n\
                  first call rdma_ack_cm_event for each rdma_get_cm_event",
                 events::name(last)
             )
         };
-        host()?
-            .check_acknowledged("called", owed, message)
-            .map_err(|error| Errno::bare(error.errno()))
+        crate::acks::check(&host()?, "called", owed, message)
     }
 }

@@ -13,7 +13,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use emu_transport::os::ROOT_VARIABLE;
+use emu_transport::os::{ROOT_VARIABLE, user_directory};
 
 use crate::boundary::{Outcome, control, quietly};
 
@@ -39,9 +39,10 @@ pub unsafe fn is_ours(path: *const c_char) -> bool {
     !path.is_null() && [DEVICES, VERBS, MAD, CM, NODES].iter().any(is_under)
 }
 
-/// The directory that stands for `/`, if this process is under a run.
+/// The directory that stands for `/`, if this process is under a run. Each user has its own.
 fn root() -> Option<PathBuf> {
-    Some(PathBuf::from(std::env::var_os(ROOT_VARIABLE)?).join("tree"))
+    let (run, user) = (std::env::var_os(ROOT_VARIABLE)?, rustix::process::geteuid().as_raw());
+    Some(user_directory(run.as_ref(), user).join("tree"))
 }
 
 /// Where one of our paths really is, if there is a tree.

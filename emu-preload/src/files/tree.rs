@@ -67,8 +67,12 @@ fn build(root: &Path, host: &Host) -> io::Result<()> {
 /// Makes the tree, unless it exists. It appears whole, whichever process wins a race.
 pub fn ensure(root: &Path) -> Option<()> {
     if !root.exists() {
-        let draft = tempfile::tempdir_in(root.parent()?).ok()?;
-        build(draft.path(), &host().ok()?).and_then(|()| fs::rename(&draft, root)).ok()?;
+        let (host, own) = (host().ok()?, root.parent()?);
+        if !own.exists() {
+            host.make_user_directory().ok()?;
+        }
+        let draft = tempfile::tempdir_in(own).ok()?;
+        build(draft.path(), &host).and_then(|()| fs::rename(&draft, root)).ok()?;
     }
     Some(())
 }

@@ -1,123 +1,144 @@
-//! The requests that list devices and ports, with the numbers of `<rdma/rdma_netlink.h>`.
+//! The requests of `RDMA_NL_NLDEV` that read.
 
 use std::ffi::c_int;
 
-use emu_verbs::{Device, LinkLayer, Port};
+use emu_verbs::{Host, Port};
 use netlink_packet_core::{
-    DefaultNla, Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_MULTIPART, NLMSG_DONE, NLMSG_ERROR,
-    NetlinkBuffer, NetlinkHeader, NlasIterator, parse_u32,
+    Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_MULTIPART, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NetlinkHeader,
 };
 
+use super::attributes::{Attr, Attributes, Indexed, emit, handle};
+use super::devices;
+use super::resources::{self, Entry, Kind};
+
 /// A message's type has its client, `RDMA_NL_NLDEV`, above ten bits of command.
-const GET_DEVICE: u16 = 5 << 10 | 1;
-const GET_PORT: u16 = 5 << 10 | 5;
+const NLDEV: u16 = 5 << 10;
 
-/// `RDMA_NLDEV_ATTR_*`
-#[derive(Clone, Copy)]
-enum Attr {
-    DevIndex = 1,
-    DevName = 2,
-    PortIndex = 3,
-    CapFlags = 4,
-    FwVersion = 5,
-    NodeGuid = 6,
-    SysImageGuid = 7,
-    SubnetPrefix = 8,
-    Lid = 9,
-    SmLid = 10,
-    Lmc = 11,
-    PortState = 12,
-    PortPhysState = 13,
-    DevNodeType = 14,
-    NdevIndex = 50,
-    NdevName = 51,
-    DevProtocol = 67,
-}
+/// `RDMA_NLDEV_CMD_*`
+const GET: u16 = 1;
+const PORT_GET: u16 = 5;
+const SYS_GET: u16 = 6;
+const RES_GET: u16 = 9;
+const STAT_GET: u16 = 17;
+const STAT_GET_STATUS: u16 = 24;
+const RESOURCE_GETS: [(u16, Kind); 7] = [
+    (10, Kind::Qp),
+    (11, Kind::CmId),
+    (12, Kind::Cq),
+    (13, Kind::Mr),
+    (14, Kind::Pd),
+    (22, Kind::Context),
+    (23, Kind::Srq),
+];
 
-impl Attr {
-    fn with(self, value: impl Into<Vec<u8>>) -> DefaultNla {
-        DefaultNla::new(self as u16, value.into())
-    }
+/// The attributes of each message of an answer, or its errno.
+type Answer = Result<Vec<Attributes>, c_int>;
 
-    fn text(self, value: &str) -> DefaultNla {
-        self.with(format!("{value}\0"))
-    }
-
-    fn number_in(self, attributes: &[u8]) -> Option<u32> {
-        let mut attributes = NlasIterator::new(attributes).map_while(Result::ok);
-        parse_u32(attributes.find(|attribute| attribute.kind() == self as u16)?.value()).ok()
-    }
-}
-
-fn describe_device(index: u32, device: &Device) -> Vec<DefaultNla> {
-    let ports = device.ports();
-    let is_roce = ports[0].attr().link_layer == LinkLayer::Ethernet;
-    vec![
-        Attr::DevIndex.with(index.to_ne_bytes()),
-        Attr::DevName.text(device.name()),
-        Attr::PortIndex.with((ports.len() as u32).to_ne_bytes()),
-        Attr::FwVersion.text(env!("CARGO_PKG_VERSION")),
-        Attr::NodeGuid.with(device.guid().to_ne_bytes()),
-        Attr::SysImageGuid.with(device.guid().to_ne_bytes()),
-        Attr::DevNodeType.with([crate::abi::IBV_NODE_CA as u8]),
-        Attr::DevProtocol.text(if is_roce { "roce" } else { "ib" }),
-    ]
-}
-
-fn describe_port((index, device): (u32, &Device), (number, port): (u32, &Port)) -> Vec<DefaultNla> {
-    let attr = port.attr();
-    let mut attributes = vec![
-        Attr::DevIndex.with(index.to_ne_bytes()),
-        Attr::DevName.text(device.name()),
-        Attr::PortIndex.with(number.to_ne_bytes()),
-        Attr::PortState.with([attr.port_state as u8]),
-        Attr::PortPhysState.with([attr.phys_state as u8]),
-    ];
-    if attr.link_layer == LinkLayer::Ethernet {
-        attributes.push(Attr::NdevIndex.with(attr.interface.to_ne_bytes()));
-        attributes.push(Attr::NdevName.text(port.interface_name()));
-    } else {
-        let capabilities = u64::from(attr.capability_mask2) << 32 | u64::from(attr.capability_mask);
-        let prefix = (u128::from_be_bytes(port.gids()[0].gid.0) >> 64) as u64;
-        attributes.extend([
-            Attr::CapFlags.with(capabilities.to_ne_bytes()),
-            Attr::SubnetPrefix.with(prefix.to_ne_bytes()),
-            Attr::Lid.with(u32::from(attr.lid).to_ne_bytes()),
-            Attr::SmLid.with(u32::from(attr.sm_lid).to_ne_bytes()),
-            Attr::Lmc.with([attr.lmc]),
-        ]);
-    }
-    attributes
-}
-
-/// The attributes of each object that a request asks for, or its errno.
-fn select(
-    devices: &[Device],
-    command: u16,
+struct Request<'a> {
+    /// Without its host a process sees no devices.
+    host: Option<&'a Host>,
     is_dump: bool,
-    arguments: &[u8],
-) -> Result<Vec<Vec<DefaultNla>>, c_int> {
-    let devices = (0..).zip(devices);
-    let wanted = Attr::DevIndex.number_in(arguments);
-    let named = devices.clone().find(|device| Some(device.0) == wanted).ok_or(libc::EINVAL);
-    match command {
-        GET_DEVICE if is_dump => {
-            Ok(devices.map(|(index, device)| describe_device(index, device)).collect())
+    arguments: &'a [u8],
+}
+
+impl Request<'_> {
+    /// Answers for the device that it names. With `all`, a dump is of every device.
+    fn on_devices(&self, all: bool, answer: impl Fn(Indexed<'_>) -> Answer) -> Answer {
+        let (devices, wanted) = (
+            self.host.map(Host::devices).unwrap_or_default(),
+            Attr::DevIndex.number_in(self.arguments),
+        );
+        let mut devices = (0..).zip(&devices);
+        match all && self.is_dump {
+            true => Ok(devices.map(answer).collect::<Result<Vec<_>, _>>()?.concat()),
+            false => answer(devices.find(|device| Some(device.0) == wanted).ok_or(libc::EINVAL)?),
         }
-        GET_DEVICE => named.map(|(index, device)| vec![describe_device(index, device)]),
-        GET_PORT => {
-            let (device, wanted) = (named?, Attr::PortIndex.number_in(arguments));
-            let ports = device.1.ports();
-            let chosen = (1..).zip(&ports).filter(|port| is_dump || Some(port.0) == wanted);
-            let found: Vec<_> = chosen.map(|port| describe_port(device, port)).collect();
+    }
+
+    fn on_ports(&self, describe: impl Fn(Indexed<'_>, &Port) -> Attributes) -> Answer {
+        self.on_devices(false, |device| {
+            let (ports, wanted) = (device.1.ports(), Attr::PortIndex.number_in(self.arguments));
+            let chosen =
+                ports.iter().filter(|port| self.is_dump || Some(port.number().into()) == wanted);
+            let found: Vec<_> = chosen.map(|port| describe(device, port)).collect();
             if found.is_empty() { Err(libc::EINVAL) } else { Ok(found) }
+        })
+    }
+
+    fn entries(&self, (index, _): Indexed<'_>) -> Result<Vec<Entry>, c_int> {
+        let survey = self.host.ok_or(libc::EINVAL)?.survey().map_err(|error| error.errno())?;
+        Ok(resources::entries(&survey, index as usize))
+    }
+
+    /// Lists a kind of object, or gives the one that it names. `trim` changes what is said of each.
+    fn resources(&self, kind: Kind, trim: impl Fn(Entry) -> Attributes) -> Answer {
+        let ([table, row, number], port) =
+            (kind.attributes(), Attr::PortIndex.number_in(self.arguments));
+        self.on_devices(false, |device| {
+            let is_on_port = |entry: &Entry| {
+                port.is_none() || entry.port.is_none_or(|own| Some(own.into()) == port)
+            };
+            let mut entries = self
+                .entries(device)?
+                .into_iter()
+                .filter(|entry| entry.kind == kind)
+                .filter(is_on_port);
+            let about_device = |attributes| [handle(device), attributes].concat();
+            if self.is_dump {
+                return Ok(entries
+                    .map(|entry| about_device(vec![table.nest([row.nest(trim(entry))])]))
+                    .collect());
+            }
+            let wanted = number.number_in(self.arguments).ok_or(libc::EINVAL)?;
+            Ok(vec![about_device(trim(
+                entries.find(|entry| entry.number == wanted).ok_or(libc::ENOENT)?,
+            ))])
+        })
+    }
+
+    /// The device has no counters for single objects, and none that can be switched on, like Soft-RoCE.
+    fn statistics(&self) -> Answer {
+        let of_regions = Attr::StatRes.number_in(self.arguments) == Some(Attr::ResMr as u32);
+        match Attr::StatRes.number_in(self.arguments) {
+            None => self.on_ports(devices::counters),
+            Some(_) if of_regions => {
+                self.resources(Kind::Mr, |entry| vec![Attr::ResMrn.u32(entry.number)])
+            }
+            Some(_) if self.is_dump => self.on_devices(false, |_| Ok(Vec::new())),
+            Some(_) => self.on_ports(|device, port| {
+                [devices::port_handle(device, port), vec![Attr::StatMode.u32(0)]].concat()
+            }),
         }
-        _ => Err(libc::EOPNOTSUPP),
+    }
+
+    fn answer(&self, message_type: u16) -> Answer {
+        match message_type.wrapping_sub(NLDEV) {
+            GET => self.on_devices(true, |device| Ok(vec![devices::device(device)])),
+            PORT_GET => self.on_ports(devices::port),
+            SYS_GET => Ok(vec![vec![Attr::SysNetnsMode.with([1]), Attr::SysCopyOnFork.with([1])]]),
+            RES_GET => self.on_devices(true, |device| {
+                Ok(vec![
+                    [handle(device), vec![resources::summary(&self.entries(device)?)]].concat(),
+                ])
+            }),
+            STAT_GET => self.statistics(),
+            STAT_GET_STATUS => self.on_ports(|device, port| {
+                [devices::port_handle(device, port), vec![Attr::StatHwcounters.nest([])]].concat()
+            }),
+            command => {
+                let (_, kind) = RESOURCE_GETS
+                    .iter()
+                    .find(|(its, _)| *its == command)
+                    .ok_or(libc::EOPNOTSUPP)?;
+                self.resources(*kind, |entry| entry.attributes)
+            }
+        }
     }
 }
 
 /// The datagrams that answer a request from the socket `port_id`. A malformed one has none.
-pub fn answer(devices: &[Device], request: &[u8], port_id: u32) -> Option<Vec<Vec<u8>>> {
+pub fn answer(host: Option<&Host>, request: &[u8], port_id: u32) -> Option<Vec<Vec<u8>>> {
     let parsed = NetlinkBuffer::new_checked(&request).ok()?;
     let (command, is_dump) = (parsed.message_type(), parsed.flags() & NLM_F_DUMP == NLM_F_DUMP);
     let message = |message_type, flags, payload: &[u8]| {
@@ -129,7 +150,7 @@ pub fn answer(devices: &[Device], request: &[u8], port_id: u32) -> Option<Vec<Ve
     };
     let status =
         |errno: c_int| message(NLMSG_ERROR, 0, &[&(-errno).to_ne_bytes(), request].concat());
-    let objects = match select(devices, command, is_dump, parsed.payload()) {
+    let objects = match (Request { host, is_dump, arguments: parsed.payload() }).answer(command) {
         Ok(objects) => objects,
         Err(errno) => return Some(vec![status(errno)]),
     };
@@ -142,10 +163,4 @@ pub fn answer(devices: &[Device], request: &[u8], port_id: u32) -> Option<Vec<Ve
         messages.push(status(0));
     }
     Some(messages)
-}
-
-fn emit(value: impl Emitable) -> Vec<u8> {
-    let mut bytes = vec![0; value.buffer_len()];
-    value.emit(&mut bytes);
-    bytes
 }

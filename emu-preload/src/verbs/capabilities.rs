@@ -15,6 +15,18 @@ pub(super) fn only_if<T: Default>(offered: bool, value: T) -> T {
     if offered { value } else { T::default() }
 }
 
+pub fn device_cap_flags(device: &emu_verbs::Device) -> u32 {
+    let (features, limits) = (device.features(), device.limits());
+    device.capability_flags()
+        | only_if(features.path_migration, IBV_DEVICE_AUTO_PATH_MIG)
+        | only_if(limits.max_srq > 0 && features.srq_resize, IBV_DEVICE_SRQ_RESIZE)
+        | only_if(features.xrc, IBV_DEVICE_XRC)
+        | only_if(
+            limits.max_mw > 0,
+            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
+        )
+}
+
 /// What each service can do on demand is all that it can do. The second part is XRC's.
 fn on_demand(context: &emu_verbs::Context) -> (ibv_odp_caps, u32) {
     let features = context.device().features();
@@ -52,16 +64,7 @@ fn describe(context: &emu_verbs::Context) -> Outcome<ibv_device_attr> {
         page_size_cap: !0xfff,
         max_qp: limits.max_qp as c_int,
         max_qp_wr: limits.max_qp_wr as c_int,
-        device_cap_flags: context.device().capability_flags()
-            | only_if(features.path_migration, IBV_DEVICE_AUTO_PATH_MIG)
-            | only_if(limits.max_srq > 0 && features.srq_resize, IBV_DEVICE_SRQ_RESIZE)
-            | only_if(features.xrc, IBV_DEVICE_XRC)
-            | only_if(
-                limits.max_mw > 0,
-                IBV_DEVICE_MEM_WINDOW
-                    | IBV_DEVICE_MEM_WINDOW_TYPE_2B
-                    | IBV_DEVICE_MEM_MGT_EXTENSIONS,
-            ),
+        device_cap_flags: device_cap_flags(context.device()),
         max_mw: limits.max_mw as c_int,
         max_sge: limits.max_sge as c_int,
         max_sge_rd: limits.max_sge as c_int,

@@ -112,7 +112,7 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
             c,
             Opened {
                 context,
-                targets: Arc::default(),
+                targets: Targets::new(),
                 _command_file: LocalFd::shared(command_file),
             },
         );

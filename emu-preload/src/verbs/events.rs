@@ -41,7 +41,34 @@ struct Unacknowledged {
     count: AtomicI64,
 }
 
+impl Unacknowledged {
+    fn owed(&self) -> u32 {
+        self.count.load(Acquire).clamp(0, u32::MAX.into()) as u32
+    }
+}
+
 impl Targets {
+    /// An empty list, whose unacknowledged events the host's surveys count.
+    pub fn new() -> Arc<Self> {
+        let targets = Arc::<Self>::default();
+        let weak = Arc::downgrade(&targets);
+        let count = move || {
+            let owed = weak
+                .upgrade()?
+                .0
+                .lock()
+                .values()
+                .flatten()
+                .map(|(_, events)| u64::from(events.owed()))
+                .sum();
+            Some(emu_verbs::Unacknowledged::Events(owed))
+        };
+        if let Some(host) = super::joined() {
+            host.report_unacknowledged(count);
+        }
+        targets
+    }
+
     /// Finds an object for an event that is about to be returned. It then lives until the
     /// event is acknowledged.
     fn claim<T>(&self, key: Key) -> Option<*mut T> {
@@ -81,20 +108,27 @@ impl Target {
     }
 
     fn owed(&self) -> u32 {
-        let count = self.unacknowledged.count.load(Acquire).clamp(0, u32::MAX.into());
-        if self.generation.is_inherited() { 0 } else { count as u32 }
+        if self.generation.is_inherited() { 0 } else { self.unacknowledged.owed() }
     }
 
     /// Explains the events that a destroy would wait for. Under the check it fails, and does not hang,
     /// once no thread can be expected to acknowledge them.
     pub fn check_acknowledged(&self) -> Outcome {
         let Some(host) = super::joined() else { return Ok(()) };
-        host.check_acknowledged("destroyed", || self.owed(), |owed| self.blockage(owed))
-            .map_err(|error| Errno::bare(error.errno()))
+        if self.owed() == 0 {
+            return Ok(());
+        }
+        let (key, events) = (self.key, self.unacknowledged.clone());
+        crate::acks::check(
+            &host,
+            "destroyed",
+            move || events.owed(),
+            move |owed| Self::blockage(key, owed),
+        )
     }
 
-    fn blockage(&self, owed: u32) -> String {
-        let (call, mend) = match self.key {
+    fn blockage(key: Key, owed: u32) -> String {
+        let (call, mend) = match key {
             Key::Cq(_) => (
                 "ibv_destroy_cq".into(),
                 "ibv_ack_cq_events for each ibv_get_cq_event, and ibv_ack_async_event for each asynchronous event",

@@ -30,4 +30,5 @@ mod waiting;
 mod window;
 mod xrc;
 
+pub use capabilities::device_cap_flags;
 pub use device::{host, joined};

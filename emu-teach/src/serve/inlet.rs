@@ -24,7 +24,7 @@ pub(super) struct Inlet {
 }
 
 pub(super) fn rules(host: &HostSetup) -> Vec<Installed> {
-    let install = |(rule, serial)| Installed { serial, since: Duration::ZERO, rule };
+    let install = |(rule, serial)| Installed::new(rule, (serial, Duration::ZERO), ["emu0"]);
     host.faults.iter().cloned().zip(0..).map(install).collect()
 }
 

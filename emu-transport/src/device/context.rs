@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use emu_core::debugging::Check;
+use emu_core::debugging::{Check, Topic};
 use emu_core::device::Device;
 use emu_core::fault::Victim;
 use emu_core::memory::{
@@ -20,14 +20,16 @@ use emu_core::window::{Window, WindowType};
 use emu_core::work::Sge;
 use rustix::io::Errno;
 
-use crate::device::checks::{Auditor, Work, wakeups};
+use crate::device::checks::{Auditor, Sleepers, Work, wakeups};
 use crate::device::destroy_log::DestroyLog;
-use crate::device::host_client::{Attachment, ContextListener, HostClient, Notice, QpStatus};
+use crate::device::host_client::{Attachment, ContextListener, HostClient, Notice};
+use crate::device::inventory::Inventory;
 use crate::device::pipeline::{Pipeline, PipelineConfig, XrcSrqs, arming_delay, await_landing};
 use crate::device::queues::{
     AsyncEvent, AsyncEvents, Channel, CheckState, CompletionQueue, Supplier, WorkQueues, XrcSrq,
 };
 use crate::device::runtime::Runtime;
+use crate::device::survey::{Item, QpStatus};
 use crate::os::call_site::Site;
 use crate::os::fork::{Generation, Guard, Lock};
 use crate::os::refusal::{host_gone, refusal};
@@ -58,6 +60,9 @@ struct ContextState {
     view: Arc<HostView>,
     device: usize,
     health: Arc<Health>,
+    inventory: Arc<Inventory>,
+    /// Whether the process's threads are the program's own.
+    watches_sleepers: bool,
     /// Each starts with its first QP.
     pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
 }
@@ -67,13 +72,18 @@ impl ContextState {
         self.pipelines.iter().filter_map(OnceLock::get)
     }
 
+    fn qps(&self) -> Vec<QpStatus> {
+        self.pipelines().flat_map(|pipeline| pipeline.describe_qps()).collect()
+    }
+
     /// Fails every QP, and then the device.
     fn fail(&self, cause: &str) {
         self.pipelines().for_each(|pipeline| pipeline.unplug());
         if !self.health.failed.load(Acquire) {
             let name = &self.view.info.devices[self.device].name;
-            self.view
-                .explain(|| format!("{name}: the device failed, and its work is flushed\n{cause}"));
+            self.view.explain(Topic::Device, &[], || {
+                format!("{name}: the device failed, and its work is flushed\n{cause}")
+            });
         }
         self.health.fail();
     }
@@ -95,8 +105,11 @@ impl ContextListener for ContextState {
         }
     }
 
-    fn qps(&self) -> Vec<QpStatus> {
-        self.pipelines().flat_map(|pipeline| pipeline.describe_qps()).collect()
+    fn describe(&self) -> Vec<Item> {
+        let sleepers = if self.watches_sleepers { Sleepers::look() } else { Sleepers::default() };
+        let mut items = self.inventory.describe(&sleepers);
+        items.extend(self.qps().into_iter().map(|qp| Item::Qp(qp.into())));
+        items
     }
 
     fn host_ended(&self) {
@@ -167,6 +180,7 @@ pub struct DeviceContext {
     view: Arc<HostView>,
     events: Arc<AsyncEvents>,
     auditor: Option<Arc<Auditor>>,
+    inventory: Arc<Inventory>,
     /// How often its CQs have been armed, under chaos.
     armings: AtomicU64,
     control: Lock<Control>,
@@ -181,6 +195,7 @@ impl DeviceContext {
             view.info.debugging.audits_work().then(|| Arc::new(Auditor::new(view.clone(), index)));
         let context = Self {
             runtime: host_client.runtime().clone(),
+            inventory: Arc::new(Inventory::new(view.clone(), index)),
             host_client,
             index,
             view,
@@ -190,13 +205,19 @@ impl DeviceContext {
             control: Lock::default(),
         };
         context.running(&mut context.control())?;
+        context.view.shared_memory.host_state().openings.fetch_add(1, Relaxed);
         Ok(context)
     }
 
     /// What is known of its host.
     #[inline]
-    pub fn view(&self) -> &HostView {
+    pub fn view(&self) -> &Arc<HostView> {
         &self.view
+    }
+
+    /// The list of its objects.
+    pub fn inventory(&self) -> &Arc<Inventory> {
+        &self.inventory
     }
 
     /// The keeper of its requests' records, if a check needs them.
@@ -314,6 +335,8 @@ impl DeviceContext {
             view: self.view.clone(),
             device: self.index,
             health,
+            inventory: self.inventory.clone(),
+            watches_sleepers: self.runtime.settings().watches_sleepers,
             pipelines: Default::default(),
         });
         let attachment = self.host_client.attach(self.index, state.clone())?;
@@ -422,7 +445,7 @@ impl DeviceContext {
                 watch: OnceLock::new(),
             })
         };
-        let check_state = (!self.view.info.debugging.checks.is_empty()).then(check_state);
+        let check_state = self.view.info.debugging.takes_stacks().then(check_state);
         let cq =
             Arc::new(CompletionQueue::new(capacity, channel, sleepers, supplier, check_state)?);
         if channel.is_some()

@@ -3,22 +3,23 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 
-use emu_core::cm::{ChannelId, CmError, Command, Outcome, PortSpace};
+use emu_core::cm::{ChannelId, CmError, CmStatus, Command, Id, Outcome, PortSpace};
 use emu_core::device::RouteError;
 use emu_core::fault::{Rule, Victim};
 use emu_core::multicast::Member;
-use emu_core::port::{PortEvent, Speed, Width};
-use emu_core::qp::QpAttr;
+use emu_core::port::{Interface, PortEvent, Speed, Width};
 use emu_core::types::Qpn;
-use emu_core::wire::Service;
 use serde::{Deserialize, Serialize};
 
 use super::cm_channel::ChannelHandle;
 use super::link::Link;
 use super::pcap::Recorder;
 use super::runtime::{Peers, ProgressThread, Runtime};
+use super::survey::{Item, Survey};
+use crate::os::fd_guard::LocalFd;
 use crate::shared::SocketStates;
 use crate::shared::view::{HostView, Netdev};
 
@@ -31,6 +32,8 @@ pub enum Order {
     Switch(usize, bool),
     /// Gives a port another width and speed.
     Link(usize, Width, Speed),
+    /// Says what a port's network interface is like now.
+    Follow(usize, Interface),
     /// Adds fault rules.
     AddFaults(Vec<Rule>),
     /// Removes every rule that is written like this one, or all rules.
@@ -41,6 +44,8 @@ pub enum Order {
     Detach(Member),
     /// Lists the connection manager's listeners.
     Listeners,
+    /// Lists some of its identifiers, from the one after this.
+    Identifiers(Id),
 }
 
 /// How an order ended.
@@ -52,40 +57,10 @@ pub enum Answer {
     Mad(Vec<u8>),
     /// Each listener: whether it is for UD, and its address.
     Listeners(Vec<(bool, std::net::SocketAddr)>),
+    /// The next identifiers. There are none after the last.
+    Identifiers(Vec<CmStatus>),
     /// It names a port that the host lacks, or is too large.
     Refused,
-}
-
-/// A QP of some process of a host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct QpStatus {
-    /// The process that has it.
-    pub process: u32,
-    /// The index of its device.
-    pub device: usize,
-    /// The pipeline that serves it.
-    pub pipeline: u8,
-    /// Its number.
-    pub qpn: Qpn,
-    /// Its transport service.
-    pub service: Service,
-    /// Its attributes, with the PSNs that it has reached.
-    pub attr: QpAttr,
-    /// The sends that are posted and have not ended.
-    pub sends: u64,
-    /// The receives that are posted, to it or to its SRQ.
-    pub receives: u64,
-}
-
-/// The QPs of a host.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Survey {
-    /// Those of the processes that answered, by device and number.
-    pub qps: Vec<QpStatus>,
-    /// The processes that did not, such as stopped ones.
-    pub silent: Vec<u32>,
 }
 
 /// What a host tells the contexts of a device.
@@ -103,8 +78,8 @@ pub enum Notice {
 pub trait ContextListener: Send + Sync {
     /// Takes a notice.
     fn notice(&self, notice: Notice);
-    /// Describes its QPs.
-    fn qps(&self) -> Vec<QpStatus>;
+    /// Describes itself, its objects and its process.
+    fn describe(&self) -> Vec<Item>;
     /// The host has ended.
     fn host_ended(&self);
 }
@@ -117,7 +92,7 @@ pub trait HostClient: Send + Sync {
     fn runtime(&self) -> &Arc<dyn Runtime>;
     /// Has the host carry out an order.
     fn order(&self, order: Order) -> io::Result<Answer>;
-    /// Asks every context for its QPs.
+    /// Asks every context for its objects.
     fn survey(&self) -> io::Result<Survey>;
     /// Registers a new context with the host.
     fn attach(
@@ -127,6 +102,15 @@ pub trait HostClient: Send + Sync {
     ) -> io::Result<Box<dyn Attachment>>;
     /// Ends the host, if it has no thread that another object owns.
     fn shut_down(&self) {}
+    /// Has the host serve this process's descendants, whichever user they become, until the result is
+    /// dropped. Each such user gets a directory of its own in `directory`.
+    fn admit_descendants(&self, _directory: &Path) -> io::Result<Option<LocalFd>> {
+        Ok(None)
+    }
+    /// Has the host make that directory for this process's user.
+    fn make_user_directory(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Returns the hop limit from a port to another host's address. After [`RouteError::NoAnswer`]
     /// the neighbour is being asked, so a later call may succeed.

@@ -23,6 +23,8 @@ pub const MIN_SOCKET_BUFFER: usize = 1 << 16;
 /// One device to make.
 #[derive(Clone, Debug)]
 pub struct DeviceConfig {
+    /// Its name, which no other device of the host has.
+    pub name: String,
     /// The profile that its traits start from.
     pub profile: Profile,
     /// What it is like.
@@ -73,9 +75,9 @@ impl HostConfig {
         mut claim: impl FnMut(Option<IpAddr>) -> Result<Netdev, HostError>,
     ) -> Result<Vec<DeviceInfo>, HostError> {
         let mut devices = Vec::<DeviceInfo>::new();
-        for DeviceConfig { profile, traits, ports } in &self.devices {
+        for DeviceConfig { name, profile, traits, ports } in &self.devices {
             devices.push(DeviceInfo {
-                name: format!("emu{}", devices.len()),
+                name: name.clone(),
                 profile: *profile,
                 traits: Arc::new(traits.clone()),
                 ports: ports

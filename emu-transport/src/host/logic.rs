@@ -26,6 +26,9 @@ use crate::shared::view::{HostView, Snapshot};
 /// The most fault rules that a host has at a time.
 pub const MAX_FAULTS: usize = 64;
 
+/// So many fit one message of the control socket.
+const IDENTIFIERS_PER_ANSWER: usize = 256;
+
 /// What a host runs on: a real machine, or a simulated one.
 pub(crate) struct Platform {
     pub runtime: Arc<dyn Runtime>,
@@ -65,7 +68,8 @@ impl Logic {
                 (info.guid(), info.description(), device.traits.clone());
             nodes.push(Node { guid, description, traits, ports: info.port_numbers() });
             for (netdev, (_, setup)) in info.ports.iter().zip(&device.ports) {
-                let mut port = Port::new(netdev.address.into(), netdev.mtu, &device.traits, setup);
+                let mut port =
+                    Port::new(netdev.address.into(), netdev.state, &device.traits, setup);
                 port.fixed_rate = fixed_rate;
                 ports.push(port);
                 up.push(setup.up);
@@ -101,11 +105,8 @@ impl Logic {
     }
 
     fn install(&mut self, now: Time, rule: Rule) {
-        self.faults.push(Installed {
-            serial: self.serial,
-            since: now - self.view.info.started,
-            rule,
-        });
+        let names = self.view.info.devices.iter().map(|device| device.name.as_str());
+        self.faults.push(Installed::new(rule, (self.serial, now - self.view.info.started), names));
         self.serial += 1;
     }
 
@@ -157,7 +158,10 @@ impl Logic {
 
     fn carry_out(&mut self, now: Time, order: Order) -> Answer {
         match order {
-            Order::Mad(port, ..) | Order::Switch(port, _) | Order::Link(port, ..)
+            Order::Mad(port, ..)
+            | Order::Switch(port, _)
+            | Order::Link(port, ..)
+            | Order::Follow(port, _)
                 if port >= self.subnet.ports().len() =>
             {
                 return Answer::Refused;
@@ -170,6 +174,11 @@ impl Logic {
             }
             Order::Switch(port, on) => self.subnet.switch(port, on),
             Order::Link(port, width, speed) => self.subnet.set_link(port, (width, speed)),
+            Order::Follow(port, interface) => self.subnet.follow(port, interface),
+            Order::Identifiers(after) => {
+                let page = self.manager.identifiers(after).take(IDENTIFIERS_PER_ANSWER);
+                return Answer::Identifiers(page.collect());
+            }
             Order::Listeners => return Answer::Listeners(self.manager.listeners()),
             Order::Attach(member) if self.members.contains(&member) => {}
             Order::Attach(member) if !member.fits(&self.members) => return Answer::Refused,
@@ -233,12 +242,12 @@ impl Logic {
         let is_due = |fault: &mut Installed| {
             Self::fatal_time(started, fault).is_some_and(|time| time <= now)
         };
-        let due: Vec<_> = self.faults.extract_if(.., is_due).map(|fault| fault.rule).collect();
-        for (rule, (_, victim, qpn)) in
-            due.iter().filter_map(|rule| Some((rule, rule.timed_fatal()?)))
+        let due: Vec<_> = self.faults.extract_if(.., is_due).collect();
+        for (fault, (_, victim, qpn)) in
+            due.iter().filter_map(|fault| Some((fault, fault.rule.timed_fatal()?)))
         {
-            let devices = (0..self.view.info.devices.len())
-                .filter(|&device| rule.place().0.is_none_or(|only| only == device));
+            let devices =
+                (0..self.view.info.devices.len()).filter(|&device| fault.covers_device(device));
             self.notices.extend(devices.map(|device| (device, Notice::Fatal(victim, qpn))));
         }
         if !due.is_empty() {

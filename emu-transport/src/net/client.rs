@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -17,7 +18,7 @@ use rustix::net::Shutdown;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::Pid;
 
-use super::control::{self, Description, Reply, Request};
+use super::control::{self, Description, Peer, Reply, Request};
 use super::link::NetLink;
 use super::peers::MachinePeers;
 use super::progress_thread::Poller;
@@ -29,10 +30,11 @@ use super::watchdog::Watchdog;
 use super::{capture_spool, machine, routes, survey};
 use crate::device::cm_channel::{ChannelHandle, channel_of};
 use crate::device::host_client::{
-    Answer, Attachment, ContextListener, HostClient, Order, PipelineLease, Survey,
+    Answer, Attachment, ContextListener, HostClient, Order, PipelineLease,
 };
 use crate::device::link::RateLimit;
 use crate::device::runtime::Runtime;
+use crate::device::survey::Survey;
 use crate::os::fd_guard::LocalFd;
 use crate::os::fork::NoFork;
 use crate::os::privilege;
@@ -57,19 +59,21 @@ pub struct NetHostClient {
 
 fn dial(address: IpAddr) -> io::Result<LocalFd> {
     let _no_fork = NoFork::new();
-    control::connect(address).map(LocalFd::new)
+    control::join(address).map(LocalFd::new)
 }
 
 impl NetHostClient {
     /// Finds the host that has a port with this address.
     pub fn connect(address: IpAddr) -> io::Result<Self> {
         let socket = dial(address)?;
-        control::send(&socket, &Request::Hello { version: control::VERSION }, &[])?;
-        let (Description { info, link, segmenting, capturing }, files) =
-            match control::receive(&socket)? {
-                (Reply::Welcome(description), files) => (description, files),
-                (other, _) => return Err(other.into_error()),
-            };
+        let (host, hello) = (Peer::of(&socket), Request::Hello { version: control::VERSION });
+        let reply = control::send(&socket, &hello, &[]).and_then(|()| control::receive(&socket));
+        // A host hangs up on a process of another user that is not in its run.
+        let reply = reply.map_err(|error| if host.is_our_user() { error } else { host.refusal() });
+        let (Description { info, link, segmenting, capturing }, files) = match reply? {
+            (Reply::Welcome(description), files) => (description, files),
+            (other, _) => return Err(other.into_error()),
+        };
         let [shared] = <[_; 1]>::try_from(files).map_err(|_| Errno::MFILE)?;
         Ok(Self {
             address,
@@ -78,7 +82,7 @@ impl NetHostClient {
             segmenting,
             capturing,
             runtime: Arc::new(RealTime),
-            process: control::peer(&socket)?,
+            process: host.pid,
         })
     }
 
@@ -124,6 +128,17 @@ impl HostClient for NetHostClient {
         drop(theirs);
         match reply {
             Reply::Asked(processes) => survey::gather(&ours, processes),
+            other => Err(other.into_error()),
+        }
+    }
+
+    fn admit_descendants(&self, directory: &Path) -> io::Result<Option<LocalFd>> {
+        Ok(Some(self.ask(Request::AdmitDescendants(directory.into()), &[])?.1))
+    }
+
+    fn make_user_directory(&self) -> io::Result<()> {
+        match self.ask(Request::UserDirectory, &[])?.0 {
+            Reply::Answer(_) => Ok(()),
             other => Err(other.into_error()),
         }
     }
@@ -217,7 +232,7 @@ impl Connection {
                     // The asker reports a process that could not answer.
                     let _ = files
                         .first()
-                        .map(|asker| survey::answer(asker, ticket, &context_listener.qps()));
+                        .map(|asker| survey::answer(asker, ticket, &context_listener.describe()));
                 }
                 reply => drop(replies.send(reply)),
             }

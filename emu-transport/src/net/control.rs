@@ -1,6 +1,7 @@
 //! The control socket: an abstract Unix socket, named after an address, that carries JSON
 //! messages and descriptors. Holding the name is also the claim on the address.
 
+use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
@@ -18,12 +19,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::device::host_client::{Answer, Notice, Order};
+use crate::os::lineage;
 use crate::os::refusal::{self, host_gone, refusal};
 use crate::shared::segments::Owner;
 use crate::shared::view::HostInfo;
 
 /// Covers these messages and the shared memory's layout. A Rust program brings its own copy of both.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// What the socket's name has before the address.
 pub const PREFIX: &str = "rdma-emu/";
 const MAX_MESSAGE: usize = 1 << 17;
@@ -48,7 +50,7 @@ pub enum Request {
         lane: usize,
     },
     Order(Order),
-    /// Comes with a socket, for every context to describe its QPs on.
+    /// Comes with a socket, for every context to describe itself on.
     Survey,
     /// Asks for a new channel of the connection manager.
     Channel,
@@ -56,6 +58,10 @@ pub enum Request {
     Manage(Command),
     /// Asks where the host listens on a port number.
     Listener(PortSpace, u16),
+    /// From a run: its descendants are to be served for as long as the connection lasts. This is its directory.
+    AdmitDescendants(OsString),
+    /// Asks for a directory there, for the caller's user.
+    UserDirectory,
     /// From another host, which only waits for the connection to end.
     Watch,
 }
@@ -76,11 +82,11 @@ pub(crate) enum Reply {
     Channel,
     Managed(Result<Outcome, CmError>),
     Listener(Option<IpAddr>),
-    /// The processes that were asked for their QPs, by ticket.
+    /// The processes that were surveyed, by ticket.
     Asked(Vec<u32>),
     /// To a context, unasked.
     Notice(Notice),
-    /// To a context, unasked. Comes with the socket to describe its QPs on.
+    /// To a context, unasked. Comes with the socket to describe itself on.
     Report {
         ticket: usize,
     },
@@ -147,45 +153,75 @@ pub fn claim(address: IpAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-pub fn connect(address: IpAddr) -> io::Result<OwnedFd> {
-    let (socket, name) = socket_and_name(address, SocketFlags::empty())?;
+fn dial(address: IpAddr, flags: SocketFlags) -> io::Result<(OwnedFd, Peer)> {
+    let (socket, name) = socket_and_name(address, flags)?;
     retry_on_intr(|| rustix::net::connect(&socket, &name))?;
-    peer(&socket)?;
-    Ok(socket)
+    let peer = Peer::of(&socket);
+    Ok((socket, peer))
+}
+
+/// Connects to a host of our own user.
+pub fn connect(address: IpAddr) -> io::Result<OwnedFd> {
+    let (socket, peer) = dial(address, SocketFlags::empty())?;
+    if peer.is_our_user() { Ok(socket) } else { Err(peer.refusal()) }
+}
+
+/// Connects to a host that this process can trust with its memory: its user's, root's, or an ancestor's.
+pub fn join(address: IpAddr) -> io::Result<OwnedFd> {
+    let (socket, peer) = dial(address, SocketFlags::empty())?;
+    let is_ancestor = |host| lineage::ancestry(std::process::id()).any(|pid| pid == host);
+    let is_trusted = peer.is_our_user() || peer.user == 0 || peer.number().is_some_and(is_ancestor);
+    if is_trusted { Ok(socket) } else { Err(peer.refusal()) }
 }
 
 /// Connects without waiting, as one host must to another, which may be stopped.
 pub fn call_on(address: IpAddr) -> io::Result<(OwnedFd, Option<Pid>)> {
-    let (socket, name) = socket_and_name(address, SocketFlags::NONBLOCK)?;
-    rustix::net::connect(&socket, &name)?;
-    let pid = peer(&socket)?;
+    let (socket, peer) = dial(address, SocketFlags::NONBLOCK)?;
+    if !peer.is_our_user() {
+        return Err(peer.refusal());
+    }
     send(&socket, &Request::Watch, &[])?;
-    Ok((socket, pid))
+    Ok((socket, peer.pid))
 }
 
-/// The process at the other end, if it is our own user's. It has no number if it is outside
-/// our PID namespace.
-#[allow(unsafe_code, reason = "rustix cannot return the process ID 0")]
-pub fn peer(socket: impl AsFd) -> io::Result<Option<Pid>> {
-    use std::os::fd::AsRawFd;
-    let (mut peer, mut size) =
-        (libc::ucred { pid: 0, uid: u32::MAX, gid: 0 }, size_of::<libc::ucred>() as _);
-    // SAFETY: the pointer and size describe `peer`. A failure leaves it naming no user.
-    unsafe {
-        libc::getsockopt(
-            socket.as_fd().as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut size,
-        )
-    };
-    match peer.uid == rustix::process::geteuid().as_raw() {
-        true => Ok(Pid::from_raw(peer.pid)),
-        false => Err(io::Error::new(
-            io::ErrorKind::PermissionDenied,
-            format!("it belongs to another user, {}", peer.uid),
-        )),
+/// The process at the other end of a connection.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    /// It has none if it is outside our PID namespace.
+    pub pid: Option<Pid>,
+    pub user: u32,
+}
+
+impl Peer {
+    #[allow(unsafe_code, reason = "rustix cannot return the process ID 0")]
+    pub fn of(socket: impl AsFd) -> Self {
+        use std::os::fd::AsRawFd;
+        let (mut peer, mut size) =
+            (libc::ucred { pid: 0, uid: u32::MAX, gid: 0 }, size_of::<libc::ucred>() as _);
+        // SAFETY: the pointer and size describe `peer`. A failure leaves it naming no user.
+        unsafe {
+            libc::getsockopt(
+                socket.as_fd().as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_PEERCRED,
+                (&raw mut peer).cast(),
+                &mut size,
+            )
+        };
+        Self { pid: Pid::from_raw(peer.pid), user: peer.uid }
+    }
+
+    pub fn number(self) -> Option<u32> {
+        self.pid.map(|pid| pid.as_raw_pid().cast_unsigned())
+    }
+
+    pub fn is_our_user(self) -> bool {
+        self.user == rustix::process::geteuid().as_raw()
+    }
+
+    pub fn refusal(self) -> io::Error {
+        let reason = format!("it belongs to another user, {}", self.user);
+        io::Error::new(io::ErrorKind::PermissionDenied, reason)
     }
 }
 

@@ -3,15 +3,15 @@
 #![allow(unsafe_code, reason = "it walks the stack and asks the loader")]
 
 use std::ffi::{CStr, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use emu_core::message::{Frame, Stack, printable};
 
 use crate::os::fork::NoFork;
 use crate::os::thread::NoCancel;
 
-/// Our own frames take up to half of these.
-const FRAMES: usize = 20;
-/// The program's own calls that are shown.
-const SHOWN: usize = 3;
+/// Our own frames take up to ten of these.
+const FRAMES: usize = 32;
 const OUR_FILE: &str = "libibverbs.so.1";
 /// How the names of our functions start, and those that they call through.
 const OURS: [&str; 8] = [
@@ -50,30 +50,52 @@ fn module_of(address: usize) -> Option<(String, usize)> {
 }
 
 fn last_part(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    printable(&path.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// The program's calls at an address, innermost first: an inlined one has no frame of its own.
-fn calls_at(address: usize) -> Vec<String> {
+fn calls_at(address: usize) -> Vec<Frame> {
     let (module, offset) = module_of(address).unwrap_or_default();
-    let module = last_part(module.as_ref());
-    if module == OUR_FILE {
+    let nameless = Frame { library: last_part(module.as_ref()), offset, ..Frame::default() };
+    if nameless.library == OUR_FILE {
         return Vec::new();
     }
     let (mut calls, mut named) = (Vec::new(), false);
     backtrace::resolve(address as *mut c_void, |symbol| {
-        let Some(name) = symbol.name().map(|name| format!("{name:#}")) else { return };
+        let Some(name) = symbol.name().map(|name| printable(&format!("{name:#}"))) else { return };
+        let file = symbol.filename().map(|file| printable(&file.to_string_lossy()));
         named = true;
         let is_ours = OURS.iter().any(|start| name.trim_start_matches('<').starts_with(start))
-            || symbol.filename().is_some_and(|file| {
-                OUR_SOURCES.iter().any(|part| file.to_string_lossy().contains(part))
+            || file.as_ref().is_some_and(|file| OUR_SOURCES.iter().any(|part| file.contains(part)));
+        if !is_ours {
+            calls.push(Frame {
+                function: Some(name),
+                file,
+                line: symbol.lineno(),
+                ..nameless.clone()
             });
-        calls.extend((!is_ours).then(|| match symbol.filename().zip(symbol.lineno()) {
-            Some((file, line)) => format!("{name} ({}:{line})", last_part(file)),
-            None => format!("{name} ({module}+{offset:#x})"),
-        }));
+        }
     });
-    if named { calls } else { vec![format!("{module}+{offset:#x}")] }
+    if named { calls } else { vec![nameless] }
+}
+
+/// Whether a call is the C library's, at the bottom of a thread's stack.
+fn starts_thread(call: &Frame) -> bool {
+    match &call.function {
+        Some(name) => ["start_thread", "__libc_start"].iter().any(|start| name.starts_with(start)),
+        None => call.library.starts_with("libc.so"),
+    }
+}
+
+/// The file name of this process's program.
+pub fn program() -> String {
+    last_part(
+        &std::env::args_os()
+            .next()
+            .map(PathBuf::from)
+            .or_else(|| std::env::current_exe().ok())
+            .unwrap_or_default(),
+    )
 }
 
 impl Site {
@@ -92,35 +114,24 @@ impl Site {
         Self(frames)
     }
 
-    /// The name of the program or library that called ours.
-    pub fn caller(&self) -> Option<String> {
-        let mut files = self.0.iter().map_while(|&address| module_of(address));
-        files.find_map(|(file, _)| Some(last_part(file.as_ref())).filter(|file| file != OUR_FILE))
+    /// The file names of the programs and libraries that led to ours, innermost first.
+    pub fn callers(&self) -> impl Iterator<Item = String> {
+        let files = self.0.iter().map_while(|&address| module_of(address));
+        files.map(|(file, _)| last_part(file.as_ref())).filter(|file| file != OUR_FILE)
     }
 
-    /// "in post (main.c:12), from main (main.c:40)". This reads the program's files.
-    pub fn describe(&self) -> String {
+    /// Names its calls, down to `main`. This reads the program's files.
+    pub fn resolve(&self, what: &str) -> Stack {
         let (_no_fork, _no_cancel) = (NoFork::new(), NoCancel::begin());
-        let mut calls = Vec::<String>::new();
-        for call in self.0.into_iter().take_while(|&address| address != 0).flat_map(calls_at) {
-            let is_start = |call: &String| {
-                ["start_thread", "__libc_start", "libc.so"]
-                    .iter()
-                    .any(|name| call.starts_with(name))
-            };
-            if calls.len() == SHOWN
-                || calls.last().is_some_and(|last| last.starts_with("main "))
-                || is_start(&call)
-            {
+        let mut frames = Vec::new();
+        let calls = self.0.into_iter().take_while(|&address| address != 0).flat_map(calls_at);
+        for call in calls.take_while(|call| !starts_thread(call)) {
+            let is_main = call.function.as_deref() == Some("main");
+            frames.push(call);
+            if is_main {
                 break;
             }
-            calls.push(call);
         }
-
-        if calls.is_empty() {
-            "at an unknown place".into()
-        } else {
-            format!("in {}", calls.join(", from "))
-        }
+        Stack { what: what.into(), frames }
     }
 }

@@ -127,7 +127,7 @@ pub struct LocalFd {
 
 impl LocalFd {
     /// A forked child closes it, and must not use it. Hold [`NoFork`] from before it is opened.
-    pub(crate) fn new(fd: impl Into<OwnedFd>) -> Self {
+    pub fn new(fd: impl Into<OwnedFd>) -> Self {
         Self::list(fd.into(), InChild::Close)
     }
 

@@ -10,6 +10,7 @@ use crate::os::mapping::Atomics;
 use crate::shared::credit_terms::CreditTerms;
 use crate::shared::drop_reasons::DropReasons;
 use crate::shared::flag::SharedFlag;
+use crate::shared::journal::Journal;
 use crate::shared::segments::SegmentTable;
 
 /// The most ports that a host can have.
@@ -44,11 +45,16 @@ pub(crate) struct HostState {
     pub harmed: AtomicU64,
     /// How many mistakes the checks have reported.
     pub findings: AtomicU64,
+    /// How often a process has opened a device.
+    pub openings: AtomicU64,
+    /// The last number that was given to a context, a PD, a CQ, a region or an SRQ.
+    pub last_resource: AtomicU32,
     pub credit_terms: CachePadded<CreditTerms>,
     pub segments: CachePadded<SegmentTable>,
     pub drop_reasons: DropReasons,
     pub ports: [SharedPort; MAX_PORTS],
     buffers: [SnapshotBuffer; 2],
+    pub journal: Journal,
 }
 
 #[allow(unsafe_code, reason = "it lives in shared memory")]

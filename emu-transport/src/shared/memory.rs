@@ -28,7 +28,7 @@ const fn size_for(ports: usize) -> usize {
 
 impl SharedMemory {
     /// The name of its memfd. Other hosts map it by this, so the number changes with its layout.
-    pub const FILE_NAME: &str = "rdma-emu-shared-4";
+    pub const FILE_NAME: &str = "rdma-emu-shared-5";
 
     /// A new mapping, and the file through which other processes map it.
     pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
@@ -149,6 +149,8 @@ impl SocketStates {
     }
 
     pub fn note(&self, port: u8, note: Note) {
-        self.on(port).add(note.counter(), 1);
+        for counter in [note.counter()].into_iter().chain(note.narrower_counter()) {
+            self.on(port).add(counter, 1);
+        }
     }
 }

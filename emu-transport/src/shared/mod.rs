@@ -4,9 +4,10 @@
 pub(crate) mod credit_terms;
 pub(crate) mod deferred_ack;
 pub(crate) mod drop_reasons;
-mod findings;
+pub mod findings;
 pub(crate) mod flag;
 pub(crate) mod host_state;
+mod journal;
 mod memory;
 pub mod ranges;
 pub(crate) mod segments;

@@ -13,9 +13,9 @@ use emu_core::debugging::Debugging;
 use emu_core::device::Device;
 use emu_core::fault::Installed;
 use emu_core::multicast::Member;
-use emu_core::port::Port;
+use emu_core::port::{Interface, Port};
 use emu_core::profile::{Profile, Traits};
-use emu_core::types::{Gid, Mtu, Time};
+use emu_core::types::{Gid, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::os::fork::Lock;
@@ -30,14 +30,14 @@ pub struct Netdev {
     pub interface: u32,
     /// That interface's name.
     pub name: String,
-    /// The largest path MTU that fits that interface.
-    pub mtu: Mtu,
+    /// What that interface was like when the host started.
+    pub state: Interface,
 }
 
 /// What never changes about a device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceInfo {
-    /// `emu0`, `emu1` and so on.
+    /// Such as `emu0`.
     pub name: String,
     /// The profile that its traits start from.
     pub profile: Profile,

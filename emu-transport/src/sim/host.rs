@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 
 use emu_core::cm::{ChannelId, CmError, Command, Locality, Machine, Outcome, Place, Reach};
 use emu_core::device::RouteError;
+use emu_core::port::Interface;
 use emu_core::types::{Mtu, Time};
 use parking_lot::Mutex;
 
@@ -15,11 +16,12 @@ use super::link::{SimLink, SimThread};
 use super::{Delivery, Event, Network, Node, Station};
 use crate::device::cm_channel::ChannelHandle;
 use crate::device::host_client::{
-    Answer, Attachment, ContextListener, HostClient, Order, PipelineLease, Survey,
+    Answer, Attachment, ContextListener, HostClient, Order, PipelineLease,
 };
 use crate::device::link::{Arrival, DEFAULT_HOP_LIMIT};
 use crate::device::pcap::Recorder;
 use crate::device::runtime::Runtime;
+use crate::device::survey::Survey;
 use crate::host::{HostConfig, HostError, Logic, Platform, Ranges};
 use crate::os::refusal::host_gone;
 use crate::shared::view::{HostView, Netdev};
@@ -162,7 +164,12 @@ impl Network {
         let mut state = self.state.lock();
         let devices = config.claim(|address| {
             let address = state.claim(address, Station::Raw(Default::default()))?;
-            Ok(Netdev { address, interface: 0, name: "sim".into(), mtu: Mtu::Mtu4096 })
+            Ok(Netdev {
+                address,
+                interface: 0,
+                name: "sim".into(),
+                state: Interface::up(Mtu::Mtu4096),
+            })
         })?;
         state.hosts += 1;
         let seed = config.seed.unwrap_or(self.config.seed ^ state.hosts << 48);
@@ -212,13 +219,8 @@ impl HostClient for SimHostClient {
     }
 
     fn survey(&self) -> io::Result<Survey> {
-        let qps = self
-            .0
-            .context_listeners()?
-            .iter()
-            .flat_map(|(_, context_listener)| context_listener.qps())
-            .collect();
-        Ok(Survey { qps, silent: Vec::new() })
+        let contexts = self.0.context_listeners()?;
+        Ok(Survey::new(contexts.iter().flat_map(|(_, context)| context.describe()), Vec::new()))
     }
 
     fn look_up_route(&self, _: &Netdev, to: IpAddr) -> Result<u8, RouteError> {
@@ -234,7 +236,10 @@ impl HostClient for SimHostClient {
     }
 
     fn open_channel(&self) -> io::Result<ChannelHandle<OwnedFd>> {
-        self.0.decide(|logic, _| ChannelHandle { id: logic.manager.open_channel(), fd: None })
+        self.0.decide(|logic, _| ChannelHandle {
+            id: logic.manager.open_channel(std::process::id()),
+            fd: None,
+        })
     }
 
     fn manage(

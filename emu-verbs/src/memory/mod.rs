@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use emu_core::memory::{Backing, Region};
 use emu_transport::device::destroy_log::{DestroyLog, Destroyed};
+use emu_transport::device::inventory::Listed;
 use emu_transport::os::fork::Generation;
 use emu_transport::os::pinning::Pin;
 
@@ -24,7 +25,7 @@ pub use register::Advice;
 
 use crate::context::Ticket;
 use crate::error::require;
-use crate::{Access, Lkey, RemoteAddress, Result, Rkey, Sge, pd};
+use crate::{Access, Lkey, RemoteAddress, ResourceKind, Result, Rkey, Sge, pd};
 
 /// Memory that the device may use. Dropping it returns once the device has let go.
 ///
@@ -127,6 +128,13 @@ impl MemoryRegion {
     /// Whether a forked child has deregistered it.
     pub fn is_destroyed(&self) -> bool {
         self.destroy_log.as_ref().is_some_and(|log| log.contains(Destroyed::Region(self.lkey())))
+    }
+
+    /// Has surveys show it as it is now.
+    fn list(&mut self) {
+        let (pd, length) = (self.pd.number(), self.len() as u64);
+        let kind = ResourceKind::Mr { pd, length, lkey: self.lkey(), rkey: self.rkey() };
+        self.ticket.list(Listed::Plain(kind));
     }
 
     fn bytes(&self) -> Bytes {

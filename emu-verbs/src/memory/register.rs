@@ -11,7 +11,7 @@ use super::allocation::{Allocation, Bytes};
 use super::pin::Charge;
 use crate::context::Object;
 use crate::error::require;
-use crate::{Access, Check, Error, MemoryRegion, ProtectionDomain, Result, Sge};
+use crate::{Access, Error, MemoryRegion, ProtectionDomain, Result, Sge};
 
 /// An iova keeps its address's offset within a page of this size, as Linux demands.
 const PAGE: usize = 4096;
@@ -145,7 +145,7 @@ impl ProtectionDomain {
         require(bytes.pages() > 0, "the region is empty: its length is 0")?;
         let range = bytes.address..bytes.address + bytes.length;
         check_pages(range.clone(), is_writable(access))?;
-        let site = self.context().transport.view().site_for(Check::StaleMemory);
+        let site = self.context().transport.view().site();
         Ok(Some((charge, Pin::new(range, site)?)))
     }
 
@@ -177,7 +177,7 @@ impl ProtectionDomain {
         // SAFETY: the memory stays mapped and unborrowed while the region lives, and dropping the region deregisters it.
         let region = unsafe { ticket.context.transport.register(describe) };
         let (pd, generation) = (self.0.clone(), Generation::current());
-        Ok(MemoryRegion {
+        let mut region = MemoryRegion {
             region,
             ticket,
             pd,
@@ -187,7 +187,9 @@ impl ProtectionDomain {
             generation,
             pinned_writable: is_writable(access),
             destroy_log: self.context().transport.destroy_log(),
-        })
+        };
+        region.list();
+        Ok(region)
     }
 
     /// Prepares pages of the domain's on-demand regions, and returns when that is done.
@@ -285,6 +287,7 @@ impl MemoryRegion {
         unsafe { self.ticket.context.transport.reregister(self.region) };
         (self.pd, self.owner, self.pin) =
             (pd.0.clone(), self.owner.take().filter(|_| keeps_owner), pin);
+        self.list();
         Ok(())
     }
 }

@@ -3,15 +3,14 @@
 use std::net::IpAddr;
 
 use emu_core::cm::{EventKind, rejection};
-use emu_transport::os::log;
 
 use super::{Channel, Event};
-use crate::{Check, LinkLayer, Result};
+use crate::{Check, LinkLayer, Result, Topic};
 
 pub(super) fn give(channel: Channel<'_>, event: &Event) -> Result<()> {
     match event.kind {
-        EventKind::AddressError(error) => channel.host.explain(|| error.to_string()),
-        EventKind::Rejected(rejection::STALE_CONNECTION) => channel.host.explain(|| {
+        EventKind::AddressError(error) => channel.host.explain(Topic::Connection, || error.to_string()),
+        EventKind::Rejected(rejection::STALE_CONNECTION) => channel.host.explain(Topic::Connection, || {
             "the peer rejected the connection with status 10, because the QP's number is in another of its connections\n\
              give each connection a QP of its own, or wait for RDMA_CM_EVENT_TIMEWAIT_EXIT before a QP is used again".into()
         }),
@@ -32,8 +31,8 @@ fn warn_of_localhost(channel: Channel<'_>, event: &Event) -> Result<()> {
         && peer.ip() != route.address.ip()
         && host.devices()[place.device].port(place.port)?.attr().link_layer == LinkLayer::Ethernet
     {
-        log::say(format!(
-            "warning: the program connects to {}, which here stands for the device's address\n\
+        view.warn(Check::Localhost, &[("the event was read", view.site())], || format!(
+            "the program connects to {}, which here stands for the device's address\n\
              on RoCE, Linux fails rdma_resolve_route for it with ENODEV: use the device's own, which is in $RDMA_EMU_ADDR",
             peer.ip()
         ));
@@ -46,7 +45,7 @@ fn name_other_listeners(channel: Channel<'_>, event: &Event) -> Result<()> {
     let (host, about) = (channel.host, channel.describe(event.id)?);
     let own = host.0.host_client.view().addresses();
     let is_here = about.route.is_some_and(|route| own.contains(&route.address));
-    let Some(peer) = about.peer.filter(|_| is_here && host.0.info().debugging.explain) else {
+    let Some(peer) = about.peer.filter(|_| is_here && host.0.host_client.view().explains()) else {
         return Ok(());
     };
     let describe = |other: IpAddr| match host.address().is_loopback() && !other.is_loopback() {
@@ -57,7 +56,7 @@ fn name_other_listeners(channel: Channel<'_>, event: &Event) -> Result<()> {
     let others: Vec<_> = others.into_iter().map(describe).collect();
     if !others.is_empty() {
         let (ip, port, others) = (peer.ip(), peer.port(), others.join(" or "));
-        host.explain(|| {
+        host.explain(Topic::Connection, || {
             format!(
                 "{ip} means this run, where nothing listens on port {port}; to reach the listener of another run, connect to {others}"
             )

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use emu_verbs::{
     Access, CompletionQueue, Context, Counter, Host, MemoryRegion, ProtectionDomain, QpInit,
-    QueuePair, Result, SendRequest, Service, Simulation,
+    QueuePair, Result, SendRequest, Service, Simulation, Speed, Width,
 };
 
 const LENGTH: usize = 1 << 16;
@@ -66,6 +66,11 @@ impl Stream {
     }
 }
 
+/// A quick machine reaches the rate of the default port.
+fn fast_host() -> Result<Host> {
+    Host::builder().link(Width::X4, Speed::Ndr).start()
+}
+
 fn contexts(host: &Host) -> Result<[Context; 2]> {
     Ok([host.open(0)?, host.open(0)?])
 }
@@ -77,7 +82,7 @@ fn measure(work: impl FnOnce() -> Result<f64>) -> f64 {
 /// One QP's bandwidth, with this many idle ones on its pipeline and on its peer's.
 pub fn among_idle(count: usize) -> f64 {
     measure(|| {
-        let stream = Stream::new(&contexts(&Host::start()?)?, 1)?;
+        let stream = Stream::new(&contexts(&fast_host()?)?, 1)?;
         let _idle = stream.crowd(count)?;
         stream.run(LENGTH)
     })
@@ -86,7 +91,7 @@ pub fn among_idle(count: usize) -> f64 {
 /// The sum of two threads, each with a QP on the pipeline of its mask.
 pub fn two_threads(masks: [u8; 2]) -> f64 {
     measure(|| {
-        let contexts = contexts(&Host::start()?)?;
+        let contexts = contexts(&fast_host()?)?;
         let [first, second] =
             [Stream::new(&contexts, masks[0])?, Stream::new(&contexts, masks[1])?];
         std::thread::scope(|scope| {

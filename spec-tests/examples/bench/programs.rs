@@ -11,6 +11,9 @@ pub const UDP: &str = "--link udp";
 pub const UCX_SHM: &str = "UCX_TLS=posix,cma";
 pub const UCX_TCP: &str = "UCX_TLS=tcp UCX_NET_DEVICES=lo";
 
+/// A port holds its senders to its rate, and a quick machine reaches the default 100 Gb/s.
+const FAST_PORT: &str = "[[device]]\n[[device.port]]\nspeed = \"ndr\"\n";
+
 /// The bytes that a bandwidth test moves.
 const VOLUME: u32 = 3 << 30;
 
@@ -27,7 +30,9 @@ pub fn ceiling(lab: &Lab, name: &str) -> f64 {
 
 /// When perftest fails to time the CPU its figure is void, and the median passes over it.
 fn perftest(lab: &Lab, run_flags: &str, command: &str) -> Row {
-    rows(&lab.pair_with(Hosts::One, run_flags, &format!("{command} -F"))).swap_remove(0)
+    std::fs::write(lab.path("fast.toml"), FAST_PORT).expect("write the configuration");
+    let run_flags = format!("--config fast.toml {run_flags}");
+    rows(&lab.pair_with(Hosts::One, &run_flags, &format!("{command} -F"))).swap_remove(0)
 }
 
 pub fn bandwidth(lab: &Lab, link: &str, program: &str, size: u32) -> f64 {

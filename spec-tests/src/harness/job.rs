@@ -137,6 +137,13 @@ impl Output {
         self
     }
 
+    /// Asserts that the command exited with this code.
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.status.and_then(|status| status.code()), Some(code), "{self}");
+        self
+    }
+
     /// Asserts success, with no `rdma-emu:` line and no warning from the loader.
     #[track_caller]
     pub fn clean(self) -> Self {

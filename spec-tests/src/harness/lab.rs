@@ -212,12 +212,18 @@ impl Lab {
 
     /// A counter of emu0's first port, after a run with `--stats run.json`.
     pub fn counter(&self, name: &str) -> u64 {
-        let text = fs::read(self.path("run.json")).expect("read the counter file");
-        let stats: serde_json::Value =
-            serde_json::from_slice(&text).expect("parse the counter file");
+        let stats = self.json("run.json");
         let port = &stats["devices"]["emu0"]["ports"]["1"];
         let value = port["counters"][name].as_u64().or(port["hw_counters"][name].as_u64());
         value.unwrap_or_else(|| panic!("no {name} in {stats}"))
+    }
+
+    /// A JSON file that a command has written.
+    #[track_caller]
+    pub fn json(&self, name: &str) -> serde_json::Value {
+        let text =
+            fs::read(self.path(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}"));
+        serde_json::from_slice(&text).unwrap_or_else(|error| panic!("cannot parse {name}: {error}"))
     }
 
     /// Stages a program.

@@ -60,10 +60,46 @@ fn iproute2_lists_the_devices_and_their_ports() {
         .prints("1: emu1: node_type ca fw")
         .prints("link emu1/1 state ACTIVE physical_state LINK_UP netdev lo link emu1/2 state DOWN")
         .prints(r#""ifname":"emu63","port":1,"state":"ACTIVE","physical_state":"LINK_UP","netdev":"lo""#);
-    lab.spawn("rdma resource").wait().says(&["Operation not supported"]);
 
     let script =
         "rdma link | sed \"s/ lid $(($(cat /sys/class/infiniband/emu0/ports/1/lid))) / lid OWN /\"";
     let lab = lab.with_run_flags("--profile infiniband");
     lab.script(script).prints("subnet_prefix fe80:0000:0000:0000 lid OWN");
+}
+
+#[test]
+fn devices_take_the_names_that_they_are_given() {
+    let lab = Lab::new();
+    std::fs::write(
+        lab.path("host.toml"),
+        "[[device]]\nname = 'first'\n[[DEVICE]]\nNAME = \"rocep1S0\"\n[[device]]",
+    )
+    .unwrap();
+    let lab = lab.with_run_flags(
+        "--config host.toml --name rxe0 --fault fail=ibv_open_device,device=rocep1s0",
+    );
+    assert_eq!(device_names(&lab.run("ibv_devices")), ["rxe0", "rocep1S0", "emu2"]);
+    lab.script("rdma-emu port rocep1s0 down; rdma link; ls /sys/class/infiniband; echo $OMPI_MCA_opal_common_ucx_devices; ibv_devinfo -d rxe0")
+        .prints("link rxe0/1 state ACTIVE")
+        .prints("link rocep1S0/1 state DOWN")
+        .prints("emu2 rocep1S0 rxe0 mlx*,emu*,rxe0,rocep1S0 hca_id: rxe0");
+    lab.spawn("ibv_devinfo -d rocep1S0").wait().says(&["ibv_open_device failed"]);
+}
+
+#[test]
+fn a_wrong_name_is_refused_with_its_cause() {
+    let lab = Lab::new();
+    std::fs::write(lab.path("host.toml"), "[[device]]\n[[device]]\nname = '../up'").unwrap();
+    for (flags, cause) in [
+        ("--name a/b", "use only those and _ - ."),
+        ("--name ''", "start with a letter"),
+        (&format!("--name {}", "x".repeat(64)), "at most 63"),
+        ("--name a --name A", "another device has that name"),
+        ("--name emu1 --devices 2", "another device has that name"),
+        ("--name a --name b --devices 1", "more names than devices"),
+        ("--name rxe0 --fault drop,device=emu0", "the host has rxe0"),
+        ("--config host.toml", "3: \"../up\" cannot name a device"),
+    ] {
+        lab.spawn_shell(&format!("rdma-emu run {flags} -- true")).wait().exits(2).says(&[cause]);
+    }
 }

@@ -60,3 +60,18 @@ fn open_mpi_with_eight_ranks() {
     // The largest alltoall alone moves this much.
     assert!(lab.counter("rx_bytes") > 8 * 7 * (8 << 16));
 }
+
+mod ucx_1_22 {
+    use super::*;
+
+    /// It asks `NETLINK_RDMA` about each device.
+    #[test]
+    fn finds_the_device_with_no_error_and_carries_messages() {
+        let prefix = std::env::var("UCX_1_22").expect("spec-tests/run sets UCX_1_22");
+        let lab = Lab::new();
+        let output = lab.run(&format!("{prefix}/bin/ucx_info -d")).prints("Transport: rc_verbs");
+        assert!(!format!("{output}").contains("ERROR"), "{output}");
+        let environment = format!("PATH={prefix}/bin UCX_TLS=rc_verbs,ud_verbs");
+        ucx(&lab, Hosts::One, &environment, "-t tag_bw -s 65536 -n 100", 800);
+    }
+}

@@ -24,7 +24,7 @@ fn is_silent(lab: &Lab, flags: &str, case: &str) {
 /// Declares the cases whose bug shows in every run: the flags, the exit code, and what is said.
 macro_rules! caught {
     ($($case:ident [$flags:literal] $code:tt: $($text:literal),+;)*) => {
-        const CAUGHT: &[&str] = &[$(stringify!($case)),*];
+        const CAUGHT: &[(&str, &str)] = &[$((stringify!($case), $flags)),*];
         $(
             #[test]
             fn $case() {
@@ -104,6 +104,69 @@ fn chaos_shows_a_legal_ordering_within_ten_seeds_and_again_by_that_seed() {
     }
 }
 
+/// Runs a case with reports, and returns each message's check and its suppressions.
+fn reported(lab: &Lab, flags: &str, case: &str) -> (Output, Vec<(String, Vec<String>)>) {
+    let output = run(lab, &format!("{flags} --report {case}.json --junit {case}.xml"), case);
+    let messages = lab.json(&format!("{case}.json"))["messages"].take();
+    let parts = |message: &serde_json::Value| {
+        serde_json::json!([message["check"], message["suppressions"]])
+    };
+    (
+        output,
+        serde_json::from_value(messages.as_array().unwrap().iter().map(parts).collect()).unwrap(),
+    )
+}
+
+#[test]
+fn both_reports_name_each_check_and_its_suppression_silences_no_other_case() {
+    let lab = lab();
+    let mut cases: Vec<_> = CAUGHT.iter().map(|&(case, flags)| (case, flags.to_owned())).collect();
+    for (case, _) in BY_CHAOS {
+        let mut flags = (1..=10).map(|seed| format!("--chaos --seed {seed}"));
+        cases.push((
+            case,
+            flags.find(|flags| code(&run(&lab, flags, case)) != Some(0)).expect(case),
+        ));
+    }
+    let found = std::sync::Mutex::new(std::collections::BTreeMap::new());
+    crate::overlapped(3, &cases, |(case, flags)| {
+        let (output, messages) = reported(&lab, flags, case);
+        assert!(!messages.is_empty(), "{output}");
+        let junit = crate::results::junit_cases(&lab, &format!("{case}.xml"));
+        let lines: Vec<_> = messages.iter().flat_map(|(_, lines)| lines.clone()).collect();
+        assert!(
+            messages
+                .iter()
+                .all(|(check, _)| junit.stdout.contains(&format!("{check} in mistakes"))),
+            "{junit}"
+        );
+        assert!(
+            lines.iter().all(|line| output.stderr.contains(&format!("to suppress: {line}\n"))),
+            "{output}"
+        );
+        std::fs::write(lab.path(case), lines.join("\n")).unwrap();
+        let (output, left) = reported(&lab, &format!("{flags} --suppressions {case}"), case);
+        assert!(left.is_empty() && code(&output) != Some(FOUND), "{output}");
+        output.says(&["rdma-emu: suppressed"]);
+        found.lock().unwrap().insert(*case, lines);
+    });
+    let found = found.into_inner().unwrap();
+    crate::overlapped(3, &cases, |(case, flags)| {
+        // That case only calls the other, and so has the very same mistake.
+        let is_other = |other: &str| {
+            other != *case && case.strip_suffix("_beside_a_timer_thread") != Some(other)
+        };
+        let others =
+            found.iter().filter(|(other, _)| is_other(other)).flat_map(|(_, lines)| lines.clone());
+        std::fs::write(lab.path(case), others.collect::<Vec<_>>().join("\n")).unwrap();
+        let (output, messages) = reported(&lab, &format!("{flags} --suppressions {case}"), case);
+        assert!(
+            !messages.is_empty() && !output.stderr.contains("rdma-emu: suppressed"),
+            "{output}"
+        );
+    });
+}
+
 #[test]
 fn only_the_chosen_call_fails() {
     let lab = lab();
@@ -117,7 +180,7 @@ fn only_the_chosen_call_fails() {
 fn every_case_has_a_test() {
     let listed = lab().run("mistakes --list").stdout;
     let tested = |case: &&str| {
-        CAUGHT.contains(case)
+        CAUGHT.iter().any(|(name, _)| name == case)
             || SLOW_BUT_RIGHT.contains(case)
             || BY_CHAOS.iter().any(|(name, _)| name == case)
     };

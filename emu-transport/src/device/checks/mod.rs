@@ -6,4 +6,5 @@ mod sleepers;
 pub(crate) mod wakeups;
 
 pub use audit::{Auditor, Owner, Work};
+pub(crate) use sleepers::Sleepers;
 pub use sleepers::waits_in_vain;

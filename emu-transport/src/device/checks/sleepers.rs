@@ -40,6 +40,7 @@ impl Wait {
 }
 
 /// The threads of this process, but for our own, at one moment.
+#[derive(Default)]
 pub(crate) struct Sleepers(Vec<(u32, Wait)>);
 
 impl Sleepers {
@@ -59,6 +60,16 @@ impl Sleepers {
     pub fn iter(&self) -> impl Iterator<Item = (u32, &Wait)> {
         self.0.iter().map(|(tid, wait)| (*tid, wait))
     }
+
+    pub fn awaits_cm_event(&self) -> bool {
+        self.iter().any(|(_, wait)| matches!(wait, Wait::Input { fds, .. } if fds.iter().copied().any(is_cm_channel)))
+    }
+}
+
+#[allow(unsafe_code, reason = "the descriptor is known only by its number")]
+fn is_cm_channel(fd: RawFd) -> bool {
+    // SAFETY: it is only asked for its address, which fails if it has been closed.
+    fd >= 0 && channel_of(unsafe { BorrowedFd::borrow_raw(fd) }).is_some()
 }
 
 /// Whether the calling thread would wait for ever for another to act: no other thread waits for
@@ -69,12 +80,9 @@ pub fn waits_in_vain() -> bool {
         fs::read_link(format!("/proc/self/fd/{fd}"))
             .is_ok_and(|target| target.as_os_str() == "anon_inode:[eventfd]")
     };
-    #[allow(unsafe_code, reason = "the descriptor is known only by its number")]
-    // SAFETY: it is only asked for its address, which fails if it has been closed.
-    let is_cm_channel = |fd| channel_of(unsafe { BorrowedFd::borrow_raw(fd) }).is_some();
     let is_stuck = |wait: &Wait| match wait {
         Wait::Input { fds, timed } => {
-            !timed && fds.iter().all(|&fd| fd >= 0 && (is_eventfd(fd) || is_cm_channel(fd)))
+            !timed && fds.iter().all(|&fd| is_eventfd(fd) || is_cm_channel(fd))
         }
         Wait::Thread => true,
         Wait::Unknown => false,

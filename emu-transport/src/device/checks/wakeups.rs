@@ -14,7 +14,6 @@ use emu_core::debugging::Check;
 use super::sleepers::{Sleepers, Wait};
 use crate::device::queues::{Arm, CompletionQueue};
 use crate::os::fork::{Generation, Lock};
-use crate::os::log;
 use crate::os::scheduling::{Mark, Party, ProcFs, RECHECK_INTERVAL};
 use crate::shared::view::HostView;
 
@@ -99,12 +98,12 @@ fn keep_watch() {
     }
 }
 
-fn channel_fd(cq: &CompletionQueue) -> Option<RawFd> {
+pub(crate) fn channel_fd(cq: &CompletionQueue) -> Option<RawFd> {
     Some(cq.channel()?.as_fd().as_raw_fd())
 }
 
 /// Whether the queue holds completions that the program is waiting for, and that no event will announce.
-fn is_stranded(cq: &CompletionQueue, all: &[Arc<CompletionQueue>]) -> bool {
+pub(crate) fn is_stranded(cq: &CompletionQueue, all: &[Arc<CompletionQueue>]) -> bool {
     !cq.is_empty()
         && cq.channel().is_some_and(|channel| channel.is_silent())
         && match cq.arming() {
@@ -164,13 +163,11 @@ impl Watched {
         let relies = sleeps_on_channel && usage.only_poller(cq.events_taken()) == Some(tid);
         if relies && cq.arming().is_some_and(|arm| cq.holds_unannounced(arm)) {
             cq.stop_deferring();
-            log::tell((Check::LostWakeup, usage.armed_at), (), || {
+            self.view.warn(Check::LostWakeup, &[("armed", usage.armed_at)], || {
                 format!(
-                    "warning: {}: the program relies on an event for a completion that came before the CQ was armed\n\
-                     mlx5 raises one, but rxe does not and the specification promises none: poll again after ibv_req_notify_cq\n\
-                     armed {}",
-                    self.device_name(),
-                    usage.armed_at.map(|site| site.describe()).unwrap_or_default()
+                    "{}: the program relies on an event for a completion that came before the CQ was armed\n\
+                     mlx5 raises one, but rxe does not and the specification promises none: poll again after ibv_req_notify_cq",
+                    self.device_name()
                 )
             });
         }

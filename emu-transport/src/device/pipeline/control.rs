@@ -9,8 +9,8 @@ use emu_core::types::Qpn;
 
 use super::engine::Engine;
 use super::{EXIT_POLL_INTERVAL, Pipeline};
-use crate::device::host_client::QpStatus;
 use crate::device::queues::{WorkQueues, XrcSrq};
+use crate::device::survey::QpStatus;
 use crate::os::scheduling::{DeviceWait, RECHECK_INTERVAL};
 use crate::shared::ranges::index_of;
 

@@ -6,6 +6,7 @@ use std::mem::discriminant;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use emu_core::debugging::Topic;
 use emu_core::diagnosis::{Cause, DropReason, NetStats};
 use emu_core::qp::QpState;
 use emu_core::reason::{Dropped, Note, Refusal, Retry};
@@ -40,6 +41,8 @@ pub(super) struct QpDebugState {
     pub connected: Time,
     /// The PSN that it last had to resend, and when it first had to.
     pub retrying: Option<(Psn, Time)>,
+    /// Why it last had to.
+    pub last_retry: Option<Retry>,
     /// Whether it has taken a packet from its peer.
     pub heard_from_peer: bool,
     /// The kernel's counts: of ICMP when it was connected, and of overflows at its last first timeout.
@@ -96,7 +99,7 @@ pub(crate) fn report_stray(
             .record(Subject { port, qpn, refused: false }, &drop_reason);
     } else if !existed || !header.bth.opcode.service.is_reliable() {
         let name = &view.info.devices[view.locate(port).0].name;
-        view.explain(|| {
+        view.explain(Topic::DroppedMessage, &[], || {
             format!("{name}: dropped {}{}", describe(source, header), lines(cause.into()))
         });
     }
@@ -173,9 +176,13 @@ impl Report<'_> {
             _ => !reliable || !on_host && persists,
         };
         if speaks {
-            let (verb, result) =
-                if refused { ("refused", ", and is now in ERR") } else { ("dropped", "") };
-            self.diagnosis(cause.into(), || format!("{verb} {}{result}", describe(source, header)));
+            let (topic, verb, result) = match refused {
+                true => (Topic::FailedWork, "refused", ", and is now in ERR"),
+                false => (Topic::DroppedMessage, "dropped", ""),
+            };
+            self.diagnosis(topic, cause.into(), || {
+                format!("{verb} {}{result}", describe(source, header))
+            });
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use emu_core::debugging::Check;
+use emu_core::debugging::{Check, Topic};
 use emu_core::diagnosis::{Cause, Diagnosis, Evidence, Hearsay, NetStats};
 use emu_core::memory::{Backing, Region};
 use emu_core::qp::AddressVector;
@@ -82,7 +82,7 @@ impl Reporter {
 
     #[cold]
     pub fn overflow(&self, lost: u64) {
-        self.view.explain(|| {
+        self.view.explain(Topic::DroppedMessage, &[], || {
             format!(
                 "{}: a full socket buffer has lost datagrams, {lost} this time, and UC and UD do not resend\n\
                  nothing pauses a sender on another machine: send more slowly, or raise --socket-buffer and net.core.rmem_max",
@@ -129,9 +129,15 @@ impl Report<'_> {
 
     /// Writes a message that starts with the QP's name, unless the host is quiet.
     pub fn say(&self, what: impl FnOnce() -> String) {
-        self.reporter
-            .view
-            .explain(|| format!("{}: {}", self.reporter.name(self.slot.qpn()), what()));
+        self.explain(Topic::FailedWork, || {
+            format!("{}: {}", self.reporter.name(self.slot.qpn()), what())
+        });
+    }
+
+    /// The device's thread has no stack of the program's, so the QP's creation stands for the place.
+    fn explain(&self, topic: Topic, text: impl FnOnce() -> String) {
+        let created = self.slot.queues.origin.site.as_deref().copied();
+        self.reporter.view.explain(topic, &[("the QP was created", created)], text);
     }
 
     fn ack_timeout(&self) -> Duration {
@@ -215,13 +221,13 @@ impl Report<'_> {
             Failure::RetryExceeded(count) => format!(", after {count} transmissions"),
             _ => String::new(),
         };
-        self.diagnosis(diagnosis, || {
+        self.diagnosis(Topic::FailedWork, diagnosis, || {
             format!("{kind} (wr_id {wr_id}) failed with status {}, {status}{count}", status as u8)
         });
     }
 
     /// Says what happened to the QP and why, and sums up the flushes that followed.
-    pub fn diagnosis(&self, diagnosis: Diagnosis, what: impl Fn() -> String) {
+    pub fn diagnosis(&self, topic: Topic, diagnosis: Diagnosis, what: impl Fn() -> String) {
         let (view, name) = (&self.reporter.view, || self.reporter.name(self.slot.qpn()));
         let message = || format!("{}: {}{}{}", name(), what(), lines(diagnosis), self.flushes());
         match diagnosis {
@@ -229,7 +235,7 @@ impl Report<'_> {
                 let registered = [("registered", registered_at(&self.context.dma, lkey))];
                 view.find_or_explain(Check::StaleMemory, &registered, message);
             }
-            _ => view.explain(message),
+            _ => self.explain(topic, message),
         }
     }
 
@@ -254,9 +260,11 @@ impl Report<'_> {
         self.slot.debug_state.unsent = Some((self.context.now, dropped));
         if !self.slot.qp.setup().service.is_reliable() {
             let obstacle = self.context.device.obstacle(path).filter(|obstacle| !obstacle.at_peer);
-            self.diagnosis(obstacle.unwrap_or(Cause::Dropped(dropped).into()), || {
-                "a message was not sent, though its completion will say that it was".into()
-            });
+            self.diagnosis(
+                Topic::DroppedMessage,
+                obstacle.unwrap_or(Cause::Dropped(dropped).into()),
+                || "a message was not sent, though its completion will say that it was".into(),
+            );
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
+use emu_core::debugging::Topic;
 use emu_core::fault::Installed;
 
 use super::egress::Egress;
@@ -115,7 +116,7 @@ fn lose(qps: &mut Qps, object: Destroyed) {
             format!("the region with lkey {:#x}", lkey.0)
         }
     };
-    qps.reporter.view().explain(|| {
+    qps.reporter.view().explain(Topic::Device, &[], || {
         format!(
             "{subject}: a forked child destroyed it, so its parent has lost it too\n\
              end a child with _exit, so that no exit handler or destructor runs there"

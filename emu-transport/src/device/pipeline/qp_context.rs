@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
 
+use emu_core::counter::Counter;
 use emu_core::device::Device;
 use emu_core::memory::PdId;
 use emu_core::nic::Nic;
@@ -227,7 +228,14 @@ impl Nic for QpContext<'_> {
         }
     }
 
+    fn count_send(&mut self) {
+        self.shared.socket_states.on(self.port).add(Counter::Sends, 1);
+    }
+
     fn complete_receive(&mut self, mut completion: Completion, solicited: bool) {
+        if completion.failure.is_none() {
+            self.shared.socket_states.on(self.port).add(Counter::Receives, 1);
+        }
         completion.timestamp = self.shared.now - Time(0);
         if let Some(auditor) = &self.shared.auditor {
             auditor.heard_from_peer();
@@ -258,6 +266,7 @@ impl Nic for QpContext<'_> {
         self.shared.socket_states.note(self.port, note);
         match note {
             Note::Retry(cause, psn) => {
+                self.debug_state.last_retry = Some(cause);
                 let (now, same) =
                     (self.shared.now, self.debug_state.retrying.filter(|(last, _)| *last == psn));
                 let (_, since) = *self.debug_state.retrying.insert(same.unwrap_or((psn, now)));

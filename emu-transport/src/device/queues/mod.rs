@@ -14,7 +14,7 @@ pub use crate::ring::Full;
 pub use channel::Channel;
 pub use completion::{Arm, CompletionQueue, CqId};
 pub use events::{AsyncEvent, AsyncEvents};
-pub use work::{SendBatch, SendQueue, WorkQueues};
+pub use work::{QpOrigin, SendBatch, SendQueue, WorkQueues};
 
 pub(crate) use completion::{CheckState, Entry};
 pub(crate) use receive::ReceiveSlot;

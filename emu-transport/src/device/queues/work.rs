@@ -9,6 +9,8 @@ use emu_core::qp::QpState;
 use emu_core::work::{SendHeader, SendOp, SendWqe, Sge, total_length};
 
 use super::{CompletionQueue, ReceiveQueue, refill};
+use crate::device::survey::QpParts;
+use crate::os::call_site::Site;
 use crate::ring::{Full, Queue, QueueKind, Staged, Supplier};
 
 /// The most bytes in a post of a stream, and the fewest sends ahead of it.
@@ -136,7 +138,17 @@ pub struct WorkQueues {
     pub receive: Arc<ReceiveQueue>,
     pub(crate) send_cq: Arc<CompletionQueue>,
     pub(crate) receive_cq: Arc<CompletionQueue>,
+    pub(crate) origin: QpOrigin,
     state: AtomicU8,
+}
+
+/// How a QP was made.
+#[derive(Default)]
+pub struct QpOrigin {
+    /// What from.
+    pub parts: QpParts,
+    /// Where, if explanations have stacks.
+    pub site: Option<Box<Site>>,
 }
 
 impl WorkQueues {
@@ -146,8 +158,16 @@ impl WorkQueues {
         receive: Arc<ReceiveQueue>,
         send_cq: Arc<CompletionQueue>,
         receive_cq: Arc<CompletionQueue>,
+        origin: QpOrigin,
     ) -> Self {
-        Self { send, receive, send_cq, receive_cq, state: AtomicU8::new(QpState::Reset as u8) }
+        Self {
+            send,
+            receive,
+            send_cq,
+            receive_cq,
+            origin,
+            state: AtomicU8::new(QpState::Reset as u8),
+        }
     }
 
     /// The QP's state. It changes before the completions and events that tell of the change.

@@ -5,8 +5,10 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 
+use emu_core::port::Interface;
 use emu_core::types::Mtu;
 
+use super::interfaces::{has_address, link_of};
 use crate::host::{HostConfig, HostError};
 use crate::net::control;
 use crate::net::udp::steering::Group;
@@ -44,13 +46,8 @@ pub(super) fn claim(address: IpAddr, config: &HostConfig) -> Result<Claim, HostE
     })?;
 
     let interfaces = pnet_datalink::interfaces();
-    let has_address = |interface: &&pnet_datalink::NetworkInterface| {
-        interface.ips.iter().any(|net| {
-            net.ip() == address
-                || address.is_loopback() && net.contains(address) && address != net.broadcast()
-        })
-    };
-    let interface = interfaces.iter().find(has_address).filter(|interface| interface.is_up());
+    let interface = interfaces.iter().find(|interface| has_address(interface, address));
+    let interface = interface.filter(|interface| interface.is_up());
     let interface = interface.ok_or_else(|| {
         let loopback_up =
             interfaces.iter().any(|interface| interface.is_loopback() && interface.is_up());
@@ -67,7 +64,8 @@ pub(super) fn claim(address: IpAddr, config: &HostConfig) -> Result<Claim, HostE
             interface.name
         ))));
     };
-    let info = Netdev { address, interface: interface.index, name: interface.name.clone(), mtu };
+    let state = Interface { link: link_of(interface.flags), ..Interface::up(mtu) };
+    let info = Netdev { address, interface: interface.index, name: interface.name.clone(), state };
     let group = Group::bind(&info, config.socket_buffer).map_err(|error| {
         if in_use(&error) { HostError::PortBusy(address) } else { failed(error) }
     })?;

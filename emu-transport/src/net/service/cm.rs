@@ -107,7 +107,8 @@ impl CmService {
         asker: impl AsFd,
         process: Option<Pid>,
     ) -> io::Result<()> {
-        let (channel, service) = (self.logic.borrow_mut().manager.open_channel(), self.clone());
+        let (channel, service) =
+            (self.logic.borrow_mut().manager.open_channel(number(process)), self.clone());
         self.logic.borrow_mut().listener_wait.channel_opened(number(process));
         let opened = self.channels.borrow_mut().open(host.id, channel);
         let ours = opened.as_ref().ok().map(|(_, ours)| ours.clone());

@@ -9,14 +9,14 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 use rustix::net::{Shutdown, SocketFlags};
-use rustix::process::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
+use super::admission::Admission;
 use super::waiting::watch_for;
 use crate::device::host_client::Notice;
-use crate::net::control::{self, Reply, Request};
+use crate::net::control::{self, Peer, Reply, Request};
 
 /// How long a caller that is to be turned away has to make its request.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -24,17 +24,20 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 /// Dropping it ends the connection, whoever has inherited a copy.
 pub(super) struct Connection {
     pub socket: AsyncFd<OwnedFd>,
-    pub pid: Option<Pid>,
+    pub peer: Peer,
     /// What a process that is stopped or slow has had no room for.
     unsent: RefCell<VecDeque<Notice>>,
     behind: Notify,
 }
 
 impl Connection {
-    fn new(socket: OwnedFd) -> io::Result<Self> {
-        let pid = control::peer(&socket)?;
+    fn new(socket: OwnedFd, admission: &Admission) -> io::Result<Self> {
+        let peer = Peer::of(&socket);
+        if !admission.admits(peer) {
+            return Err(peer.refusal());
+        }
         let socket = watch_for(socket, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self { socket, pid, unsent: RefCell::default(), behind: Notify::new() })
+        Ok(Self { socket, peer, unsent: RefCell::default(), behind: Notify::new() })
     }
 
     /// Waits for the next request.
@@ -110,10 +113,10 @@ impl Acceptor {
     }
 
     /// Waits for a caller that can be served.
-    pub async fn admit(&self, listener: &AsyncFd<OwnedFd>) -> Connection {
+    pub async fn admit(&self, listener: &AsyncFd<OwnedFd>, admission: &Admission) -> Connection {
         loop {
             let accepted = listener.async_io(Interest::READABLE, |fd| self.accept(fd)).await;
-            match accepted.map(|(socket, is_last)| (Connection::new(socket), is_last)) {
+            match accepted.map(|(socket, is_last)| (Connection::new(socket, admission), is_last)) {
                 Ok((Ok(connection), false)) => return connection,
                 Ok((Ok(connection), true)) => turn_away(connection).await,
                 Ok((Err(_), _)) => {}

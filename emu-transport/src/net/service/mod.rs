@@ -2,11 +2,13 @@
 //! processes that open its devices.
 
 mod address;
+mod admission;
 mod cm;
 mod cm_channels;
 mod cm_machine;
 mod connection;
 mod gsi_sender;
+mod interfaces;
 mod leases;
 mod neighbours;
 mod port;
@@ -17,6 +19,7 @@ mod waiting;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
@@ -48,6 +51,9 @@ pub struct HostService {
 impl HostService {
     /// Claims the addresses, and serves them on a thread of its own.
     pub fn start(config: &HostConfig) -> Result<Self, HostError> {
+        // This comes first, so that no change falls between the look at an interface and the watch.
+        // Where the kernel refuses it, ports stay as they start.
+        let announcements = interfaces::subscribe().ok();
         let mut claims = Vec::new();
         let devices = config.claim(|address| {
             let claim = match address {
@@ -62,14 +68,14 @@ impl HostService {
             Ok((path.clone(), CaptureFile::create(path).map_err(|error| unwritable(path, error))?))
         };
         let capture = config.capture.as_ref().map(open).transpose()?;
-        Self::serve(config, devices, claims, capture)
+        Self::serve(config, devices, (claims, announcements), capture)
             .map_err(|error| HostError::Io { action: "start the host".into(), error })
     }
 
     fn serve(
         config: &HostConfig,
         devices: Vec<DeviceInfo>,
-        claims: Vec<address::Claim>,
+        (claims, announcements): (Vec<address::Claim>, Option<OwnedFd>),
         capture: Option<(PathBuf, CaptureFile)>,
     ) -> io::Result<Self> {
         let (address, first) = (claims[0].info.address, &claims[0].group);
@@ -113,6 +119,7 @@ impl HostService {
             packets,
             view,
             claims,
+            announcements,
         };
         let (stop, stopped) = oneshot::channel();
         let (report, started) = crossbeam_channel::bounded(1);

@@ -17,15 +17,17 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 use super::address::Claim;
+use super::admission::Admission;
 use super::cm::CmService;
 use super::connection::{Acceptor, Connection};
 use super::gsi_sender::GsiSender;
+use super::interfaces;
 use super::leases::Leases;
 use super::neighbours::Neighbours;
 use super::port::Port;
 use super::segments::SegmentReaper;
 use super::waiting::{death_of, watch};
-use crate::device::host_client::Answer;
+use crate::device::host_client::{Answer, Order};
 use crate::device::pcap::Recorder;
 use crate::host::Logic;
 use crate::net::control::{self, Description, Reply, Request};
@@ -41,6 +43,8 @@ pub(super) struct ServiceConfig {
     pub logic: Logic,
     pub recorder: Option<Arc<dyn Recorder>>,
     pub claims: Vec<Claim>,
+    /// Where the kernel tells of changes to network interfaces.
+    pub announcements: Option<OwnedFd>,
     /// That of the shared memory.
     pub file: OwnedFd,
     pub packets: Arc<PacketFile>,
@@ -55,6 +59,7 @@ struct Service {
     leases: Leases,
     manager: Rc<CmService>,
     acceptor: Acceptor,
+    admission: Admission,
     /// The open contexts, each with its device.
     context_listeners: RefCell<Vec<(usize, Weak<Connection>)>>,
 }
@@ -76,7 +81,7 @@ pub(super) fn run(
     report: &crossbeam_channel::Sender<io::Result<()>>,
     stopped: oneshot::Receiver<()>,
 ) {
-    let ServiceConfig { description, view, logic, recorder, claims, file, packets } =
+    let ServiceConfig { description, view, logic, recorder, claims, announcements, file, packets } =
         service_config;
     let logic = Rc::new(RefCell::new(logic));
     let input = Rc::<Notify>::default();
@@ -103,6 +108,7 @@ pub(super) fn run(
         leases,
         manager,
         acceptor: Acceptor::new(),
+        admission: Admission::default(),
         context_listeners: RefCell::default(),
     });
     let serve = async {
@@ -110,6 +116,11 @@ pub(super) fn run(
             rustix::net::listen(control, libc::SOMAXCONN)?;
             spawn_local(service.clone().accept(watch(control.try_clone()?)?));
             service.leases.read(port, 0);
+        }
+        if let Some(socket) = announcements {
+            let (service, view) = (service.clone(), view.clone());
+            let changed = move |port, interface| _ = service.obey(Order::Follow(port, interface));
+            spawn_local(async move { interfaces::follow(socket, &view, changed).await });
         }
         let _ = report.send(Ok(()));
         let pass_on = || {
@@ -139,13 +150,13 @@ pub(super) fn run(
 impl Service {
     async fn accept(self: Rc<Self>, listener: AsyncFd<OwnedFd>) {
         loop {
-            let connection = self.acceptor.admit(&listener).await;
+            let connection = self.acceptor.admit(&listener, &self.admission).await;
             spawn_local(self.clone().attend(connection));
         }
     }
 
     async fn attend(self: Rc<Self>, connection: Connection) {
-        let died = death_of(connection.pid);
+        let died = death_of(connection.peer.pid);
         let (connection, (device, ranges, watchdogs)) = (Rc::new(connection), Default::default());
         let mut client = Client { connection: Rc::clone(&connection), device, ranges, watchdogs };
         tokio::select! {
@@ -155,7 +166,7 @@ impl Service {
         }
         if let Some(device) = client.device {
             for &(range, owner) in &client.ranges {
-                self.reaper.lease_ended(owner, connection.pid);
+                self.reaper.lease_ended(owner, connection.peer.pid);
                 self.logic.borrow_mut().release(device, range);
                 self.leases.release(device, range);
             }
@@ -169,7 +180,7 @@ impl Service {
             if let Err(error) = self.answer(client, request, files) {
                 control::send(&connection.socket, &Reply::refusal(&error), &[])?;
             }
-            self.manager.answered(connection.pid);
+            self.manager.answered(connection.peer.pid);
         }
     }
 
@@ -208,24 +219,34 @@ impl Service {
                 return control::send(&client.connection.socket, &Reply::Attached, &files);
             }
             Request::Lease { lane } => return self.lease(client, lane),
-            Request::Order(order) => {
-                let answer = self.logic.borrow_mut().obey(crate::os::clock::now(), order);
-                self.deliver();
-                self.manager.input.notify_one();
-                Reply::Answer(answer)
-            }
+            Request::Order(order) => Reply::Answer(self.obey(order)),
             Request::Channel => {
-                let Connection { socket, pid, .. } = &*client.connection;
-                return self.manager.open(&self.description.info, socket, *pid);
+                let Connection { socket, peer, .. } = &*client.connection;
+                return self.manager.open(&self.description.info, socket, peer.pid);
             }
             Request::Manage(command) => self.manager.command(command, &files)?,
             Request::Listener(space, port) => {
                 Reply::Listener(self.logic.borrow().manager.listening_address(space, port))
             }
+            Request::AdmitDescendants(directory) => {
+                self.admission.add_run(&client.connection, directory.into());
+                Reply::Answer(Answer::Done)
+            }
+            Request::UserDirectory => {
+                self.admission.make_user_directory(client.connection.peer)?;
+                Reply::Answer(Answer::Done)
+            }
             Request::Watch => Reply::Answer(Answer::Done),
             Request::Survey => Reply::Asked(self.survey(files.first().ok_or(Errno::MFILE)?)),
         };
         control::send(&client.connection.socket, &reply, &[])
+    }
+
+    fn obey(&self, order: Order) -> Answer {
+        let answer = self.logic.borrow_mut().obey(crate::os::clock::now(), order);
+        self.deliver();
+        self.manager.input.notify_one();
+        answer
     }
 
     fn context_listeners(&self) -> Vec<(usize, Rc<Connection>)> {
@@ -255,7 +276,7 @@ impl Service {
                 &Reply::Report { ticket },
                 &[asker.as_fd()],
             );
-            context_listener.pid.map_or(0, |pid| pid.as_raw_pid() as u32)
+            context_listener.peer.number().unwrap_or(0)
         };
         self.context_listeners().into_iter().enumerate().map(ask).collect()
     }
@@ -263,7 +284,7 @@ impl Service {
     fn lease(&self, client: &mut Client, lane: usize) -> io::Result<()> {
         let device = client.device.filter(|_| lane < PIPELINES).ok_or(Errno::NODEV)?;
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let range = self.leases.lease(device, lane, client.connection.pid)?;
+        let range = self.leases.lease(device, lane, client.connection.peer.pid)?;
         let owner = self.reaper.new_owner();
         client.ranges.push((range, owner));
         let mut sockets = Vec::new();

@@ -64,7 +64,7 @@ impl UdpLink {
                 address: rustix::net::getsockname(&socket)?.try_into()?,
                 socket,
                 interface: info.interface,
-                full_packet: cost(info.mtu.bytes() as usize + 32),
+                full_packet: cost(info.state.mtu.bytes() as usize + 32),
                 inbox: Inbox::new(number, info.address),
                 credits: CreditReceiver::default(),
                 emptied: false,

@@ -9,7 +9,6 @@ use emu_core::types::Qpn;
 use emu_core::wire::Service;
 
 use super::Engine;
-use crate::device::host_client::QpStatus;
 use crate::device::link::{Transmit, Unplugged};
 use crate::device::pipeline::XrcSrqs;
 use crate::device::pipeline::drop_reasons::QpDebugState;
@@ -19,6 +18,7 @@ use crate::device::pipeline::qp_table::Slot;
 use crate::device::pipeline::qps::Half;
 use crate::device::pipeline::schedule::Schedule;
 use crate::device::queues::WorkQueues;
+use crate::device::survey::QpStatus;
 use crate::os::scheduling::DeviceProgress;
 
 impl Engine {
@@ -66,6 +66,12 @@ impl Engine {
             attr: slot.qp.attr(),
             sends: slot.queues.send.len() as u64 + slot.sends.taken - slot.sends.ended,
             receives: slot.queues.receive.len() as u64,
+            oldest: slot.qp.oldest_request(),
+            retry: slot.debug_state.last_retry.filter(|_| {
+                let (retrying, oldest) = (slot.debug_state.retrying, slot.qp.oldest_request());
+                retrying.zip(oldest).is_some_and(|((psn, _), oldest)| psn == oldest.psn)
+            }),
+            parts: slot.queues.origin.parts,
         };
         self.qps.table.iter().map(describe).collect()
     }

@@ -1,34 +1,16 @@
-//! `rdma-emu run`: one command, on one host.
+//! The command line of `rdma-emu run`.
 
-use crate::control::announce_seed;
-use crate::library::Library;
-use crate::loader;
-use crate::message::{Failure, say};
-use crate::reach::reach;
-use crate::stats::{Following, StatsFile};
-use crate::supervise::Supervisor;
-use emu_transport::os::ROOT_VARIABLE;
-use emu_transport::os::pinning::memlock::{self, Store};
-use emu_verbs::{ADDRESS_VARIABLE, Check, FaultRule, Host, HostBuilder, LocalLink, PKey, Profile};
-use rustix::process::{self, Resource, Rlimit};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::net::IpAddr;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
-/// Open MPI uses UCX only on the devices that this names, and the default is `mlx*` alone.
-const MPI_DEVICES: (&str, &str) = ("OMPI_MCA_opal_common_ucx_devices", "mlx*,emu*");
+use emu_core::types::parse_duration;
+use emu_transport::os::pinning::memlock;
+use emu_verbs::{Check, FaultRule, Host, HostBuilder, LocalLink, PKey, Profile};
 
-/// gcc's AddressSanitizer insists on being the first library. ThreadSanitizer would end a forked child
-/// that opens the device, since the device's threads have made its parent a threaded program.
-const SANITIZER_OPTIONS: [(&str, &str); 2] =
-    [("ASAN_OPTIONS", "verify_asan_link_order=0"), ("TSAN_OPTIONS", "die_after_fork=0")];
-
-/// The exit code of a run whose command succeeded though a check found a mistake. Clang's and gcc's
-/// thread sanitizer has the same.
-const FOUND_MISTAKES: i32 = 66;
+use super::seeds::{self, Seeds};
+use crate::message::Failure;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,13 +21,17 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
-    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "devices", "ports", "pkeys", "link", "socket_buffer", "memlock", "faults", "seed", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
-    join: Option<IpAddr>,
-    /// The address of the next port, from emu0's first on [default: a free one in 127.0.0.0/8]
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "names", "devices", "ports", "pkeys", "link", "socket_buffer", "memlock", "faults", "seed", "seeds", "suppressions", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
+    pub(super) join: Option<IpAddr>,
+    /// The address of the next port, from the first device's on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
     addresses: Vec<IpAddr>,
 
-    /// How many devices to make [default: as many as --addr needs, or one]
+    /// The name of the next device, such as rxe0; may be repeated [default: emu0, emu1 and so on]
+    #[arg(long = "name", value_name = "NAME")]
+    names: Vec<String>,
+
+    /// How many devices to make [default: as many as --name and --addr need, or one]
     #[arg(long, value_name = "N")]
     devices: Option<usize>,
 
@@ -80,7 +66,7 @@ pub struct Options {
 
     /// Do not explain failed verbs, error completions and drops, or warn about the command
     #[arg(long)]
-    quiet: bool,
+    pub(super) quiet: bool,
 
     /// Look for mistakes that hardware lets pass, and exit with 66 if there are any [default: all]
     ///
@@ -95,7 +81,7 @@ pub struct Options {
 
     /// Make the device as awkward as the specification allows. This turns on --check=lost-wakeup
     #[arg(long)]
-    chaos: bool,
+    pub(super) chaos: bool,
 
     /// Wait N times as long for a peer, which may be under a debugger or valgrind [default: 1]
     #[arg(long, value_name = "N")]
@@ -103,19 +89,43 @@ pub struct Options {
 
     /// The seed of random faults and of --chaos [default: a new one, which is printed]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub(super) seed: Option<u64>,
+
+    /// Run the command once with each seed, as in 1..20, and stop at the first failure
+    #[arg(long, value_name = "FIRST..LAST", value_parser = seeds::parse, conflicts_with = "seed")]
+    pub(super) seeds: Option<Seeds>,
+
+    /// After this long, as in 90s or 10m, say what each process waits for, end them, and exit with 124
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    pub(super) timeout: Option<Duration>,
+
+    /// Exit with 67 if the devices sent fewer than N packets
+    #[arg(long, value_name = "N")]
+    pub(super) expect_traffic: Option<u64>,
+
+    /// Silence the findings and explanations that this file lists; may be repeated
+    #[arg(long, value_name = "FILE")]
+    suppressions: Vec<PathBuf>,
+
+    /// Write the findings and explanations to a JSON file
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
+    pub(super) report: Option<PathBuf>,
+
+    /// Write them to a JUnit XML file
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
+    pub(super) junit: Option<PathBuf>,
 
     /// Write the host's packets to a pcapng file
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
-    pcap: Option<PathBuf>,
+    pub(super) pcap: Option<PathBuf>,
 
     /// Write the host's counters to a JSON file
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
-    stats: Option<PathBuf>,
+    pub(super) stats: Option<PathBuf>,
 
     /// The program to run, and its arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    pub(super) command: Vec<OsString>,
 }
 
 fn parse_pkey(text: &str) -> Result<PKey, &'static str> {
@@ -126,8 +136,25 @@ fn parse_pkey(text: &str) -> Result<PKey, &'static str> {
     value.map(PKey).map_err(|_| "give a P_Key of 16 bits, such as 0x8001")
 }
 
+/// Also takes what timeout(1) does: minutes, hours, and a bare number of seconds.
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let text = text.trim().to_lowercase();
+    let in_units =
+        [("", 1), ("m", 60), ("min", 60), ("h", 3600)].into_iter().find_map(|(unit, seconds)| {
+            let number: f64 = text.strip_suffix(unit)?.trim().parse().ok()?;
+            Some(format!("{}s", number * f64::from(seconds)))
+        });
+    let time = parse_duration(&in_units.unwrap_or(text)).ok().filter(|time| !time.is_zero());
+    time.ok_or("give a time above zero, such as 90s, 10m or 1.5h")
+}
+
 impl Options {
-    fn check_usage(&self) -> Result<(), Failure> {
+    /// The files that it reads, which no output may replace.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.config.iter().chain(&self.suppressions)
+    }
+
+    pub(super) fn check_usage(&self) -> Result<(), Failure> {
         let first = self.command[0].to_string_lossy();
         let names_checks = first.split(',').all(|name| name.parse::<Check>().is_ok())
             && self.command.iter().any(|word| word == "--");
@@ -142,7 +169,7 @@ impl Options {
         }
     }
 
-    fn checks(&self) -> Vec<Check> {
+    pub(super) fn checks(&self) -> Vec<Check> {
         let wanted = |check: &Check| {
             let is_named = |named: &Vec<Check>| named.is_empty() || named.contains(check);
             // Chaos provokes a stall that would otherwise be a hang.
@@ -155,10 +182,11 @@ impl Options {
             .collect()
     }
 
-    fn start_host(&self) -> emu_verbs::Result<Host> {
+    pub(super) fn start_host(&self, seed: Option<u64>) -> emu_verbs::Result<Host> {
         let mut host = self.config.iter().try_fold(Host::builder(), HostBuilder::config)?;
         host = self.profile.into_iter().fold(host, HostBuilder::profile);
         host = self.addresses.iter().copied().fold(host, HostBuilder::address);
+        host = self.names.iter().fold(host, HostBuilder::name);
         host = self.devices.into_iter().fold(host, HostBuilder::devices);
         host = self.ports.into_iter().fold(host, HostBuilder::ports);
         host = self.pkeys.as_deref().into_iter().fold(host, HostBuilder::pkeys);
@@ -166,81 +194,11 @@ impl Options {
         host = self.link.into_iter().fold(host, HostBuilder::local_link);
         host = self.memlock.into_iter().fold(host, HostBuilder::memlock);
         host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
-        host = self.seed.into_iter().fold(host, HostBuilder::seed);
+        host = seed.into_iter().fold(host, HostBuilder::seed);
         host = host.explain(!self.quiet).checks(&self.checks()).chaos(self.chaos);
+        host = host.stacks(self.report.is_some() || self.junit.is_some());
+        host = self.suppressions.iter().try_fold(host, HostBuilder::suppressions)?;
         host = self.timeout_scale.into_iter().fold(host, HostBuilder::timeout_scale);
         self.pcap.iter().fold(host, HostBuilder::capture).start()
     }
-}
-
-/// Runs the command to its end, and cleans up.
-pub fn run(options: Options) -> Result<ExitStatus, Failure> {
-    options.check_usage()?;
-    let stats = options.stats.as_deref().map(StatsFile::open).transpose()?;
-    if stats.iter().zip(&options.pcap).any(|(stats, pcap)| stats.is(pcap)) {
-        return Err(Failure::Usage("--pcap and --stats name the same file".into()));
-    }
-    // Signals must still end a wait for a host that is stopped.
-    let joined = options.join.map(|address| reach(|| Host::join(address))).transpose()?;
-    let supervisor = Supervisor::new();
-    // The host keeps a socket for every range that it has leased.
-    let files = process::getrlimit(Resource::Nofile);
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let host = joined.map_or_else(|| options.start_host(), Ok)?;
-    let library = Library::install()?;
-    if options.chaos {
-        say(format_args!("chaos; repeat it with --seed {}", host.seed()));
-    } else if options.join.is_none() {
-        announce_seed(&host, &host.faults());
-    }
-
-    if !options.quiet {
-        loader::warning(&options.command[0]).into_iter().for_each(say);
-    }
-
-    let mut command = Command::new(&options.command[0]);
-    command
-        .args(&options.command[1..])
-        .envs(library.environment())
-        .env(ROOT_VARIABLE, library.directory());
-    command.env(ADDRESS_VARIABLE, host.address().to_string());
-    let variable = OsStr::from_bytes(memlock::VARIABLE.to_bytes());
-    match Store::start(host.memlock()) {
-        Some(resource) => command.env(variable, resource),
-        None => command.env_remove(variable),
-    };
-    for (name, ours) in SANITIZER_OPTIONS {
-        // Of two settings, the later wins.
-        let mut options = OsString::from(ours);
-        options.extend(std::env::var_os(name).into_iter().flat_map(|own| [":".into(), own]));
-        command.env(name, options);
-    }
-    if std::env::var_os(MPI_DEVICES.0).is_none() {
-        command.env(MPI_DEVICES.0, MPI_DEVICES.1);
-    }
-    let earlier_findings = host.findings();
-    let stats = stats.map(|stats| stats.follow(&host)).transpose()?;
-    let status = supervisor.run(command);
-    let status = status.map(|status| judge(status, host.findings() - earlier_findings));
-    let captured = host.shut_down().map_err(Failure::from);
-    let written = captured.and(stats.map_or(Ok(()), Following::finish));
-    match (status?, written) {
-        // The command's own failure matters more.
-        (status, Err(failure)) if !status.success() => {
-            say(failure);
-            Ok(status)
-        }
-        (status, written) => written.map(|()| status),
-    }
-}
-
-fn judge(status: ExitStatus, findings: u64) -> ExitStatus {
-    if findings == 0 {
-        return status;
-    }
-    say(format_args!(
-        "the checks found {findings} mistake{}",
-        if findings == 1 { "" } else { "s" }
-    ));
-    if status.success() { ExitStatus::from_raw(FOUND_MISTAKES << 8) } else { status }
 }

@@ -1,0 +1,93 @@
+//! The files that a run keeps up to date: `--stats`, `--report` and `--junit`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Options;
+use crate::live_file::{self, LiveFile};
+use crate::message::Failure;
+use crate::outputs::identity;
+use crate::report::{Ending, Report, json, junit};
+use crate::stats;
+
+/// Counters change all the time, and messages seldom.
+const STATS_INTERVAL: Duration = Duration::from_millis(500);
+const REPORT_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy)]
+enum Format {
+    Stats,
+    Json,
+    Junit,
+}
+
+impl Format {
+    fn render(self, report: &Report, ending: Option<&Ending>) -> String {
+        match self {
+            Self::Stats => stats::text(&report.host),
+            Self::Json => json::render(report, ending),
+            Self::Junit => junit::render(report, ending),
+        }
+    }
+}
+
+pub struct Files(Vec<(Format, LiveFile)>);
+
+/// The same, while a command runs.
+pub struct Following(Vec<(Format, live_file::Following)>);
+
+impl Files {
+    /// Finds a bad path before anything runs.
+    pub fn open(options: &Options) -> Result<Self, Failure> {
+        let wanted = [
+            ("--stats", "the counters", &options.stats, Format::Stats),
+            ("--report", "the report", &options.report, Format::Json),
+            ("--junit", "the JUnit report", &options.junit, Format::Junit),
+        ];
+        let inputs = options.inputs().map(|path| ("an input", path));
+        let mut taken: Vec<(&str, &PathBuf)> =
+            inputs.chain(options.pcap.iter().map(|path| ("--pcap", path))).collect();
+        let mut files = Vec::new();
+        for (flag, what, path, format) in wanted {
+            let Some(path) = path else { continue };
+            files.push((format, LiveFile::open(what, path)?));
+            let own = identity(path.metadata());
+            if let Some((other, _)) =
+                taken.iter().find(|(_, other)| own.is_some() && identity(other.metadata()) == own)
+            {
+                return Err(Failure::Usage(format!("{other} and {flag} name the same file")));
+            }
+            taken.push((flag, path));
+        }
+        Ok(Self(files))
+    }
+
+    pub fn follow(&self, report: &Report) -> Result<Following, Failure> {
+        let follow = |&(format, ref file): &(Format, LiveFile)| {
+            let (report, mut seen) = (report.clone(), None);
+            let following = match format {
+                Format::Stats => {
+                    file.follow(STATS_INTERVAL, move || Some(format.render(&report, None)))
+                }
+                Format::Json | Format::Junit => file.follow(REPORT_INTERVAL, move || {
+                    let version = Some(report.host.view().messages_version());
+                    (std::mem::replace(&mut seen, version) != version)
+                        .then(|| format.render(&report, None))
+                }),
+            };
+            Ok((format, following?))
+        };
+        self.0.iter().map(follow).collect::<Result<_, _>>().map(Following)
+    }
+}
+
+impl Following {
+    /// Writes each file's final text, even after one has failed.
+    pub fn finish(self, report: &Report, ending: &Ending) -> Result<(), Failure> {
+        let finished = self
+            .0
+            .into_iter()
+            .map(|(format, file)| file.finish(&format.render(report, Some(ending))));
+        finished.collect::<Vec<_>>().into_iter().collect()
+    }
+}
