@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
@@ -16,6 +16,7 @@ use crate::outputs::identity;
 #[derive(Clone)]
 pub struct LiveFile {
     file: Arc<File>,
+    path: PathBuf,
     /// "the counters to run.json"
     description: String,
     /// It is a pipe or a terminal, or has the command's output too.
@@ -38,7 +39,13 @@ impl LiveFile {
             .filter_map(|fd| fd.try_clone_to_owned().ok().map(File::from))
             .find(|output| own.is_some() && identity(output.metadata()) == own);
         let is_stream = own.is_none() || output.is_some();
-        Ok(Self { file: output.unwrap_or(file).into(), description, is_stream })
+        Ok(Self { file: output.unwrap_or(file).into(), path: path.into(), description, is_stream })
+    }
+
+    /// Takes out what an earlier run has left.
+    pub fn clear(&self) {
+        // A file that cannot be written is reported when there is something to write.
+        let _ = (!self.is_stream).then(|| self.file.set_len(0));
     }
 
     /// Writes whatever `news` gives, now and after each interval. A stream is written only at the end.
@@ -84,6 +91,10 @@ impl Following {
         let _ = self.thread.join();
         let written = match self.file.is_stream {
             true => (&*self.file.file).write_all(text.as_bytes()),
+            // The command may have removed the file, or put another in its place.
+            false if identity(self.file.path.metadata()) != identity(self.file.file.metadata()) => {
+                std::fs::write(&self.file.path, text)
+            }
             false => self.file.replace(text),
         };
         written.map_err(|error| unwritable(&self.file.description, error))

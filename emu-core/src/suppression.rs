@@ -10,6 +10,9 @@ use crate::types::ChoiceError;
 /// The calls of each stack that a suggested line names.
 const NAMED_FRAMES: usize = 6;
 
+/// Between two patterns, it says that the second is the caller of the first.
+const FROM: &str = "from";
+
 /// A check, or `*`, and patterns that must each match some call of a message's stacks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suppression {
@@ -46,40 +49,56 @@ impl Suppression {
         if patterns.is_empty() || patterns.iter().any(String::is_empty) {
             return Err(format!("{check} needs a function or a library after it, or * for any"));
         }
-        if let Some(path) = patterns.iter().find(|pattern| pattern.starts_with(['/', '.'])) {
+        if let Some(path) = patterns
+            .iter()
+            .find(|pattern| ["/", "./", "../"].iter().any(|start| pattern.starts_with(start)))
+        {
             return Err(format!("{path:?} is a path: give only the library's file name"));
+        }
+        let is_joint = |word: &String| word == FROM;
+        if patterns.split(is_joint).any(<[_]>::is_empty) {
+            return Err(format!("`{FROM}` needs a pattern on each side"));
         }
         Ok(Some(Self { check: check.to_lowercase(), patterns: patterns.into() }))
     }
 
+    /// Whether it is for this check.
+    pub fn covers(&self, check: &str) -> bool {
+        [check, "*"].contains(&&*self.check)
+    }
+
     /// Whether it silences a message of this check, from this program, about these places.
     pub fn matches(&self, check: &str, program: &str, stacks: &[Stack]) -> bool {
-        let is_found = |pattern: &String| {
-            let pattern = WildMatch::new(pattern);
-            let mut names = stacks.iter().flat_map(|stack| &stack.frames).flat_map(names);
-            pattern.matches(program) || names.any(|name| pattern.matches(&name))
+        let is_found = |chain: &[String]| {
+            let chain: Vec<_> =
+                chain.iter().step_by(2).map(|pattern| WildMatch::new(pattern)).collect();
+            let fits = |calls: &[Frame]| {
+                chain
+                    .iter()
+                    .zip(calls)
+                    .all(|(pattern, call)| names(call).any(|name| pattern.matches(&name)))
+            };
+            matches!(&chain[..], [only] if only.matches(program))
+                || stacks.iter().any(|stack| stack.frames.windows(chain.len()).any(fits))
         };
-        [check, "*"].contains(&&*self.check) && self.patterns.iter().all(is_found)
+        self.covers(check)
+            && self.patterns.chunk_by(|first, next| first == FROM || next == FROM).all(is_found)
     }
 
     /// The line that silences such a message, and as few others as it can.
     pub fn line_for(check: &str, program: &str, stacks: &[Stack]) -> String {
         let mut words = vec![check.to_owned()];
-        for frame in stacks.iter().flat_map(|stack| stack.frames.iter().take(NAMED_FRAMES)) {
-            let name = frame
-                .function
-                .as_deref()
-                .map_or_else(|| frame.address(), |name| short_function(name).into());
-            if !words[1..].contains(&name) && !name.starts_with('.') {
-                words.push(name);
+        for stack in stacks {
+            for (depth, frame) in stack.frames.iter().take(NAMED_FRAMES).enumerate() {
+                words.extend((depth > 0).then(|| FROM.into()));
+                words.push(match frame.function.as_deref().map(short_function) {
+                    Some(name) if name != FROM => name.into(),
+                    _ => frame.address(),
+                });
             }
         }
         if words.len() == 1 {
-            words.push(if program.is_empty() {
-                "*".into()
-            } else {
-                program.replacen('.', "?", program.starts_with('.').into())
-            });
+            words.push(if ["", FROM].contains(&program) { "*" } else { program }.into());
         }
         // It fails only for a zero byte, which no name has.
         shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
@@ -146,9 +165,18 @@ mod tests {
     }
 
     #[test]
+    fn a_suggested_line_spares_another_path_through_the_same_functions() {
+        let line = Suppression::line_for("leaks", "server", &stack(&[("put", "a"), ("main", "a")]));
+        assert_eq!(line, "leaks put from main");
+        let longer = stack(&[("put", "a"), ("own_code", "a"), ("main", "a")]);
+        assert!(!silences(&line, &longer) && silences("leaks put main", &longer));
+    }
+
+    #[test]
     fn a_wrong_line_is_refused_with_its_cause() {
         for (line, cause) in [
             ("leeks main", "the choices are buffer-reuse"),
+            ("leaks put from", "each side"),
             ("leaks", "needs a function"),
             ("leaks 'main", "not closed"),
             ("leaks /usr/lib/libucp.so", "file name"),

@@ -134,7 +134,11 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     if File::open(path)?.take(MAX_TEXT as u64 + 1).read_to_end(&mut bytes)? > MAX_TEXT {
         return Err(io::Error::other(format!("the file is at most {} MiB", MAX_TEXT >> 20)));
     }
-    io::read_to_string(&bytes[..])
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|&byte| byte == b'\n').count();
+        io::Error::other(format!("line {line} is not valid UTF-8: save the file as UTF-8"))
+    })
 }
 
 impl Config {

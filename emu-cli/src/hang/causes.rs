@@ -1,8 +1,8 @@
 //! The reasons for a hang that a device can see.
 
 use emu_verbs::{
-    CmState, CmStatus, Counter, QpState, QpStatus, Resource, ResourceKind, Retry, Service,
-    Unacknowledged,
+    CmState, CmStatus, Counter, PortState, QpState, QpStatus, Resource, ResourceKind, Retry,
+    Service, Unacknowledged,
 };
 
 use super::{Picture, process_name};
@@ -14,14 +14,15 @@ enum Kind {
     Stopped,
     UnacknowledgedEvents,
     LostWakeup,
+    PortDown,
     NoReceive,
     NoTimeout,
     NoAnswer,
     Handshake,
     FailedQp,
     Busy,
-    DroppedMessages,
     NeverConnected,
+    DroppedMessages,
     NoSender,
 }
 
@@ -43,6 +44,7 @@ impl Cause {
             Kind::Stopped => "stopped",
             Kind::UnacknowledgedEvents => "unacked-events",
             Kind::LostWakeup => "lost-wakeup",
+            Kind::PortDown => "port-down",
             Kind::NoReceive => "no-receive",
             Kind::NoTimeout => "no-timeout",
             Kind::NoAnswer => "no-answer",
@@ -115,6 +117,19 @@ impl Picture<'_> {
         if (before.attr, before.oldest) != (qp.attr, qp.oldest) {
             return None;
         }
+        let port =
+            self.host.devices().get(qp.device).and_then(|device| device.port(qp.attr.port).ok());
+        if let Some(down) =
+            port.map(|port| port.attr().port_state).filter(|&state| state != PortState::Active)
+            && qp.sends + qp.receives > 0
+        {
+            return Some((
+                Kind::PortDown,
+                format!(
+                    "{name} has work posted, and its port is {down}\nbring the port, or its network interface, up"
+                ),
+            ));
+        }
         if let Some(oldest) = qp.oldest.filter(|oldest| oldest.is_sent && qp.service.is_reliable())
         {
             let request = format!("{name}: {} (wr_id {})", oldest.kind, oldest.wr_id);
@@ -143,24 +158,20 @@ impl Picture<'_> {
                 ),
             });
         }
-        let is_awaited = |number: &u32| {
-            let found = self.now.resources.binary_search_by_key(number, |resource| resource.number);
-            found.is_ok_and(
-                |at| matches!(self.now.resources[at].kind, ResourceKind::Cq(cq) if cq.awaited),
-            )
-        };
         match state {
-            QpState::Reset | QpState::Init => Some((
+            // A spare QP is no cause in a process that has connected others.
+            QpState::Reset | QpState::Init if !self.connected.contains(&qp.process) => Some((
                 Kind::NeverConnected,
                 format!(
                     "{name} is still in {state}: its peer never connected\n\
                  check that the other side has started, and can reach this one to exchange addresses"
                 ),
             )),
-            QpState::Error if qp.parts.cqs.iter().flatten().any(is_awaited) => Some((
+            // With traffic elsewhere, it is only what a connection that has ended leaves.
+            QpState::Error if !self.has_traffic => Some((
                 Kind::FailedQp,
                 format!(
-                    "{name} is in ERR, and the program still waits for its completions\n\
+                    "{name} is in ERR, and will carry nothing more\n\
                  check the status of each completion"
                 ),
             )),
@@ -253,20 +264,32 @@ impl Picture<'_> {
     }
 
     fn of_traffic(&self) -> Option<Cause> {
-        let dropped = |device: &emu_verbs::Device| {
-            let counters = device.counters();
-            counters[Counter::OutOfBuffer].saturating_sub(counters[Counter::RnrNaksSent])
+        let total = |counter| {
+            self.host.devices().iter().map(|device| device.counters()[counter]).sum::<u64>()
         };
-        let (kind, text) = match self.host.devices().iter().map(dropped).sum() {
+        let unreceived = total(Counter::OutOfBuffer).saturating_sub(total(Counter::RnrNaksSent));
+        let lost =
+            total(Counter::Faults) + total(Counter::Overflows) + total(Counter::TransmitDiscards);
+        // The counters are of the host's whole life, so they matter only while such a QP waits.
+        let waits = |qp: &QpStatus| !qp.service.is_reliable() && qp.receives > 0;
+        let (kind, text) = match (unreceived, lost) {
             _ if self.has_traffic => {
                 (Kind::Busy, "packets still flow, so the command may only be slow".into())
             }
-            0 => return None,
-            count => (
+            _ if !self.now.qps.iter().any(waits) => return None,
+            (0, 0) => return None,
+            (0, _) => (
                 Kind::DroppedMessages,
                 format!(
-                    "no receive was posted for {} of UC or UD\npost receives before the peer sends: those services do not retry",
-                    counted(count, "message")
+                    "a UC or UD QP waits for a message, and faults, overflows or dead routes have met {}\nthose services do not retry: the program must",
+                    counted(lost, "packet")
+                ),
+            ),
+            _ => (
+                Kind::DroppedMessages,
+                format!(
+                    "a UC or UD QP waits for a message, and no receive was posted for {}\npost receives before the peer sends: those services do not retry",
+                    counted(unreceived, "earlier one")
                 ),
             ),
         };

@@ -3,10 +3,11 @@
 mod causes;
 mod waits;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use emu_transport::os::lineage;
-use emu_verbs::{Counter, Host, QpStatus, Survey};
+use emu_verbs::{Counter, Host, QpState, QpStatus, Survey};
 
 pub use causes::Cause;
 
@@ -22,6 +23,8 @@ pub struct Picture<'a> {
     pub now: Survey,
     /// Whether packets have been sent in between.
     has_traffic: bool,
+    /// The processes that have a QP beyond INIT.
+    connected: BTreeSet<u32>,
 }
 
 /// "process 12 (server)"
@@ -42,7 +45,10 @@ impl<'a> Picture<'a> {
             std::thread::sleep(PAUSE);
             host.survey()?
         };
-        Ok(Self { host, before, now, has_traffic: sent() != sent_before })
+        let qps =
+            now.qps.iter().filter(|qp| ![QpState::Reset, QpState::Init].contains(&qp.attr.state));
+        let connected = qps.map(|qp| qp.process).collect();
+        Ok(Self { host, before, now, connected, has_traffic: sent() != sent_before })
     }
 
     /// "emu0 QP 0x8001"

@@ -83,6 +83,9 @@ impl Picture<'_> {
         let waits: Vec<_> =
             waits.into_iter().filter_map(|(holds, what)| holds.then_some(what)).collect();
         let mut text = match waits.is_empty() {
+            true if status.is_none() => {
+                format!("{} has only rdma_cm identifiers\n", process_name(pid))
+            }
             true => format!(
                 "{} polls, or waits for something other than the device\n",
                 process_name(pid)

@@ -62,7 +62,10 @@ pub fn render(report: &Report, ending: Option<&Ending>) -> String {
     suite.add_test_cases(shown.iter().enumerate().map(of_message));
     for check in report.host.view().info.debugging.checks.iter().map(|&check| <&str>::from(check)) {
         if ending.is_some() && shown.iter().all(|message| message.check != check) {
-            suite.add_test_case(case(check, check, TestCaseStatus::success()));
+            let saw_a_program = report.host.view().openings() > 0;
+            let status =
+                if saw_a_program { TestCaseStatus::success() } else { TestCaseStatus::skipped() };
+            suite.add_test_case(case(check, check, status));
         }
     }
     for (name, value) in

@@ -59,6 +59,11 @@ impl Files {
             }
             taken.push((flag, path));
         }
+        // A run that cannot start must not leave a report that says it has passed.
+        files
+            .iter()
+            .filter(|(format, _)| !matches!(format, Format::Stats))
+            .for_each(|(_, file)| file.clear());
         Ok(Self(files))
     }
 

@@ -182,7 +182,8 @@ impl Options {
             .collect()
     }
 
-    pub(super) fn start_host(&self, seed: Option<u64>) -> emu_verbs::Result<Host> {
+    /// This reads its files, which may be pipes.
+    pub(super) fn describe_host(&self) -> emu_verbs::Result<HostBuilder> {
         let mut host = self.config.iter().try_fold(Host::builder(), HostBuilder::config)?;
         host = self.profile.into_iter().fold(host, HostBuilder::profile);
         host = self.addresses.iter().copied().fold(host, HostBuilder::address);
@@ -194,11 +195,11 @@ impl Options {
         host = self.link.into_iter().fold(host, HostBuilder::local_link);
         host = self.memlock.into_iter().fold(host, HostBuilder::memlock);
         host = self.faults.iter().cloned().fold(host, HostBuilder::fault);
-        host = seed.into_iter().fold(host, HostBuilder::seed);
+        host = self.seed.into_iter().fold(host, HostBuilder::seed);
         host = host.explain(!self.quiet).checks(&self.checks()).chaos(self.chaos);
         host = host.stacks(self.report.is_some() || self.junit.is_some());
         host = self.suppressions.iter().try_fold(host, HostBuilder::suppressions)?;
         host = self.timeout_scale.into_iter().fold(host, HostBuilder::timeout_scale);
-        self.pcap.iter().fold(host, HostBuilder::capture).start()
+        Ok(self.pcap.iter().fold(host, HostBuilder::capture))
     }
 }

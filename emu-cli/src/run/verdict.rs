@@ -18,9 +18,6 @@ const TOO_LITTLE_TRAFFIC: i32 = 67;
 /// As timeout(1) has it.
 const TIMED_OUT: i32 = 124;
 
-/// The signals by which a program fails. The others come from someone who has ended it.
-const CRASHES: [i32; 3] = [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS];
-
 const NO_DEVICE_OPENED: &str = "\
 the command failed, and none of its processes opened a device; if one should have:
   a step may have cleared LD_PRELOAD and RDMA_EMU_*, as sudo, env -i and tox do
@@ -29,7 +26,7 @@ the command failed, and none of its processes opened a device; if one should hav
 
 /// What a host has counted.
 pub struct Tally {
-    findings: u64,
+    pub findings: u64,
     openings: u64,
     packets: u64,
 }
@@ -63,10 +60,7 @@ pub fn judge(
         ending.failures.push((Reason::Timeout, hang));
     } else if !status.success() {
         ending.failures.push((Reason::Command, format!("the command ended with {status}")));
-        if tally.openings == 0
-            && !options.quiet
-            && status.signal().is_none_or(|signal| CRASHES.contains(&signal))
-        {
+        if tally.openings == 0 && !options.quiet && status.code().is_some() {
             ending.notes.push(NO_DEVICE_OPENED.into());
         }
     }
@@ -83,7 +77,7 @@ pub fn judge(
     }
     if let Some(least) = options.expect_traffic.filter(|&least| tally.packets < least) {
         let cause = match tally.openings {
-            0 => "no process opened a device",
+            0 => "no process opened one of this run's devices",
             _ => {
                 "a library may have chosen shared memory or TCP: for UCX, set UCX_TLS=rc_verbs,ud_verbs,self"
             }

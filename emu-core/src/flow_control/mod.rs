@@ -2,7 +2,7 @@
 
 mod peer_window;
 
-pub use peer_window::{Flight, PeerWindow};
+pub use peer_window::{Flight, PeerWindow, Share};
 
 /// The window on a lossless path. It only bounds what one loss makes the QP resend.
 const LOSSLESS_WINDOW: u32 = 1024;

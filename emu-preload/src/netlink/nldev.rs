@@ -77,7 +77,9 @@ impl Request<'_> {
             (kind.attributes(), Attr::PortIndex.number_in(self.arguments));
         self.on_devices(false, |device| {
             let is_on_port = |entry: &Entry| {
-                port.is_none() || entry.port.is_none_or(|own| Some(own.into()) == port)
+                port.is_none()
+                    || ![Kind::Qp, Kind::CmId].contains(&kind)
+                    || entry.port.map(u32::from) == port
             };
             let mut entries = self
                 .entries(device)?

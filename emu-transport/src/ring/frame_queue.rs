@@ -43,6 +43,12 @@ pub(crate) fn unconsumed(ticket: u32, consumed: u32) -> u32 {
     Some(ticket.wrapping_sub(consumed)).filter(|&count| count <= MAX_UNCONSUMED).unwrap_or(0)
 }
 
+/// Whether `most` frames may be waiting, by a `consumed` that was read any time ago. If so, read it again.
+#[inline]
+pub(crate) fn may_hold(most: u32, ticket: u32, consumed: u32) -> bool {
+    ticket.wrapping_sub(consumed) >= most
+}
+
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct FrameQueue {
@@ -88,7 +94,10 @@ impl FrameQueue {
     #[inline]
     pub fn walk(&self, seen: &mut u32, mut visit: impl FnMut(u32) -> Option<u32>) -> u32 {
         let head = self.head();
-        let count = unconsumed(head.ticket(), std::mem::replace(seen, head.ticket()));
+        let count = head.ticket().wrapping_sub(std::mem::replace(seen, head.ticket()));
+        if count > MAX_UNCONSUMED {
+            return count;
+        }
         let mut place = head.place();
         for visited in 0..count {
             let Some(before) = visit(place) else { return count - visited };

@@ -122,12 +122,17 @@ impl HostView {
     /// the same places is shown once.
     pub fn find(&self, check: Check, places: Places<'_>, text: impl FnOnce() -> String) -> bool {
         if self.checks(check) {
-            let findings = &self.shared_memory.host_state().findings;
-            // The count comes first, since the process may be killed while this thread reads its symbols.
-            findings.fetch_add(1, AcqRel);
+            let count = || _ = self.shared_memory.host_state().findings.fetch_add(1, AcqRel);
+            // The process may be killed while this thread reads its symbols. So the count comes first,
+            // unless a suppression may apply.
+            let may_be_suppressed =
+                self.info.debugging.suppressions.iter().any(|it| it.covers(check.into()));
+            if !may_be_suppressed {
+                count();
+            }
             let compose = || self.compose(MessageKind::Finding, check.into(), places, text());
-            if self.tell(((check, places), ()), compose) {
-                findings.fetch_sub(1, AcqRel);
+            if !self.tell(((check, places), ()), compose) && may_be_suppressed {
+                count();
             }
         }
         self.checks(check)

@@ -14,6 +14,7 @@ use emu_core::reason::Note;
 use emu_core::types::Gid;
 use rustix::fs::MemfdFlags;
 use rustix::mm::MapFlags;
+use rustix::process::{Resource, getrlimit};
 
 use super::host_state::HostState;
 use super::ranges::{RANGES, lane_of};
@@ -32,6 +33,13 @@ impl SharedMemory {
 
     /// A new mapping, and the file through which other processes map it.
     pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
+        // Going past `ulimit -f` would raise SIGXFSZ.
+        if getrlimit(Resource::Fsize).current.is_some_and(|most| most < size_for(ports) as u64) {
+            let needed = size_for(ports).div_ceil(1 << 20);
+            return Err(io::Error::other(format!(
+                "its shared memory needs a file of {needed} MiB: raise ulimit -f"
+            )));
+        }
         let file = rustix::fs::memfd_create(Self::FILE_NAME, MemfdFlags::CLOEXEC)?;
         rustix::fs::ftruncate(&file, size_for(ports) as u64)?;
         Ok((Self::map(&file)?, file))

@@ -184,3 +184,29 @@ fn a_crowd_of_qps_finishes_under_loss_and_fails_promptly_with_no_peer() {
     assert!(completions.iter().all(|completion| completion.status() == Status::RetryExceeded));
     assert!(simulation.now() < Duration::from_secs(1), "{:?}", simulation.now());
 }
+
+#[test]
+fn qps_that_are_never_answered_do_not_starve_one_that_is() {
+    for (dead, timeout) in [(8, 0), (8, 20), (1000, 14)] {
+        let simulation = Simulation::builder().window(64).start();
+        let (a, b) = pair(&simulation, ["", ""]);
+        let (cq, sges) = (a.context.create_cq(dead).unwrap(), [a.memory.sge(..1 << 16)]);
+        let write = SendRequest::write(0, b.memory.remote(0)).sges(&sges);
+        let unanswered = |_| {
+            let near = a.pd.create_qp(&QpInit::new(Service::Rc, &cq)).unwrap();
+            let gone = b.pd.create_qp(&QpInit::new(Service::Rc, &b.sends)).unwrap().endpoint();
+            near.connect_with(&gone, &ConnectOptions::default().timeout(timeout)).unwrap();
+            near.post_send(&write).map(|()| near).unwrap()
+        };
+        let _qps: Vec<_> = (0..dead).map(unanswered).collect();
+        for _ in 0..100 {
+            a.qp.post_send(&write).unwrap();
+            a.sends.wait(Duration::from_secs(1)).unwrap().check().unwrap();
+        }
+        assert!(simulation.now() < Duration::from_millis(500), "{dead}: {:?}", simulation.now());
+        if timeout == 14 {
+            (0..dead).for_each(|_| _ = cq.wait(Duration::MAX).unwrap());
+            assert!(simulation.now() < Duration::from_secs(1), "{:?}", simulation.now());
+        }
+    }
+}

@@ -99,3 +99,13 @@ fn the_timeout_ends_every_process_of_the_run_and_no_other() {
     lab.spawn_shell("rdma-emu run --timeout 1.5h -- true").wait().clean();
     lab.spawn_shell("rdma-emu run --timeout 0 -- true").wait().exits(2).says(&["above zero"]);
 }
+
+#[test]
+fn a_lost_datagram_and_a_port_that_is_down() {
+    let pingpong = "ibv_ud_pingpong -g 0 -e";
+    let both = format!("{pingpong} >/dev/null & listening 18515; {pingpong} localhost");
+    explained("--fault drop", &both, "dropped-messages")
+        .says(&["faults, overflows or dead routes have met 1 packet"]);
+    explained("", &format!("rdma-emu port emu0 down; {pingpong}"), "port-down")
+        .says(&["its port is DOWN"]);
+}

@@ -163,13 +163,13 @@ fn too_little_traffic_fails_the_run() {
     run(&lab, "--expect-traffic 3 -- mistakes --fixed peer_left_in_init")
         .exits(67)
         .says(&["sent 2 packets", "asks for 3"]);
-    run(&lab, "--expect-traffic 1 -- true").exits(67).says(&["no process opened a device"]);
+    run(&lab, "--expect-traffic 1 -- true").exits(67).says(&["no process opened one of"]);
     run(&lab, "--expect-traffic 1 -- sh -c 'exit 3'").exits(3);
 }
 
 #[test]
 fn a_hunt_stops_at_the_first_failure_and_prints_the_command_that_repeats_it() {
-    let lab = Lab::new();
+    let lab = lab();
     let script = "seed=$(rdma-emu status | sed -n \"s/^host.*seed //p\"); echo $seed; [ $seed != 5 ] || exit 9";
     let output =
         run(&lab, &format!("--quiet --fault drop=1% --seeds 3..8 -- sh -c '{script}'")).exits(9);
@@ -178,11 +178,44 @@ fn a_hunt_stops_at_the_first_failure_and_prints_the_command_that_repeats_it() {
     assert_eq!(lab.spawn_shell(line).wait().exits(9).stdout, "5\n");
 
     run(&lab, "--chaos --seeds 1..3 -- true").success().says(&["every seed from 1 to 3 passed"]);
+    let piped = "echo buffer-reuse main | rdma-emu run --check --suppressions /dev/stdin --fault ecn=1% --seeds 1..2 -- mistakes buffer_reused";
+    lab.spawn_shell(piped).wait().success();
     run(&lab, "--seeds 1..3 -- true").exits(2).says(&["without --chaos or a random fault"]);
     run(&lab, "--chaos --seeds 3..1 -- true").exits(2).says(&["as in 1..20"]);
     let interrupted = run(&lab, "--chaos --seeds 1..3 -- sh -c 'kill -TERM $PPID'")
         .says(&["ended the hunt at seed 1"]);
     assert!(!interrupted.status.unwrap().success());
+}
+
+#[test]
+fn a_run_inside_a_run_warns_or_shares_its_findings() {
+    let lab = lab();
+    run(&lab, "--check --junit run.xml -- rdma-emu run -- mistakes buffer_reused")
+        .says(&["the checks of the run around it do not cover"]);
+    junit_cases(&lab, "run.xml").prints("buffer-reuse skipped");
+
+    let join = "rdma-emu run --join $RDMA_EMU_ADDR --";
+    let script = format!(
+        "{join} sh -c \"touch ready; until [ -e found ]; do sleep 0.02; done\" & until [ -e ready ]; do sleep 0.02; done
+         env -u GITHUB_ACTIONS {join} mistakes buffer_reused 2>/dev/null; echo guilty $?; touch found; wait $!; echo bystander $?"
+    );
+    lab.spawn_shell(&format!("GITHUB_ACTIONS=true rdma-emu run --check -- sh -c '{script}'"))
+        .wait()
+        .exits(66)
+        .prints("guilty 66 bystander 0")
+        .says(&["check buffer-reuse", "went elsewhere", "::error title=rdma-emu buffer-reuse"]);
+}
+
+#[test]
+fn a_report_is_never_lost_or_left_from_an_earlier_run() {
+    let lab = lab();
+    run(&lab, "--report run.json -- rm run.json").clean();
+    assert_eq!(lab.json("run.json")["exit_code"], 0);
+    run(&lab, "--report run.json --suppressions missing -- true").exits(2);
+    assert_eq!(std::fs::read(lab.path("run.json")).unwrap(), b"");
+    lab.spawn_shell("mkdir build; rdma-emu run --report build/run.json -- rm -r build")
+        .wait()
+        .exits(125);
 }
 
 mod actionlint {

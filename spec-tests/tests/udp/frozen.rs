@@ -189,3 +189,42 @@ fn an_arming_that_chaos_delays_outlasts_a_paused_thread_but_not_a_frozen_one() {
     assert_eq!(cq.wait(HANG_TIMEOUT).unwrap().wr_id, 1);
     assert_eq!(channel.poll_event(), None, "the completion came after the arming");
 }
+
+/// A sender remembers how far its receiver had read when it last looked.
+#[test]
+fn a_sender_that_was_idle_for_long_sees_that_its_receiver_is_full() {
+    let (host, ice) = (Host::start().unwrap(), Arc::<Ice>::default());
+    let context = host.open(0).unwrap();
+    let [trap, cq] = [(); 2].map(|()| context.create_cq(64).unwrap());
+    let (bait, receiver) = (looped(&context, 0, &trap), context.alloc_pd().unwrap());
+    receiver.set_udma_mask(1).unwrap();
+    let [(idle, _idle_peer), (busy, _busy_peer)] = [(); 2].map(|()| {
+        let sender = Side::new(&host, Service::Uc);
+        let peer = receiver.create_qp(&QpInit::new(Service::Uc, &cq)).unwrap();
+        sender.qp.connect(&peer.endpoint()).and(peer.connect(&sender.qp.endpoint())).unwrap();
+        (sender, peer)
+    });
+    let write = || SendRequest::write(0, RemoteAddress::default());
+    idle.perform(write());
+    (0..70_000).for_each(|_| _ = busy.perform(write()));
+    eventually(|| idle.count(Counter::PacketsReceived) == 70_001);
+
+    // How many requests leave before the sender has to wait.
+    let fill = |side: &Side| {
+        let pauses = side.count(Counter::Pauses);
+        let leaves = |_: &u32| {
+            side.qp.post_send(&write()).unwrap();
+            while side.cq.poll().unwrap().is_none() && side.count(Counter::Pauses) == pauses {}
+            side.count(Counter::Pauses) == pauses
+        };
+        (0..).take_while(leaves).count()
+    };
+    let (mut waiting, waker) = (pin!(trap.next()), Waker::from(ice.clone()));
+    assert!(waiting.as_mut().poll(&mut task::Context::from_waker(&waker)).is_pending());
+    let mut sent = [0; 2];
+    thread::scope(|scope| {
+        scope.spawn(|| post(&bait, 0));
+        ice.while_it_holds(|| sent = [fill(&busy), fill(&idle)]);
+    });
+    assert!(sent[0] > 2000 && sent[1] <= 1, "{sent:?}");
+}

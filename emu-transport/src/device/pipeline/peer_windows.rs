@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use emu_core::flow_control::{Flight, PeerWindow};
+use emu_core::flow_control::{Flight, PeerWindow, Share};
 use emu_core::types::{Gid, Time};
 
 use super::qp_table::Slot;
@@ -12,8 +12,7 @@ use super::qp_table::Slot;
 pub(super) struct WindowShare {
     peer: Gid,
     index: usize,
-    /// Its flight, as that window last counted it.
-    counted: Flight,
+    share: Share,
 }
 
 #[derive(Default)]
@@ -29,35 +28,34 @@ impl PeerWindows {
         if slot.window_share.is_none_or(|share| share.peer != peer) {
             self.leave(slot, now);
             let index = *self.indexes.entry(peer).or_insert_with(|| {
-                self.windows.push(PeerWindow::new(capacity));
+                self.windows.push(PeerWindow::new(capacity, now));
                 self.windows.len() - 1
             });
-            let counted = Flight { packets: 0, ..slot.qp.flight() };
-            slot.window_share = Some(WindowShare { peer, index, counted });
+            let share = Share::new(slot.qp.flight());
+            slot.window_share = Some(WindowShare { peer, index, share });
             self.follow(slot, now);
         }
-        let share = slot.window_share?;
-        self.windows[share.index].allowance(share.counted)
+        let WindowShare { index, share, .. } = slot.window_share.as_ref()?;
+        self.windows[*index].allowance(share, now)
     }
 
     /// Counts what a call into a QP has changed.
     #[inline]
     pub fn follow(&mut self, slot: &mut Slot, now: Time) {
-        if let Some(share) = &mut slot.window_share
+        if let Some(WindowShare { index, share, .. }) = &mut slot.window_share
             && let flight = slot.qp.flight()
-            && flight != share.counted
+            && flight != share.flight()
         {
             let timeout = slot.qp.ack_timeout();
-            self.windows[share.index].update(share.counted, flight, now, timeout);
-            share.counted = flight;
+            self.windows[*index].update(share, flight, now, timeout);
         }
     }
 
     /// Gives back the room of a QP that is destroyed, or has another peer.
     pub fn leave(&mut self, slot: &mut Slot, now: Time) {
-        if let Some(WindowShare { index, counted, .. }) = slot.window_share.take() {
-            let timeout = slot.qp.ack_timeout();
-            self.windows[index].update(counted, Flight { packets: 0, ..counted }, now, timeout);
+        if let Some(WindowShare { index, mut share, .. }) = slot.window_share.take() {
+            let (empty, timeout) = (Flight { packets: 0, ..share.flight() }, slot.qp.ack_timeout());
+            self.windows[index].update(&mut share, empty, now, timeout);
         }
     }
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::memory::{HEADER, LINE, PacketFile, PacketMemory, prefetch_for_write};
 use crate::os::fork::Generation;
-use crate::ring::frame_queue::{Head, unconsumed};
+use crate::ring::frame_queue::{Head, may_hold, unconsumed};
 use crate::shared::segments::{Owner, SEGMENT};
 use crate::shared::{SharedMemory, SocketId};
 
@@ -117,11 +117,10 @@ impl FrameWriter {
     #[inline]
     pub fn reserve(&mut self, length: usize, urgent: bool) -> Option<usize> {
         let most = MAX_QUEUED + u32::from(urgent) * (MAX_QUEUED / 4);
-        let is_full =
-            |receiver: &Receiver| unconsumed(receiver.head.ticket(), receiver.consumed) >= most;
-        if is_full(&self.receivers[self.current]) {
+        let Receiver { head, consumed, .. } = self.receivers[self.current];
+        if may_hold(most, head.ticket(), consumed) {
             self.reclaim(self.current);
-            if is_full(&self.receivers[self.current]) {
+            if unconsumed(head.ticket(), self.receivers[self.current].consumed) >= most {
                 return None;
             }
         }
