@@ -126,7 +126,7 @@ pub struct LocalFd {
 }
 
 impl LocalFd {
-    /// A forked child closes it, and must not use it. Hold [`NoFork`] from before it is opened.
+    /// A forked child closes it, and must not use it. Hold off forks from before it is opened.
     pub fn new(fd: impl Into<OwnedFd>) -> Self {
         Self::list(fd.into(), InChild::Close)
     }

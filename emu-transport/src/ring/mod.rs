@@ -1,6 +1,6 @@
 //! Bounded lock-free queues, and the try-lock that decides who runs a pipeline.
 //!
-//! Values stay in the cells of a [`Pool`], and only their indexes pass through an [`Order`], each
+//! Values stay in the cells of a `Pool`, and only their indexes pass through an `Order`, each
 //! in one compare-and-swap. So a thread that stops in mid-call holds one cell and blocks no one,
 //! which a ring of values cannot promise.
 

@@ -61,7 +61,7 @@ fn a_redirected_explanation_is_repeated_only_if_the_run_fails() {
 #[test]
 fn both_files_survive_sigkill_and_do_not_pass() {
     let lab = lab();
-    let script = "mistakes buffer_reused; until grep -q buffer.reuse run.json && grep -q buffer.reuse run.xml; do sleep 0.02; done; kill -KILL $PPID";
+    let script = "mistakes buffer_reused; until grep -q buffer[-]reuse run.json && grep -q buffer[-]reuse run.xml; do sleep 0.02; done; kill -KILL $PPID";
     run(&lab, &format!("--check --report run.json --junit run.xml -- sh -c '{script}'"));
     let report = lab.json("run.json");
     assert!(

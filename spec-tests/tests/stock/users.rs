@@ -90,7 +90,7 @@ fn the_manuals_line_for_an_empty_environment_works() {
 #[test]
 fn the_manuals_lines_for_tox_work() {
     let lab = Lab::new();
-    let project = "[tox]\nskipsdist = true\n[testenv]\nallowlist_externals = ibv_devinfo\ncommands = ibv_devinfo\n";
+    let project = "[tox]\nskipsdist = true\n[testenv]\nlist_dependencies_command = python -c pass\nallowlist_externals = ibv_devinfo\ncommands = ibv_devinfo\n";
     let tox = "env VIRTUALENV_NO_SEED=1 VIRTUALENV_NO_PERIODIC_UPDATE=1 tox";
     std::fs::write(lab.path("tox.ini"), project).unwrap();
     lab.spawn(tox).wait().says(&["none of its processes opened a device", "tox"]);
