@@ -15,7 +15,8 @@ pub(crate) fn read(path: &Path, all: &mut Vec<Suppression>) -> Result<()> {
     let wrong = |line, reason| Error::Config { file: path.to_owned(), line, reason };
     let text = read_text(path).map_err(|error| wrong(None, error.to_string()))?;
     let mut size: usize = all.iter().map(Suppression::size).sum();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines) {
         let parsed = Suppression::parse(line).map_err(|reason| wrong(Some(number), reason))?;
         size += parsed.as_ref().map_or(0, Suppression::size);
         if size > MAX_SIZE {

@@ -127,7 +127,7 @@ fn a_suppression_file_is_read_as_people_save_it() {
         suppressed("\u{feff}# theirs\r\n\r\n\tBuffer-Reuse  buffer_reu*   # why\r\n").exits(66);
     assert!(!output.stderr.contains("check buffer-reuse"), "{output}");
     output.says(&["check unsignaled", "suppressed 1 finding and 0 other", "found 1 mistake"]);
-    suppressed("* mistakes").success();
+    suppressed("# all\r* mistakes\r").success();
     suppressed("leaks main\n\nleeks main").exits(2).says(&[
         "list",
         "3",
