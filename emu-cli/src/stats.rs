@@ -1,6 +1,6 @@
 //! `--stats`: the host's counters as JSON, laid out as sysfs has them.
 
-use emu_verbs::{Host, Port};
+use emu_verbs::{Counter, Host, Port};
 use serde_json::{Value, json};
 
 /// Raised only for a change that an older reader would misread.
@@ -23,4 +23,9 @@ pub fn counters(host: &Host, describe: impl Fn(&Port) -> Value) -> Value {
 
 pub fn text(host: &Host) -> String {
     format!("{:#}\n", counters(host, |_| json!({})))
+}
+
+/// A counter's sum over all the host's devices.
+pub fn total(host: &Host, counter: Counter) -> u64 {
+    host.devices().iter().map(|device| device.counters()[counter]).sum()
 }

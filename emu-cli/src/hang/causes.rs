@@ -1,12 +1,15 @@
 //! The reasons for a hang that a device can see.
 
+use std::collections::BTreeMap;
+
 use emu_verbs::{
     CmState, CmStatus, Counter, PortState, QpState, QpStatus, Resource, ResourceKind, Retry,
-    Service, Unacknowledged,
+    Service, Survey, Unacknowledged,
 };
 
 use super::{Picture, process_name};
 use crate::message::counted;
+use crate::stats;
 
 /// From the likeliest down: the first few leave no doubt, and the last are also true of healthy programs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,27 +64,17 @@ impl Cause {
 impl Picture<'_> {
     /// The likeliest first. Each kind comes once for a process.
     pub fn causes(&self) -> Vec<Cause> {
+        let Survey { qps, resources, identifiers, .. } = &self.now;
+        let of_qps = qps.iter().filter_map(|qp| Some((qp.process, self.of_qp(qp)?)));
+        let of_cqs = resources.iter().filter_map(|cq| Some((cq.process, self.of_cq(cq)?)));
+        let of_ids =
+            identifiers.iter().filter_map(|id| Some((id.process, self.of_identifier(id)?)));
+        let mut firsts = BTreeMap::new();
+        for (process, (kind, text)) in of_qps.chain(of_cqs).chain(of_ids) {
+            firsts.entry((kind, process)).or_insert_with(|| Cause::of(process, kind, text));
+        }
         let mut causes = self.of_processes();
-        causes.extend(
-            self.now
-                .qps
-                .iter()
-                .filter_map(|qp| Some((qp.process, self.of_qp(qp)?)))
-                .chain(
-                    self.now.resources.iter().filter_map(|cq| Some((cq.process, self.of_cq(cq)?))),
-                )
-                .chain(
-                    self.now
-                        .identifiers
-                        .iter()
-                        .filter_map(|id| Some((id.process, self.of_identifier(id)?))),
-                )
-                .map(|(process, (kind, text))| ((kind, process), text))
-                .rev()
-                .collect::<std::collections::BTreeMap<_, _>>()
-                .into_iter()
-                .map(|((kind, process), text)| Cause::of(process, kind, text)),
-        );
+        causes.extend(firsts.into_values());
         causes.extend(self.of_traffic());
         causes.sort_by_key(|cause| cause.kind);
         // What healthy programs show too is worth saying only if nothing else is.
@@ -264,9 +257,7 @@ impl Picture<'_> {
     }
 
     fn of_traffic(&self) -> Option<Cause> {
-        let total = |counter| {
-            self.host.devices().iter().map(|device| device.counters()[counter]).sum::<u64>()
-        };
+        let total = |counter| stats::total(self.host, counter);
         let unreceived = total(Counter::OutOfBuffer).saturating_sub(total(Counter::RnrNaksSent));
         let lost =
             total(Counter::Faults) + total(Counter::Overflows) + total(Counter::TransmitDiscards);

@@ -9,6 +9,8 @@ use std::time::Duration;
 use emu_transport::os::lineage;
 use emu_verbs::{Counter, Host, QpState, QpStatus, Survey};
 
+use crate::stats;
+
 pub use causes::Cause;
 
 /// Whatever has moved in this time is not stuck. A slow machine can leave a process without a core for less.
@@ -34,9 +36,7 @@ fn process_name(pid: u32) -> String {
 
 impl<'a> Picture<'a> {
     pub fn take(host: &'a Host) -> emu_verbs::Result<Self> {
-        let sent = || {
-            host.devices().iter().map(|device| device.counters()[Counter::PacketsSent]).sum::<u64>()
-        };
+        let sent = || stats::total(host, Counter::PacketsSent);
         let (before, sent_before) = (host.survey()?, sent());
         // With no process, or with one that does not answer, a second look could change nothing.
         let now = if before.processes.is_empty() || !before.silent.is_empty() {
@@ -79,8 +79,8 @@ pub fn explain(host: &Host, processes: &[u32]) -> String {
     if picture.causes().is_empty() {
         text.insert_str(0, "the device sees no cause: nothing that it has been given is stuck\n");
     }
-    let is_described =
-        |pid: &u32| picture.processes().contains(pid) || picture.now.silent.contains(pid);
+    let described = picture.processes();
+    let is_described = |pid: &u32| described.contains(pid) || picture.now.silent.contains(pid);
     let others: Vec<_> = processes.iter().filter(|pid| !is_described(pid)).collect();
     for &&pid in others.iter().take(LISTED) {
         text += &format!("{} has no device open\n", process_name(pid));

@@ -73,9 +73,14 @@ struct Messages {
 }
 
 impl Report {
+    /// Whether the message is of one of the processes that this is about.
+    pub fn covers(&self, message: &Message) -> bool {
+        self.only_run.is_none() || message.run == self.only_run
+    }
+
     fn messages(&self) -> Messages {
         let (mut shown, omitted) = self.host.view().messages();
-        shown.retain(|message| self.only_run.is_none() || message.run == self.only_run);
+        shown.retain(|message| self.covers(message));
         let suppressed =
             shown.extract_if(.., |message| message.suppressed).map(|message| message.count).sum();
         Messages { shown, suppressed, omitted }

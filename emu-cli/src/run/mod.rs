@@ -117,8 +117,8 @@ fn run_on(
     let ending = match &status {
         Ok(status) => {
             let (mut messages, mut tally) = (host.messages(), Tally::of(host).since(&before));
+            messages.retain(|message| report.covers(message));
             if report.only_run.is_some() {
-                messages.retain(|message| message.run == report.only_run);
                 let findings =
                     messages.iter().filter(|it| it.kind == MessageKind::Finding && !it.suppressed);
                 tally.findings = findings.map(|message| message.count).sum();

@@ -10,6 +10,7 @@ use emu_verbs::{Counter, Host, Message, MessageKind};
 use super::Options;
 use crate::message::{counted, say};
 use crate::report::{Ending, Reason};
+use crate::stats;
 
 /// The exit code of a run whose command succeeded though a check found a mistake. Clang's and gcc's
 /// thread sanitizer has the same.
@@ -33,8 +34,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn of(host: &Host) -> Self {
-        let packets =
-            host.devices().iter().map(|device| device.counters()[Counter::PacketsSent]).sum();
+        let packets = stats::total(host, Counter::PacketsSent);
         Self { findings: host.findings(), openings: host.view().openings(), packets }
     }
 

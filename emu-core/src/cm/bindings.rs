@@ -4,8 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 
 use super::{CmError, CmState, Entry, Id, Locality, Manager, Place, PortSpace};
-use crate::port::LinkLayer;
-use crate::port::Port;
+use crate::port::{LinkLayer, Port};
 
 /// Linux's default `ip_local_port_range`.
 pub(super) const EPHEMERAL: Range<u16> = 32_768..61_000;

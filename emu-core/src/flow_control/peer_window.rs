@@ -139,8 +139,8 @@ impl PeerWindow {
         let allowance =
             share.flight.packets.saturating_add(self.size.saturating_sub(self.in_flight()));
         // While QPs are falling silent, each shows with one packet that it is answered. Many then fit at once.
-        let is_recent = |epoch: Option<u64>| epoch.is_some_and(|epoch| self.epoch - epoch < 3);
-        let is_suspect = is_recent(self.last_silencing) && !is_recent(share.answered);
+        let lately = |epoch: Option<u64>| epoch.is_some_and(|epoch| self.epoch - epoch < 3);
+        let is_suspect = lately(self.last_silencing) && !lately(share.answered);
         match allowance {
             _ if self.is_silent(share) => Some(1),
             0 => self.seems_dead.then_some(1),

@@ -34,6 +34,11 @@ impl Interface {
     }
 }
 
+/// Whether entries of this kind hold the interface's address.
+fn is_of_address(kind: GidKind) -> bool {
+    matches!(kind, GidKind::Address | GidKind::AddressV1)
+}
+
 impl Port {
     /// What its network interface is like.
     pub fn interface(&self) -> Interface {
@@ -43,7 +48,7 @@ impl Port {
     /// Whether the entries of this kind are empty, because the interface has lost the address.
     #[inline]
     pub fn has_lost(&self, kind: GidKind) -> bool {
-        !self.interface.has_address && matches!(kind, GidKind::Address | GidKind::AddressV1)
+        !self.interface.has_address && is_of_address(kind)
     }
 
     /// Takes on a change of its interface. A new MTU raises no event.
@@ -52,12 +57,8 @@ impl Port {
         if now.mtu != before.mtu {
             self.active_mtu = now.mtu.min(self.mtu_bound);
         }
-        if now.has_address != before.has_address {
-            let changed = self
-                .gids
-                .iter()
-                .filter(|kind| matches!(kind, GidKind::Address | GidKind::AddressV1));
-            events.extend(changed.take(1).map(|_| PortEvent::GidChange));
+        if now.has_address != before.has_address && self.gids.iter().copied().any(is_of_address) {
+            events.push(PortEvent::GidChange);
         }
         if now.link != before.link && self.enabled {
             self.restart(PhysState::Polling, events);

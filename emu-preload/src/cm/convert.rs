@@ -25,7 +25,7 @@ pub fn address_from_c(address: &sockaddr_in6) -> Option<SocketAddr> {
     }
 }
 
-fn address_to_c(address: SocketAddr) -> sockaddr_in6 {
+pub fn address_to_c(address: SocketAddr) -> sockaddr_in6 {
     let mut c = sockaddr_in6 { sin6_port: address.port().to_be(), ..Default::default() };
     match address.ip() {
         IpAddr::V4(ip) => {

@@ -5,7 +5,7 @@
 
 mod calls;
 mod commands;
-mod convert;
+pub mod convert;
 mod events;
 pub mod terms;
 mod unacked;

@@ -34,16 +34,16 @@ pub fn port(device: Indexed<'_>, port: &Port) -> Attributes {
         Attr::PortPhysState.with([attr.phys_state as u8]),
     ]);
     if attr.link_layer == LinkLayer::Ethernet {
-        attributes.push(Attr::NdevIndex.with(attr.interface.to_ne_bytes()));
+        attributes.push(Attr::NdevIndex.u32(attr.interface));
         attributes.push(Attr::NdevName.text(port.interface_name()));
     } else {
         let capabilities = u64::from(attr.capability_mask2) << 32 | u64::from(attr.capability_mask);
         let prefix = (u128::from_be_bytes(port.gids()[0].gid.0) >> 64) as u64;
         attributes.extend([
-            Attr::CapFlags.with(capabilities.to_ne_bytes()),
-            Attr::SubnetPrefix.with(prefix.to_ne_bytes()),
-            Attr::Lid.with(u32::from(attr.lid).to_ne_bytes()),
-            Attr::SmLid.with(u32::from(attr.sm_lid).to_ne_bytes()),
+            Attr::CapFlags.u64(capabilities),
+            Attr::SubnetPrefix.u64(prefix),
+            Attr::Lid.u32(attr.lid.into()),
+            Attr::SmLid.u32(attr.sm_lid.into()),
             Attr::Lmc.with([attr.lmc]),
         ]);
     }

@@ -101,10 +101,9 @@ impl Request<'_> {
 
     /// The device has no counters for single objects, and none that can be switched on, like Soft-RoCE.
     fn statistics(&self) -> Answer {
-        let of_regions = Attr::StatRes.number_in(self.arguments) == Some(Attr::ResMr as u32);
         match Attr::StatRes.number_in(self.arguments) {
             None => self.on_ports(devices::counters),
-            Some(_) if of_regions => {
+            Some(objects) if objects == Attr::ResMr as u32 => {
                 self.resources(Kind::Mr, |entry| vec![Attr::ResMrn.u32(entry.number)])
             }
             Some(_) if self.is_dump => self.on_devices(false, |_| Ok(Vec::new())),

@@ -7,8 +7,11 @@ use emu_transport::os::privilege::has_capability;
 use emu_verbs::{CmState, CmStatus, QpStatus, Resource, ResourceKind, Service, Survey};
 use netlink_packet_core::DefaultNla;
 use rustix::thread::CapabilitySet;
+use zerocopy::IntoBytes;
 
 use super::attributes::{Attr, Attributes};
+use crate::abi::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_RECV, IBV_QPT_XRC_SEND};
+use crate::cm::convert::address_to_c;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -68,15 +71,16 @@ impl Entry {
     }
 }
 
-/// `enum ib_qp_type`
+/// `enum ib_qp_type`, which has the same numbers as the verbs.
 fn qp_type(service: Service, receives_xrc: bool) -> DefaultNla {
-    Attr::ResType.with([match service {
-        Service::Rc => 2,
-        Service::Uc => 3,
-        Service::Ud => 4,
-        _ if receives_xrc => 10,
-        _ => 9,
-    }])
+    let qp_type = match service {
+        Service::Rc => IBV_QPT_RC,
+        Service::Uc => IBV_QPT_UC,
+        Service::Ud => IBV_QPT_UD,
+        _ if receives_xrc => IBV_QPT_XRC_RECV,
+        _ => IBV_QPT_XRC_SEND,
+    };
+    Attr::ResType.with([qp_type as u8])
 }
 
 fn qp(qp: &QpStatus) -> Entry {
@@ -100,15 +104,15 @@ fn qp(qp: &QpStatus) -> Entry {
 
 /// `struct __kernel_sockaddr_storage`
 fn socket_address(attribute: Attr, address: SocketAddr) -> DefaultNla {
-    let (family, rest) = match address {
-        SocketAddr::V4(v4) => (libc::AF_INET, v4.ip().octets().to_vec()),
-        SocketAddr::V6(v6) => (
-            libc::AF_INET6,
-            [&[0; 4][..], &v6.ip().octets(), &v6.scope_id().to_ne_bytes()].concat(),
-        ),
-    };
-    let mut bytes =
-        [&(family as u16).to_ne_bytes()[..], &address.port().to_be_bytes(), &rest].concat();
+    let c = address_to_c(address);
+    let mut bytes = [
+        c.sin6_family.as_bytes(),
+        c.sin6_port.as_bytes(),
+        c.sin6_flowinfo.as_bytes(),
+        &c.sin6_addr,
+        c.sin6_scope_id.as_bytes(),
+    ]
+    .concat();
     bytes.resize(size_of::<libc::sockaddr_storage>(), 0);
     attribute.with(bytes)
 }

@@ -1,13 +1,12 @@
 //! What a run needs from its surroundings, and what it keeps from other users. These need root.
 
 use spec_tests::harness::perftest::rows;
-use spec_tests::harness::{Hosts, Lab};
+use spec_tests::harness::{AS_NOBODY, Hosts, Lab};
 
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 const AS_STRANGER: &str = "setpriv --reuid 65533 --regid 65533 --clear-groups";
 
 /// Root's commands, in a directory that others can enter.
-fn lab() -> Lab {
+pub fn lab() -> Lab {
     let lab = Lab::new().with_root();
     lab.spawn_shell("chmod 755 .").wait().success();
     lab

@@ -2,14 +2,9 @@
 
 use spec_tests::harness::{AS_NOBODY, CM_LISTENS, Lab};
 
-const MANUAL: &str = include_str!("../../../docs/ci.md");
+use crate::confinement::lab;
 
-/// Root's commands, in a directory that others can enter.
-fn lab() -> Lab {
-    let lab = Lab::new().with_root();
-    lab.spawn_shell("chmod 755 .").wait().success();
-    lab
-}
+const MANUAL: &str = include_str!("../../../docs/ci.md");
 
 /// The line of the manual that starts like this, with a program in place of its own.
 fn manual_line(start: &str) -> String {
