@@ -9,8 +9,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// What the library is made from, relative to the workspace.
-const INPUTS: &[&str] =
-    &["emu-core", "emu-transport", "emu-verbs", "emu-preload", "Cargo.toml", "Cargo.lock"];
+const INPUTS: &[&str] = &[
+    "emu-abi",
+    "emu-core",
+    "emu-transport",
+    "emu-verbs",
+    "emu-preload",
+    "Cargo.toml",
+    "Cargo.lock",
+];
 
 fn main() {
     if from_cargo("CARGO_CFG_TARGET_ENV") != "gnu" || from_cargo("CARGO_CFG_TARGET_OS") != "linux" {

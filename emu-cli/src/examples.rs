@@ -53,6 +53,17 @@ Examples:
   rdma-emu show run.pcapng
   rdma-emu show roce.pcap --qp 0x11 --from 2s --to 2.1s";
 
+pub const CONFORM: &str = "\
+Examples:
+  rdma-emu conform                            # judge rdma-emu's own device
+  rdma-emu conform --addr 192.0.2.1 --agent 'ssh box rdma-emu agent --device mlx5_0 --gid 3'
+  rdma-emu conform --agent ./my-agent.py --only 'rnr.*' --junit out.xml
+  rdma-emu conform --list";
+
+pub const AGENT: &str = "\
+`rdma-emu conform` starts it:
+  rdma-emu conform --agent 'ssh box rdma-emu agent --device rxe0'";
+
 pub const SERVE: &str = "\
 Examples:
   rdma-emu serve lost-packet --addr 127.0.0.2 --html run.html";

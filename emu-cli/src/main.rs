@@ -1,6 +1,7 @@
 //! The `rdma-emu` program: runs unmodified RDMA programs on a software RoCEv2 device.
 
 mod completions;
+mod conform;
 mod control;
 mod demo;
 mod directory;
@@ -59,6 +60,12 @@ enum Action {
     /// Tell what happened in a capture of RoCEv2 traffic
     #[command(after_help = examples::SHOW)]
     Show(show::Options),
+    /// Judge a RoCEv2 implementation by the conformance suite
+    #[command(after_help = examples::CONFORM)]
+    Conform(conform::Options),
+    /// Drive a libibverbs device for `rdma-emu conform`, by orders on standard input
+    #[command(after_help = examples::AGENT)]
+    Agent(conform::AgentOptions),
     /// Play one side of a scenario on real UDP, and judge the peer
     #[command(after_help = examples::SERVE)]
     Serve(serve::Options),
@@ -80,6 +87,8 @@ fn act(action: Action) -> Result<ExitCode, Failure> {
         Action::Learn(options) => return sim::learn(options),
         Action::Sim(options) => return sim::sim(options),
         Action::Show(options) => show::run(options),
+        Action::Conform(options) => return conform::run(options),
+        Action::Agent(options) => conform::agent(options),
         Action::Serve(options) => return serve::run(options),
         Action::Demo => demo::run(),
         Action::Completions(options) => completions::run(options),

@@ -8,7 +8,6 @@
 
 #![allow(unsafe_code, reason = "the whole crate is a boundary with C")]
 
-mod abi;
 mod acks;
 mod boundary;
 mod cm;
@@ -26,3 +25,5 @@ mod refused;
 mod rlimit;
 mod signals;
 mod verbs;
+
+use emu_abi as abi;

@@ -18,6 +18,7 @@
 
 mod capture;
 mod error;
+pub mod judge;
 mod lessons;
 mod packet;
 mod play;
@@ -30,8 +31,9 @@ pub use capture::Viewing;
 pub use emu_core::types::parse_duration;
 pub use error::{Error, Result};
 pub use lessons::Lesson;
+pub use packet::packet_name;
 pub use play::{Run, Telling};
 pub use scenario::Scenario;
 pub use serve::{Target, Timeouts};
-pub use story::{Side, Story, Style, printable};
-pub use units::parse_number;
+pub use story::{Happening, Side, Story, Style, escape, page, printable};
+pub use units::{counted, parse_number, span};

@@ -14,7 +14,7 @@ pub fn parse_number(text: &str) -> Option<u64> {
 }
 
 /// A length of time, to about four figures.
-pub(crate) fn span(time: Duration) -> String {
+pub fn span(time: Duration) -> String {
     let nanos = time.as_nanos();
     let larger = TIME_UNITS.into_iter().rfind(|&(_, size)| nanos >= size.into());
     let (unit, size) = larger.unwrap_or(TIME_UNITS[4]);
@@ -33,7 +33,7 @@ pub(crate) fn grouped(number: u64) -> String {
 }
 
 /// "1 packet", or "1,024 packets".
-pub(crate) fn counted(number: u64, noun: &str) -> String {
+pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 

@@ -13,6 +13,7 @@ from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"></script>&amp;"
+LOOKS = [("light", 1000), ("dark", 1000), ("light", 320)]
 
 # The colour of each piece of text, and that of the nearest background behind it.
 COLOURS = """
@@ -20,7 +21,7 @@ const back = (node) => {
   const colour = getComputedStyle(node).backgroundColor;
   return colour.startsWith("rgba") ? back(node.parentElement) : colour;
 };
-const texts = document.querySelectorAll("h1, h2, p, a[href]:not([tabindex]), dt, dd, .arrow, .time");
+const texts = document.querySelectorAll("h1, h2, p, a[href]:not([tabindex]), dt, dd, .arrow, .time, .badge, td");
 return [...texts].map((node) => [getComputedStyle(node).color, back(node)]);
 """
 
@@ -78,17 +79,21 @@ def check_keyboard(browser: Chrome) -> None:
     assert "NAK Sequence" in press(browser, "nnp")
 
 
+def assert_readable(browser: Chrome, scheme: str, width: int) -> None:
+    overflow = "const page = document.documentElement; return page.scrollWidth - page.clientWidth"
+    assert browser.execute_script(overflow) == 0, f"it scrolls sideways at {width} px"
+    for ink, paper in browser.execute_script(COLOURS):
+        assert (luminance(paper) < 0.1) == (scheme == "dark"), paper
+        low, high = sorted([luminance(ink), luminance(paper)])
+        assert (high + 0.05) / (low + 0.05) >= 4.5, f"{ink} on {paper} is hard to read"
+
+
 def check_looks(browser: Chrome) -> None:
-    for scheme, width in [("light", 1000), ("dark", 1000), ("light", 320)]:
+    for scheme, width in LOOKS:
         visit(browser, "capture.html", width, scheme)
         browser.find_element(By.ID, "f5").click()
         browser.save_screenshot(f"{scheme}-{width}.png")
-        overflow = "const page = document.documentElement; return page.scrollWidth - page.clientWidth"
-        assert browser.execute_script(overflow) == 0, f"it scrolls sideways at {width} px"
-        for ink, paper in browser.execute_script(COLOURS):
-            assert (luminance(paper) < 0.1) == (scheme == "dark"), paper
-            low, high = sorted([luminance(ink), luminance(paper)])
-            assert (high + 0.05) / (low + 0.05) >= 4.5, f"{ink} on {paper} is hard to read"
+        assert_readable(browser, scheme, width)
 
 
 def check_markup(browser: Chrome) -> None:
@@ -107,13 +112,17 @@ def check_large(browser: Chrome) -> None:
     browser.save_screenshot("large.png")
 
 
-def main() -> None:
+def open_browser() -> Chrome:
     options = ChromeOptions()
     # The pages are files, and the browser itself is to reach no host.
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     for flag in ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", *offline]:
         options.add_argument(flag)
-    with Chrome(service=Service("/usr/bin/chromedriver"), options=options) as browser:
+    return Chrome(service=Service("/usr/bin/chromedriver"), options=options)
+
+
+def main() -> None:
+    with open_browser() as browser:
         for check in [check_mouse, check_keyboard, check_looks, check_markup, check_large]:
             check(browser)
             print("ok", check.__name__)

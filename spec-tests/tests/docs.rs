@@ -18,41 +18,9 @@ fn every_source_file_that_the_manual_names_exists() {
     }
 }
 
-/// A rule's test has the rule as its name.
-fn test_name(rule: &str) -> String {
-    rule.to_lowercase().replace(['\'', ',', '.', '`'], "").replace([' ', '-'], "_")
-}
-
-#[test]
-fn the_list_of_rules_and_the_conformance_suite_are_in_step() {
-    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let (mut listed, mut file) = (Vec::new(), None);
-    for line in fs::read_to_string(here.join("../docs/conformance.md")).unwrap().lines() {
-        if line.starts_with('#') {
-            file = line.split('`').nth(1).map(str::to_owned);
-        } else if let (Some(file), ["", rule, source, ""]) =
-            (&file, &line.split('|').map(str::trim).collect::<Vec<_>>()[..])
-            && !["Rule", "---"].contains(rule)
-        {
-            assert!(!source.is_empty(), "{rule} has no source");
-            listed.push(format!("{file}: {}", test_name(rule)));
-        }
-    }
-    let mut tested = Vec::new();
-    for entry in fs::read_dir(here.join("tests/conformance")).unwrap().map(Result::unwrap) {
-        if entry.file_name() == "main.rs" {
-            continue;
-        }
-        let text = fs::read_to_string(entry.path()).unwrap();
-        let names = text.split("#[test]\nfn ").skip(1).map(|rest| rest.split('(').next().unwrap());
-        tested.extend(names.map(|name| format!("{}: {name}", entry.file_name().display())));
-    }
-    assert!(tested.len() > 100);
-    let lacking = |some: &[String], others: &[String]| {
-        some.iter().filter(|name| !others.contains(name)).cloned().collect::<Vec<_>>()
-    };
-    assert_eq!(lacking(&tested, &listed), [""; 0], "these tests are not in docs/conformance.md");
-    assert_eq!(lacking(&listed, &tested), [""; 0], "these rules have no test");
+/// A heading's anchor, with `_` in the place of `-`.
+fn anchor_of(heading: &str) -> String {
+    heading.to_lowercase().replace(['\'', ',', '.', '`'], "").replace([' ', '-'], "_")
 }
 
 #[test]
@@ -70,6 +38,7 @@ fn the_manual_lists_every_trait_of_a_profile() {
 fn a_test_names_every_limit_of_the_manual() {
     let tests = [
         include_str!("stock/limits.rs"),
+        include_str!("stock/conform.rs"),
         include_str!("simulation/limits.rs"),
         include_str!("udp/connections.rs"),
         include_str!("../../emu-teach/tests/teach/limits.rs"),
@@ -96,7 +65,7 @@ fn every_link_of_the_manual_leads_to_a_page_and_a_heading() {
             let target = fs::read_to_string(target).unwrap_or_else(|_| panic!("{page:?}: {link}"));
             let mut headings = target.lines().filter(|line| line.starts_with('#'));
             let names_it = |heading: &str| {
-                test_name(heading.trim_start_matches(['#', ' '])) == anchor.replace('-', "_")
+                anchor_of(heading.trim_start_matches(['#', ' '])) == anchor.replace('-', "_")
             };
             assert!(anchor.is_empty() || headings.any(names_it), "{page:?}: {link}");
         }

@@ -11,7 +11,7 @@ const BODY_START: usize = 24;
 
 layout! {
     /// REQ. The alternate path is neither sent nor read.
-    pub(super) struct Request[232] {
+    pub struct Request[232] {
         [0, 0, 32] local: u32,
         [8, 0, 64] service: u64,
         [16, 0, 64] guid: u64,
@@ -44,7 +44,7 @@ layout! {
 
 layout! {
     /// MRA: the message came, and its answer will take longer.
-    pub(super) struct Mra[232] {
+    pub struct Mra[232] {
         [0, 0, 32] local: u32,
         [4, 0, 32] remote: u32,
         [8, 0, 2] subject: u8,
@@ -54,7 +54,7 @@ layout! {
 
 layout! {
     /// REJ.
-    pub(super) struct Reject[232] {
+    pub struct Reject[232] {
         [0, 0, 32] local: u32,
         [4, 0, 32] remote: u32,
         [8, 0, 2] subject: u8,
@@ -67,7 +67,7 @@ layout! {
 
 layout! {
     /// REP.
-    pub(super) struct Reply[232] {
+    pub struct Reply[232] {
         [0, 0, 32] local: u32,
         [4, 0, 32] remote: u32,
         [12, 0, 24] qpn: u32,
@@ -85,7 +85,7 @@ layout! {
 
 layout! {
     /// RTU, DREQ and DREP. Only DREQ has the QP number, which is its receiver's.
-    pub(super) struct CommIds[232] {
+    pub struct CommIds[232] {
         [0, 0, 32] local: u32,
         [4, 0, 32] remote: u32,
         [8, 0, 24] qpn: u32,
@@ -94,7 +94,7 @@ layout! {
 
 layout! {
     /// SIDR_REQ: which UD QP offers a service?
-    pub(super) struct SidrReq[232] {
+    pub struct SidrReq[232] {
         [0, 0, 32] request: u32,
         [4, 0, 16] pkey: u16,
         [8, 0, 64] service: u64,
@@ -105,7 +105,7 @@ layout! {
 
 layout! {
     /// SIDR_REP.
-    pub(super) struct SidrRep[232] {
+    pub struct SidrRep[232] {
         [0, 0, 32] request: u32,
         [4, 0, 8] status: u8,
         [8, 0, 24] qpn: u32,
@@ -130,14 +130,14 @@ layout! {
 pub const ACCEPT_DATA: usize = 196;
 
 /// The message that an MRA or REJ is about.
-pub(super) mod subject {
+pub mod subject {
     pub const REQUEST: u8 = 0;
     pub const REPLY: u8 = 1;
     pub const OTHER: u8 = 2;
 }
 
 /// The statuses of SIDR_REP.
-pub(super) mod sidr_status {
+pub mod sidr_status {
     pub const FOUND: u8 = 0;
     pub const UNSUPPORTED: u8 = 1;
     pub const REJECTED: u8 = 2;
@@ -146,7 +146,7 @@ pub(super) mod sidr_status {
 macro_rules! messages {
     ($($attribute:literal $name:ident($body:ident),)*) => {
         #[derive(Clone, Copy, Debug)]
-        pub(super) enum Message { $($name($body),)* }
+        pub enum Message { $($name($body),)* }
 
         impl Message {
             /// A message and its transaction, if the MAD is one.
@@ -198,17 +198,17 @@ impl Message {
 }
 
 /// Private data, with zeros to fill its field.
-pub(super) fn padded<const N: usize>(data: &[u8]) -> Result<[u8; N], CmError> {
+pub fn padded<const N: usize>(data: &[u8]) -> Result<[u8; N], CmError> {
     let mut field = [0; N];
     field.get_mut(..data.len()).ok_or(CmError::PrivateData(N))?.copy_from_slice(data);
     Ok(field)
 }
 
-pub(super) fn service_id(space: PortSpace, port: u16) -> u64 {
+pub fn service_id(space: PortSpace, port: u16) -> u64 {
     (space as u64) << 16 | u64::from(port)
 }
 
-pub(super) fn write_addresses(source: SocketAddr, destination: IpAddr) -> [u8; 36] {
+pub fn write_addresses(source: SocketAddr, destination: IpAddr) -> [u8; 36] {
     let bytes = |ip| match ip {
         IpAddr::V4(ip) => ip.to_ipv6_compatible().octets(),
         IpAddr::V6(ip) => ip.octets(),
@@ -225,7 +225,7 @@ pub(super) fn write_addresses(source: SocketAddr, destination: IpAddr) -> [u8; 3
 }
 
 /// The port space, source and destination of a request.
-pub(super) fn read_addresses(
+pub fn read_addresses(
     service: u64,
     bytes: &[u8; 36],
 ) -> Option<(PortSpace, SocketAddr, SocketAddr)> {

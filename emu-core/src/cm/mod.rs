@@ -14,7 +14,8 @@ mod event_queue;
 mod exchange;
 mod listing;
 mod machine;
-mod messages;
+#[doc(hidden)]
+pub mod messages;
 mod peers;
 mod receive;
 mod requests;

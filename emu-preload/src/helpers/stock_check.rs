@@ -122,11 +122,12 @@ fn sysfs_files_read_alike() {
 #[test]
 fn fork_protection_succeeds_alike() {
     type Range = extern "C" fn(*mut c_void, usize) -> c_int;
+    // On a machine with no RDMA, the stock one is refused once a range has been named.
+    let (ours, theirs) = both!(ibv_fork_init: extern "C" fn() -> c_int);
+    assert_eq!(ours(), theirs());
     let mut memory = [0_u8; 64];
     let base = memory.as_mut_ptr().cast();
     for (ours, theirs) in [both!(ibv_dontfork_range: Range), both!(ibv_dofork_range: Range)] {
         assert_eq!(ours(base, memory.len()), theirs(base, memory.len()));
     }
-    let (ours, theirs) = both!(ibv_fork_init: extern "C" fn() -> c_int);
-    assert_eq!(ours(), theirs());
 }

@@ -123,8 +123,12 @@ pub unsafe extern "C" fn query_device_ex(
         // The clock counts nanoseconds, and its rate is given in kHz.
         let (completion_timestamp_mask, hca_core_clock) =
             only_if(context.device().features().timestamps, (u64::MAX, 1_000_000));
-        let (device_cap_flags_ex, phys_port_cnt_ex) =
-            (orig_attr.device_cap_flags.into(), orig_attr.phys_port_cnt.into());
+        let placement = IB_UVERBS_DEVICE_FLUSH_GLOBAL
+            | IB_UVERBS_DEVICE_FLUSH_PERSISTENT
+            | IB_UVERBS_DEVICE_ATOMIC_WRITE;
+        let device_cap_flags_ex = u64::from(orig_attr.device_cap_flags)
+            | only_if(context.device().features().flush, placement);
+        let phys_port_cnt_ex = orig_attr.phys_port_cnt.into();
         answer_sized(
             attr,
             size,

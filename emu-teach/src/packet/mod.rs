@@ -14,6 +14,7 @@ use emu_core::types::{Mtu, Qpn};
 use emu_core::wire::{BTH_LEN, Header, Headers, ICRC_LEN, IpHeader, Kind, Malformed, Packet};
 
 pub(crate) use frame::{Datagram, Foreign, Link};
+pub use names::packet_name;
 pub(crate) use names::{all_names, refusal_reason};
 
 /// What became of checking an ICRC.
@@ -60,8 +61,8 @@ pub(crate) struct Seen {
     pub header: Result<Header, Unreadable>,
     /// The length of its payload, without padding.
     pub payload: u32,
-    /// A checksum of as much of that as was captured.
-    pub contents: u32,
+    /// Its payload, where a judge is to see it. Otherwise it is empty.
+    pub data: Box<[u8]>,
     pub icrc: Icrc,
     pub hidden: Hidden,
     pub cm: Option<Box<Digest>>,
@@ -85,7 +86,7 @@ impl Seen {
             dest_qp: Some(header.bth.dest_qp),
             header: Ok(header),
             payload,
-            contents: 0,
+            data: Box::default(),
             icrc: Icrc::Unchecked,
             hidden: Hidden::Nothing,
             cm: None,
@@ -104,7 +105,7 @@ impl Seen {
             dest_qp: Packet::dest_qp(bytes),
             header: Err(Unreadable::Cut),
             payload: 0,
-            contents: 0,
+            data: Box::default(),
             icrc,
             hidden: if bytes.len() < length { Hidden::Payload } else { Hidden::Nothing },
             cm: None,
@@ -131,8 +132,7 @@ impl Seen {
         if is_management(&header) && bytes.len() >= headers + payload.len() {
             seen.cm = payload.try_into().ok().and_then(Digest::of).map(Box::new);
         }
-        let (contents, payload) = (crc32fast::hash(payload), payload.len() as u32);
-        Self { header: Ok(header), payload, contents, ..seen }
+        Self { header: Ok(header), payload: payload.len() as u32, ..seen }
     }
 
     pub fn kind(&self) -> Option<Kind> {

@@ -14,7 +14,8 @@ const NAKS: [(Nak, &str); 4] = [
 const CM_MESSAGES: [&str; 9] =
     ["REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ", "SIDR_REP"];
 
-fn name(opcode: Opcode, syndrome: Syndrome) -> String {
+/// Such as `SEND First` or `RNR NAK`.
+pub fn packet_name(opcode: Opcode, syndrome: Syndrome) -> String {
     let (operation, headers) = (opcode.operation, opcode.headers());
     let message = match (operation.kind(), syndrome) {
         (Kind::Send, _) => "SEND",
@@ -45,7 +46,7 @@ fn name(opcode: Opcode, syndrome: Syndrome) -> String {
 /// The name of every packet.
 pub(crate) fn all_names() -> Vec<String> {
     let opcodes = (0..0x20).chain([Operation::Cnp as u8]).filter_map(Opcode::from_byte);
-    let mut names: Vec<_> = opcodes.map(|opcode| name(opcode, Syndrome::ACK)).collect();
+    let mut names: Vec<_> = opcodes.map(|opcode| packet_name(opcode, Syndrome::ACK)).collect();
     names.extend(NAKS.iter().map(|(_, name)| *name).chain(["RNR NAK"]).map(String::from));
     names.extend(CM_MESSAGES.map(|message| format!("CM {message}")));
     names
@@ -73,7 +74,7 @@ impl Seen {
             (Err(_), _) => "Unreadable packet".into(),
             (_, Some(cm)) => format!("CM {}", cm.name),
             (Ok(header), _) if is_management(header) => "Management datagram".into(),
-            (Ok(header), _) => name(header.bth.opcode, header.aeth.syndrome),
+            (Ok(header), _) => packet_name(header.bth.opcode, header.aeth.syndrome),
         }
     }
 

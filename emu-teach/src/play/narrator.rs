@@ -7,7 +7,7 @@ use std::time::Duration;
 use emu_core::qp::{Timer, Vitals};
 use emu_core::reason::{Note, Retry};
 use emu_core::types::Time;
-use emu_core::wire::{Header, Headers, Kind, UDP_PORT};
+use emu_core::wire::{Header, Headers, Kind, Packet, UDP_PORT};
 use emu_transport::device::trace::{Act, Entry};
 use emu_verbs::{Completion, MigrationState, Psn, QpEvent, QpState, Qpn, Service};
 
@@ -69,6 +69,8 @@ pub(crate) struct Narrator {
     sent: HashSet<(Who, Result<Psn, &'static str>, bool)>,
     pub lines: Vec<Line>,
     pub packets: usize,
+    /// For a judge.
+    pub keeps_payloads: bool,
 }
 
 impl Narrator {
@@ -81,6 +83,7 @@ impl Narrator {
             sent: HashSet::new(),
             lines: Vec::new(),
             packets: 0,
+            keeps_payloads: false,
         }
     }
 
@@ -125,14 +128,13 @@ impl Narrator {
         match entry {
             Entry::Packet { time, comment, frame } => {
                 let mut packets = Vec::new();
-                Datagram::of(Link::Ethernet, &frame)
-                    .iter()
-                    .for_each(|datagram| datagram.read_packets(&mut packets));
+                let Some(datagram) = Datagram::of(Link::Ethernet, &frame).ok() else { return };
+                datagram.read_packets(&mut packets);
+                let whole = Packet::parse(datagram.bytes).ok().filter(|_| self.keeps_payloads);
                 for seen in packets {
-                    self.packet(
-                        time - Time(0),
-                        Seen { frame: 1, comment: comment.as_str().into(), ..seen },
-                    );
+                    let data = whole.map(|packet| packet.payload.into()).unwrap_or_default();
+                    let comment = comment.as_str().into();
+                    self.packet(time - Time(0), Seen { frame: 1, comment, data, ..seen });
                 }
             }
             Entry::Qp { time, device, qpn, act } => {

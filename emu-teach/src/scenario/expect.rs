@@ -91,6 +91,25 @@ impl Expectation {
         Self { after: None, before: None, ..self.clone() }
     }
 
+    /// What is left of it that holds whatever legal choices a peer makes: how it coalesces ACKs, how late
+    /// its timers fire, how far back it resends, and whether it sends CNPs.
+    pub fn binding(&self) -> Option<Self> {
+        let is_named =
+            |names: &[&str]| names.iter().any(|name| self.words.starts_with(&words(name)));
+        let is_open = match self.topic {
+            Topic::Timer => true,
+            Topic::Packet if is_named(&["nak invalid", "nak remote"]) => {
+                self.count.is_some_and(|count| count > 0)
+            }
+            Topic::Packet => {
+                self.count.is_some() || is_named(&["ack", "nak", "rnr", "cnp", "read"])
+            }
+            _ => false,
+        };
+        let details = Details { lost: None, ..self.details };
+        (!is_open).then(|| Self { details, ..self.untimed() })
+    }
+
     /// Whether the fact is of the right sort, on the right side and QP.
     fn concerns(&self, fact: &Fact) -> bool {
         fact.topic == self.topic

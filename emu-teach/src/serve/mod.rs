@@ -3,21 +3,21 @@
 //! The engine stays in the simulator, so that it can be traced. Its clock follows the real one,
 //! and a raw port carries its packets to and from a socket.
 
+mod breaches;
 mod cards;
 mod inlet;
-mod referee;
 mod verdict;
 
-use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use emu_core::types::Time;
 use emu_core::wire::UDP_PORT;
-use emu_core::wire::icrc::Flow;
+use emu_transport::net::udp::PlainSocket;
 use emu_transport::sim::Delivery;
 
+use crate::judge::Offence;
 use crate::play::{Line, Stage};
 use crate::scenario::{Step, StepAction};
 use crate::units::span;
@@ -48,7 +48,9 @@ pub struct Target {
     scenario: Scenario,
     side: Side,
     address: IpAddr,
-    socket: UdpSocket,
+    socket: PlainSocket,
+    /// No packet can have come before this.
+    bound: Instant,
     stage: Stage,
     /// The whole scenario, as it goes in the simulator.
     model: Vec<Line>,
@@ -107,11 +109,13 @@ impl Target {
         check_address("the target's", address)?;
         check_servable(&scenario, side.other())?;
         let (_, model) = scenario.perform()?;
-        let socket = emu_transport::net::udp::bind_plain(address)
+        let bound = Instant::now();
+        let socket = PlainSocket::bind(address)
             .map_err(Error::io(format!("bind {}", SocketAddr::new(address, UDP_PORT))))?;
         let mut stage = Stage::new(&scenario, Some((side, address)))?;
         stage.pace(side, &model);
-        Ok(Self { scenario, side, address, socket, stage, model })
+        stage.narrator.keeps_payloads = true;
+        Ok(Self { scenario, side, address, socket, bound, stage, model })
     }
 
     /// One line of JSON with what the peer needs to know: addresses, QP numbers, PSNs and keys.
@@ -137,30 +141,13 @@ impl Target {
         self.stage.open(&self.scenario).map(|()| theirs)
     }
 
-    /// Waits up to `limit` for a datagram. With no time at all it takes only one that is there.
-    fn receive(&self, limit: Duration, buffer: &mut [u8]) -> Result<Option<(usize, SocketAddr)>> {
-        let outcome = (self.socket.set_nonblocking(limit.is_zero()))
-            .and_then(|()| self.socket.set_read_timeout(Some(limit.max(Duration::from_micros(1)))))
-            .and_then(|()| self.socket.recv_from(buffer));
-        match outcome {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
-                Ok(None)
-            }
-            outcome => outcome.map(Some).map_err(Error::io("receive")),
-        }
-    }
-
     /// Does all that is due by `now`, and sends what comes of it. Returns whether anything was sent.
     fn act(&mut self, now: Duration, peer: IpAddr) -> Result<bool> {
         self.stage.advance(now);
         let mut has_sent = false;
-        while let Some(Delivery { bytes, .. }) = self.stage.network().take_raw(peer) {
-            let sent = self
-                .socket
-                .set_nonblocking(false)
-                .and_then(|()| self.socket.send_to(&bytes, (peer, UDP_PORT)));
+        while let Some(Delivery { bytes, traffic_class, .. }) = self.stage.network().take_raw(peer)
+        {
+            let sent = self.socket.send(peer, traffic_class, &bytes);
             sent.map_err(Error::io(format!("send {} bytes to {peer}", bytes.len())))?;
             has_sent = true;
         }
@@ -183,8 +170,8 @@ impl Target {
         let cue =
             senders().next().filter(|line| line.row.side != self.side).map(|line| line.row.time);
         let is_expected = senders().any(|line| line.row.side != self.side);
-        let (mut buffer, mut strays, mut has_heard) = (vec![0; 1 << 16], Vec::new(), false);
-        let (base, began) = (cue.unwrap_or_default(), Instant::now());
+        let (mut strays, mut has_heard) = (Vec::new(), false);
+        let (base, began, bound) = (cue.unwrap_or_default(), Instant::now(), self.bound);
         let (mut start, mut last_packet) = (cue.is_none().then_some(began), began);
         let clock =
             |start: Option<Instant>| base + start.map(|start| start.elapsed()).unwrap_or_default();
@@ -196,29 +183,25 @@ impl Target {
             let is_ending =
                 stop.load(Ordering::Relaxed) || next.is_none() && last_packet.elapsed() > allowed;
             let nap = next.map_or(NAP, |next| next.saturating_sub(clock(start)).min(NAP));
-            match self.receive(if is_ending { Duration::ZERO } else { nap }, &mut buffer)? {
-                Some((length, source)) if source.ip() == peer => {
-                    start.get_or_insert_with(Instant::now);
-                    let now = clock(start);
-                    let (flow, bytes) =
-                        (Flow { source, destination: self.address }, buffer[..length].into());
-                    let packet = Delivery {
-                        time: Time(0) + now,
-                        flow,
-                        traffic_class: 0,
-                        hop_limit: 64,
-                        bytes,
-                    };
+            let received = self.socket.receive(if is_ending { Duration::ZERO } else { nap }, bound);
+            match received.map_err(Error::io("receive"))? {
+                Some(packet) if packet.flow.source.ip() == peer => {
+                    // The kernel's time counts, so that a target that is slow to read wrongs no one.
+                    let arrival = bound + (packet.time - Time(0));
+                    let now =
+                        base + arrival.saturating_duration_since(*start.get_or_insert(arrival));
                     self.act(now, peer)?;
-                    inlet.admit(self.stage.network(), packet);
-                    has_heard = true;
-                    last_packet = Instant::now();
+                    inlet.admit(self.stage.network(), Delivery { time: Time(0) + now, ..packet });
+                    self.act(now.max(self.stage.simulation.now()), peer)?;
+                    // A packet that a fault has lost causes no event, at which it would be noticed.
+                    self.stage.listen();
+                    (has_heard, last_packet) = (true, Instant::now());
+                    continue;
                 }
-                Some((_, source)) if strays.is_empty() => {
-                    strays.push((
-                        "misaddressed",
-                        format!("a packet came from {}, and the peer is {peer}", source.ip()),
-                    ));
+                Some(packet) if strays.is_empty() => {
+                    let source = packet.flow.source.ip();
+                    let text = format!("a packet came from {source}, and the peer is {peer}");
+                    strays.extend(Offence::Misaddressed.because(text));
                 }
                 _ if is_ending => break,
                 _ => {}
@@ -229,10 +212,8 @@ impl Target {
             }
         }
         if is_expected && !has_heard {
-            strays.push((
-                "silence",
-                format!("no packet came from {peer} in {}", span(began.elapsed())),
-            ));
+            let text = format!("no packet came from {peer} in {}", span(began.elapsed()));
+            strays.extend(Offence::Silence.because(text));
         }
         Ok(self.verdict(strays, telling.unfolded))
     }

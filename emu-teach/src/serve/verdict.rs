@@ -4,9 +4,10 @@ use emu_verbs::Psn;
 use serde_json::json;
 
 use super::Target;
-use super::referee::{self, Breach};
+use super::breaches::{self, Findings};
+use crate::judge::Breach;
 use crate::play::{Line, facts};
-use crate::scenario::{Expectation, Topic, first_difference};
+use crate::scenario::{Difference, Expectation, Topic, first_difference};
 use crate::story::{Remark, Row, Tone};
 use crate::units::{counted, moment};
 use crate::{Run, Side};
@@ -29,79 +30,116 @@ impl Target {
     }
 
     /// `strays` are what the target's own loop has found wrong.
-    pub(super) fn verdict(
-        mut self,
-        strays: Vec<(&'static str, String)>,
-        unfolded: bool,
-    ) -> (Run, String) {
+    pub(super) fn verdict(mut self, strays: Vec<Breach>, unfolded: bool) -> (Run, String) {
         let (lines, peer) = (self.scenario.close(&mut self.stage), self.side.other());
         let (scenario, cards) = (&self.scenario, &self.stage.narrator.cards);
-        let mut breaches = referee::judge(scenario, peer, cards, &lines, &self.model);
-        breaches.extend(strays.into_iter().map(|(rule, text)| Breach {
-            rule,
-            text,
-            line: usize::MAX,
-        }));
-        let expectations = self.visible_expectations();
-        let difference = first_difference(&expectations, &facts(&lines));
+        let Findings { mut breaches, has_evidence, has_unread_writes } =
+            breaches::find(scenario, peer, cards, &lines, &self.model);
+        breaches.extend(strays.into_iter().map(|breach| (usize::MAX, breach)));
+        let (expectations, facts) = (self.visible_expectations(), facts(&lines));
+        // Their order, too, depends on the peer's choices.
+        let mut binding = expectations.iter().filter_map(Expectation::binding);
+        let difference = binding
+            .find_map(|expectation| first_difference(&[expectation], &facts))
+            .filter(|_| has_evidence);
+        let advice = first_difference(&expectations, &facts).filter(|_| difference.is_none());
+        let result = match () {
+            () if !breaches.is_empty() || difference.is_some() => "fail",
+            () if !has_evidence => "not-judged",
+            () if advice.is_some() => "advice",
+            () => "pass",
+        };
+        let passed = matches!(result, "pass" | "advice");
 
-        let time = |breach: &Breach| lines.get(breach.line).map(|line| line.row.time);
-        let listed = |breach: &Breach| {
-            let when =
-                time(breach).map(|time| format!(", at {}", moment(time))).unwrap_or_default();
-            Remark::new(Tone::Bad, format!("Breach {}{when}: {}.", breach.rule, breach.text))
+        let time = |line: usize| lines.get(line).map(|line| line.row.time);
+        let listed = |(line, Breach { offence, text }): &(usize, Breach)| {
+            let when = time(*line).map(|time| format!(", at {}", moment(time))).unwrap_or_default();
+            Remark::new(Tone::Bad, format!("Breach {}{when}: {text}.", offence.name()))
         };
         let mut closing: Vec<_> = breaches.iter().take(MOST_LISTED).map(listed).collect();
         let more = breaches.len().saturating_sub(MOST_LISTED);
         closing.extend((more > 0).then(|| Remark::new(Tone::Bad, format!("And {more} more."))));
-        closing.extend(difference.iter().flat_map(|difference| difference.remarks()));
-        let passed = closing.is_empty();
+        closing.extend(difference.iter().flat_map(Difference::remarks));
+        let mut say = |tone, text: String| closing.push(Remark::new(tone, text));
+        match &advice {
+            None if passed => {
+                let met = counted(expectations.len() as u64, "expectation");
+                say(Tone::Good, format!("The peer broke no rule. {met} met."));
+            }
+            Some(Difference { place, expected, found }) if passed => {
+                say(Tone::Good, "The peer broke no rule.".into());
+                say(
+                    Tone::Plain,
+                    format!(
+                        "It differs from the simulator, in a way that the protocol allows. The scenario ({place}) has: {expected}. This run has: {found}."
+                    ),
+                );
+            }
+            _ if result == "not-judged" => say(
+                Tone::Warning,
+                format!(
+                    "Not judged: the peer made no request and answered none, which is no evidence. Try --side {}.",
+                    peer.name()
+                ),
+            ),
+            _ => {}
+        }
         let [theirs, written] =
             [cards[peer as usize][0].psn, scenario.pairs[0].ends[peer as usize].psn].map(Psn::get);
         let asks = scenario.steps.iter().any(|step| step.side == peer && step.sends());
-        if difference.is_some() && asks && theirs != written {
-            let text =
-                format!("The peer's first PSN, {theirs}, counts as {written} in expectations.");
-            closing.push(Remark::new(Tone::Plain, text));
-        }
-        if passed {
-            let met = counted(expectations.len() as u64, "expectation");
-            closing.push(Remark::new(Tone::Good, format!("The peer broke no rule. {met} met.")));
+        if (difference.is_some() || passed && advice.is_some()) && asks && theirs != written {
+            say(
+                Tone::Plain,
+                format!("The peer's first PSN, {theirs}, counts as {written} in expectations."),
+            );
         }
         let hidden = (scenario.expectations.len() - expectations.len()) as u64;
-        let unjudged = format!(
-            "Not judged: {} of what happens inside the peer.",
-            counted(hidden, "expectation")
-        );
-        closing.extend((hidden > 0).then(|| Remark::new(Tone::Plain, unjudged)));
-        closing.extend(scenario.cut_short(&self.stage));
-        let overflows = emu_transport::net::udp::overflows(&self.socket).unwrap_or(0);
-        if overflows > 0 {
-            let text = format!(
-                "The target's own socket lost {}, so this verdict may wrong the peer: send more slowly, or raise net.core.rmem_max.",
-                counted(overflows, "packet")
-            );
-            closing.push(Remark::new(Tone::Warning, text));
+        if hidden > 0 {
+            let hidden = counted(hidden, "expectation");
+            say(Tone::Plain, format!("Not judged: {hidden} of what happens inside the peer."));
         }
+        if has_unread_writes && passed {
+            say(
+                Tone::Plain,
+                "Not judged: whether the WRITEs were stored, since no READ fetches them back."
+                    .into(),
+            );
+        }
+        let overflows = self.socket.overflows();
+        if overflows > 0 {
+            say(
+                Tone::Warning,
+                format!(
+                    "The target's own socket lost {}, so this verdict may wrong the peer: send more slowly, or raise net.core.rmem_max.",
+                    counted(overflows, "packet")
+                ),
+            );
+        }
+        closing.extend(scenario.cut_short(&self.stage));
 
+        let describe = |each: Difference| json!({ "place": each.place, "expected": each.expected, "found": each.found });
         let report = json!({
             "format": super::cards::FORMAT,
             "passed": passed,
+            "result": result,
             "overflows": overflows,
-            "breaches": breaches.iter().map(|breach| json!({
-                "rule": breach.rule, "text": breach.text, "seconds": time(breach).map(|time| time.as_secs_f64()),
+            "breaches": breaches.iter().map(|(line, Breach { offence, text })| json!({
+                "rule": offence.name(), "id": offence.rule(), "text": text,
+                "seconds": time(*line).map(|time| time.as_secs_f64()),
             })).collect::<Vec<_>>(),
-            "difference": difference.map(|each| json!({ "place": each.place, "expected": each.expected, "found": each.found })),
+            "difference": difference.map(describe),
+            "advice": advice.filter(|_| passed).map(describe),
         });
 
         let (mut marked, mut breaches) = (Vec::new(), breaches.iter().peekable());
         for (index, line) in lines.into_iter().enumerate() {
             let (time, pair) = (line.row.time, line.pair);
             marked.push(line);
-            while let Some(Breach { rule, text, .. }) =
-                breaches.next_if(|breach| breach.line == index)
+            while let Some((_, Breach { offence, text })) =
+                breaches.next_if(|(line, _)| *line == index)
             {
-                let row = Row::note(time, peer, Tone::Bad, format!("breach {rule}: {text}"));
+                let row =
+                    Row::note(time, peer, Tone::Bad, format!("breach {}: {text}", offence.name()));
                 marked.push(Line { row, pair, fact: None, note: None });
             }
         }

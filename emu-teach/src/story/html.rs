@@ -20,7 +20,8 @@ const KEYS: &str = "Click a packet to see its headers. From the keyboard: <kbd>T
 /// The frames that have a row to link to.
 pub(super) type Anchors = HashSet<u64>;
 
-pub(super) fn escape(text: &str) -> String {
+/// Text that stays text in a page.
+pub fn escape(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
     entities.iter().fold(printable(text), |text, (plain, entity)| text.replace(*plain, entity))
 }
@@ -96,6 +97,17 @@ fn row(
     )
 }
 
+/// The two lifelines. `named` has the frames that need no anchor.
+fn lanes(diagram: &Diagram, rows: &[Row], numbered: bool, named: &mut Anchors) -> String {
+    let (clock, [left, right]) = (diagram.clock(), diagram.ends.each_ref().map(|end| escape(end)));
+    let rows: String =
+        rows.iter().map(|each| row(each, (clock, numbered), &diagram.ends, named)).collect();
+    format!(
+        "<div class=\"ends\"><span class=\"time\">{}</span><b>{left}</b><b>{right}</b></div>\n<ol>\n{rows}</ol>\n",
+        clock.unit
+    )
+}
+
 fn diagram(
     diagram: &Diagram,
     rows: &[Row],
@@ -103,16 +115,33 @@ fn diagram(
     anchors: &Anchors,
     named: &mut Anchors,
 ) -> String {
-    let (clock, [left, right]) = (diagram.clock(), diagram.ends.each_ref().map(|end| escape(end)));
     let heading = if diagram.heading.is_empty() { "What happened" } else { &diagram.heading };
     let plots: String = diagram.plots.iter().map(|plot| chart::figure(plot, anchors)).collect();
-    let rows: String =
-        rows.iter().map(|each| row(each, (clock, numbered), &diagram.ends, named)).collect();
     format!(
-        "<section>\n<h2>{}</h2>\n<div class=\"plots\">{plots}</div>\n<div class=\"ends\">\
-         <span class=\"time\">{}</span><b>{left}</b><b>{right}</b></div>\n<ol>\n{rows}</ol>\n</section>\n",
+        "<section>\n<h2>{}</h2>\n<div class=\"plots\">{plots}</div>\n{}</section>\n",
         escape(heading),
-        clock.unit
+        lanes(diagram, rows, numbered, named)
+    )
+}
+
+fn frame(row: &Row) -> Option<u64> {
+    match &row.what {
+        What::Packet(seen, _) if seen.frame > 0 => Some(seen.frame),
+        _ => None,
+    }
+}
+
+/// A page that needs nothing else. `style` adds to that of the diagrams, and `body` is HTML.
+pub fn page(title: &str, style: &str, body: &str) -> String {
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>{title}</title>\n<style>\n{common}{style}</style>\n<main>\n<h1>{title}</h1>\n{body}\
+         </main>\n<script>\n{script}</script>\n</html>\n",
+        title = escape(title),
+        common = include_str!("report.css"),
+        script = include_str!("report.js"),
     )
 }
 
@@ -122,30 +151,29 @@ impl Story {
         let diagrams = &self.diagrams[..self.diagrams.len().min(MOST_DIAGRAMS)];
         let rows: Vec<_> =
             diagrams.iter().map(|each| abridge(&each.rows, MOST_ROWS / diagrams.len())).collect();
-        let frame = |row: &Row| match &row.what {
-            What::Packet(seen, _) if seen.frame > 0 => Some(seen.frame),
-            _ => None,
-        };
         let (anchors, mut named) =
             (rows.iter().flatten().filter_map(frame).collect(), Anchors::new());
         let sections = diagrams
             .iter()
             .zip(&rows)
             .map(|(each, rows)| diagram(each, rows, self.numbered, &anchors, &mut named));
-        format!(
-            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
-             <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
-             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-             <title>{title}</title>\n<style>\n{style}</style>\n<main>\n<h1>{title}</h1>\n{opening}\
-             <p class=\"keys\">{keys}</p>\n{sections}{remainder}{closing}</main>\n<script>\n{script}</script>\n</html>\n",
-            title = escape(&self.title),
-            style = include_str!("report.css"),
+        let body = format!(
+            "{opening}<p class=\"keys\">{keys}</p>\n{sections}{remainder}{closing}",
             opening = remarks(&self.opening, &anchors),
             keys = if anchors.is_empty() { "" } else { KEYS },
             sections = sections.collect::<String>(),
             remainder = remarks(self.remainder(MOST_DIAGRAMS).as_slice(), &anchors),
             closing = remarks(&self.closing, &anchors),
-            script = include_str!("report.js"),
-        )
+        );
+        page(&self.title, "", &body)
+    }
+
+    /// Its diagrams alone, in at most `most_rows` rows each, for a [`page`] that holds several stories.
+    pub fn html_diagrams(&self, most_rows: usize) -> String {
+        let draw = |diagram: &Diagram| {
+            let rows = abridge(&diagram.rows, most_rows);
+            lanes(diagram, &rows, self.numbered, &mut rows.iter().filter_map(frame).collect())
+        };
+        self.diagrams.iter().map(draw).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! What a run or a capture has to tell, before it is laid out for a terminal or a browser.
 
 mod chart;
+mod exchange;
 mod html;
 mod plot;
 mod reel;
@@ -12,6 +13,8 @@ use emu_core::wire::{Kind, Syndrome};
 
 use crate::packet::Seen;
 use crate::units::{Clock, counted, span};
+pub use exchange::Happening;
+pub use html::{escape, page};
 pub(crate) use plot::Plot;
 pub(crate) use reel::Reel;
 pub use text::Style;

@@ -20,7 +20,7 @@ addEventListener("keydown", (event) => {
 
 function openTarget() {
   const packet = document.getElementById(location.hash.slice(1));
-  if (packet === null) return;
+  if (!packet?.matches("summary")) return;
   packet.parentElement.open = true;
   packet.focus();
 }

@@ -2,11 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
-use emu_core::types::{Psn, Qpn};
+use emu_core::types::{Msn, Psn, Qpn};
 use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{Header, Operation, Packet, Service, UDP_PORT};
 use emu_teach::{Lesson, Scenario, Side, Target, Telling, Timeouts};
+use emu_transport::net::udp::PlainSocket;
 use serde_json::{Value, json};
 
 use crate::assert_has;
@@ -39,27 +41,21 @@ fn exchange(
     tamper: fn(&mut [u8]),
 ) -> (Value, Option<Header>) {
     let [ours, theirs] = addresses(test);
-    let (target, socket) =
-        (bind(source, side, ours).unwrap(), emu_transport::net::udp::bind_plain(theirs).unwrap());
+    let (target, mut socket) =
+        (bind(source, side, ours).unwrap(), PlainSocket::bind(theirs).unwrap());
     let card: Value = serde_json::from_str(&target.card()).unwrap();
     let qpn = Qpn::new(card["qps"][0]["qpn"].as_u64().unwrap() as u32);
     let mut header = Header::new(Service::Rc, operation, qpn, Psn::new(0));
-    header.bth.ack_request = true;
+    (header.bth.ack_request, header.aeth.msn) = (true, Msn::new(1));
     let mut bytes = Packet { header, payload: &vec![0; payload] }.to_vec();
     tamper(&mut bytes);
     Sealer::new(&Flow { source: (theirs, UDP_PORT).into(), destination: ours }).seal(0, &mut bytes);
-    socket.send_to(&bytes, (ours, UDP_PORT)).unwrap();
+    socket.send(ours, 0, &bytes).unwrap();
 
     let own = json!({ "address": theirs, "qps": [{ "qpn": "0x22", "va": "0xffff000000001000", "rkey": 9 }] });
-    let (verdict, mut buffer) = (play(target, &own.to_string()).unwrap(), [0; 256]);
-    socket.set_nonblocking(true).unwrap();
-    (
-        verdict,
-        socket
-            .recv(&mut buffer)
-            .ok()
-            .map(|length| Packet::parse(&buffer[..length]).unwrap().header),
-    )
+    let verdict = play(target, &own.to_string()).unwrap();
+    let answer = socket.receive(Duration::ZERO, Instant::now()).unwrap();
+    (verdict, answer.map(|answer| Packet::parse(&answer.bytes).unwrap().header))
 }
 
 #[test]
@@ -93,13 +89,11 @@ fn as_a_responder_it_names_what_the_engine_refuses() {
 #[test]
 fn a_loss_in_the_targets_own_socket_is_owned_up_to() {
     let [ours, theirs] = addresses(12);
-    let (target, socket) = (
-        bind(SEND, Side::Responder, ours).unwrap(),
-        emu_transport::net::udp::bind_plain(theirs).unwrap(),
-    );
+    let (target, socket) =
+        (bind(SEND, Side::Responder, ours).unwrap(), PlainSocket::bind(theirs).unwrap());
     // More than the 32 MiB that the target can be given.
     for _ in 0..600 {
-        socket.send_to(&[0; 60_000], (ours, UDP_PORT)).unwrap();
+        socket.send(ours, 0, &[0; 60_000]).unwrap();
     }
     let verdict =
         play(target, &json!({ "address": theirs, "qps": [{ "qpn": 17 }] }).to_string()).unwrap();
@@ -150,4 +144,26 @@ fn a_scenario_that_needs_more_than_one_socket_is_refused() {
             .unwrap_err();
         assert_has(&error.to_string(), &[why]);
     }
+}
+
+#[test]
+fn a_peer_that_the_scenario_never_lets_speak_is_not_judged() {
+    let [ours, theirs] = addresses(13);
+    let own = json!({ "address": theirs, "qps": [{ "qpn": 17, "va": 0, "rkey": 0 }] });
+    let target = bind(Lesson::named("retries").unwrap().source(), Side::Requester, ours).unwrap();
+    let verdict = play(target, &own.to_string()).unwrap();
+    assert_eq!((&verdict["passed"], &verdict["result"]), (&json!(false), &json!("not-judged")));
+}
+
+#[test]
+fn a_mark_reaches_the_wire() {
+    let [ours, theirs] = addresses(14);
+    let source = r#"requester.faults = ["ecn,nth=1"]
+        step = [{ do = "send", count = 2 }]"#;
+    let (target, mut socket) =
+        (bind(source, Side::Requester, ours).unwrap(), PlainSocket::bind(theirs).unwrap());
+    play(target, &json!({ "address": theirs, "qps": [{ "qpn": 17 }] }).to_string()).unwrap();
+    let marks = [(); 2]
+        .map(|()| socket.receive(Duration::ZERO, Instant::now()).unwrap().unwrap().traffic_class);
+    assert_eq!(marks, [3, 0]);
 }

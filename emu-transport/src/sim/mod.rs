@@ -20,8 +20,9 @@ use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{BTH_LEN, ICRC_LEN, Packet, UDP_PORT};
 use parking_lot::Mutex;
 
-use crate::device::link::{Arrival, DEFAULT_HOP_LIMIT, Origin};
-use crate::device::pcap::{Record, frame, write_pcapng};
+pub use crate::device::link::Delivery;
+use crate::device::link::{DEFAULT_HOP_LIMIT, Origin};
+use crate::device::pcap::{Record, write_pcapng};
 use crate::device::pipeline::Pipeline;
 use crate::device::runtime::Settings;
 use crate::host::HostError;
@@ -45,28 +46,6 @@ pub struct NetworkConfig {
     pub seed: u64,
     /// Whether every packet is kept.
     pub capturing: bool,
-}
-
-/// A packet as a raw port receives it.
-#[derive(Clone, Debug)]
-pub struct Delivery {
-    /// When its last bit arrived.
-    pub time: Time,
-    /// Its addresses.
-    pub flow: Flow,
-    /// From its IP header.
-    pub traffic_class: u8,
-    /// From its IP header.
-    pub hop_limit: u8,
-    /// Its UDP payload.
-    pub bytes: Vec<u8>,
-}
-
-impl Delivery {
-    fn origin(&self, port: u8) -> Origin {
-        let Self { flow, traffic_class, hop_limit, .. } = *self;
-        Origin::new(port, flow, traffic_class, hop_limit)
-    }
 }
 
 /// What is at an address.
@@ -274,7 +253,7 @@ impl Network {
         let delivery =
             Delivery { time: self.now(), flow, traffic_class, hop_limit: DEFAULT_HOP_LIMIT, bytes };
         if self.config.capturing {
-            let frame = frame(&Arrival::new(&delivery.origin(1), 0, &delivery.bytes));
+            let frame = delivery.frame();
             self.keep(Record { time: delivery.time - Time(0), comment: String::new(), frame });
         }
         self.send(delivery, Port::DEFAULT_RATE);

@@ -41,10 +41,7 @@ impl Network {
 
     /// Adds a packet to the capture and the trace, and does not deliver it.
     pub fn record_raw(&self, packet: &Delivery, comment: String) {
-        let origin = packet.origin(1);
-        let id = origin.verify(0, &packet.bytes);
-        let frame = frame(&Arrival::new(&origin, id.unwrap_or(0), &packet.bytes));
-        self.keep(Record { time: packet.time - Time(0), comment, frame });
+        self.keep(Record { time: packet.time - Time(0), comment, frame: packet.frame() });
     }
 
     /// Has a packet arrive at its time, and does not record it.

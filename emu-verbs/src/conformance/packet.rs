@@ -38,7 +38,8 @@ macro_rules! packet {
             )*
 
             /// The first field that is set here and differs in `found`.
-            pub(super) fn difference(&self, found: &Self) -> Option<&'static str> {
+            #[doc(hidden)]
+            pub fn difference(&self, found: &Self) -> Option<&'static str> {
                 // An expected ACK takes any credit code, but is not met by a NAK.
                 let is_nak = self.syndrome.is_none() && found.syndrome > Some(0x1f);
                 [
@@ -126,7 +127,8 @@ impl Packet {
     }
 
     /// The UDP payload, with zeros for the ICRC.
-    pub(super) fn encode(&self, service: Service, dest_qp: Qpn) -> Vec<u8> {
+    #[doc(hidden)]
+    pub fn encode(&self, service: Service, dest_qp: Qpn) -> Vec<u8> {
         let service = if self.operation == Operation::Cnp {
             Service::Rc
         } else {
@@ -161,7 +163,8 @@ impl Packet {
         bytes
     }
 
-    pub(super) fn decode(packet: &wire::Packet<'_>) -> Self {
+    #[doc(hidden)]
+    pub fn decode(packet: &wire::Packet<'_>) -> Self {
         let Header { bth, deth, reth, atomic, aeth, original, immediate, invalidate, srq, feth } =
             packet.header;
         let has = |headers| packet.header.has(headers);

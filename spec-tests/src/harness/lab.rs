@@ -113,6 +113,18 @@ impl Lab {
         self
     }
 
+    /// Stages the example RC stack, as the folder `rc-stack`.
+    pub fn with_example_stack(self) -> Self {
+        let mut copy = Command::new("cp");
+        copy.args(["-R", "--no-preserve=ownership"])
+            .arg(Path::new(SOURCES).join("../examples/rc-stack"));
+        assert!(
+            copy.arg(self.path("")).status().expect("start cp").success(),
+            "copy the example stack"
+        );
+        self
+    }
+
     /// Stages a program of `examples/`. `cargo test` builds those, unless it is given `--test`.
     pub fn with_example(self, name: &str) -> Self {
         let test = env::current_exe().expect("find the test program");

@@ -52,6 +52,7 @@ mod allocation;
 mod bytes;
 mod cm;
 mod confinement;
+mod conform;
 mod connections;
 mod control;
 mod devices;

@@ -35,3 +35,84 @@ fn assert_verdicts(correct: &str, breaches: [&str; 3]) {
         assert!(run["diagram"].as_str().unwrap().contains(&said), "{run}");
     }
 }
+
+/// The verdicts on the example stack. Each run is a lesson, the stack's side and any variants.
+fn verdicts_on_the_stack(runs: &[&str]) -> Vec<Value> {
+    let lab = Lab::new().with_example_stack().with_file("teach/play_stack.py");
+    let script = |run| format!("PYTHONPATH=rc-stack play_stack.py {run}");
+    // Each run ends with a silence, so several go at once.
+    let batch = |runs: &[&str]| {
+        let jobs: Vec<_> =
+            runs.iter().map(|run| lab.spawn_shell(&script(run.to_string()))).collect();
+        jobs.into_iter().map(|mut job| {
+            let output = job.wait().success();
+            let mut verdict: Value =
+                serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output}"));
+            verdict["diagram"] = output.stderr.into();
+            verdict
+        })
+    };
+    runs.chunks(6).flat_map(batch).collect()
+}
+
+#[test]
+fn a_correct_stack_passes_whatever_legal_choices_it_makes() {
+    let lessons = [
+        "send-write-read",
+        "lost-packet",
+        "lost-ack",
+        "lost-read-response",
+        "duplicate-atomic",
+        "access-error",
+        "rnr",
+    ];
+    let mut runs: Vec<_> = lessons
+        .iter()
+        .flat_map(|lesson| ["requester", "responder"].map(|side| format!("{lesson} {side}")))
+        .collect();
+    runs.extend(
+        [
+            "retries requester",
+            "retries requester late-timers",
+            "rnr requester late-timers",
+            "rnr responder eager",
+            "lost-packet requester go-back-to-start",
+            "lost-packet responder coalescing",
+            "lost-read-response requester go-back-to-start",
+            "send-write-read requester stop-and-wait",
+            "send-write-read responder eager",
+            "congestion responder",
+        ]
+        .map(String::from),
+    );
+    let runs: Vec<_> = runs.iter().map(String::as_str).collect();
+    for (run, verdict) in runs.iter().zip(verdicts_on_the_stack(&runs)) {
+        assert!(verdict["passed"] == true, "{run}:\n{}", verdict["diagram"].as_str().unwrap());
+    }
+}
+
+#[test]
+fn a_wrong_stack_fails_by_the_rule_that_it_breaks() {
+    let cases = [
+        ("send-write-read responder discards-writes", "wrong-data", "reads.after-write"),
+        ("send-write-read responder junk-responses", "wrong-data", "reads.after-write"),
+        ("send-write-read responder junk-msn", "wrong-msn", "sequence.msn"),
+        (
+            "lost-packet responder nak-for-every-packet bytes=8000",
+            "repeated-nak",
+            "sequence.one-nak",
+        ),
+        ("lost-ack requester resends-after-one-ms", "early-resend", "retries.timeout"),
+        ("retries requester sends-twenty-times", "extra-resend", "retries.count"),
+        ("duplicate-atomic responder repeats-atomics", "repeated-atomic", "atomics.duplicate"),
+    ];
+    for ((run, rule, id), verdict) in
+        cases.iter().zip(verdicts_on_the_stack(&cases.map(|case| case.0)))
+    {
+        let (first, diagram) = (&verdict["breaches"][0], verdict["diagram"].as_str().unwrap());
+        assert!(
+            verdict["result"] == "fail" && first["rule"] == *rule && first["id"] == *id,
+            "{run}:\n{diagram}"
+        );
+    }
+}

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use spec_tests::harness::{CM_LISTENS, Guest, Lab};
+use spec_tests::harness::{AS_NOBODY, CM_LISTENS, Guest, Lab};
+
+use crate::conform::ids;
 
 /// The addresses of both sides, and the guest's GID index for its own.
 #[derive(Clone, Copy)]
@@ -116,6 +118,29 @@ fn pingpongs_and_perftest() {
             &Pair::over_tcp(&format!("ib_{operation}_bw -F -x $GID -n 20 -t 4"), "BW average"),
         );
     }
+}
+
+/// Each failure is one of Soft-RoCE's, which `docs/conform.md` explains in its table.
+#[test]
+fn the_conformance_suite_finds_just_the_failures_that_the_manual_lists() {
+    let (mut guest, lab) = Guest::boot(Lab::new().with_deadline(Duration::from_secs(400)));
+    guest.run("busybox nc -ll -p 7000 -e rdma-emu agent --device rxe0 --gid 1 & until ss -Hltn | grep -q .; do sleep 0.1; done");
+    let conform = format!(
+        "{AS_NOBODY} rdma-emu conform --json report.json --timeout-scale 1.5 --agent \"busybox nc 10.77.0.2 7000\""
+    );
+    let output = lab.spawn_shell(&guest.beside(&conform)).wait().exits(1);
+    let report = lab.json("report.json");
+
+    let page = include_str!("../../../docs/conform.md");
+    let table =
+        page.split("## Soft-RoCE").nth(1).unwrap().lines().filter(|line| line.starts_with("| `"));
+    let mut listed: Vec<_> = table
+        .flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2))
+        .collect();
+    let mut found = [ids(&report, "fail"), ids(&report, "advice")].concat();
+    listed.sort_unstable();
+    found.sort_unstable();
+    assert!(found == listed && ids(&report, "not-judged").is_empty(), "{output}");
 }
 
 #[test]

@@ -36,6 +36,7 @@ macro_rules! forward {
 
 mod arrival;
 mod capture;
+mod delivery;
 mod faults;
 mod multicast;
 mod rate_limit;
@@ -46,6 +47,7 @@ use emu_core::types::{Gid, Qpn, Time};
 
 pub(crate) use arrival::{Arrival, MAX_SEGMENTS, Origin};
 pub(crate) use capture::Capture;
+pub use delivery::Delivery;
 pub(crate) use faults::{Faults, Source};
 pub(crate) use multicast::Multicast;
 pub(crate) use rate_limit::RateLimit;

@@ -13,4 +13,4 @@ pub(super) mod sys;
 
 pub(super) use kernel_features::can_segment;
 pub(super) use link::UdpLink;
-pub use plain::{bind_plain, overflows};
+pub use plain::PlainSocket;

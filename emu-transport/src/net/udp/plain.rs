@@ -1,28 +1,98 @@
 //! One ordinary socket on port 4791, for a caller that carries packets itself.
 
-use std::io;
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::{IpAddr, UdpSocket};
+use std::time::{Duration, Instant};
 
+use emu_core::types::Time;
 use emu_core::wire::UDP_PORT;
+use emu_core::wire::icrc::Flow;
+use rustix::event::{PollFd, PollFlags};
 
-use super::sys::{self, set_option};
+use super::reader::Reader;
+use super::sys::{self, Envelope, set_option};
+use crate::device::link::Delivery;
 
-/// Binds a blocking socket whose packets leave with IPv4 ID 0 and DF set, as their ICRC assumes.
-pub fn bind_plain(address: IpAddr) -> io::Result<UdpSocket> {
-    let socket = UdpSocket::bind((address, UDP_PORT))?;
-    // The kernel gives as much of this as it allows.
-    socket2::SockRef::from(&socket).set_recv_buffer_size(1 << 24)?;
-    if address.is_ipv4() {
-        set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
-    } else {
-        set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
-        // Only peers that send no UDP checksum need this.
-        let _ = set_option(&socket, libc::SOL_UDP, sys::UDP_NO_CHECK6_RX, 1);
-    }
-    Ok(socket)
+/// Its packets leave with IPv4 ID 0 and DF set, as their ICRC assumes.
+pub struct PlainSocket {
+    socket: UdpSocket,
+    address: IpAddr,
+    reader: Box<Reader>,
 }
 
-/// How many datagrams the kernel has dropped at this socket.
-pub fn overflows(socket: &UdpSocket) -> io::Result<u64> {
-    sys::drops(socket)
+impl PlainSocket {
+    /// Takes port 4791 of an address.
+    pub fn bind(address: IpAddr) -> io::Result<Self> {
+        let socket = UdpSocket::bind((address, UDP_PORT))?;
+        let options = socket2::SockRef::from(&socket);
+        // The kernel gives as much of this as it allows.
+        options.set_recv_buffer_size(1 << 24)?;
+        if address.is_ipv4() {
+            set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
+            set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVTTL, 1)?;
+            options.set_recv_tos_v4(true)?;
+        } else {
+            set_option(
+                &socket,
+                libc::IPPROTO_IPV6,
+                libc::IPV6_MTU_DISCOVER,
+                libc::IPV6_PMTUDISC_DO,
+            )?;
+            options.set_recv_hoplimit_v6(true)?;
+            options.set_recv_tclass_v6(true)?;
+            // Only peers that send no UDP checksum need this.
+            let _ = set_option(&socket, libc::SOL_UDP, sys::UDP_NO_CHECK6_RX, 1);
+        }
+        // It fails, since nothing has come, but has the kernel stamp what comes from now on.
+        let _ = sys::last_arrival(&socket);
+        Ok(Self { socket, address, reader: Reader::new() })
+    }
+
+    /// Its address.
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    fn wait(&self, event: PollFlags, limit: Option<Duration>) -> io::Result<()> {
+        let limit = limit.and_then(|limit| limit.try_into().ok());
+        match rustix::event::poll(&mut [PollFd::new(&self.socket, event)], limit.as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sends a UDP payload to port 4791 of `peer`, and waits for room if it must.
+    pub fn send(&self, peer: IpAddr, traffic_class: u8, bytes: &[u8]) -> io::Result<()> {
+        let envelope = Envelope { traffic_class, ..Envelope::to((peer, UDP_PORT).into()) };
+        loop {
+            match sys::send(&self.socket, &envelope, &[IoSlice::new(bytes)]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.wait(PollFlags::OUT, None)?
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Waits for a datagram, for `limit` at most. Its time counts from `epoch`, and is that at which
+    /// the kernel took it in, however late it is read.
+    pub fn receive(&mut self, limit: Duration, epoch: Instant) -> io::Result<Option<Delivery>> {
+        self.wait(PollFlags::IN, Some(limit))?;
+        let Some((envelope, bytes)) = self.reader.receive(&self.socket, 1).next() else {
+            return Ok(None);
+        };
+        let age = sys::last_arrival(&self.socket).ok().and_then(|arrival| arrival.elapsed().ok());
+        Ok(Some(Delivery {
+            time: Time(0) + epoch.elapsed().saturating_sub(age.unwrap_or_default()),
+            flow: Flow { source: envelope.peer, destination: self.address },
+            traffic_class: envelope.traffic_class,
+            hop_limit: envelope.hop_limit,
+            bytes: bytes.into(),
+        }))
+    }
+
+    /// How many datagrams the kernel has dropped here for lack of room.
+    pub fn overflows(&self) -> u64 {
+        sys::drops(&self.socket).unwrap_or(0)
+    }
 }

@@ -8,12 +8,14 @@
 use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, SystemTime};
 use std::{io, mem, ptr};
 
 use socket2::SockAddr;
 
 pub const UDP_NO_CHECK6_RX: c_int = 102;
 const SO_MEMINFO: c_int = 55;
+const SIOCGSTAMPNS: libc::c_ulong = 0x8907;
 
 /// Room for three control messages of one integer each.
 pub type ControlBuffer = [u64; 9];
@@ -37,6 +39,14 @@ pub fn drops(socket: impl AsFd) -> io::Result<u64> {
     // SAFETY: the pointer and size describe `values`.
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_MEMINFO, start, &mut size) }.into())?;
     Ok(values[libc::SK_MEMINFO_DROPS as usize].into())
+}
+
+/// The time of day at which the datagram that was read last arrived. The first call turns the stamps on.
+pub fn last_arrival(socket: impl AsFd) -> io::Result<SystemTime> {
+    let mut stamp = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: this request fills in a `timespec`.
+    check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), SIOCGSTAMPNS, &mut stamp) }.into())?;
+    Ok(SystemTime::UNIX_EPOCH + Duration::new(stamp.tv_sec as u64, stamp.tv_nsec as u32))
 }
 
 /// Asks the socket's own network namespace, which sysfs may not show.
