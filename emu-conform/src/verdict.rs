@@ -173,8 +173,8 @@ impl Rig {
         let (began, overflows) = (self.wire.now(), self.wire.overflows());
         let mut bench = Bench::new(self, rule.id);
         let outcome = (rule.run)(&mut bench);
-        if let Err(Stop::Breach { seen, .. }) = &outcome {
-            bench.mark_breach(seen);
+        if let Err(Stop::Breach { expected, .. }) = &outcome {
+            bench.mark_breach(expected);
         }
         let Bench { case, mut happenings, has_evidence, .. } = bench;
         happenings.sort_by_key(Happening::time);

@@ -209,8 +209,8 @@ impl<'a> Bench<'a> {
         self.happenings.push(Happening::Note(DEVICE, time, text));
     }
 
-    /// Ends the diagram with what was wrong.
-    pub fn mark_breach(&mut self, seen: &str) {
-        self.happenings.push(Happening::Fault(DEVICE, self.now(), format!("seen: {seen}")));
+    /// Ends the diagram with what should have happened.
+    pub fn mark_breach(&mut self, expected: &str) {
+        self.happenings.push(Happening::Fault(DEVICE, self.now(), format!("expected: {expected}")));
     }
 }

@@ -3,10 +3,11 @@
 use emu_agent::protocol::{Attributes, Feature, Order, QpType, Right, State};
 use emu_core::types::{Mtu, Psn, QKey};
 use emu_core::wire::Service;
+use emu_teach::Happening;
 use emu_teach::judge::{Judge, Terms};
 use emu_verbs::conformance::Packet;
 
-use super::{Bench, Connection, Outcome, Pending};
+use super::{Bench, Connection, Outcome, Pending, TESTER};
 use crate::rig::Rig;
 
 /// The first PSN of the device's requests, and of the tester's.
@@ -165,6 +166,8 @@ impl Bench<'_> {
             && self.has(&[Feature::Requester, Feature::Send])
             && !self.rig.is_exact
         {
+            let text = "says with a first ACK that it sets no credit limit".into();
+            self.happenings.push(Happening::Note(TESTER, self.now(), text));
             self.inject(Packet::ack(Psn::new(self.setup.sq_psn).previous().get()))?;
         }
         Ok(())

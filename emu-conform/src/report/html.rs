@@ -110,11 +110,19 @@ impl Report {
                 .iter()
                 .map(|text| format!("<p class=\"remark warning\">{}</p>\n", lines(text))),
         );
+        let mut findings: Vec<_> =
+            self.judgements.iter().filter(|each| each.has_details()).collect();
+        findings.sort_by_key(|each| (!each.is_bad(), each.is_known));
+        let links = findings.iter().filter(|each| each.is_bad() && !each.is_known);
+        let links: Vec<_> =
+            links.map(|each| format!("<a href=\"#{0}\">{0}</a>", each.rule.id)).collect();
+        body += &format!("<nav>{}</nav>\n", links.join(" "));
         let subject =
             self.subject.as_ref().map(|subject| escape(&subject.sentence())).unwrap_or_default();
         body += &format!(
             "<p>{subject} For each rule, the <b>tester</b> plays the peer of one of the <b>device</b>'s QPs. \
-             It sends packets of its own making, and checks the device's packets, memory, completions and events.</p>\n"
+             It sends packets of its own making, and checks the device's packets, memory, completions and events. \
+             A rule's <b>source</b> is where it was read, most often a file of Linux's RDMA drivers.</p>\n"
         );
         body += &self.html_table();
         let meanings = Verdict::ALL.iter().zip(MEANINGS);
@@ -122,16 +130,9 @@ impl Report {
             .map(|(&verdict, text)| format!("<dt>{}<dd>{text}", badge(verdict, verdict.name())));
         body += &format!("<dl class=\"key\">{}</dl>\n", meanings.collect::<String>());
 
-        let mut findings: Vec<_> =
-            self.judgements.iter().filter(|each| each.has_details()).collect();
-        findings.sort_by_key(|each| (!each.is_bad(), each.is_known));
         if !findings.is_empty() {
-            let links =
-                findings.iter().map(|each| format!("<a href=\"#{0}\">{0}</a>", each.rule.id));
-            body += &format!(
-                "<h2>What went wrong</h2>\n<nav>{}</nav>\n<p class=\"keys\">In a diagram, time runs downwards. Click a packet to see its headers.</p>\n",
-                links.collect::<Vec<_>>().join(" ")
-            );
+            body += "<h2>What went wrong</h2>\n<p class=\"keys\">In a diagram, time runs downwards. \
+                Click a packet to see its headers.</p>\n";
             body.extend(findings.into_iter().map(Judgement::html_finding));
         }
         body += "<h2>Every rule</h2>\n<p class=\"keys\">Click a rule to see its source and its packets.</p>\n";

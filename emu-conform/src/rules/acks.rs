@@ -78,6 +78,7 @@ fn unsignaled(b: &mut Bench<'_>) -> Outcome {
 /// With one request acknowledged and one not, an ACK and a fatal NAK of each PSN must change nothing.
 fn drops_answers(b: &mut Bench<'_>, psns: &[u32]) -> Outcome {
     for &psn in psns {
+        b.case(format!("an answer to PSN {psn}, while only {} is outstanding", SQ_PSN + 1));
         b.rc()?;
         b.post_write(1, 8)?;
         b.sends([write_only(SQ_PSN)])?;

@@ -56,7 +56,12 @@ impl Story {
                         let identity =
                             header.map(|header| (*side, header.bth.psn, header.bth.dest_qp));
                         let is_again = identity.is_some_and(|identity| !sent.insert(identity));
+                        let fault = seen
+                            .header
+                            .err()
+                            .map(|why| Row::note(time, *side, Tone::Routine, why.to_string()));
                         rows.push(Row::packet(time, *side, Seen { frame, ..seen }, is_again));
+                        rows.extend(fault);
                     }
                 }
             }
