@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use emu_core::cluster::Node;
+use emu_transport::os::cluster;
 use emu_verbs::{FaultRule, Host, Port, Speed, Width};
 
 use crate::message::{Failure, print, say};
@@ -13,13 +15,28 @@ pub struct Target {
     /// The address of one of the host's ports [default: the surrounding run's]
     #[arg(long = "addr", value_name = "IP", global = true)]
     address: Option<IpAddr>,
+    /// In a cluster, the node [default: this one, and for status all of them]
+    #[arg(long, value_name = "NODE", global = true, conflicts_with = "address")]
+    node: Option<Node>,
 }
 
 impl Target {
+    /// Whether the command line names no host.
+    pub fn is_implied(&self) -> bool {
+        self.address.is_none() && self.node.is_none()
+    }
+
+    /// The node that it names, unless that is ours. Only a process there can reach its host.
+    pub fn other_node(&self) -> Option<Node> {
+        let own = cluster::own_node();
+        let by_address = || Some(Node::at(self.address.filter(|_| own.is_some())?.into())?.0);
+        self.node.or_else(by_address).filter(|&node| Some(node) != own)
+    }
+
     pub fn host(&self) -> Result<Host, Failure> {
-        let host = reach(|| {
-            self.address.map_or_else(Host::from_env, |address| Host::join(address).map(Some))
-        })?;
+        let address = self.address.or(self.node.map(|node| node.address(0).into()));
+        let host =
+            reach(|| address.map_or_else(Host::from_env, |address| Host::join(address).map(Some)))?;
         host.ok_or(Failure::Usage(
             "this is not inside `rdma-emu run`: give the host's address with --addr".into(),
         ))
@@ -29,7 +46,7 @@ impl Target {
 #[derive(clap::Args)]
 pub struct PortOptions {
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
     /// The port, as emu0:2, or a device for its first
     #[arg(value_name = "DEVICE[:PORT]")]
     port: String,
@@ -64,6 +81,8 @@ fn find_port(host: &Host, name: &str) -> Result<Port, Failure> {
         [wanted.clone(), format!("{wanted}:1")].contains(&name.to_lowercase())
     });
     let names = ports.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    let names =
+        if names.is_empty() { "none, since every device is unplugged".into() } else { names };
     let missing = Failure::Usage(format!("{name:?} is not a port: the choices are {names}"));
     found.map(|index| ports.swap_remove(index).1).ok_or(missing)
 }
@@ -111,7 +130,7 @@ pub fn port(options: PortOptions) -> Result<(), Failure> {
 #[command(subcommand_precedence_over_arg = true)]
 pub struct FaultOptions {
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
     /// Rules to add, as for `run --fault`
     #[arg(value_name = "RULE")]
     rules: Vec<FaultRule>,

@@ -21,10 +21,36 @@ Examples:
   # Add a program to a running host
   rdma-emu run --join 127.0.0.9 -- ibv_devinfo";
 
+pub const CLUSTER: &str = "\
+Examples:
+  # On node1; the ranks spread over the nodes
+  rdma-emu cluster --nodes 4 -- mpirun -np 8 ./program
+  # On every node
+  rdma-emu cluster --nodes 3 --each -- ./member
+  # A script that uses on, partition, heal and node
+  rdma-emu cluster --nodes 3 --pcap all.pcapng -- ./failover-test.sh";
+
+pub const ON: &str = "\
+Examples:
+  rdma-emu on node2 -- rping -s &
+  rdma-emu on node2 'ibv_devinfo | head'   # with no --, a shell reads it";
+
+pub const PARTITION: &str = "\
+Examples:
+  rdma-emu partition node3
+  rdma-emu partition node1,node2   # these two still reach each other
+  rdma-emu heal";
+
+pub const NODE: &str = "\
+Examples:
+  rdma-emu node node2 crash
+  rdma-emu node node2 start";
+
 pub const STATUS: &str = "\
 Examples:
   rdma-emu status                           # inside a run
-  rdma-emu status --addr 127.0.0.9 --json   # from outside";
+  rdma-emu status --addr 127.0.0.9 --json   # from outside
+  rdma-emu status --node node2              # one node of a cluster";
 
 pub const PORT: &str = "\
 Examples:
@@ -36,7 +62,8 @@ pub const FAULT: &str = "\
 Examples:
   rdma-emu fault drop=1% delay=2ms,op=ack
   rdma-emu fault remove drop=1%
-  rdma-emu fault --addr 127.0.0.9 clear   # from outside the run";
+  rdma-emu fault --addr 127.0.0.9 clear   # from outside the run
+  rdma-emu fault --node node2 drop,peer=node3";
 
 pub const LEARN: &str = "\
 Examples:

@@ -47,7 +47,8 @@ impl Library {
         Err(Failure::Setup(format!("set TMPDIR to a directory that can hold our library{reasons}")))
     }
 
-    fn as_file(place: &Path) -> io::Result<Self> {
+    /// Writes it under this directory.
+    pub fn as_file(place: &Path) -> io::Result<Self> {
         let directory = private_directory(place)?;
         let path = directory.path().join(SONAME);
         fs::write(&path, IMAGE)?;

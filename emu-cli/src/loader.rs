@@ -12,7 +12,7 @@ use rustix::fs::{Access, Mode, StatVfsMountFlags};
 use rustix::process::{getgid, getuid};
 
 /// Where `execvp` looks when there is no `PATH`.
-const DEFAULT_PATH: &str = "/bin:/usr/bin";
+pub const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 enum Kind {
     Static,

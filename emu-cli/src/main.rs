@@ -1,5 +1,6 @@
 //! The `rdma-emu` program: runs unmodified RDMA programs on a software RoCEv2 device.
 
+mod cluster;
 mod completions;
 mod conform;
 mod control;
@@ -8,6 +9,8 @@ mod directory;
 mod examples;
 mod group_signals;
 mod hang;
+mod hosts;
+mod inherited;
 mod library;
 mod live_file;
 mod loader;
@@ -42,6 +45,20 @@ enum Action {
     /// Run a command with emulated RDMA devices
     #[command(after_help = examples::RUN)]
     Run(Box<run::Options>),
+    /// Run a command on a cluster of emulated machines
+    #[command(after_help = examples::CLUSTER)]
+    Cluster(Box<cluster::Options>),
+    /// In a cluster, run a command on another node
+    #[command(after_help = examples::ON)]
+    On(cluster::OnOptions),
+    /// In a cluster, cut some nodes off from the rest
+    #[command(after_help = examples::PARTITION)]
+    Partition(cluster::PartitionOptions),
+    /// In a cluster, join the nodes that have been partitioned
+    Heal,
+    /// In a cluster, crash a node or start it again
+    #[command(after_help = examples::NODE)]
+    Node(cluster::NodeOptions),
     /// Show a running host's ports, QPs and counters, and what its processes wait for
     #[command(after_help = examples::STATUS)]
     Status(status::Options),
@@ -79,8 +96,20 @@ enum Action {
 }
 
 fn act(action: Action) -> Result<ExitCode, Failure> {
+    if let Action::Status(status::Options { target, .. })
+    | Action::Port(control::PortOptions { target, .. })
+    | Action::Fault(control::FaultOptions { target, .. }) = &action
+        && let Some(node) = target.other_node()
+    {
+        return cluster::repeat_on(node).map(supervise::end_like);
+    }
     match action {
         Action::Run(options) => return run::run(*options).map(supervise::end_like),
+        Action::Cluster(options) => return cluster::run(*options).map(supervise::end_like),
+        Action::On(options) => return cluster::on(options).map(supervise::end_like),
+        Action::Partition(options) => cluster::partition(options),
+        Action::Heal => cluster::heal(),
+        Action::Node(options) => cluster::node(options),
         Action::Status(options) => status::run(options),
         Action::Port(options) => control::port(options),
         Action::Fault(options) => control::fault(options),
@@ -102,7 +131,10 @@ fn main() -> ExitCode {
         let _ = group_signals::answer();
         return ExitCode::SUCCESS;
     }
-    let outcome = match Cli::try_parse() {
+    if cluster::is_init() {
+        return cluster::init();
+    }
+    let outcome = match Cli::try_parse_from(cluster::arguments()) {
         Ok(cli) => act(cli.action),
         Err(error) if error.use_stderr() => Err(Failure::from(error)),
         Err(help_or_version) => help_or_version.exit(),

@@ -39,6 +39,27 @@ pub enum Failure {
     CommandNotFound(std::ffi::OsString),
     #[error("cannot run {0:?}: {1}")]
     CannotExecute(std::ffi::OsString, std::io::Error),
+    #[error("{}", .0.text)]
+    Relayed(Relayed),
+}
+
+/// A failure in another of our processes.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Relayed {
+    pub code: u8,
+    pub text: String,
+}
+
+impl From<Failure> for Relayed {
+    fn from(failure: Failure) -> Self {
+        Self { code: failure.code(), text: failure.to_string() }
+    }
+}
+
+impl From<Relayed> for Failure {
+    fn from(relayed: Relayed) -> Self {
+        Self::Relayed(relayed)
+    }
 }
 
 impl Failure {
@@ -55,6 +76,7 @@ impl Failure {
             Self::Setup(_) => 125,
             Self::CannotExecute(..) => 126,
             Self::CommandNotFound(_) => 127,
+            Self::Relayed(relayed) => relayed.code,
         }
     }
 }

@@ -107,6 +107,12 @@ pub fn send(process: libc::pid_t, signal: c_int) {
     unsafe { libc::kill(process, signal) };
 }
 
+/// Whether a process is in our process group. In a PID namespace that may have the number 0.
+pub fn is_in_our_group(process: libc::pid_t) -> bool {
+    // SAFETY: the calls take no pointers.
+    unsafe { libc::getpgid(process) == libc::getpgrp() }
+}
+
 /// Whether our parent had SIGPIPE ignored. Rust's runtime ignores it before `main` can look.
 pub fn sigpipe_was_ignored() -> bool {
     SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed)

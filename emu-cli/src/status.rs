@@ -7,16 +7,18 @@ use emu_verbs::{
     CmStatus, Device, Host, LinkLayer, Port, QpState, QpStatus, Resource, ResourceKind, Service,
     Survey, Unacknowledged,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::control::Target;
-use crate::hang::{Cause, Picture};
+use crate::hang::{self, Cause, Examination, Picture};
 use crate::message::{Failure, print};
+use crate::{cluster, stats};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -24,13 +26,37 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<(), Failure> {
     let host = options.target.host()?;
-    let picture = Picture::take(&host)?;
-    print(&if options.json {
-        format!("{:#}\n", as_json(&host, &picture, &host.listeners()?))
-    } else {
-        as_text(&host, &picture.now, &host.listeners()?)
-            + &picture.describe("if the run is stuck, the likeliest cause")
+    if let Some(cluster) = host.view().cluster.as_ref().filter(|_| options.target.is_implied()) {
+        return print(&cluster::status(&host, cluster, options.json)?);
+    }
+    let Status { json, text, examination } = Status::of(&host)?;
+    print(&match options.json {
+        true => format!("{json:#}\n"),
+        false => text + &hang::describe(LIKELIEST, vec![examination]),
     })
+}
+
+/// What the first cause of a hang comes after.
+pub const LIKELIEST: &str = "if the run is stuck, the likeliest cause";
+
+/// One host's status, in both forms.
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub json: Value,
+    pub text: String,
+    /// The rest of the text.
+    pub examination: Examination,
+}
+
+impl Status {
+    pub fn of(host: &Host) -> emu_verbs::Result<Self> {
+        let (picture, listeners) = (Picture::take(host)?, host.listeners()?);
+        Ok(Self {
+            json: as_json(host, &picture, &listeners),
+            text: as_text(host, &picture.now, &listeners),
+            examination: picture.examination(),
+        })
+    }
 }
 
 fn qps_of(survey: &Survey, device: usize) -> impl Iterator<Item = &QpStatus> {
@@ -111,7 +137,7 @@ fn identifier_json(host: &Host, id: &CmStatus) -> Value {
         "id": id.id,
         "pid": id.process,
         "state": id.state,
-        "device": id.place.and_then(|place| Some(host.devices().get(place.device)?.name().to_owned())),
+        "device": id.place.and_then(|place| Some(host.places().get(place.device)?.name().to_owned())),
         "local": id.local,
         "peer": id.peer,
         "qpn": id.qpn,
@@ -129,7 +155,8 @@ fn processes_json(survey: &Survey) -> Value {
 /// The counter file's layout, with more in it.
 fn as_json(host: &Host, picture: &Picture<'_>, listeners: &[(Service, SocketAddr)]) -> Value {
     let survey = &picture.now;
-    let mut status = crate::stats::counters(host, port_json);
+    let (mut status, devices) = (stats::header(host), host.devices());
+    status["devices"] = json!({});
     status["address"] = json!(host.address());
     status["faults"] = json!(host.faults());
     status["listeners"] = listeners.iter().map(|&(kind, address)| json!({ "service": kind.to_string(), "address": address.ip(), "port": address.port() })).collect();
@@ -138,8 +165,11 @@ fn as_json(host: &Host, picture: &Picture<'_>, listeners: &[(Service, SocketAddr
     status["cm_ids"] = survey.identifiers.iter().map(|id| identifier_json(host, id)).collect();
     let cause = |cause: &Cause| json!({ "cause": cause.name(), "pid": cause.process, "message": cause.text });
     status["causes"] = picture.causes().iter().map(cause).collect();
-    for (index, device) in host.devices().iter().enumerate() {
-        let entry = &mut status["devices"][device.name()];
+    for device in &devices {
+        let (index, entry) = (device.place(), &mut status["devices"][device.name()]);
+        for port in device.ports() {
+            entry["ports"][port.number().to_string()] = port_json(&port);
+        }
         entry["profile"] = json!(device.profile());
         entry["qps"] = qps_of(survey, index).map(qp_json).collect();
         let own = survey.resources.iter().filter(|resource| resource.device == index);
@@ -152,6 +182,7 @@ fn as_json(host: &Host, picture: &Picture<'_>, listeners: &[(Service, SocketAddr
                 .collect();
         }
     }
+    stats::add_counters(&mut status, &devices);
     status
 }
 
@@ -184,7 +215,7 @@ fn write_port(out: &mut String, port: &Port) -> std::fmt::Result {
 
 fn write_device<'a>(
     out: &mut String,
-    device: &Device,
+    (host, device): (&Host, &Device),
     qps: impl Iterator<Item = &'a QpStatus>,
 ) -> std::fmt::Result {
     writeln!(out, "{}: {} profile", device.name(), device.profile())?;
@@ -195,6 +226,7 @@ fn write_device<'a>(
         }
         let (qpn, state) = (qp.qpn.to_string(), qp.attr.state.to_string());
         let peer = peer(qp).map_or("-".into(), |(port, qpn)| format!("{qpn:#x} at {port}"));
+        let peer = host.view().name_nodes(peer);
         write!(out, "  {qpn:<10}{:<6}{state:<7}{:<9}{:<10}", qp.service, qp.process, qp.pipeline)?;
         writeln!(out, "{:<7}{:<10}{peer}", qp.sends, qp.receives)?;
     }
@@ -202,13 +234,18 @@ fn write_device<'a>(
 }
 
 fn as_text(host: &Host, survey: &Survey, listeners: &[(Service, SocketAddr)]) -> String {
-    let mut out = format!("host {}, seed {}\n", host.address(), host.seed());
+    let name = host.view().info.node.map_or("host".into(), |node| format!("{node} at"));
+    let mut out = format!("{name} {}, seed {}\n", host.address(), host.seed());
     out.extend(host.faults().iter().map(|rule| format!("fault: {rule}\n")));
     out.extend(
         listeners.iter().map(|&(kind, address)| format!("listening: {kind} on {address}\n")),
     );
-    for (index, device) in host.devices().iter().enumerate() {
-        write_device(&mut out, device, qps_of(survey, index)).expect("a string has room");
+    for device in host.places() {
+        match device.is_present() {
+            true => write_device(&mut out, (host, &device), qps_of(survey, device.place())),
+            false => writeln!(out, "{}: unplugged", device.name()),
+        }
+        .expect("a string has room");
     }
     out.extend(survey.silent.iter().map(|pid| {
         format!("process {pid} did not answer, so its QPs are missing: is it stopped?\n")

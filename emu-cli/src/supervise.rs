@@ -3,33 +3,58 @@
 //! The child stays in our process group, and so has the terminal and job control as we do.
 
 use crate::group_signals::GroupSignals;
+use crate::inherited::Inherited;
 use crate::library::may_change_user;
 use crate::message::Failure;
 use crate::signals::{self, Received, SignalSet};
 use emu_transport::os::lineage;
-use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGWINCH};
+use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
 use libc::{SIGUSR1, SIGUSR2};
-use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 use std::ffi::c_int;
-use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const PASSED_ON: [c_int; 8] =
+pub const PASSED_ON: [c_int; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
 /// How long processes have after SIGTERM, when the time is up.
-const TIME_TO_END: Duration = Duration::from_secs(2);
-const END_POLL_INTERVAL: Duration = Duration::from_millis(20);
+pub const TIME_TO_END: Duration = Duration::from_secs(2);
+pub const END_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Remembers what we were started with and then change, to hand it on to the command.
-#[derive(Clone)]
+/// A command that is running. A SIGCHLD must follow its end.
+pub trait Supervised {
+    /// Sends it a signal. With `only_if_apart`, it has had that already unless it has left our group.
+    fn signal(&self, signal: c_int, only_if_apart: bool);
+    /// Whether this is its process.
+    fn is(&self, _process: libc::pid_t) -> bool {
+        false
+    }
+    /// Its status, once it has ended.
+    fn status(&mut self) -> Option<ExitStatus>;
+}
+
+impl Supervised for Pid {
+    fn signal(&self, signal: c_int, only_if_apart: bool) {
+        if !only_if_apart || !signals::is_in_our_group(self.as_raw_pid()) {
+            signals::send(self.as_raw_pid(), signal);
+        }
+    }
+
+    fn is(&self, process: libc::pid_t) -> bool {
+        self.as_raw_pid() == process
+    }
+
+    fn status(&mut self) -> Option<ExitStatus> {
+        reap(*self)
+    }
+}
+
+/// Stands between a command and whoever signals us.
 pub struct Supervisor {
-    mask: SignalSet,
-    sigchld_ignored: bool,
-    open_files: Rlimit,
+    pub inherited: Inherited,
     /// Without `/proc` there is none, and a signal to the group may then reach the command twice.
     group: Option<Arc<GroupSignals>>,
     timeout: Option<Duration>,
@@ -40,17 +65,14 @@ pub struct Supervisor {
 impl Supervisor {
     /// Holds signals back from now on, so that none ends us before we have cleaned up.
     ///
-    /// Call it before starting a thread or raising a limit.
+    /// Call it before starting a thread.
     pub fn new(timeout: Option<Duration>) -> Self {
         // A daemon must stay our descendant: to be ended with the rest, or to be served as another user.
         if timeout.is_some() || may_change_user() {
             let _ = process::set_child_subreaper(Some(process::getpid()));
         }
         Self {
-            mask: awaited().block(),
-            // While SIGCHLD is ignored, the kernel throws exit statuses away.
-            sigchld_ignored: signals::set_ignored(SIGCHLD, false),
-            open_files: process::getrlimit(Resource::Nofile),
+            inherited: Inherited::take(awaited()),
             group: GroupSignals::watch().ok().map(Arc::new),
             timeout,
             interruption: None,
@@ -85,54 +107,60 @@ impl Supervisor {
         command: Command,
         explain: impl FnOnce(Duration, &[u32]),
     ) -> Result<ExitStatus, Failure> {
-        let awaited = awaited();
-        // Whoever sent these, the child was not there to get them.
-        let early: Vec<_> = std::iter::from_fn(|| SignalSet::of(PASSED_ON).poll()).collect();
-        early.iter().for_each(|received| _ = self.was_for_group(received));
+        let early = self.early_signals();
         let outsiders =
             self.timeout.map(|_| lineage::children(std::process::id())).unwrap_or_default();
         // Only `reap` waits for the child, so until then the number cannot come to mean another process.
-        let pid = Pid::from_child(&self.clone().spawn(command)?);
-        let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        for received in early {
-            self.note(&received);
-            signals::send(pid.as_raw_pid(), received.signal);
-        }
-        while let Some(received) = awaited.wait_until(deadline) {
-            self.note(&received);
-            if received.signal != SIGCHLD {
-                pass_on(&received, self.was_for_group(&received), pid);
-            } else if let Some(status) = reap(pid) {
-                return Ok(status);
-            }
+        let mut pid = Pid::from_child(&self.spawn(command)?);
+        if let Some(status) = self.watch(&mut pid, early) {
+            return Ok(status);
         }
         let processes = || lineage::descendants(std::process::id(), &outsiders);
         explain(self.timeout.unwrap_or_default(), &processes());
         Ok(end_all(pid, processes))
     }
 
-    #[allow(unsafe_code, reason = "only `pre_exec` can set these for the child alone")]
-    fn spawn(self, mut command: Command) -> Result<Child, Failure> {
-        let restore = move || {
-            signals::set_ignored(SIGCHLD, self.sigchld_ignored);
-            signals::set_ignored(SIGPIPE, signals::sigpipe_was_ignored());
-            process::setrlimit(Resource::Nofile, self.open_files)?;
+    /// Takes the signals that have come so far. Whoever sent them, no command was there to get them.
+    pub fn early_signals(&self) -> Vec<Received> {
+        let early: Vec<_> = std::iter::from_fn(|| SignalSet::of(PASSED_ON).poll()).collect();
+        early.iter().for_each(|received| _ = self.was_for_group(received));
+        early
+    }
+
+    /// Passes signals on to a command until it ends. There is no status if its time runs out.
+    pub fn watch(
+        &mut self,
+        command: &mut impl Supervised,
+        early: Vec<Received>,
+    ) -> Option<ExitStatus> {
+        let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
+        for received in early {
+            self.note(&received);
+            command.signal(received.signal, false);
+        }
+        loop {
+            let received = awaited().wait_until(deadline)?;
+            self.note(&received);
+            if received.signal != SIGCHLD {
+                pass_on(&received, self.was_for_group(&received), command);
+            } else if let Some(status) = command.status() {
+                return Some(status);
+            }
+        }
+    }
+
+    #[allow(unsafe_code, reason = "the child must look for signals before it runs the command")]
+    fn spawn(&self, mut command: Command) -> Result<Child, Failure> {
+        let group = self.group.clone();
+        let catch_up = move || {
             // The group may have been sent these just before this process joined it.
-            for signal in self.group.iter().flat_map(|group| group.peek(&PASSED_ON)) {
+            for signal in group.iter().flat_map(|group| group.peek(&PASSED_ON)) {
                 signals::send(process::getpid().as_raw_pid(), signal);
             }
-            self.mask.set_as_mask();
             Ok(())
         };
-        // SAFETY: the closure only makes system calls. It takes no lock and allocates nothing.
-        unsafe { command.pre_exec(restore) };
-        command.spawn().map_err(|error| {
-            let program = command.get_program().to_owned();
-            match error.kind() {
-                io::ErrorKind::NotFound => Failure::CommandNotFound(program),
-                _ => Failure::CannotExecute(program, error),
-            }
-        })
+        // SAFETY: the closure only makes system calls.
+        unsafe { self.inherited.spawn(&mut command, catch_up) }
     }
 }
 
@@ -169,27 +197,25 @@ fn end_all(command: Pid, processes: impl Fn() -> Vec<u32>) -> ExitStatus {
     status.unwrap_or(ExitStatus::from_raw(libc::SIGKILL))
 }
 
-fn awaited() -> SignalSet {
+pub fn awaited() -> SignalSet {
     SignalSet::of(PASSED_ON.into_iter().chain([SIGCHLD]))
 }
 
-/// Sends the child a signal that we got, unless it got the same one.
-fn pass_on(received: &Received, was_for_group: bool, child: Pid) {
-    let send = |signal| signals::send(child.as_raw_pid(), signal);
+/// Sends the command a signal that we got, unless it got the same one.
+fn pass_on(received: &Received, was_for_group: bool, command: &impl Supervised) {
     let leading_session = || process::getsid(None) == Ok(process::getpid());
-    let in_our_group = || process::getpgid(Some(child)) == Ok(process::getpgrp());
     match (received.sender, received.signal) {
-        _ if was_for_group && in_our_group() => {}
-        // The child meant it for its parent, or for a group that includes itself.
-        (Some(sender), _) if sender == child.as_raw_pid() => {}
+        // The command meant it for its parent, or for a group that includes itself.
+        (Some(sender), _) if command.is(sender) => {}
+        (_, signal) if was_for_group => command.signal(signal, true),
         // A terminal that hangs up tells only the leader of its session, and wakes it.
         (None, SIGHUP) if leading_session() => {
-            send(SIGHUP);
-            send(SIGCONT);
+            command.signal(SIGHUP, false);
+            command.signal(SIGCONT, false);
         }
         // Everything else from a terminal goes to a whole group.
-        (None, SIGHUP | SIGINT | SIGQUIT | SIGWINCH) if in_our_group() => {}
-        (_, signal) => send(signal),
+        (None, signal @ (SIGHUP | SIGINT | SIGQUIT | SIGWINCH)) => command.signal(signal, true),
+        (_, signal) => command.signal(signal, false),
     }
 }
 

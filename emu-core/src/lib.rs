@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 pub mod chance;
+pub mod cluster;
 pub mod cm;
 mod congestion;
 pub mod counter;

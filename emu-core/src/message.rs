@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Node;
+
 /// The calls of a stack that a message's text shows.
 const SHOWN_FRAMES: usize = 3;
 
@@ -90,6 +92,8 @@ pub struct Message {
     pub check: String,
     /// What happened, and then the cause and the advice on lines of their own.
     pub text: String,
+    /// In a cluster, the process's node.
+    pub node: Option<Node>,
     /// The process.
     pub pid: u32,
     /// The file name of that process's program.
@@ -122,6 +126,7 @@ impl Message {
             kind,
             check: check.into(),
             text,
+            node: None,
             pid,
             program,
             stacks: Vec::new(),
@@ -134,13 +139,14 @@ impl Message {
         }
     }
 
-    /// The first line of its text, with its kind.
+    /// The first line of its text, with its node and its kind.
     pub fn headline(&self) -> String {
         let first = self.text.lines().next().unwrap_or_default();
+        let node = self.node.map(|node| format!("{node}: ")).unwrap_or_default();
         match self.kind {
-            MessageKind::Finding => format!("check {}: {first}", self.check),
-            MessageKind::Warning => format!("warning: {first}"),
-            MessageKind::Explanation | MessageKind::Probe => first.into(),
+            MessageKind::Finding => format!("{node}check {}: {first}", self.check),
+            MessageKind::Warning => format!("{node}warning: {first}"),
+            MessageKind::Explanation | MessageKind::Probe => node + first,
         }
     }
 }

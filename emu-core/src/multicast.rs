@@ -1,4 +1,4 @@
-//! Multicast among the QPs of one host.
+//! Multicast among the QPs of one host, or of one cluster.
 //!
 //! The sender makes a copy for each member, so that flow control covers it. A copy has the member's
 //! QP number, a reserved bit of the BTH set, and the group after its data. The capture has the
@@ -57,13 +57,13 @@ pub fn restore(
     bytes: &[u8],
     ip: &mut IpHeader,
     packet: &mut Packet<'_>,
-    is_own: impl FnOnce(Gid) -> bool,
+    is_near: impl FnOnce(Gid) -> bool,
 ) {
     if bytes[MARK.0] & MARK.1 != 0
         && packet.header.bth.opcode.service == Service::Ud
         && let Some((data, &group)) = packet.payload.split_last_chunk()
         && Gid(group).is_multicast()
-        && is_own(ip.source)
+        && is_near(ip.source)
     {
         (packet.payload, ip.destination) = (data, Gid(group));
         ip.payload_length -= group.len() as u16;

@@ -61,6 +61,11 @@ impl CompletionChannel {
         self.0.channel.next().or_else(|| stepped().then(|| self.0.channel.next())?)
     }
 
+    /// Whether its device has been unplugged. It then has no events, and its descriptor stays readable.
+    pub fn has_hung_up(&self) -> bool {
+        self.0.channel.has_hung_up()
+    }
+
     /// Whether a completion queue is attached to it.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1

@@ -1,11 +1,13 @@
 //! Configuration files.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::IpAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use emu_core::cluster::Node;
 use emu_core::port::MULTICAST_LIDS;
 use emu_core::profile::{Bounded, Overrides};
 use emu_core::types::{ChoiceError, Word};
@@ -40,8 +42,23 @@ pub(crate) struct Config {
     pub seed: Option<u64>,
     faults: Vec<Spanned<String>>,
     pub device: Vec<Spanned<DeviceSection>>,
+    pub node: BTreeMap<Spanned<String>, NodeSection>,
+    /// Those of the node that has been set apart.
+    #[serde(skip)]
+    pub node_overrides: Overrides,
     #[serde(skip)]
     source: (PathBuf, String),
+}
+
+/// What sets one node of a cluster apart.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct NodeSection {
+    pub profile: Option<Profile>,
+    overrides: Overrides,
+    memlock: Option<Size>,
+    faults: Vec<Spanned<String>>,
+    device: Vec<Spanned<DeviceSection>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -170,10 +187,44 @@ impl Config {
             empty.blame(error.span().unwrap_or_default(), reason)
         });
         let mut config = Self { source: empty.source.clone(), ..parsed? };
-        for name in config.device.iter_mut().filter_map(|device| device.get_mut().name.as_mut()) {
+        let of_nodes = config.node.values_mut().flat_map(|node| &mut node.device);
+        for name in config
+            .device
+            .iter_mut()
+            .chain(of_nodes)
+            .filter_map(|device| device.get_mut().name.as_mut())
+        {
             *name.get_mut() = written[name.span()].trim_matches(['"', '\'']).into();
         }
-        config.check().map(|()| config)
+        config.check(&config.device)?;
+        config.node.values().try_for_each(|node| config.check(&node.device))?;
+        Ok(config)
+    }
+
+    /// The sections of the nodes, in a cluster that has this many.
+    pub fn node_sections(&self, nodes: u8) -> Result<BTreeMap<Node, &NodeSection>> {
+        let mut sections = BTreeMap::new();
+        for (name, section) in &self.node {
+            let reason = match name.get_ref().parse::<Node>() {
+                Err(error) => error.to_string(),
+                Ok(node) if node.number() > nodes => format!("the last node is node{nodes}"),
+                Ok(node) if sections.insert(node, section).is_none() => continue,
+                Ok(node) => format!("{node} has another section"),
+            };
+            return Err(self.blame(name.span(), reason));
+        }
+        Ok(sections)
+    }
+
+    /// Makes this the configuration of the node that has this section.
+    pub fn set_apart(&mut self, section: &NodeSection) {
+        let NodeSection { profile, overrides, memlock, faults, device } = section.clone();
+        (self.profile, self.memlock) = (profile.or(self.profile), memlock.or(self.memlock));
+        self.node_overrides = overrides;
+        self.faults.extend(faults);
+        if !device.is_empty() {
+            self.device = device;
+        }
     }
 
     /// The fault rules, each with its place in the file.
@@ -192,12 +243,12 @@ impl Config {
         Error::Config { file: file.clone(), line: Some(line), reason: reason.to_string() }
     }
 
-    fn check(&self) -> Result<()> {
-        let devices = || self.device.iter().map(Spanned::get_ref);
+    fn check(&self, sections: &[Spanned<DeviceSection>]) -> Result<()> {
+        let devices = || sections.iter().map(Spanned::get_ref);
         let ports = || devices().flat_map(|device| &device.port).map(Spanned::get_ref);
         let mistakes = [
             (
-                self.device.get(usize::from(MAX_DEVICES)).map(Spanned::span),
+                sections.get(usize::from(MAX_DEVICES)).map(Spanned::span),
                 format!("a host has at most {MAX_DEVICES} devices"),
             ),
             (

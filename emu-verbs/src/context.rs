@@ -193,6 +193,9 @@ pub struct Context(pub(crate) Arc<ContextInner>);
 impl Context {
     pub(crate) fn open(device: &Device) -> Result<Self> {
         device.host.inject_fault(Verb::OpenDevice, (Some(device.index), None))?;
+        if !device.is_present() {
+            return Err(Error::Unplugged);
+        }
         let transport = DeviceContext::open(device.host.host_client.clone(), device.index)?;
         Ok(Self(Arc::new(ContextInner {
             leak: Lock::new(LeakRecord::new(transport.view(), "context")),

@@ -9,12 +9,17 @@ use emu_transport::host::MAX_FAULTS;
 use crate::error::{in_range, require};
 use crate::{Error, FaultRule, Host, Result, Survey};
 
-/// Checks that a rule can match. `devices` has the name and the number of ports of each device.
-pub(crate) fn check_place(rule: &FaultRule, devices: &[(&str, usize)]) -> Result<()> {
+/// Checks that a rule can match. `devices` has the name and the number of ports of each device, and
+/// `nodes` is 0 outside a cluster.
+pub(crate) fn check_place(rule: &FaultRule, devices: &[(&str, usize)], nodes: u8) -> Result<()> {
     let (device, port) = rule.place();
     let named =
         devices.iter().filter(|(name, _)| device.is_none_or(|it| name.eq_ignore_ascii_case(it)));
     let reason = match (named.map(|&(_, ports)| ports).max(), port) {
+        _ if rule.peer_node().is_some_and(|peer| peer.number() > nodes) => match nodes {
+            0 => "only a cluster has nodes: give the peer's address".into(),
+            last => format!("the last node is node{last}"),
+        },
         (None, _) => {
             let names: Vec<_> = devices.iter().map(|&(name, _)| name).collect();
             format!("the host has {}", names.join(", "))
@@ -44,9 +49,11 @@ impl Host {
     /// # Ok::<(), emu_verbs::Error>(())
     /// ```
     pub fn add_faults(&self, rules: &[FaultRule]) -> Result<()> {
-        let devices = self.0.info().devices.iter();
-        let ports: Vec<_> = devices.map(|device| (&*device.name, device.ports.len())).collect();
-        rules.iter().try_for_each(|rule| check_place(rule, &ports))?;
+        let devices = self.places();
+        let ports: Vec<_> =
+            devices.iter().map(|device| (device.name(), device.port_count().into())).collect();
+        let nodes = self.view().cluster.as_ref().map_or(0, |cluster| cluster.count());
+        rules.iter().try_for_each(|rule| check_place(rule, &ports, nodes))?;
         check_count(self.faults().len() + rules.len())?;
         let answer = self.0.host_client.order(Order::AddFaults(rules.into()))?;
         require(
@@ -86,6 +93,12 @@ impl Host {
     #[doc(hidden)]
     pub fn admit_descendants(&self, directory: &Path) -> Result<impl Sized + use<>> {
         Ok(self.0.host_client.admit_descendants(directory)?)
+    }
+
+    /// Has it send nothing more, not even for the processes that end.
+    #[doc(hidden)]
+    pub fn power_off(&self) -> Result<()> {
+        Ok(self.0.host_client.order(Order::PowerOff).map(drop)?)
     }
 
     /// Has the host make that directory for this process's user.

@@ -225,6 +225,25 @@ pub enum Error {
     /// The device has failed or been closed.
     #[error("the device is gone: it was closed, its host ended, or it broke down")]
     DeviceFatal,
+    /// The device has been unplugged.
+    #[error("the device has been unplugged")]
+    Unplugged,
+    /// No device can be plugged in there.
+    #[error(
+        "{name} cannot be plugged in: {interface} has its devices, or another device has that name"
+    )]
+    #[non_exhaustive]
+    NoPlace {
+        /// The name that it was to have.
+        name: String,
+        /// The network interface.
+        interface: String,
+    },
+    /// The host has no address on the network interface.
+    #[error(
+        "no port has an address on {0}: a device can only take the place of one that was unplugged"
+    )]
+    NoInterface(String),
     /// A system call failed.
     #[error("{}", refusal::reason(.0))]
     Io(io::Error),
@@ -280,7 +299,9 @@ impl Error {
             Self::TimedOut | Self::WrongMKey => libc::ETIMEDOUT,
             Self::Stalled => libc::EDEADLK,
             Self::Inherited => libc::EBADF,
-            Self::Completion(_) | Self::DeviceFatal => libc::EIO,
+            Self::Completion(_) | Self::DeviceFatal | Self::Unplugged => libc::EIO,
+            Self::NoPlace { .. } => libc::EEXIST,
+            Self::NoInterface(_) => libc::ENODEV,
             Self::Io(error) => refusal::errno(error).unwrap_or(libc::EIO),
         }
     }

@@ -4,10 +4,13 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use emu_core::cluster::Node;
 use emu_transport::device::host_client::HostClient;
+use emu_transport::host::{HostConfig, Observer};
 use emu_transport::net::{HostService, NetHostClient};
+use emu_transport::os::cluster;
 use emu_transport::os::fork::Lock;
-use emu_transport::shared::view::{DeviceInfo, HostInfo, HostView};
+use emu_transport::shared::view::{DeviceInfo, HostInfo, HostView, Plug, Presence};
 
 use crate::error::in_range;
 use crate::memory::LockedMemory;
@@ -76,6 +79,15 @@ impl Host {
         Ok(Self::on(Arc::new(host_client)))
     }
 
+    /// Starts a host that has been described in full.
+    #[doc(hidden)]
+    pub fn serve(config: &HostConfig, observer: Option<Observer>) -> Result<Self> {
+        let service = HostService::start(config, observer)?;
+        let host = Self::join(service.address())?;
+        *host.0.service.lock() = Some(service);
+        Ok(host)
+    }
+
     pub(crate) fn on(host_client: Arc<dyn HostClient>) -> Self {
         let locked_memory = LockedMemory::of(&*host_client);
         let (service, cm_opener, cm_readers) = Default::default();
@@ -86,8 +98,11 @@ impl Host {
     pub fn from_env() -> Result<Option<Self>> {
         let Some(text) = std::env::var_os(ADDRESS_VARIABLE) else { return Ok(None) };
         let address = text.to_str().and_then(|text| text.parse().ok());
-        Self::join(address.ok_or(Error::Invalid("RDMA_EMU_ADDR does not hold an IP address"))?)
-            .map(Some)
+        let address: IpAddr =
+            address.ok_or(Error::Invalid("RDMA_EMU_ADDR does not hold an IP address"))?;
+        // In a cluster, a launcher such as MPICH's gives every node the first one's environment.
+        let own = Node::at(address.into()).and_then(|_| cluster::own_node());
+        Self::join(own.map_or(address, |node| node.address(0).into())).map(Some)
     }
 
     /// The address of its first device.
@@ -95,17 +110,30 @@ impl Host {
         self.0.info().devices[0].ports[0].address
     }
 
-    /// Its devices.
+    /// Its devices, but for those that have been [unplugged](Device::unplug).
     pub fn devices(&self) -> Vec<Device> {
-        (0..self.0.info().devices.len())
-            .map(|index| Device { host: self.0.clone(), index })
-            .collect()
+        let mut devices = self.places();
+        devices.retain(|device| device.plug.presence == Presence::Present);
+        devices
     }
 
-    /// Opens the device with this index.
+    /// The device that is in each of its places, or was last. A survey counts devices in this order.
+    #[doc(hidden)]
+    pub fn places(&self) -> Vec<Device> {
+        let device = |(index, plug): (usize, &Plug)| Device {
+            host: self.0.clone(),
+            index,
+            plug: Arc::new(plug.clone()),
+        };
+        self.view().snapshot().plugs.iter().enumerate().map(device).collect()
+    }
+
+    /// Opens the device with this index among [`Host::devices`].
     pub fn open(&self, index: usize) -> Result<Context> {
-        in_range("the device's index", index, 0, self.0.info().devices.len() as u64 - 1)?;
-        Device { host: self.0.clone(), index }.open()
+        let devices = self.devices();
+        let last = devices.len().checked_sub(1).ok_or(Error::Unplugged)?;
+        in_range("the device's index", index, 0, last as u64)?;
+        devices[index].open()
     }
 
     /// Ends a host that this process started. Its open contexts, in every process, get
@@ -160,7 +188,10 @@ impl fmt::Debug for Host {
 #[derive(Clone)]
 pub struct Device {
     pub(crate) host: Arc<HostInner>,
+    /// Its place in its host.
     pub(crate) index: usize,
+    /// As it was when this value was made.
+    pub(crate) plug: Arc<Plug>,
 }
 
 impl Device {
@@ -170,7 +201,7 @@ impl Device {
 
     /// Its name, such as `emu0`.
     pub fn name(&self) -> &str {
-        &self.info().name
+        &self.plug.name
     }
 
     /// Its node GUID, which follows from its address.

@@ -45,6 +45,7 @@ pub mod diagnosis;
 mod error;
 mod host;
 mod host_builder;
+mod hotplug;
 mod leaks;
 mod management;
 mod memory;
@@ -60,6 +61,8 @@ mod setters;
 mod simulation;
 mod srq;
 mod suppressions;
+#[doc(hidden)]
+pub mod sysfs;
 pub mod ucma;
 mod udma;
 mod verb_faults;

@@ -22,10 +22,11 @@ impl host::HostInner {
 }
 
 impl context::ContextInner {
-    /// Fails if a fault rule wants this call to.
+    /// Fails if a fault rule wants this call to, or if it needs a device that has been unplugged.
     #[inline]
     pub fn inject_fault(&self, verb: Verb, qpn: Option<Qpn>) -> Result<()> {
         match self.transport.view().has_verb_faults() {
+            _ if verb.needs_device() && self.transport.is_disassociated() => Err(Error::Unplugged),
             true => self.device().host.inject_fault(verb, (Some(self.device().index), qpn)),
             false => Ok(()),
         }

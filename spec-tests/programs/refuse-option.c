@@ -1,4 +1,5 @@
 // Runs a command as if the kernel lacked some socket options: setsockopt fails on them with ENOPROTOOPT.
+// The option "unshare" fails that call with EPERM, as Docker's default filter does.
 //
 //   refuse-option OPTION... -- COMMAND...
 //
@@ -44,6 +45,13 @@ static const struct option *find(const char *name)
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define UNLESS_EQUAL_SKIP(value, count) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, count)
 
+static void install(struct sock_filter *steps, unsigned short count)
+{
+	struct sock_fprog filter = {count, steps};
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+		give_up("cannot install the filter:", strerror(errno));
+}
+
 static void refuse(const struct option *option)
 {
 	struct sock_filter steps[] = {
@@ -56,19 +64,28 @@ static void refuse(const struct option *option)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOPROTOOPT),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
-	struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
-		give_up("cannot install the filter:", strerror(errno));
+	install(steps, sizeof steps / sizeof *steps);
 	// A filter that missed would let a fallback test pass on the fast path. Without it this call gives EBADF.
 	if (setsockopt(-1, option->level, option->number, NULL, 0) == 0 || errno != ENOPROTOOPT)
 		give_up("the filter does not catch", option->name);
+}
+
+static void refuse_unshare(void)
+{
+	struct sock_filter steps[] = {
+		LOAD(nr),
+		UNLESS_EQUAL_SKIP(SYS_unshare, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	install(steps, sizeof steps / sizeof *steps);
 }
 
 int main(int argc, char **argv)
 {
 	int next = 1;
 	for (; next < argc && strcmp(argv[next], "--"); next++)
-		refuse(find(argv[next]));
+		strcmp(argv[next], "unshare") ? refuse(find(argv[next])) : refuse_unshare();
 	if (++next >= argc)
 		give_up("usage:", "refuse-option OPTION... -- COMMAND...");
 	execvp(argv[next], argv + next);

@@ -38,6 +38,7 @@ fn the_manual_lists_every_trait_of_a_profile() {
 fn a_test_names_every_limit_of_the_manual() {
     let tests = [
         include_str!("stock/limits.rs"),
+        include_str!("stock/cluster/nodes.rs"),
         include_str!("stock/conform.rs"),
         include_str!("simulation/limits.rs"),
         include_str!("udp/connections.rs"),

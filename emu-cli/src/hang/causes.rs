@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 
+use emu_core::types::Time;
 use emu_verbs::{
-    CmState, CmStatus, Counter, PortState, QpState, QpStatus, Resource, ResourceKind, Retry,
+    CmState, CmStatus, Counter, Gid, PortState, QpState, QpStatus, Resource, ResourceKind, Retry,
     Service, Survey, Unacknowledged,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{Picture, process_name};
 use crate::message::counted;
 use crate::stats;
 
 /// From the likeliest down: the first few leave no doubt, and the last are also true of healthy programs.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Kind {
     Stopped,
     UnacknowledgedEvents,
     LostWakeup,
+    Unplugged,
+    Separated,
     PortDown,
     NoReceive,
     NoTimeout,
@@ -29,6 +33,7 @@ enum Kind {
     NoSender,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cause {
     kind: Kind,
     pub process: Option<u32>,
@@ -47,6 +52,8 @@ impl Cause {
             Kind::Stopped => "stopped",
             Kind::UnacknowledgedEvents => "unacked-events",
             Kind::LostWakeup => "lost-wakeup",
+            Kind::Unplugged => "unplugged",
+            Kind::Separated => "node-out-of-reach",
             Kind::PortDown => "port-down",
             Kind::NoReceive => "no-receive",
             Kind::NoTimeout => "no-timeout",
@@ -59,6 +66,14 @@ impl Cause {
             Kind::NoSender => "no-sender",
         }
     }
+}
+
+/// Puts the likeliest first. What healthy programs show too is worth saying only if nothing else is.
+pub fn rank(mut causes: Vec<Cause>) -> Vec<Cause> {
+    causes.sort_by_key(|cause| cause.kind);
+    let first = causes.first().map(|cause| cause.kind);
+    causes.retain(|cause| cause.kind < Kind::Busy || Some(cause.kind) == first);
+    causes
 }
 
 impl Picture<'_> {
@@ -76,11 +91,18 @@ impl Picture<'_> {
         let mut causes = self.of_processes();
         causes.extend(firsts.into_values());
         causes.extend(self.of_traffic());
-        causes.sort_by_key(|cause| cause.kind);
-        // What healthy programs show too is worth saying only if nothing else is.
-        let first = causes.first().map(|cause| cause.kind);
-        causes.retain(|cause| cause.kind < Kind::Busy || Some(cause.kind) == first);
-        causes
+        for Cause { text, .. } in &mut causes {
+            *text = self.host.view().name_nodes(std::mem::take(text));
+        }
+        rank(causes)
+    }
+
+    /// The cause for something that waits for an address, if a partition or a crash lies between.
+    fn of_peer(&self, name: &str, peer: Gid) -> Option<(Kind, String)> {
+        let obstacle = self.host.view().cluster_obstacle(peer, [Time::NEVER; 2])?;
+        let advice =
+            "only a request with a timeout finds that out: send heartbeats, and time out waits";
+        Some((Kind::Separated, format!("{name} waits for its peer, and {obstacle}\n{advice}")))
     }
 
     fn of_processes(&self) -> Vec<Cause> {
@@ -110,8 +132,18 @@ impl Picture<'_> {
         if (before.attr, before.oldest) != (qp.attr, qp.oldest) {
             return None;
         }
-        let port =
-            self.host.devices().get(qp.device).and_then(|device| device.port(qp.attr.port).ok());
+        let device = self.host.places().into_iter().nth(qp.device)?;
+        if !device.is_present() && device.quirks().disassociates {
+            let advice = "watch for IBV_EVENT_DEVICE_FATAL or RDMA_CM_EVENT_DEVICE_REMOVAL";
+            let text = format!("{name} will complete nothing more, since its device was unplugged");
+            return Some((Kind::Unplugged, format!("{text}\n{advice}")));
+        }
+        if let Some(cause) =
+            self.of_peer(&name, qp.attr.path.dgid).filter(|_| qp.sends + qp.receives > 0)
+        {
+            return Some(cause);
+        }
+        let port = device.port(qp.attr.port).ok();
         if let Some(down) =
             port.map(|port| port.attr().port_state).filter(|&state| state != PortState::Active)
             && qp.sends + qp.receives > 0
@@ -183,7 +215,7 @@ impl Picture<'_> {
                 .any(|port| port.gids().iter().any(|entry| entry.gid == qp.attr.path.dgid))
         };
         let device =
-            self.host.devices().iter().position(is_peers).filter(|_| qp.service != Service::Ud);
+            self.host.places().iter().position(is_peers).filter(|_| qp.service != Service::Ud);
         let peer = device.map(|device| {
             let found =
                 self.now.qps.binary_search_by_key(&(device, qp.attr.dest_qpn.get()), |qp| {
@@ -250,7 +282,8 @@ impl Picture<'_> {
                 ),
             )),
             state if state.is_connecting() || state == CmState::DisconnectSent => {
-                Some((Kind::Handshake, format!("{name} {}", state.in_words())))
+                let separated = id.peer.and_then(|peer| self.of_peer(&name, peer.ip().into()));
+                separated.or(Some((Kind::Handshake, format!("{name} {}", state.in_words()))))
             }
             _ => None,
         }

@@ -6,8 +6,9 @@ mod waits;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use emu_transport::os::lineage;
+use emu_transport::os::{cluster, lineage};
 use emu_verbs::{Counter, Host, QpState, QpStatus, Survey};
+use serde::{Deserialize, Serialize};
 
 use crate::stats;
 
@@ -29,9 +30,10 @@ pub struct Picture<'a> {
     connected: BTreeSet<u32>,
 }
 
-/// "process 12 (server)"
+/// "process 12 (server)", and in a cluster "process 12 (server) of node2"
 fn process_name(pid: u32) -> String {
-    format!("process {pid} ({})", lineage::name_of(pid))
+    let node = cluster::own_node().map(|node| format!(" of {node}")).unwrap_or_default();
+    format!("process {pid} ({}){node}", lineage::name_of(pid))
 }
 
 impl<'a> Picture<'a> {
@@ -53,40 +55,64 @@ impl<'a> Picture<'a> {
 
     /// "emu0 QP 0x8001"
     fn qp_name(&self, qp: &QpStatus) -> String {
-        let devices = self.host.devices();
+        let devices = self.host.places();
         format!("{} QP {}", devices.get(qp.device).map_or("?", |device| device.name()), qp.qpn)
     }
 
-    /// The causes, with `lead` before the first, and then each process.
-    pub fn describe(&self, lead: &str) -> String {
-        let causes = self.causes();
-        let mut text = String::new();
-        for (index, cause) in causes.iter().take(LISTED).enumerate() {
-            let start = if index == 0 { lead } else { "also" };
-            text += &format!("{start}: {}\n", cause.text.replace('\n', "\n  "));
-        }
-        text + &self.waits()
+    /// What it shows, in words.
+    pub fn examination(&self) -> Examination {
+        Examination { causes: self.causes(), waits: self.host.view().name_nodes(self.waits()) }
     }
 }
 
-/// Explains a run whose time is up. `processes` are all its own, with a device or without.
-pub fn explain(host: &Host, processes: &[u32]) -> String {
+/// What one host can say of a hang.
+#[derive(Serialize, Deserialize)]
+pub struct Examination {
+    causes: Vec<Cause>,
+    /// A few lines for each process.
+    waits: String,
+}
+
+/// The causes of all these hosts, with `lead` before the likeliest, and then each process.
+pub fn describe(lead: &str, hosts: Vec<Examination>) -> String {
+    let (causes, waits): (Vec<_>, String) =
+        hosts.into_iter().map(|it| (it.causes, it.waits)).unzip();
+    let mut text = String::new();
+    for (index, cause) in causes::rank(causes.concat()).iter().take(LISTED).enumerate() {
+        let start = if index == 0 { lead } else { "also" };
+        text += &format!("{start}: {}\n", cause.text.replace('\n', "\n  "));
+    }
+    text + &waits
+}
+
+/// Looks at a host whose time is up. `processes` are all its own, with a device or without.
+pub fn examine(host: &Host, processes: &[u32]) -> Examination {
     let picture = match Picture::take(host) {
         Ok(picture) => picture,
-        Err(error) => return format!("the host cannot say why: {error}"),
+        Err(error) => {
+            return Examination {
+                causes: Vec::new(),
+                waits: format!("the host cannot say why: {error}\n"),
+            };
+        }
     };
-    let mut text = picture.describe("the likeliest cause");
-    if picture.causes().is_empty() {
-        text.insert_str(0, "the device sees no cause: nothing that it has been given is stuck\n");
-    }
-    let described = picture.processes();
+    let (mut examination, described) = (picture.examination(), picture.processes());
     let is_described = |pid: &u32| described.contains(pid) || picture.now.silent.contains(pid);
     let others: Vec<_> = processes.iter().filter(|pid| !is_described(pid)).collect();
     for &&pid in others.iter().take(LISTED) {
-        text += &format!("{} has no device open\n", process_name(pid));
+        examination.waits += &format!("{} has no device open\n", process_name(pid));
     }
     if others.len() > LISTED {
-        text += &format!("nor have {} more\n", others.len() - LISTED);
+        examination.waits += &format!("nor have {} more\n", others.len() - LISTED);
     }
-    text.trim_end().into()
+    examination
+}
+
+/// Explains a run whose time is up.
+pub fn explain(timeout: Duration, hosts: Vec<Examination>) -> String {
+    let mut text = format!("the command was still running after {timeout:?}\n");
+    if hosts.iter().all(|host| host.causes.is_empty()) {
+        text += "the device sees no cause: nothing that it has been given is stuck\n";
+    }
+    (text + &describe("the likeliest cause", hosts)).trim_end().into()
 }

@@ -23,12 +23,16 @@ fn frames(stack: &Stack) -> impl Iterator<Item = Value> {
 }
 
 fn message(message: &Message) -> Value {
+    let mut process = json!({ "pid": message.pid, "program": message.program });
+    if let Some(node) = message.node {
+        process["node"] = node.to_string().into();
+    }
     json!({
         "kind": message.kind,
         "check": message.check,
         "message": message.text,
         "count": message.count,
-        "process": { "pid": message.pid, "program": message.program },
+        "process": process,
         "stack": message.stacks.iter().flat_map(frames).collect::<Value>(),
         "suppressions": message.suppressions,
     })
@@ -41,7 +45,7 @@ pub fn render(report: &Report, ending: Option<&Ending>) -> String {
     let report = json!({
         "format": FORMAT,
         "command": report.command,
-        "seed": report.host.seed(),
+        "seed": report.hosts.any().seed(),
         "exit_code": ending.and_then(Ending::exit_code),
         "failures": failures.map(|(reason, text)| json!({ "reason": reason.name(), "message": text })).collect::<Value>(),
         "messages": shown.iter().map(message).collect::<Value>(),

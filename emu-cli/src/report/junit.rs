@@ -57,20 +57,19 @@ pub fn render(report: &Report, ending: Option<&Ending>) -> String {
             )
         }
     };
+    let host = report.hosts.any();
     let mut suite = TestSuite::new("rdma-emu");
     suite.add_test_case(case("run", &report.command.join(" "), status));
     suite.add_test_cases(shown.iter().enumerate().map(of_message));
-    for check in report.host.view().info.debugging.checks.iter().map(|&check| <&str>::from(check)) {
+    for check in host.view().info.debugging.checks.iter().map(|&check| <&str>::from(check)) {
         if ending.is_some() && shown.iter().all(|message| message.check != check) {
-            let saw_a_program = report.host.view().openings() > 0;
+            let saw_a_program = report.hosts.sum(|host| host.view().openings()) > 0;
             let status =
                 if saw_a_program { TestCaseStatus::success() } else { TestCaseStatus::skipped() };
             suite.add_test_case(case(check, check, status));
         }
     }
-    for (name, value) in
-        [("seed", report.host.seed()), ("suppressed", suppressed), ("omitted", omitted)]
-    {
+    for (name, value) in [("seed", host.seed()), ("suppressed", suppressed), ("omitted", omitted)] {
         suite.add_property((name, &*value.to_string()));
     }
     let mut document = quick_junit::Report::new("rdma-emu");

@@ -7,8 +7,9 @@ pub mod junit;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use emu_verbs::{Host, Message};
+use emu_verbs::Message;
 
+use crate::hosts::Hosts;
 use crate::message::Failure;
 
 /// Why a run has failed.
@@ -58,7 +59,7 @@ impl Ending {
 /// What a report is about.
 #[derive(Clone)]
 pub struct Report {
-    pub host: Host,
+    pub hosts: Hosts,
     pub command: Vec<String>,
     /// The directory of a run that has joined the host, and reports only on its own processes.
     pub only_run: Option<String>,
@@ -79,7 +80,7 @@ impl Report {
     }
 
     fn messages(&self) -> Messages {
-        let (mut shown, omitted) = self.host.view().messages();
+        let (mut shown, omitted) = self.hosts.messages();
         shown.retain(|message| self.covers(message));
         let suppressed =
             shown.extract_if(.., |message| message.suppressed).map(|message| message.count).sum();

@@ -24,7 +24,7 @@ enum Format {
 impl Format {
     fn render(self, report: &Report, ending: Option<&Ending>) -> String {
         match self {
-            Self::Stats => stats::text(&report.host),
+            Self::Stats => stats::text(&report.hosts),
             Self::Json => json::render(report, ending),
             Self::Junit => junit::render(report, ending),
         }
@@ -75,7 +75,7 @@ impl Files {
                     file.follow(STATS_INTERVAL, move || Some(format.render(&report, None)))
                 }
                 Format::Json | Format::Junit => file.follow(REPORT_INTERVAL, move || {
-                    let version = Some(report.host.view().messages_version());
+                    let version = Some(report.hosts.sum(|host| host.view().messages_version()));
                     (std::mem::replace(&mut seen, version) != version)
                         .then(|| format.render(&report, None))
                 }),

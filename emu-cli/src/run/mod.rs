@@ -1,69 +1,79 @@
-//! `rdma-emu run`: one command, on one host.
+//! `rdma-emu run`: one command on one host, and what a cluster does in the same way.
 
-mod environment;
+pub mod environment;
 mod files;
+mod lone;
 mod options;
 mod seeds;
 mod verdict;
 
 use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 
-use emu_transport::os::ROOT_VARIABLE;
 use emu_verbs::{Host, MessageKind};
-use rustix::process::{self, Resource, Rlimit};
 
 use crate::control::announce_seed;
-use crate::library::Library;
+use crate::hosts::Hosts;
+use crate::loader;
 use crate::message::{Failure, say};
-use crate::reach::reach;
 use crate::report::{Ending, Report, github};
 use crate::supervise::Supervisor;
-use crate::{hang, loader};
-use files::Files;
+pub use files::Files;
+pub use lone::{CHECKS_MARK, run};
 pub use options::Options;
 use verdict::Tally;
 
-/// A file that a run with checks has in its directory.
-const CHECKS_MARK: &str = "checks";
-
-/// Runs the command to its end, or once for each seed, and cleans up.
-pub fn run(options: Options) -> Result<ExitStatus, Failure> {
-    options.check_usage()?;
-    let files = Files::open(&options)?;
-    let description = options.describe_host()?;
-    // Signals must still end a wait for a host that is stopped.
-    let joined = options.join.map(|address| reach(|| Host::join(address))).transpose()?;
-    let is_nested = joined.is_none() && outer_run_has_checks();
-    let mut supervisor = Supervisor::new(options.timeout);
-    // The host keeps a socket for every range that it has leased.
-    let limit = process::getrlimit(Resource::Nofile);
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    if is_nested && options.checks().is_empty() {
-        say(
-            "warning: this run starts a host of its own, which the checks of the run around it do not cover\n  give it --check too, or share that host with --join \"$RDMA_EMU_ADDR\"",
-        );
+/// A host or a cluster that has been started for a command.
+pub trait Stage {
+    fn hosts(&self) -> Hosts;
+    /// The directory that tells this run's processes from others of its host.
+    fn directory(&self) -> Option<&Path> {
+        None
     }
+    /// Runs the command to its end.
+    fn run(&mut self, options: &Options, supervisor: &mut Supervisor) -> Result<Outcome, Failure>;
+    /// Ends the hosts, and writes the capture.
+    fn shut_down(&mut self) -> Result<(), Failure>;
+}
+
+/// How a command has ended.
+pub struct Outcome {
+    pub status: ExitStatus,
+    /// The explanation, if its time ran out.
+    pub hang: Option<String>,
+    /// The device and inode of each pipe that was copied to our standard error.
+    pub relayed: Vec<(u64, u64)>,
+}
+
+/// Runs the command once, or once for each seed. `start` is given a seed only in that case.
+pub fn drive<S: Stage>(
+    options: &Options,
+    files: &Files,
+    mut supervisor: Supervisor,
+    start: impl Fn(Option<u64>) -> Result<S, Failure>,
+) -> Result<ExitStatus, Failure> {
     if !options.quiet {
         loader::warning(&options.command[0]).into_iter().for_each(say);
     }
+    let faults = |stage: &S| stage.hosts().all().iter().flat_map(Host::faults).collect::<Vec<_>>();
     let Some(range) = options.seeds.clone() else {
-        let host = joined.map_or_else(|| description.start(), Ok)?;
+        let stage = start(None)?;
+        let host = stage.hosts().any();
         if options.chaos {
             say(format_args!("chaos; repeat it with --seed {}", host.seed()));
         } else if options.join.is_none() {
-            announce_seed(&host, &host.faults());
+            announce_seed(&host, &faults(&stage));
         }
-        return run_on(&host, &options, &files, &mut supervisor);
+        return run_on(stage, options, files, &mut supervisor);
     };
     for seed in range.clone() {
-        let host = description.clone().seed(seed).start()?;
-        if !options.chaos && !host.faults().iter().any(|rule| rule.is_random()) {
+        let stage = start(Some(seed))?;
+        if !options.chaos && !faults(&stage).iter().any(|rule| rule.is_random()) {
             let reason = "--seeds changes nothing without --chaos or a random fault, such as --fault drop=1%";
             return Err(Failure::Usage(reason.into()));
         }
         say(format_args!("seed {seed}"));
-        let status = run_on(&host, &options, &files, &mut supervisor)?;
+        let status = run_on(stage, options, files, &mut supervisor)?;
         if let Some(interrupted) = supervisor.interruption() {
             say(format_args!("a signal ended the hunt at seed {seed}"));
             return Ok(interrupted);
@@ -77,54 +87,32 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     Ok(ExitStatus::default())
 }
 
-/// Whether we are inside a run that looks for mistakes. That one may be stopped, so it is not asked.
-fn outer_run_has_checks() -> bool {
-    std::env::var_os(ROOT_VARIABLE)
-        .is_some_and(|outer| Path::new(&outer).join(CHECKS_MARK).exists())
-}
-
 fn run_on(
-    host: &Host,
+    mut stage: impl Stage,
     options: &Options,
     files: &Files,
     supervisor: &mut Supervisor,
 ) -> Result<ExitStatus, Failure> {
-    let library = Library::install()?;
-    let _admission = host.admit_descendants(library.directory())?;
-    if !host.view().info.debugging.checks.is_empty() {
-        // Without it there is only no warning.
-        let _ = std::fs::write(library.directory().join(CHECKS_MARK), "");
-    }
-    let mut command = Command::new(&options.command[0]);
-    environment::set(command.args(&options.command[1..]), host, &library);
-
-    let run = library.directory().to_str().map(String::from);
+    let (hosts, run) = (stage.hosts(), stage.directory().and_then(Path::to_str).map(String::from));
     let report = Report {
-        host: host.clone(),
+        hosts: hosts.clone(),
         command: options.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         only_run: run.filter(|_| options.join.is_some()),
     };
-    let (before, following) = (Tally::of(host), files.follow(&report)?);
-    let mut hang = None;
-    let status = supervisor.run(command, |timeout, processes| {
-        let explanation = format!(
-            "the command was still running after {timeout:?}\n{}",
-            hang::explain(host, processes)
-        );
-        say(hang.insert(explanation));
-    });
-    let captured = host.shut_down().map_err(Failure::from);
+    let (before, following) = (Tally::of(&hosts), files.follow(&report)?);
+    let status = stage.run(options, supervisor);
+    let captured = stage.shut_down();
     let ending = match &status {
-        Ok(status) => {
-            let (mut messages, mut tally) = (host.messages(), Tally::of(host).since(&before));
+        Ok(Outcome { status, hang, relayed }) => {
+            let (mut messages, mut tally) = (hosts.messages().0, Tally::of(&hosts).since(&before));
             messages.retain(|message| report.covers(message));
             if report.only_run.is_some() {
                 let findings =
                     messages.iter().filter(|it| it.kind == MessageKind::Finding && !it.suppressed);
                 tally.findings = findings.map(|message| message.count).sum();
             }
-            let ending = verdict::judge(options, (*status, hang), &tally);
-            verdict::sum_up(options, &messages, &ending);
+            let ending = verdict::judge(options, (*status, hang.clone()), &tally);
+            verdict::sum_up(options, &messages, &ending, relayed);
             // The host's own run annotates for those that have joined it.
             if report.only_run.is_none() {
                 github::annotate(&messages, &ending);

@@ -22,10 +22,10 @@ pub struct Options {
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
     #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "names", "devices", "ports", "pkeys", "link", "socket_buffer", "memlock", "faults", "seed", "seeds", "suppressions", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
-    pub(super) join: Option<IpAddr>,
+    pub join: Option<IpAddr>,
     /// The address of the next port, from the first device's on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
-    addresses: Vec<IpAddr>,
+    pub addresses: Vec<IpAddr>,
 
     /// The name of the next device, such as rxe0; may be repeated [default: emu0, emu1 and so on]
     #[arg(long = "name", value_name = "NAME")]
@@ -59,14 +59,14 @@ pub struct Options {
     ///
     /// Actions: drop, duplicate, reorder, corrupt and ecn, each with an optional percentage, and
     /// delay=TIME, stall, fail=VERB (with errno=NAME), status=STATUS and fatal=qp|device.
-    /// Filters, after commas: op, qp, device, port, pipeline, psn, nth, time
+    /// Filters, after commas: op, qp, device, port, pipeline, peer, psn, nth, time
     /// and chance.
     #[arg(long = "fault", value_name = "RULE")]
     faults: Vec<FaultRule>,
 
     /// Do not explain failed verbs, error completions and drops, or warn about the command
     #[arg(long)]
-    pub(super) quiet: bool,
+    pub quiet: bool,
 
     /// Look for mistakes that hardware lets pass, and exit with 66 if there are any [default: all]
     ///
@@ -81,7 +81,7 @@ pub struct Options {
 
     /// Make the device as awkward as the specification allows. This turns on --check=lost-wakeup
     #[arg(long)]
-    pub(super) chaos: bool,
+    pub chaos: bool,
 
     /// Wait N times as long for a peer, which may be under a debugger or valgrind [default: 1]
     #[arg(long, value_name = "N")]
@@ -89,19 +89,19 @@ pub struct Options {
 
     /// The seed of random faults and of --chaos [default: a new one, which is printed]
     #[arg(long, value_name = "N")]
-    pub(super) seed: Option<u64>,
+    pub seed: Option<u64>,
 
     /// Run the command once with each seed, as in 1..20, and stop at the first failure
     #[arg(long, value_name = "FIRST..LAST", value_parser = seeds::parse, conflicts_with = "seed")]
-    pub(super) seeds: Option<Seeds>,
+    pub seeds: Option<Seeds>,
 
     /// After this long, as in 90s or 10m, say what each process waits for, end them, and exit with 124
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
-    pub(super) timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
 
     /// Exit with 67 if the devices sent fewer than N packets
     #[arg(long, value_name = "N")]
-    pub(super) expect_traffic: Option<u64>,
+    pub expect_traffic: Option<u64>,
 
     /// Silence the findings and explanations that this file lists; may be repeated
     #[arg(long, value_name = "FILE")]
@@ -109,23 +109,23 @@ pub struct Options {
 
     /// Write the findings and explanations to a JSON file
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
-    pub(super) report: Option<PathBuf>,
+    pub report: Option<PathBuf>,
 
     /// Write them to a JUnit XML file
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
-    pub(super) junit: Option<PathBuf>,
+    pub junit: Option<PathBuf>,
 
     /// Write the host's packets to a pcapng file
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
-    pub(super) pcap: Option<PathBuf>,
+    pub pcap: Option<PathBuf>,
 
     /// Write the host's counters to a JSON file
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
-    pub(super) stats: Option<PathBuf>,
+    pub stats: Option<PathBuf>,
 
     /// The program to run, and its arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
-    pub(super) command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 fn parse_pkey(text: &str) -> Result<PKey, &'static str> {
@@ -150,11 +150,11 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 
 impl Options {
     /// The files that it reads, which no output may replace.
-    pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
         self.config.iter().chain(&self.suppressions)
     }
 
-    pub(super) fn check_usage(&self) -> Result<(), Failure> {
+    pub fn check_usage(&self) -> Result<(), Failure> {
         let first = self.command[0].to_string_lossy();
         let names_checks = first.split(',').all(|name| name.parse::<Check>().is_ok())
             && self.command.iter().any(|word| word == "--");
@@ -169,7 +169,7 @@ impl Options {
         }
     }
 
-    pub(super) fn checks(&self) -> Vec<Check> {
+    pub fn checks(&self) -> Vec<Check> {
         let wanted = |check: &Check| {
             let is_named = |named: &Vec<Check>| named.is_empty() || named.contains(check);
             // Chaos provokes a stall that would otherwise be a hang.
@@ -183,7 +183,7 @@ impl Options {
     }
 
     /// This reads its files, which may be pipes.
-    pub(super) fn describe_host(&self) -> emu_verbs::Result<HostBuilder> {
+    pub fn describe_host(&self) -> emu_verbs::Result<HostBuilder> {
         let mut host = self.config.iter().try_fold(Host::builder(), HostBuilder::config)?;
         host = self.profile.into_iter().fold(host, HostBuilder::profile);
         host = self.addresses.iter().copied().fold(host, HostBuilder::address);

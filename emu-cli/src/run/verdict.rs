@@ -8,6 +8,7 @@ use emu_transport::os::log;
 use emu_verbs::{Counter, Host, Message, MessageKind};
 
 use super::Options;
+use crate::hosts::Hosts;
 use crate::message::{counted, say};
 use crate::report::{Ending, Reason};
 use crate::stats;
@@ -25,7 +26,7 @@ the command failed, and none of its processes opened a device; if one should hav
   it may look for a device by name: give --name, as in --name rxe0
   it may be linked statically, or look for the kernel's modules before it tries libibverbs";
 
-/// What a host has counted.
+/// What the hosts have counted.
 pub struct Tally {
     pub findings: u64,
     openings: u64,
@@ -33,9 +34,12 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(host: &Host) -> Self {
-        let packets = stats::total(host, Counter::PacketsSent);
-        Self { findings: host.findings(), openings: host.view().openings(), packets }
+    pub fn of(hosts: &Hosts) -> Self {
+        Self {
+            findings: hosts.sum(Host::findings),
+            openings: hosts.sum(|host| host.view().openings()),
+            packets: hosts.sum(|host| stats::total(host, Counter::PacketsSent)),
+        }
     }
 
     pub fn since(&self, before: &Self) -> Self {
@@ -91,8 +95,9 @@ pub fn judge(
     ending
 }
 
-/// Says what has not reached our standard error yet, and then the verdict.
-pub fn sum_up(options: &Options, messages: &[Message], ending: &Ending) {
+/// Says what has not reached our standard error yet, and then the verdict. What was written to the
+/// files in `relayed` has reached it.
+pub fn sum_up(options: &Options, messages: &[Message], ending: &Ending, relayed: &[(u64, u64)]) {
     let (suppressed, messages): (Vec<_>, Vec<_>) =
         messages.iter().partition(|message| message.suppressed);
     let has_failed = !ending.status.success();
@@ -100,7 +105,9 @@ pub fn sum_up(options: &Options, messages: &[Message], ending: &Ending) {
         (MessageKind::Probe, _) => has_failed && !options.quiet,
         (_, None) => false,
         (kind, Some(file)) => {
-            file != log::destination() && (has_failed || kind != MessageKind::Explanation)
+            file != log::destination()
+                && !relayed.contains(&file)
+                && (has_failed || kind != MessageKind::Explanation)
         }
     };
     // Every process of a job may have said the same.

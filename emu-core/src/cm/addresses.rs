@@ -87,6 +87,7 @@ impl Manager {
         let own = if ip.is_unspecified() { Err(Locality::NoDevice) } else { self.locate(ip) };
         let found = match own {
             _ if ip != ip.to_canonical() => return Err(no_route),
+            _ if first.is_none() || self.is_unplugged(ip) => Err(CmError::Unplugged(ip)),
             // Linux resolves these to a device, and fails only when it is asked for a route.
             Err(Locality::NoDevice) if ip.is_loopback() || ip.is_unspecified() => {
                 Ok((bound.or(first).ok_or(no_route)?, None))

@@ -37,6 +37,7 @@ impl Entry {
 impl Manager {
     pub(super) fn places(&self) -> impl DoubleEndedIterator<Item = Place> {
         let devices = self.devices.iter().enumerate();
+        let devices = devices.filter(|(device, _)| !self.unplugged.contains(device));
         devices.flat_map(|(device, own)| {
             (1..=own.ports().len() as u8).map(move |port| Place { device, port })
         })
@@ -64,7 +65,7 @@ impl Manager {
 
     /// Whether a bind of this address takes the port number on every address. Linux treats
     /// loopback addresses so, but those of our ports stand for ordinary ones.
-    fn is_wildcard(&self, address: IpAddr) -> bool {
+    pub(super) fn is_wildcard(&self, address: IpAddr) -> bool {
         address.is_unspecified() || address.is_loopback() && self.place_of(address).is_none()
     }
 
@@ -133,6 +134,7 @@ impl Manager {
         check_scope(address)?;
         let place = match (!ip.is_unspecified()).then(|| self.locate(ip)) {
             None => None,
+            _ if self.is_unplugged(ip) => return Err(CmError::Unplugged(ip)),
             Some(Ok(place)) => self.check_space(space, place).map(|()| Some(place))?,
             Some(Err(Locality::NoDevice)) if ip.is_loopback() => None,
             Some(Err(Locality::NoDevice)) => return Err(CmError::NoDevice(ip)),

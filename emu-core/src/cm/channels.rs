@@ -1,6 +1,6 @@
 //! Channels, their events, and the end of an identifier.
 
-use super::{ChannelId, CmError, Event, EventKind, Id, Manager, Offer, Reported};
+use super::{ChannelId, CmError, CmState, Event, EventKind, Id, Manager, Offer, Reported};
 use crate::types::Time;
 
 impl Manager {
@@ -88,7 +88,9 @@ impl Manager {
     }
 
     pub(super) fn adopt(&mut self, channel: ChannelId, id: Id) -> Result<Reported, CmError> {
-        self.live_entry(id).ok_or(CmError::Unknown)?;
+        if self.live_entry(id).ok_or(CmError::Unknown)?.about.state == CmState::DeviceRemoved {
+            return Err(CmError::DeviceRemoved);
+        }
         let (events, dependents) = self.detach(id);
         // As in Linux, a listener's unread requests stay behind though their events move. librdmacm
         // then cannot ask about them, and drops them.

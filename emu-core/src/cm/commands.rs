@@ -255,6 +255,8 @@ pub enum EventKind {
     Disconnected(bool),
     /// No packet of the connection can still be on its way.
     TimewaitExit,
+    /// Its device has been unplugged.
+    DeviceRemoval,
     /// The program wrote it.
     User(UserEvent),
 }

@@ -40,6 +40,14 @@ pub enum CmError {
     /// The address is the machine's, but no RDMA device has it.
     #[error("no RDMA device has the address {0}: use a port's, such as $RDMA_EMU_ADDR")]
     NoDevice(IpAddr),
+    /// The device that would serve the address has been unplugged.
+    #[error("the device for {0} has been unplugged")]
+    Unplugged(IpAddr),
+    /// The identifier's device has been unplugged.
+    #[error(
+        "the identifier's device has been unplugged\nafter RDMA_CM_EVENT_DEVICE_REMOVAL only rdma_destroy_id may follow"
+    )]
+    DeviceRemoved,
     /// A link-local address names no interface.
     #[error("{0} is link-local, and needs sin6_scope_id")]
     NoScope(IpAddr),
@@ -92,7 +100,8 @@ impl CmError {
             Self::NotLocal(_) | Self::PortTaken(_) | Self::NoFreePort => libc::EADDRNOTAVAIL,
             Self::NoRoute(_) => libc::ENETUNREACH,
             Self::NoNeighbour(_) => libc::ETIMEDOUT,
-            Self::NoDevice(_) => libc::ENODEV,
+            Self::NoDevice(_) | Self::Unplugged(_) => libc::ENODEV,
+            Self::DeviceRemoved => libc::ENXIO,
             Self::Connected => libc::EISCONN,
             Self::Inherited | Self::PrivilegedPort(_) => libc::EACCES,
             Self::Ipv6Group => KERNEL_ENOTSUPP,

@@ -18,6 +18,7 @@ mod machine;
 pub mod messages;
 mod peers;
 mod receive;
+mod removal;
 mod requests;
 mod state;
 mod timers;
@@ -124,6 +125,8 @@ pub struct Manager {
     pub outbox: Vec<(Envelope, Mad)>,
     /// The channels that have had events.
     pub channels_with_news: BTreeSet<ChannelId>,
+    /// Those of the devices that have been removed.
+    unplugged: BTreeSet<usize>,
     machine: Box<dyn Machine>,
     timeout_scale: u32,
     /// The high half of its transaction IDs.
@@ -155,6 +158,7 @@ impl Manager {
         Self {
             machine,
             devices: Vec::new(),
+            unplugged: BTreeSet::new(),
             outbox: Vec::new(),
             channels_with_news: BTreeSet::new(),
             timeout_scale,
@@ -203,6 +207,7 @@ impl Manager {
                 self.destroy(id);
                 return Ok(Outcome::Reported(reported));
             }
+            _ if about.state == CmState::DeviceRemoved => Err(CmError::DeviceRemoved),
             Action::Query => {
                 let flush = about
                     .place

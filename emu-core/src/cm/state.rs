@@ -46,6 +46,8 @@ pub enum CmState {
     Answered,
     /// It is a membership of a multicast group.
     Member,
+    /// Its device has been unplugged.
+    DeviceRemoved,
 }
 
 impl CmState {
@@ -123,6 +125,7 @@ impl CmState {
             Self::RejectReceived => ("has been rejected, or its peer has given up", USED_UP),
             Self::Unreachable => ("has had no answer from its peer", USED_UP),
             Self::Answered => ("is for UD, and its request has been answered", USED_UP),
+            Self::DeviceRemoved => ("has lost its device", "rdma_destroy_id"),
             Self::Member => ("is a membership of a multicast group", "rdma_leave_multicast"),
         }
     }

@@ -24,6 +24,10 @@ pub struct Evidence<'a> {
 pub struct Hearsay {
     /// Why they did not leave.
     pub unsent: Option<Dropped>,
+    /// Why they cannot have arrived: a partition, or the state of the peer's node or device.
+    pub obstacle: Option<Diagnosis>,
+    /// The peer is on this host or in its cluster, so its drops would be known.
+    pub hears_of_drops: bool,
     /// Why the peer refused a request.
     pub refusal: Option<DropReason>,
     /// Why it dropped the last request that it dropped.
@@ -32,7 +36,7 @@ pub struct Hearsay {
     pub harmed: bool,
     /// Packets have come from the peer on this connection.
     pub answered_before: bool,
-    /// What the kernel's counts show of lost packets.
+    /// What the peer's node, or the kernel's counts, show of lost packets.
     pub loss: Option<Diagnosis>,
 }
 
@@ -40,10 +44,6 @@ pub struct Hearsay {
 fn mtu_of(operation: Operation, length: u32) -> Option<Mtu> {
     let full = matches!(operation.position(), Position::First | Position::Middle);
     Mtu::ALL.into_iter().find(|mtu| full && mtu.bytes() == length)
-}
-
-fn at_peer(cause: Cause) -> Diagnosis {
-    Diagnosis { cause, at_peer: true }
 }
 
 impl Cause {
@@ -160,15 +160,16 @@ impl Evidence<'_> {
 
     /// Why no answer came.
     fn silence(&self, own: &Card, refusal: Option<Diagnosis>, hearsay: &Hearsay) -> Diagnosis {
-        let on_host = self.device.subnet.iter().any(|port| port.address == own.peer);
-        let (address, answered_before) = (own.peer, hearsay.answered_before);
+        let Hearsay { hears_of_drops: on_host, answered_before, .. } = *hearsay;
+        let address = own.peer;
         let rest = match (hearsay.unsent, hearsay.harmed, hearsay.loss) {
             (Some(dropped), ..) => Cause::Dropped(dropped).into(),
             (_, true, _) => Cause::FaultRules.into(),
             (.., Some(loss)) => loss,
             _ => Cause::Unanswered { address, qpn: own.dest_qpn, on_host, answered_before }.into(),
         };
-        let seen = self.device.obstacle(&self.qp.attr().path).or(refusal);
+        let seen =
+            hearsay.obstacle.or_else(|| self.device.obstacle(&self.qp.attr().path)).or(refusal);
         seen.or_else(|| dropped(own, &hearsay.drop?)).unwrap_or(rest)
     }
 }
@@ -177,7 +178,7 @@ impl Evidence<'_> {
 fn refused(own: &Card, drop_reason: &DropReason) -> Option<Diagnosis> {
     let peer =
         drop_reason.card.filter(|peer| (peer.dest_qpn, peer.peer) == (own.qpn, own.address))?;
-    Some(at_peer(match drop_reason.cause {
+    Some(Cause::at_peer(match drop_reason.cause {
         Cause::MtuMismatch { .. } | Cause::Refused(Refusal::PayloadLength { .. })
             if peer.mtu != own.mtu =>
         {
@@ -206,7 +207,7 @@ fn dropped(own: &Card, drop_reason: &DropReason) -> Option<Diagnosis> {
         (Cause::Dropped(Dropped::OutOfSequence { .. } | Dropped::Stale(_)), _) => return None,
         (cause, _) => cause,
     };
-    Some(at_peer(cause))
+    Some(Cause::at_peer(cause))
 }
 
 impl Device {
@@ -240,6 +241,6 @@ impl Device {
             return Some(Cause::Dropped(Dropped::Unroutable(address)).into());
         }
         let far = self.subnet.iter().find(|far| far.address == address && !far.receives())?;
-        Some(at_peer(Cause::Dropped(Dropped::NotReceiving(far.state))))
+        Some(Cause::at_peer(Cause::Dropped(Dropped::NotReceiving(far.state))))
     }
 }

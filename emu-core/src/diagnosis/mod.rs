@@ -12,6 +12,7 @@ pub use cm::PeerRnrLimit;
 pub use infer::{Evidence, Hearsay};
 pub use loss::{NetStats, SocketStats};
 
+use crate::cluster::Node;
 use crate::reason::{Dropped, Failure, Refusal};
 use crate::types::{Gid, Mtu, PKey, Psn, QKey, Qpn, Time};
 
@@ -157,6 +158,30 @@ pub enum Cause {
     PeerRnrLimit(PeerRnrLimit),
     /// The peer's process is stopped.
     PeerStopped,
+    /// The two nodes of a cluster are on different sides of a partition, or were while the QP waited.
+    #[non_exhaustive]
+    Partitioned {
+        /// This end's.
+        own: Node,
+        /// The peer's.
+        peer: Node,
+        /// Whether they have been joined again.
+        healed: bool,
+    },
+    /// The peer's node has crashed.
+    #[non_exhaustive]
+    NodeCrashed {
+        /// That node.
+        node: Node,
+        /// Whether it has been started again.
+        restarted: bool,
+    },
+    /// The peer's device has been unplugged.
+    #[non_exhaustive]
+    Unplugged {
+        /// The address that it had.
+        address: Gid,
+    },
     /// A socket was full, and the kernel dropped packets while the QP waited.
     #[non_exhaustive]
     SocketOverflow {
@@ -184,11 +209,37 @@ pub enum Cause {
         address: Gid,
         /// The peer's QP.
         qpn: Qpn,
-        /// Whether that port is one of this host's.
+        /// Whether that port is one of this host's, or of its cluster's.
         on_host: bool,
         /// Whether packets have come from it on this connection.
         answered_before: bool,
     },
+}
+
+impl Cause {
+    /// The cause for two nodes that a partition has come between.
+    #[doc(hidden)]
+    pub fn partitioned(own: Node, peer: Node, healed: bool) -> Self {
+        Self::Partitioned { own, peer, healed }
+    }
+
+    /// The cause for a peer whose node has crashed.
+    #[doc(hidden)]
+    pub fn node_crashed(node: Node, restarted: bool) -> Self {
+        Self::NodeCrashed { node, restarted }
+    }
+
+    /// The cause for a peer whose device has been unplugged.
+    #[doc(hidden)]
+    pub fn unplugged(address: Gid) -> Self {
+        Self::Unplugged { address }
+    }
+
+    /// The same cause, as something of the peer's.
+    #[doc(hidden)]
+    pub fn at_peer(self) -> Diagnosis {
+        Diagnosis { cause: self, at_peer: true }
+    }
 }
 
 /// How a QP is connected.

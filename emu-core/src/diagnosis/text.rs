@@ -100,8 +100,23 @@ impl fmt::Display for Diagnosis {
             ),
             Cause::PeerRnrLimit(limit) => limit.fmt(f),
             Cause::FaultRules => {
-                f.write_str("no answer came, while this host's fault rules were at work")
+                let whose = if self.at_peer { "the peer's" } else { "this host's" };
+                write!(f, "no answer came, while {whose} fault rules were at work")
             }
+            Cause::Partitioned { own, peer, healed: false } => {
+                write!(f, "{peer} is partitioned from {own}")
+            }
+            Cause::Partitioned { own, peer, healed: true } => {
+                write!(
+                    f,
+                    "{peer} was partitioned from {own}, and the partition was healed too late"
+                )
+            }
+            Cause::NodeCrashed { node, restarted: false } => write!(f, "{node} has crashed"),
+            Cause::NodeCrashed { node, restarted: true } => {
+                write!(f, "{node} has crashed and started again, and has lost its QPs")
+            }
+            Cause::Unplugged { address } => write!(f, "the device at {address} has been unplugged"),
             Cause::PeerStopped => {
                 f.write_str("the peer's process is stopped, and its device with it")
             }
@@ -171,6 +186,13 @@ impl Diagnosis {
             }
             Cause::PeerRnrLimit(limit) => limit.advice(),
             Cause::FaultRules => "raise retry_cnt or timeout, or soften the rules",
+            Cause::Partitioned { .. } => {
+                "connect anew after `rdma-emu heal`, or raise timeout and retry_cnt to outlast it"
+            }
+            Cause::NodeCrashed { .. } => {
+                "a machine that loses power tells no one: connect anew once it has started"
+            }
+            Cause::Unplugged { .. } => "connect anew once a device is plugged in there",
             Cause::PeerStopped => {
                 "a NIC would have answered, so no retry is spent: the request completes once the process is continued"
             }

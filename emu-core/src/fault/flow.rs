@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Action, Class, Installed, Rule};
 use crate::chance::{happens, mix};
-use crate::types::{Psn, Qpn};
+use crate::types::{Gid, Psn, Qpn};
 use crate::wire::Header;
 
 /// How many packets' transmissions are remembered, for each QP.
@@ -24,6 +24,8 @@ pub struct Sighting<'a> {
     pub pipeline: Option<usize>,
     /// The port that it leaves from.
     pub port: u8,
+    /// The address that it goes to.
+    pub destination: Gid,
     /// The first PSN of the requests that it belongs to, or answers.
     pub first_psn: Psn,
     /// The time since the host started.
@@ -136,6 +138,7 @@ impl Rule {
         self.class.is_none_or(|class| class == Class::of(sighting.header))
             && self.qp.is_none_or(|qp| qp == sighting.source || qp == sighting.header.bth.dest_qp)
             && self.port.is_none_or(|port| port == sighting.port)
+            && self.peer.is_none_or(|peer| peer.has(sighting.destination))
             && self.psn.contains(&place)
     }
 }

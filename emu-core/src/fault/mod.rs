@@ -18,7 +18,8 @@ pub use flow::{FlowFaults, Sighting, Verdict, corrupt};
 pub use parse::RuleError;
 pub use verb_faults::{Verb, VerbFault, VerbUse, Victim};
 
-use crate::types::Qpn;
+use crate::cluster::Node;
+use crate::types::{Gid, Qpn};
 use crate::wire::{Header, Kind, Syndrome};
 use crate::work::Status;
 
@@ -64,6 +65,23 @@ impl Class {
     }
 }
 
+/// The values of `peer=`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Peer {
+    /// Any of its ports.
+    Node(Node),
+    Address(Gid),
+}
+
+impl Peer {
+    fn has(self, address: Gid) -> bool {
+        match self {
+            Self::Node(node) => Node::at(address).is_some_and(|(found, _)| found == node),
+            Self::Address(own) => own == address,
+        }
+    }
+}
+
 /// One fault rule, such as `drop=1%` or `drop,op=ack,nth=3`. Make it with [`str::parse`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -79,6 +97,7 @@ pub struct Rule {
     device: Option<String>,
     port: Option<u8>,
     pipeline: Option<usize>,
+    peer: Option<Peer>,
     psn: RangeInclusive<u64>,
     nth: RangeInclusive<u64>,
     time: RangeInclusive<Duration>,
@@ -95,6 +114,12 @@ impl Rule {
     #[doc(hidden)]
     pub fn place(&self) -> (Option<&str>, Option<u8>) {
         (self.device.as_deref(), self.port)
+    }
+
+    /// The node that its `peer` filter names.
+    #[doc(hidden)]
+    pub fn peer_node(&self) -> Option<Node> {
+        if let Some(Peer::Node(node)) = self.peer { Some(node) } else { None }
     }
 }
 

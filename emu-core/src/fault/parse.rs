@@ -1,10 +1,11 @@
 //! Reading a rule. Letter case and spaces around the parts do not matter.
 
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Action, Class, Rule, Verb, Victim};
+use super::{Action, Class, Peer, Rule, Verb, Victim};
 use crate::errno::ERRNOS;
 use crate::types::{ChoiceError, Qpn};
 use crate::wire::Kind;
@@ -51,7 +52,7 @@ const CLASSES: [(&str, Class); 12] = [
 /// Sets one filter from its value, or says what the value should have been.
 type Filter = fn(&mut Rule, &str) -> Result<(), String>;
 
-const FILTERS: [(&str, Filter); 10] = [
+const FILTERS: [(&str, Filter); 11] = [
     ("op", |rule, value| {
         let posted = matches!(rule.action, Action::Status(_) | Action::Fatal(_));
         choose(if posted { &REQUESTS } else { &CLASSES }, value, "an operation")
@@ -77,6 +78,12 @@ const FILTERS: [(&str, Filter); 10] = [
     ("pipeline", |rule, value| {
         rule.pipeline =
             Some(value.parse().ok().filter(|&lane| lane < 2).ok_or("give a pipeline, 0 or 1")?);
+        Ok(())
+    }),
+    ("peer", |rule, value| {
+        let address = value.parse::<IpAddr>().map(|address| Peer::Address(address.into()));
+        let peer = address.or_else(|_| value.parse().map(Peer::Node));
+        rule.peer = Some(peer.map_err(|_| "give an IP address, or in a cluster a node")?);
         Ok(())
     }),
     ("psn", |rule, value| {
@@ -114,7 +121,9 @@ impl Action {
             ) => &["errno", "nth", "qp", "device", "time", "chance"],
             Self::Fail(_) => &["errno", "nth", "device", "time", "chance"],
             Self::Status(_) | Self::Fatal(_) => &["op", "nth", "qp", "device", "time", "chance"],
-            _ => &["op", "qp", "device", "port", "pipeline", "psn", "nth", "time", "chance"],
+            _ => {
+                &["op", "qp", "device", "port", "pipeline", "peer", "psn", "nth", "time", "chance"]
+            }
         }
     }
 }
@@ -213,7 +222,7 @@ fn start(part: &str, text: String) -> Result<Rule, String> {
         }
         action => (action, value.map_or(Ok(1.0), percentage)?),
     };
-    let (class, qp, device, port, pipeline) = Default::default();
+    let (class, qp, device, port, pipeline, peer) = Default::default();
     let (psn, nth, time) = (0..=u64::MAX, 1..=u64::MAX, Duration::ZERO..=Duration::MAX);
     Ok(Rule {
         text,
@@ -225,6 +234,7 @@ fn start(part: &str, text: String) -> Result<Rule, String> {
         device,
         port,
         pipeline,
+        peer,
         psn,
         nth,
         time,
@@ -289,7 +299,8 @@ mod tests {
             ("drop=nan%", "drop=nan%", "100%"),
             ("delay", "delay", "delay=2ms"),
             ("delay=-1s", "delay=-1s", "delay=2ms"),
-            ("drop,", "", "op, qp, device, port, pipeline, psn, nth, time, chance"),
+            ("drop,", "", "op, qp, device, port, pipeline, peer, psn, nth, time, chance"),
+            ("drop,peer=far", "peer=far", "an IP address"),
             ("drop,op=akc", "op=akc", "flush, ack, nak"),
             ("drop,qp=0x1000000", "qp=0x1000000", "24 bits"),
             ("drop,device", "device", "emu0"),

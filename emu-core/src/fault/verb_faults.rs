@@ -33,6 +33,21 @@ verbs! {
     PostSend "ibv_post_send" PostRecv "ibv_post_recv" PostSrqRecv "ibv_post_srq_recv"
 }
 
+impl Verb {
+    /// Whether it fails on a context whose device has been unplugged. The data path never enters the
+    /// kernel, and Linux still lets a program destroy what it has.
+    #[inline]
+    pub fn needs_device(self) -> bool {
+        use Verb::*;
+        let is_data_path = matches!(self, PollCq | ReqNotifyCq | PostSend | PostRecv | PostSrqRecv);
+        let destroys = matches!(
+            self,
+            DeallocPd | DeregMr | DestroyChannel | DestroyCq | DestroyQp | DestroySrq | DestroyAh
+        );
+        !is_data_path && !destroys
+    }
+}
+
 choices! {
     /// The object that a fatal event fails.
     Victim, "something that can fail" {

@@ -75,6 +75,18 @@ impl Subnet {
         self.change(port, |port, events| port.follow(interface, events));
     }
 
+    /// Takes a port away with its device. That raises no event.
+    pub fn unplug(&mut self, port: usize) {
+        self.ports[port].restart(PhysState::Disabled, &mut Vec::new());
+        self.ports[port].is_unplugged = true;
+    }
+
+    /// Puts a new port in the place of one that was unplugged, on the same network interface.
+    pub fn plug(&mut self, port: usize, new: Port) {
+        let interface = std::mem::replace(&mut self.ports[port], new).interface();
+        self.follow(port, interface);
+    }
+
     pub(super) fn node_of(&self, port: usize) -> &Node {
         self.nodes.iter().find(|node| node.ports.contains(&port)).expect("each port has a node")
     }

@@ -43,7 +43,7 @@ pub enum PortEvent {
 }
 
 /// How a port starts out.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PortSetup {
     /// The widest and fastest link that it can have.
     pub link: (Width, Speed),
@@ -76,6 +76,8 @@ pub struct Port {
     pub active_mtu: Mtu,
     /// In bits a second, where a simulation gives every link one rate.
     pub fixed_rate: Option<u64>,
+    /// Its device has been taken out.
+    pub is_unplugged: bool,
     /// The widest and fastest link that it can have.
     best_link: (Width, Speed),
     interface: Interface,
@@ -108,6 +110,7 @@ impl Port {
             link: setup.link,
             active_mtu: interface.mtu.min(setup.mtu),
             fixed_rate: None,
+            is_unplugged: false,
             best_link: setup.link,
             interface,
             mtu_bound: setup.mtu,

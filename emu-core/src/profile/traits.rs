@@ -234,6 +234,8 @@ traits! {
         takes_localhost: bool = true,
         /// A link that goes down or comes up raises the speed event too.
         speed_event_on_flap: bool = false,
+        /// Unplugging takes the device from its open contexts. Otherwise it waits for them to be closed.
+        disassociates: bool = true,
     }
 
     /// What a device says that it is.

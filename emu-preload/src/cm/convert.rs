@@ -155,11 +155,10 @@ pub fn route_to_c(host: &Host, about: &Description) -> Outcome<rdma_ucm_query_ro
         c.dst_addr.sin6_family = c.src_addr.sin6_family;
     }
     let Some(place) = about.place else { return Ok(c) };
-    let device = &host.devices()[place.device];
+    let device = &host.places()[place.device];
     let port = device.port(place.port)?;
     let attr = port.attr();
-    (c.node_guid, c.port_num, c.ibdev_index) =
-        (device.guid().to_be(), place.port, place.device as u32);
+    (c.node_guid, c.port_num, c.ibdev_index) = (device.guid().to_be(), place.port, device.serial());
     let record = &mut c.ib_route[0];
     (record.sgid, record.slid, record.pkey) =
         (port.best_gid().0, attr.lid.to_be(), port.pkeys()[0].0.to_be());

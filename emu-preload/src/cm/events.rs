@@ -72,6 +72,7 @@ fn event_to_c(event: &Event) -> rdma_ucm_event_resp {
         EventKind::Disconnected(answered) => {
             (10, if answered { 0 } else { -libc::ETIMEDOUT }, None)
         }
+        EventKind::DeviceRemoval => (11, 0, None),
         EventKind::Joined(path) => (12, 0, Some(path)),
         EventKind::TimewaitExit => (15, 0, None),
         EventKind::User(user) => (user.number, user.status, None),
@@ -107,6 +108,7 @@ pub fn name(kind: EventKind) -> &'static str {
         EventKind::Rejected(_) => "RDMA_CM_EVENT_REJECTED",
         EventKind::Established | EventKind::SidrResolved(_) => "RDMA_CM_EVENT_ESTABLISHED",
         EventKind::Disconnected(_) => "RDMA_CM_EVENT_DISCONNECTED",
+        EventKind::DeviceRemoval => "RDMA_CM_EVENT_DEVICE_REMOVAL",
         EventKind::Joined(_) => "RDMA_CM_EVENT_MULTICAST_JOIN",
         EventKind::TimewaitExit => "RDMA_CM_EVENT_TIMEWAIT_EXIT",
         EventKind::User(_) => "RDMA_CM_EVENT_USER or ADDRINFO_RESOLVED",

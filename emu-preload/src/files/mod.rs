@@ -3,7 +3,6 @@
 //! Every process makes these calls, some from signal handlers or between `fork` and `exec`. So a
 //! path is passed on with no lock taken and nothing allocated, unless it is in that tree.
 
-mod attributes;
 mod calls;
 mod glob;
 mod tree;
@@ -14,14 +13,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use emu_transport::os::{ROOT_VARIABLE, user_directory};
+use emu_verbs::sysfs::{CM, DEVICES, MAD, NODES, VERBS};
 
 use crate::boundary::{Outcome, control, quietly};
-
-pub const DEVICES: &str = "/sys/class/infiniband";
-pub const VERBS: &str = "/sys/class/infiniband_verbs";
-const MAD: &str = "/sys/class/infiniband_mad";
-const CM: &str = "/sys/class/misc/rdma_cm";
-const NODES: &str = "/dev/infiniband";
 
 /// A path, as a value that needs no dropping: a cancelled call unwinds through its frame.
 pub type PathBuffer = [u8; libc::PATH_MAX as usize];

@@ -111,11 +111,13 @@ pub fn finish_sending() {
 }
 
 pub fn open(index: usize, flags: c_int) -> Outcome<c_int> {
-    let devices = host().map_err(|_| Errno::bare(libc::ENOENT))?.devices();
-    let port = devices
+    let devices = host().map_err(|_| Errno::bare(libc::ENOENT))?.places();
+    let mut ports = devices
         .iter()
-        .flat_map(|device| device.ports())
+        .flat_map(|device| device.ports().into_iter().map(move |port| (device, port)));
+    let (_, port) = ports
         .nth(index)
+        .filter(|(device, _)| device.is_present())
         .ok_or(Errno::bare(libc::ENOENT))?;
     let (theirs, ours) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;

@@ -1,7 +1,7 @@
 //! The attributes of `<rdma/rdma_netlink.h>`.
 
 use emu_verbs::Device;
-use netlink_packet_core::{DefaultNla, Emitable, NlasIterator, parse_u32};
+use netlink_packet_core::{DefaultNla, Emitable, NlasIterator, parse_string, parse_u32};
 
 pub type Attributes = Vec<DefaultNla>;
 
@@ -60,6 +60,7 @@ pub enum Attr {
     ResMrn = 62,
     ResCmIdn = 63,
     ResCtxn = 64,
+    LinkType = 65,
     SysNetnsMode = 66,
     DevProtocol = 67,
     StatMode = 74,
@@ -100,18 +101,23 @@ impl Attr {
         self.with(emit(&Vec::from_iter(attributes)[..]))
     }
 
-    pub fn number_in(self, attributes: &[u8]) -> Option<u32> {
+    fn find_in<T>(self, attributes: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
         let mut attributes = NlasIterator::new(attributes).map_while(Result::ok);
-        parse_u32(attributes.find(|attribute| attribute.kind() == self as u16)?.value()).ok()
+        parse(attributes.find(|attribute| attribute.kind() == self as u16)?.value())
+    }
+
+    pub fn number_in(self, attributes: &[u8]) -> Option<u32> {
+        self.find_in(attributes, |value| parse_u32(value).ok())
+    }
+
+    pub fn text_in(self, attributes: &[u8]) -> Option<String> {
+        self.find_in(attributes, |value| parse_string(value).ok())
     }
 }
 
-/// A device, with its index.
-pub type Indexed<'a> = (u32, &'a Device);
-
 /// What every answer about a device starts with.
-pub fn handle((index, device): Indexed<'_>) -> Attributes {
-    vec![Attr::DevIndex.u32(index), Attr::DevName.text(device.name())]
+pub fn handle(device: &Device) -> Attributes {
+    vec![Attr::DevIndex.u32(device.serial()), Attr::DevName.text(device.name())]
 }
 
 pub fn emit(value: impl Emitable) -> Vec<u8> {

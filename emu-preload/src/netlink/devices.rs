@@ -1,11 +1,11 @@
 //! `rdma dev`, `rdma link` and `rdma statistic`.
 
-use emu_verbs::{LinkLayer, Port, Profile};
+use emu_verbs::{Device, LinkLayer, Port, Profile};
 
-use super::attributes::{Attr, Attributes, Indexed, handle};
+use super::attributes::{Attr, Attributes, handle};
 
-pub fn device(indexed @ (_, device): Indexed<'_>) -> Attributes {
-    let (ports, mut attributes) = (device.ports(), handle(indexed));
+pub fn device(device: &Device) -> Attributes {
+    let (ports, mut attributes) = (device.ports(), handle(device));
     let is_roce = ports[0].attr().link_layer == LinkLayer::Ethernet;
     attributes.extend([
         Attr::PortIndex.u32(ports.len() as u32),
@@ -23,11 +23,11 @@ pub fn device(indexed @ (_, device): Indexed<'_>) -> Attributes {
     attributes
 }
 
-pub fn port_handle(device: Indexed<'_>, port: &Port) -> Attributes {
+pub fn port_handle(device: &Device, port: &Port) -> Attributes {
     [handle(device), vec![Attr::PortIndex.u32(port.number().into())]].concat()
 }
 
-pub fn port(device: Indexed<'_>, port: &Port) -> Attributes {
+pub fn port(device: &Device, port: &Port) -> Attributes {
     let (attr, mut attributes) = (port.attr(), port_handle(device, port));
     attributes.extend([
         Attr::PortState.with([attr.port_state as u8]),
@@ -50,7 +50,7 @@ pub fn port(device: Indexed<'_>, port: &Port) -> Attributes {
     attributes
 }
 
-pub fn counters(device: Indexed<'_>, port: &Port) -> Attributes {
+pub fn counters(device: &Device, port: &Port) -> Attributes {
     let entry = |(name, value)| {
         Attr::StatHwcounterEntry.nest([
             Attr::StatHwcounterEntryName.text(name),

@@ -1,14 +1,14 @@
-//! The requests of `RDMA_NL_NLDEV` that read.
+//! The requests of `RDMA_NL_NLDEV` that read, and those that add and delete a link.
 
 use std::ffi::c_int;
 
-use emu_verbs::{Host, Port};
+use emu_verbs::{Device, Host, Port, Topic};
 use netlink_packet_core::{
     Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_MULTIPART, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NetlinkHeader,
 };
 
-use super::attributes::{Attr, Attributes, Indexed, emit, handle};
+use super::attributes::{Attr, Attributes, emit, handle};
 use super::devices;
 use super::resources::{self, Entry, Kind};
 
@@ -17,6 +17,8 @@ const NLDEV: u16 = 5 << 10;
 
 /// `RDMA_NLDEV_CMD_*`
 const GET: u16 = 1;
+const NEWLINK: u16 = 3;
+const DELLINK: u16 = 4;
 const PORT_GET: u16 = 5;
 const SYS_GET: u16 = 6;
 const RES_GET: u16 = 9;
@@ -44,21 +46,23 @@ struct Request<'a> {
 
 impl Request<'_> {
     /// Answers for the device that it names. With `all`, a dump is of every device.
-    fn on_devices(&self, all: bool, answer: impl Fn(Indexed<'_>) -> Answer) -> Answer {
+    fn on_devices(&self, all: bool, answer: impl Fn(&Device) -> Answer) -> Answer {
         let (devices, wanted) = (
             self.host.map(Host::devices).unwrap_or_default(),
             Attr::DevIndex.number_in(self.arguments),
         );
-        let mut devices = (0..).zip(&devices);
+        let mut devices = devices.iter();
         match all && self.is_dump {
             true => Ok(devices.map(answer).collect::<Result<Vec<_>, _>>()?.concat()),
-            false => answer(devices.find(|device| Some(device.0) == wanted).ok_or(libc::EINVAL)?),
+            false => {
+                answer(devices.find(|device| Some(device.serial()) == wanted).ok_or(libc::EINVAL)?)
+            }
         }
     }
 
-    fn on_ports(&self, describe: impl Fn(Indexed<'_>, &Port) -> Attributes) -> Answer {
+    fn on_ports(&self, describe: impl Fn(&Device, &Port) -> Attributes) -> Answer {
         self.on_devices(false, |device| {
-            let (ports, wanted) = (device.1.ports(), Attr::PortIndex.number_in(self.arguments));
+            let (ports, wanted) = (device.ports(), Attr::PortIndex.number_in(self.arguments));
             let chosen =
                 ports.iter().filter(|port| self.is_dump || Some(port.number().into()) == wanted);
             let found: Vec<_> = chosen.map(|port| describe(device, port)).collect();
@@ -66,9 +70,9 @@ impl Request<'_> {
         })
     }
 
-    fn entries(&self, (index, _): Indexed<'_>) -> Result<Vec<Entry>, c_int> {
+    fn entries(&self, device: &Device) -> Result<Vec<Entry>, c_int> {
         let survey = self.host.ok_or(libc::EINVAL)?.survey().map_err(|error| error.errno())?;
-        Ok(resources::entries(&survey, index as usize))
+        Ok(resources::entries(&survey, device.place()))
     }
 
     /// Lists a kind of object, or gives the one that it names. `trim` changes what is said of each.
@@ -113,9 +117,28 @@ impl Request<'_> {
         }
     }
 
+    /// Scripts for Soft-RoCE ask for its type, whatever the device's profile.
+    fn add_link(&self) -> Answer {
+        let text = |attribute: Attr| attribute.text_in(self.arguments).ok_or(libc::EINVAL);
+        let (host, name) = (self.host.ok_or(libc::EINVAL)?, text(Attr::DevName)?);
+        if !["rxe", "emu"].contains(&&*text(Attr::LinkType)?) {
+            return Err(libc::EINVAL);
+        }
+        host.plug(&name, &text(Attr::NdevName)?).map(|_| Vec::new()).map_err(|error| {
+            host.explain(Topic::FailedCall, || format!("rdma link add: {error}"));
+            error.errno()
+        })
+    }
+
     fn answer(&self, message_type: u16) -> Answer {
         match message_type.wrapping_sub(NLDEV) {
             GET => self.on_devices(true, |device| Ok(vec![devices::device(device)])),
+            NEWLINK => self.add_link(),
+            DELLINK => self.on_devices(false, |device| {
+                device.unplug().map_err(|_| libc::EINVAL)?;
+                device.await_removal();
+                Ok(Vec::new())
+            }),
             PORT_GET => self.on_ports(devices::port),
             SYS_GET => Ok(vec![vec![Attr::SysNetnsMode.with([1]), Attr::SysCopyOnFork.with([1])]]),
             RES_GET => self.on_devices(true, |device| {

@@ -61,7 +61,9 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
     pointer(control("ibv_open_device", || {
         crate::signals::take_over();
         // SAFETY: libibverbs requires `device` to be live.
-        let context = unsafe { Device::get(device) }?.device.open()?;
+        let listed = &unsafe { Device::get(device) }?.device;
+        ensure(listed.is_present(), Errno::new(libc::ENOENT, "the device has been unplugged"))?;
+        let context = listed.open()?;
         let command_file =
             rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
         let ops = ibv_context_ops {

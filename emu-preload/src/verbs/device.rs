@@ -1,11 +1,12 @@
 //! The list of devices.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use emu_core::fault::Verb;
 use emu_transport::os::fork::Lock;
-use emu_verbs::{ADDRESS_VARIABLE, Host};
+use emu_verbs::{ADDRESS_VARIABLE, Host, sysfs};
 
 use super::object::Object;
 use crate::abi::*;
@@ -14,13 +15,12 @@ use crate::message::explain;
 
 pub struct Listed {
     pub device: emu_verbs::Device,
-    index: c_int,
 }
 
 pub type Device = Object<ibv_device, Listed>;
 
-/// The addresses of the [`Device`]s. They are never freed, as contexts outlive the list.
-static DEVICES: Lock<Vec<usize>> = Lock::new(Vec::new());
+/// The addresses of the [`Device`]s, by their indexes. They are never freed, as contexts outlive the list.
+static DEVICES: Lock<BTreeMap<u32, usize>> = Lock::new(BTreeMap::new());
 
 /// A C string in a fixed field.
 pub fn text<const N: usize>(value: &str) -> [c_char; N] {
@@ -44,34 +44,29 @@ pub fn host() -> Result<Host, String> {
     known.clone().ok_or_else(|| format!("{ADDRESS_VARIABLE} is not set; `rdma-emu run` sets it"))
 }
 
-fn find_devices() -> Vec<usize> {
-    let devices = host()
-        .inspect_err(|reason| explain(|| format!("no devices: {reason}")))
-        .map(|host| host.devices())
-        .unwrap_or_default();
-    let list = |(index, device): (c_int, emu_verbs::Device)| {
+/// The address of the C form of a device, which is made when it is first listed.
+fn listed(device: emu_verbs::Device) -> usize {
+    *DEVICES.lock().entry(device.serial()).or_insert_with(|| {
+        let uverbs = format!("uverbs{}", device.place());
         let c = ibv_device {
             node_type: IBV_NODE_CA,
             transport_type: IBV_TRANSPORT_IB,
             name: text(device.name()),
-            dev_name: text(&format!("uverbs{index}")),
-            dev_path: text(&format!("{}/uverbs{index}", crate::files::VERBS)),
-            ibdev_path: text(&format!("{}/{}", crate::files::DEVICES, device.name())),
+            dev_name: text(&uverbs),
+            dev_path: text(&format!("{}/{uverbs}", sysfs::VERBS)),
+            ibdev_path: text(&format!("{}/{}", sysfs::DEVICES, device.name())),
             ..Default::default()
         };
-        Device::create(c, Listed { device, index }).expose_provenance()
-    };
-    (0..).zip(devices).map(list).collect()
+        Device::create(c, Listed { device }).expose_provenance()
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
     pointer(control("ibv_get_device_list", || {
-        let mut devices = DEVICES.lock();
-        if devices.is_empty() {
-            *devices = find_devices();
-        }
-        joined().map(|host| host.inject_fault(Verb::GetDeviceList)).transpose()?;
+        let host = host().inspect_err(|reason| explain(|| format!("no devices: {reason}"))).ok();
+        let devices: Vec<_> = host.iter().flat_map(Host::devices).map(listed).collect();
+        host.map(|host| host.inject_fault(Verb::GetDeviceList)).transpose()?;
         // SAFETY: the list has room for every device and a null, and `count` is null or writable.
         unsafe {
             let list =
@@ -113,5 +108,5 @@ unsafe extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_get_device_index(device: *mut ibv_device) -> c_int {
     // SAFETY: libibverbs requires `device` to be live.
-    unsafe { Device::get(device) }.map_or(-1, |listed| listed.index)
+    unsafe { Device::get(device) }.map_or(-1, |listed| listed.device.serial().cast_signed())
 }

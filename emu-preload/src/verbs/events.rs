@@ -180,6 +180,9 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
             |watched| watched.channel.as_fd(),
             |watched| {
                 ensure(!cq.is_null() && !cq_context.is_null(), NULL_ARGUMENT)?;
+                if watched.channel.has_hung_up() {
+                    return Err(emu_verbs::Error::Unplugged.into());
+                }
                 let mut events = std::iter::from_fn(|| watched.channel.poll_event());
                 let found = events.find_map(|id| watched.targets.claim::<ibv_cq>(Key::Cq(id)));
                 Ok(found.map(|found| (*cq, *cq_context) = (found, (*found).cq_context)).is_some())

@@ -6,9 +6,11 @@ use std::time::Duration;
 use emu_core::types::{Mtu, Qpn};
 use emu_core::wire::{Kind, Service};
 
+use super::file::Names;
 use super::lane::{Lane, Reading};
 use super::troubles::{Trouble, Troubles};
 use crate::packet::{Icrc, Seen, Unreadable, refusal_reason};
+use crate::printable;
 use crate::story::{Diagram, Plot, Reel, Row, Side, Tone};
 use crate::units::{counted, grouped};
 
@@ -151,9 +153,10 @@ impl Connection {
         }
     }
 
-    pub fn diagram(self, ends: [End; 2], is_doubtful: bool) -> Diagram {
+    pub fn diagram(self, ends: [End; 2], names: &Names, is_doubtful: bool) -> Diagram {
         let ends = ends.map(|(address, qpn)| {
-            qpn.map_or(address.to_string(), |qpn| format!("{address} QP {qpn}"))
+            let name = names.get(&address).map_or(address.to_string(), |name| printable(name));
+            qpn.map_or(name.clone(), |qpn| format!("{name} QP {qpn}"))
         });
         let what = match self.service {
             Some(service) => service.to_string(),

@@ -1,7 +1,10 @@
 //! The frames of a pcap or pcapng file, gzipped or not, one at a time.
 
 use std::cell::Cell;
+use std::collections::HashMap;
+use std::ffi::CStr;
 use std::io::{self, Cursor, ErrorKind, Read};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Buf;
@@ -11,7 +14,9 @@ use pcap_file::pcapng::PcapNgReader;
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
-use pcap_file::pcapng::blocks::{ENHANCED_PACKET_BLOCK, PACKET_BLOCK, SIMPLE_PACKET_BLOCK};
+use pcap_file::pcapng::blocks::{
+    ENHANCED_PACKET_BLOCK, NAME_RESOLUTION_BLOCK, PACKET_BLOCK, SIMPLE_PACKET_BLOCK,
+};
 use pcap_file::{Endianness, PcapError, TsResolution};
 
 use crate::packet::Link;
@@ -19,6 +24,12 @@ use crate::packet::Link;
 const MOST_INTERFACES: usize = 4096;
 /// The bytes of a comment that are kept.
 const MOST_COMMENT: usize = 256;
+/// The most names of addresses that are kept, and the longest.
+const MOST_NAMES: usize = 4096;
+const LONGEST_NAME: usize = 24;
+
+/// The names that a capture gives to addresses, as a cluster's does.
+pub(super) type Names = HashMap<IpAddr, String>;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const PCAPNG: &[u8] = b"\n\r\r\n";
@@ -90,7 +101,11 @@ fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
     Ok((magic.clone(), Read::chain(Cursor::new(magic), input)))
 }
 
-pub(super) fn read_frames(input: impl Read, each: &mut dyn FnMut(Frame<'_>)) -> Result<(), Stop> {
+pub(super) fn read_frames(
+    input: impl Read,
+    names: &mut Names,
+    each: &mut dyn FnMut(Frame<'_>),
+) -> Result<(), Stop> {
     let (magic, input) = peek(input)?;
     let input: Box<dyn Read> = if magic.starts_with(GZIP) {
         Box::new(MultiGzDecoder::new(input))
@@ -100,7 +115,7 @@ pub(super) fn read_frames(input: impl Read, each: &mut dyn FnMut(Frame<'_>)) -> 
     let (magic, input) = peek(input)?;
     let ended = Cell::new(false);
     let outcome = match &magic[..] {
-        PCAPNG => read_pcapng(Watched(input, &ended), each),
+        PCAPNG => read_pcapng(Watched(input, &ended), names, each),
         magic if PCAP.contains(&magic) => read_pcap(Watched(input, &ended), each),
         magic => {
             Err(Stop::Refused(match PACKERS.iter().find(|(mark, _)| magic.starts_with(mark)) {
@@ -191,6 +206,28 @@ impl<'a> Body<'a> {
         }
     }
 
+    /// Reads the records of a name resolution block, up to the end or to one that is damaged.
+    fn names(mut self, names: &mut Names) -> Option<()> {
+        while names.len() < MOST_NAMES {
+            let (kind, length) = (self.number(2)?, self.number(2)?);
+            let (address, text) = match (kind, self.bytes(length)?) {
+                (0, _) => break,
+                (1, record) => {
+                    record.split_first_chunk::<4>().map(|(ip, text)| (IpAddr::from(*ip), text))?
+                }
+                (2, record) => {
+                    record.split_first_chunk::<16>().map(|(ip, text)| (IpAddr::from(*ip), text))?
+                }
+                _ => continue,
+            };
+            let name = CStr::from_bytes_until_nul(text).ok()?.to_string_lossy();
+            if (1..=LONGEST_NAME).contains(&name.len()) {
+                names.insert(address, name.into());
+            }
+        }
+        Some(())
+    }
+
     fn frame(
         mut self,
         kind: u32,
@@ -219,7 +256,11 @@ impl<'a> Body<'a> {
     }
 }
 
-fn read_pcapng(input: impl Read, each: &mut dyn FnMut(Frame<'_>)) -> Result<(), Stop> {
+fn read_pcapng(
+    input: impl Read,
+    names: &mut Names,
+    each: &mut dyn FnMut(Frame<'_>),
+) -> Result<(), Stop> {
     let (mut reader, mut body) = (PcapNgReader::new(input)?, Vec::new());
     while let Some(block) = reader.next_raw_block().transpose()? {
         let kind = block.type_;
@@ -229,7 +270,9 @@ fn read_pcapng(input: impl Read, each: &mut dyn FnMut(Frame<'_>)) -> Result<(), 
                 "it is over the limit of {MOST_INTERFACES} interfaces"
             )));
         }
-        if [ENHANCED_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK].contains(&kind) {
+        if kind == NAME_RESOLUTION_BLOCK {
+            Body(&body, reader.section().endianness).names(names);
+        } else if [ENHANCED_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK].contains(&kind) {
             let frame = Body(&body, reader.section().endianness).frame(kind, reader.interfaces());
             each(frame.ok_or_else(|| {
                 Stop::Damaged("a packet has no interface, or overruns its block".into())

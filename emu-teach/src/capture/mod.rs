@@ -19,7 +19,7 @@ use crate::story::{Remark, Tone};
 use crate::units::{counted, grouped, span};
 use crate::{Error, Result, Side, Story};
 use connection::{Connection, End};
-use file::Stop;
+use file::{Names, Stop};
 use intake::Intake;
 pub(crate) use lane::stretch;
 use pairing::Pairing;
@@ -131,7 +131,7 @@ impl Teller<'_> {
     }
 
     /// The story but for its title, if any packet is in it.
-    fn story(&mut self, intake: &Intake, stop: Option<Stop>) -> Option<Story> {
+    fn story(&mut self, intake: &Intake, names: &Names, stop: Option<Stop>) -> Option<Story> {
         let mut shown = std::mem::take(&mut self.connections);
         shown.retain(|each| each.packets > 0 && self.is_wanted(each.flow));
         shown.iter_mut().for_each(Connection::close);
@@ -174,7 +174,7 @@ impl Teller<'_> {
         let diagram = |each: Connection| {
             let (ends, flow) = (self.ends(each.flow), &self.pairing.flows[each.flow]);
             let back = flow.partner.map(|back| &self.pairing.flows[back]);
-            each.diagram(ends, flow.is_doubtful || back.is_some_and(|back| back.is_doubtful))
+            each.diagram(ends, names, flow.is_doubtful || back.is_some_and(|back| back.is_doubtful))
         };
         let diagrams = shown.into_iter().map(diagram).collect();
         (packets > 0).then_some(Story { opening, diagrams, numbered: true, ..Story::default() })
@@ -187,14 +187,14 @@ impl Story {
         let (pairing, ahead, connections, by_flow, rows, unfollowed) = Default::default();
         let mut teller = Teller { viewing, pairing, ahead, connections, by_flow, rows, unfollowed };
         teller.pairing.wanted = viewing.qps.iter().copied().map(Qpn::new).collect();
-        let (mut intake, mut packets) = (Intake::default(), Vec::new());
-        let outcome = file::read_frames(input, &mut |frame| {
+        let (mut intake, mut names, mut packets) = (Intake::default(), Names::new(), Vec::new());
+        let outcome = file::read_frames(input, &mut names, &mut |frame| {
             let time = intake.take(&frame, &mut packets);
             packets.drain(..).for_each(|seen| teller.add(time, seen));
         });
         teller.catch_up(0);
         let why = match outcome {
-            outcome if intake.packets > 0 => match teller.story(&intake, outcome.err()) {
+            outcome if intake.packets > 0 => match teller.story(&intake, &names, outcome.err()) {
                 Some(story) => return Ok(Self { title: name.into(), ..story }),
                 None => teller.no_match(&intake),
             },

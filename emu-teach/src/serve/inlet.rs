@@ -54,6 +54,7 @@ impl Inlet {
             device: 0,
             pipeline: None,
             port: 1,
+            destination: packet.flow.destination.into(),
             first_psn,
             time,
         };

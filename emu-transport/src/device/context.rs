@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::num::NonZeroU32;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -35,7 +35,7 @@ use crate::os::fork::{Generation, Guard, Lock};
 use crate::os::refusal::{host_gone, refusal};
 use crate::shared::ranges::PIPELINES;
 use crate::shared::ranges::RANGE_BITS;
-use crate::shared::view::{DeviceInfo, HostView};
+use crate::shared::view::{DeviceInfo, HostView, Presence};
 
 /// What a context's pipelines share, within one process.
 pub(crate) struct Health {
@@ -63,6 +63,9 @@ struct ContextState {
     inventory: Arc<Inventory>,
     /// Whether the process's threads are the program's own.
     watches_sleepers: bool,
+    /// The channels that its CQs have been given.
+    channels: Lock<Vec<Weak<Channel>>>,
+    is_disassociated: AtomicBool,
     /// Each starts with its first QP.
     pipelines: [OnceLock<Arc<Pipeline>>; PIPELINES],
 }
@@ -76,11 +79,26 @@ impl ContextState {
         self.pipelines().flat_map(|pipeline| pipeline.describe_qps()).collect()
     }
 
+    /// As Linux does, takes every object out of the device. So no work completes, not even as flushed.
+    fn disassociate(&self) {
+        self.is_disassociated.store(true, Release);
+        self.pipelines().for_each(|pipeline| pipeline.disassociate());
+        self.view.explain(Topic::Device, &[], || {
+            format!(
+                "{}: the device was unplugged, and its work will never complete\n\
+                 on IBV_EVENT_DEVICE_FATAL, destroy its objects and close it",
+                self.view.device_name(self.device)
+            )
+        });
+        self.health.fail();
+        self.channels.lock().iter().filter_map(Weak::upgrade).for_each(|channel| channel.hang_up());
+    }
+
     /// Fails every QP, and then the device.
     fn fail(&self, cause: &str) {
         self.pipelines().for_each(|pipeline| pipeline.unplug());
         if !self.health.failed.load(Acquire) {
-            let name = &self.view.info.devices[self.device].name;
+            let name = self.view.device_name(self.device);
             self.view.explain(Topic::Device, &[], || {
                 format!("{name}: the device failed, and its work is flushed\n{cause}")
             });
@@ -92,8 +110,11 @@ impl ContextState {
 impl ContextListener for ContextState {
     fn notice(&self, notice: Notice) {
         match notice {
+            // It is about a later device in the same place.
+            _ if self.is_disassociated.load(Acquire) => {}
             Notice::Port(port, event) => self.health.events.raise(AsyncEvent::Port(port, event)),
             Notice::Faults => self.pipelines().for_each(|pipeline| _ = pipeline.wake()),
+            Notice::Unplugged => self.disassociate(),
             Notice::Fatal(Victim::Qp, qpn) => {
                 self.pipelines().for_each(|pipeline| pipeline.inject_fatal(qpn))
             }
@@ -177,6 +198,8 @@ pub struct DeviceContext {
     host_client: Arc<dyn HostClient>,
     runtime: Arc<dyn Runtime>,
     index: usize,
+    /// That of the device which was in this place when the context was opened.
+    serial: u32,
     view: Arc<HostView>,
     events: Arc<AsyncEvents>,
     auditor: Option<Arc<Auditor>>,
@@ -198,6 +221,7 @@ impl DeviceContext {
             inventory: Arc::new(Inventory::new(view.clone(), index)),
             host_client,
             index,
+            serial: view.snapshot().plugs[index].serial,
             view,
             events,
             auditor,
@@ -252,7 +276,7 @@ impl DeviceContext {
             .info
             .debugging
             .chaos
-            .then(|| arming_delay(self.view.info.seed, self.armings.fetch_add(1, Relaxed)))?
+            .then(|| arming_delay(self.view.info.own_seed(), self.armings.fetch_add(1, Relaxed)))?
     }
 
     /// Whether arming a CQ raises the event for a completion that is in it already.
@@ -286,6 +310,12 @@ impl DeviceContext {
     /// The device and its ports, as they are now.
     pub fn device(&self) -> Device {
         self.view.device(self.index)
+    }
+
+    /// Whether the device has been unplugged, and taken from this context.
+    pub fn is_disassociated(&self) -> bool {
+        let plug = &self.view.snapshot().plugs[self.index];
+        plug.serial != self.serial || plug.presence == Presence::Absent
     }
 
     /// The context's asynchronous events.
@@ -337,6 +367,8 @@ impl DeviceContext {
             health,
             inventory: self.inventory.clone(),
             watches_sleepers: self.runtime.settings().watches_sleepers,
+            channels: Lock::default(),
+            is_disassociated: AtomicBool::new(false),
             pipelines: Default::default(),
         });
         let attachment = self.host_client.attach(self.index, state.clone())?;
@@ -420,6 +452,7 @@ impl DeviceContext {
         let mut control = self.control();
         if let Some((auditor, (region, true))) =
             self.auditor().zip(control.regions.recall(keys.lkey().0))
+            && !self.is_disassociated()
         {
             auditor.deregistering(region);
         }
@@ -437,7 +470,13 @@ impl DeviceContext {
         channel: Option<&Arc<Channel>>,
         supplier: Supplier<'_>,
     ) -> io::Result<Arc<CompletionQueue>> {
-        let sleepers = self.running(&mut self.control())?.state.health.sleepers.clone();
+        let state = self.running(&mut self.control())?.state.clone();
+        if let Some(channel) = channel.map(Arc::downgrade) {
+            let mut channels = state.channels.lock();
+            channels.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&channel));
+            channels.push(channel);
+        }
+        let sleepers = state.health.sleepers.clone();
         let check_state = || {
             Box::new(CheckState {
                 auditor: self.auditor.clone(),

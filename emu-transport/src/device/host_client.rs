@@ -34,6 +34,12 @@ pub enum Order {
     Link(usize, Width, Speed),
     /// Says what a port's network interface is like now.
     Follow(usize, Interface),
+    /// Unplugs the device in this place.
+    Unplug(usize),
+    /// Plugs a device of this name into a place that is empty.
+    Plug(usize, String),
+    /// Has it send nothing more, like a machine without power.
+    PowerOff,
     /// Adds fault rules.
     AddFaults(Vec<Rule>),
     /// Removes every rule that is written like this one, or all rules.
@@ -59,7 +65,7 @@ pub enum Answer {
     Listeners(Vec<(bool, std::net::SocketAddr)>),
     /// The next identifiers. There are none after the last.
     Identifiers(Vec<CmStatus>),
-    /// It names a port that the host lacks, or is too large.
+    /// It names a port or a device that the host lacks, or is too large.
     Refused,
 }
 
@@ -72,6 +78,8 @@ pub enum Notice {
     Faults,
     /// A fault rule fails the device, or the QP with this number, or every QP.
     Fatal(Victim, Option<Qpn>),
+    /// The device has been unplugged, and taken from its contexts.
+    Unplugged,
 }
 
 /// What a host calls to notify or query one of its contexts.

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use emu_core::diagnosis::NetStats;
 use emu_core::flow_control::{LONG_ACK_INTERVAL, SHORT_ACK_INTERVAL};
+use emu_core::multicast::Member;
 use emu_core::types::{Gid, Time};
 use event_listener::EventListener;
 
 use super::pipeline::Pipeline;
 use crate::os::scheduling::Scheduler;
+use crate::shared::SharedMemory;
 
 /// The values in which a device on the real clock differs from a simulated one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,4 +116,15 @@ pub(crate) trait Peers: Send + Sync {
     /// The kernel's counts for the path between two addresses. Reading them is slow, so they may be
     /// up to `max_age` old.
     fn net_stats(&self, own: Gid, peer: Gid, max_age: Duration) -> NetStats;
+
+    /// The memory of the other node of the cluster that has this address, and its number for the
+    /// port. A node that cannot be reached has none.
+    fn node_at(&self, _address: Gid) -> Option<(Arc<SharedMemory>, usize)> {
+        None
+    }
+
+    /// The members of a multicast group on the other nodes that can be reached.
+    fn members_elsewhere(&self, _group: Gid) -> Vec<Member> {
+        Vec::new()
+    }
 }

@@ -18,7 +18,7 @@ pub fn find_fault(
     let verdicts = snapshot.faults.iter().filter_map(|fault| {
         let matches = matches.entry(fault.serial).or_default();
         Some((
-            fault.verb_fault(verb_use, place, (view.info.seed, time), matches)?,
+            fault.verb_fault(verb_use, place, (view.info.own_seed(), time), matches)?,
             fault.rule.clone(),
         ))
     });

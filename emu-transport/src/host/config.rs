@@ -5,12 +5,14 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use emu_core::cluster::Node;
 use emu_core::debugging::Debugging;
 use emu_core::device::LocalLink;
 use emu_core::fault::Rule;
 use emu_core::port::PortSetup;
 use emu_core::profile::{Profile, Traits};
 use emu_core::types::Time;
+use serde::{Deserialize, Serialize};
 
 use super::HostError;
 use crate::shared::view::{DeviceInfo, HostInfo, Netdev};
@@ -21,7 +23,7 @@ pub const DEFAULT_SOCKET_BUFFER: usize = 4 << 20;
 pub const MIN_SOCKET_BUFFER: usize = 1 << 16;
 
 /// One device to make.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceConfig {
     /// Its name, which no other device of the host has.
     pub name: String,
@@ -33,8 +35,17 @@ pub struct DeviceConfig {
     pub ports: Vec<(Option<IpAddr>, PortSetup)>,
 }
 
+/// Who writes a host's packets to a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Capture {
+    /// The host does, to this one.
+    File(PathBuf),
+    /// Its cluster does.
+    Cluster,
+}
+
 /// What a host is to have.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostConfig {
     /// At least one device.
     pub devices: Vec<DeviceConfig>,
@@ -48,12 +59,14 @@ pub struct HostConfig {
     pub faults: Vec<Rule>,
     /// The seed of those faults, or none to pick one.
     pub seed: Option<u64>,
-    /// Where to write a capture.
-    pub capture: Option<PathBuf>,
+    /// Who writes its packets to a file, if anyone does.
+    pub capture: Option<Capture>,
     /// How many bytes each process may register.
     pub memlock: u64,
     /// What it does to show mistakes.
     pub debugging: Debugging,
+    /// Which node it is, if it is one of a cluster.
+    pub node: Option<Node>,
 }
 
 impl HostConfig {
@@ -66,6 +79,7 @@ impl HostConfig {
             seed,
             memlock: self.memlock,
             debugging: self.debugging.clone(),
+            node: self.node,
         }
     }
 

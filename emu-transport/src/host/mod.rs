@@ -10,9 +10,9 @@ mod listener_wait;
 mod logic;
 mod ranges;
 
-pub use config::{DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
+pub use config::{Capture, DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
 pub use error::HostError;
 pub(crate) use gsi::GsiPacket;
-pub use logic::MAX_FAULTS;
 pub(crate) use logic::{Logic, Platform};
+pub use logic::{MAX_FAULTS, Observer};
 pub(crate) use ranges::Ranges;

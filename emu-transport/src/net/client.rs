@@ -77,13 +77,21 @@ impl NetHostClient {
         let [shared] = <[_; 1]>::try_from(files).map_err(|_| Errno::MFILE)?;
         Ok(Self {
             address,
-            view: HostView::new(info, SharedMemory::map(shared)?),
+            view: HostView::new(info, SharedMemory::map(shared)?)?,
             link,
             segmenting,
             capturing,
             runtime: Arc::new(RealTime),
             process: host.pid,
         })
+    }
+
+    /// The memory in which the host's processes queue their packets and the records of a capture.
+    pub(super) fn packets(&self) -> io::Result<Arc<PacketFile>> {
+        match self.ask(Request::Packets, &[])? {
+            (Reply::Attached, _, mut files) => PacketFile::open(files.pop().ok_or(Errno::MFILE)?),
+            (other, ..) => Err(other.into_error()),
+        }
     }
 
     /// Makes one request on a new connection, which no fork and no other thread can disturb.
@@ -276,7 +284,7 @@ impl Attachment for NetAttachment {
         let (shared_memory, first_port) = (view.shared_memory.clone(), device.first_port);
         let socket_states = SocketStates { shared_memory, first_port, range };
 
-        let credits = CreditSender::new(socket_states.clone(), view.addresses());
+        let credits = CreditSender::new(socket_states.clone(), view);
         let sockets = sockets.into_iter().map(LocalFd::new).collect();
         let udp = UdpLink::new(
             &device.ports,

@@ -25,7 +25,7 @@ use crate::shared::segments::Owner;
 use crate::shared::view::HostInfo;
 
 /// Covers these messages and the shared memory's layout. A Rust program brings its own copy of both.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 /// What the socket's name has before the address.
 pub const PREFIX: &str = "rdma-emu/";
 const MAX_MESSAGE: usize = 1 << 17;
@@ -49,6 +49,8 @@ pub enum Request {
     Lease {
         lane: usize,
     },
+    /// Asks for the packet memory alone, for a cluster's capture.
+    Packets,
     Order(Order),
     /// Comes with a socket, for every context to describe itself on.
     Survey,

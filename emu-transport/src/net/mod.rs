@@ -1,6 +1,7 @@
 //! Real time: the shared-memory and UDP links, the progress thread, the host's service and its client.
 
 mod busy_poll;
+mod capture_file;
 mod capture_spool;
 mod client;
 mod control;
@@ -20,5 +21,6 @@ mod survey;
 pub mod udp;
 mod watchdog;
 
+pub use capture_file::CaptureFile;
 pub use client::NetHostClient;
 pub use service::HostService;

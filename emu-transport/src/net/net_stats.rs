@@ -2,15 +2,23 @@
 
 use std::net::IpAddr;
 
+use emu_core::cluster::Node;
 use emu_core::diagnosis::{NetStats, SocketStats};
 use emu_core::types::Gid;
 use emu_core::wire::UDP_PORT;
 
+use crate::os::cluster;
 use crate::os::scheduling::procfs::read_file;
 
-/// Reads the counts for a path between two addresses.
-pub(super) fn read(own: Gid, peer: Gid) -> NetStats {
-    let file = |name| read_file(&format!("/proc/self/net/{name}")).unwrap_or_default();
+/// A file about our own network, or about that of another node.
+fn table(node: Option<Node>, name: &str) -> String {
+    let process = node.map_or("/proc/self".into(), cluster::init_of);
+    read_file(&format!("{}/net/{name}", process.display())).unwrap_or_default()
+}
+
+/// Reads the counts for a path between two addresses. The peer may be on another node.
+pub(super) fn read(own: Gid, peer: Gid, node: Option<Node>) -> NetStats {
+    let file = |name| table(None, name);
     let (sockets, icmp) = match peer.ip() {
         IpAddr::V4(_) => (file("udp"), icmp_counts(&file("snmp"))),
         IpAddr::V6(_) => (file("udp6"), icmp6_counts(&file("snmp6"))),
@@ -18,16 +26,16 @@ pub(super) fn read(own: Gid, peer: Gid) -> NetStats {
     let [time_exceeded, unreachable] = icmp.map(Option::unwrap_or_default);
     NetStats {
         own: sockets_at(&sockets, own.ip()),
-        peer: sockets_at(&sockets, peer.ip()),
+        peer: sockets_at(&node.map_or(sockets, |_| table(node, "udp")), peer.ip()),
         time_exceeded,
         unreachable,
     }
 }
 
 /// Whether any of the sockets at an address has packets waiting.
-pub(super) fn has_unread(address: Gid) -> bool {
-    let table = if address.ip().is_ipv4() { "/proc/self/net/udp" } else { "/proc/self/net/udp6" };
-    sockets_at(&read_file(table).unwrap_or_default(), address.ip()).has_unread
+pub(super) fn has_unread(address: Gid, node: Option<Node>) -> bool {
+    let name = if address.ip().is_ipv4() { "udp" } else { "udp6" };
+    sockets_at(&table(node, name), address.ip()).has_unread
 }
 
 /// Sums the rows of a table of UDP sockets that are bound to RoCE's port at an address.

@@ -1,6 +1,5 @@
 //! Telling a receiver that is slow from one that is stopped, and so might never read again.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use emu_core::reason::Dropped;
@@ -29,7 +28,7 @@ pub(super) struct Stalls(Vec<Stall>);
 
 /// Whether a process reads a socket, and no signal or debugger has stopped that process.
 pub(super) fn is_running(socket_state: &SocketState) -> bool {
-    socket_state.has_reader() && !ProcFs.is_stopped(socket_state.reader.load(Relaxed))
+    socket_state.has_reader() && !ProcFs.is_stopped(socket_state.process())
 }
 
 impl Stalls {

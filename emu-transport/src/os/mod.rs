@@ -3,6 +3,7 @@
 
 pub mod call_site;
 pub mod clock;
+pub mod cluster;
 pub mod fd_guard;
 pub mod file_claim;
 pub mod fork;

@@ -26,8 +26,9 @@ impl HostView {
     }
 
     fn compose(&self, kind: MessageKind, check: &str, places: Places<'_>, text: String) -> Message {
-        let mut message =
-            Message::new(kind, check, text, (std::process::id(), call_site::program()));
+        let process = (std::process::id(), call_site::program());
+        let mut message = Message::new(kind, check, self.name_nodes(text), process);
+        message.node = self.info.node;
         message.run = std::env::var(ROOT_VARIABLE).ok();
         message.stacks =
             places.iter().filter_map(|(what, site)| Some(site.as_ref()?.resolve(what))).collect();

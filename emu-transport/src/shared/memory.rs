@@ -29,7 +29,7 @@ const fn size_for(ports: usize) -> usize {
 
 impl SharedMemory {
     /// The name of its memfd. Other hosts map it by this, so the number changes with its layout.
-    pub const FILE_NAME: &str = "rdma-emu-shared-5";
+    pub const FILE_NAME: &str = "rdma-emu-shared-6";
 
     /// A new mapping, and the file through which other processes map it.
     pub fn create(ports: usize) -> io::Result<(Self, OwnedFd)> {
@@ -80,7 +80,7 @@ impl SharedMemory {
     }
 
     /// What a counter would stand at if it had never been cleared.
-    fn total(&self, port: usize, counter: Counter) -> u64 {
+    pub fn total(&self, port: usize, counter: Counter) -> u64 {
         self.socket_states(port)
             .map(|socket_state| socket_state.counter(counter))
             .fold(0, u64::wrapping_add)

@@ -1,6 +1,7 @@
 //! What a host shares with its processes: its state, each socket's credits and counters, and the
 //! reasons for dropped packets. It all lives in one piece of shared memory.
 
+pub mod cluster;
 pub(crate) mod credit_terms;
 pub(crate) mod deferred_ack;
 pub(crate) mod drop_reasons;

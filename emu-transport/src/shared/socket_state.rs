@@ -1,7 +1,7 @@
 //! What a host's processes share about one socket: its credits, its counters and who reads it.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 use emu_core::counter::Counter;
@@ -11,6 +11,7 @@ use emu_core::wire::{IpHeader, UDP_HEADER_LEN};
 use super::deferred_ack::DeferredAck;
 use super::flag::SharedFlag;
 use super::ranges::{RANGE_BITS, RANGES};
+use crate::os::cluster;
 use crate::os::futex::Futex;
 use crate::os::mapping::Atomics;
 use crate::ring::frame_queue::FrameQueue;
@@ -47,6 +48,10 @@ pub(crate) struct SocketState {
     pub bell: CachePadded<Futex>,
     /// The process that reads it, or 0 if it is not leased.
     pub reader: AtomicU32,
+    /// In a cluster, the number of the reader's node.
+    pub node: AtomicU8,
+    /// The reader's device has been unplugged, so it reads no more.
+    pub is_unplugged: SharedFlag,
     /// The reader has responses that it has not yet been able to send.
     pub owing: SharedFlag,
     /// A fault rule has stopped its pipeline.
@@ -78,6 +83,11 @@ impl SocketState {
         self.counters[counter as usize].load(Relaxed)
     }
 
+    /// Its reader, by a number that holds on every node.
+    pub fn process(&self) -> u32 {
+        cluster::qualify(self.node.load(Relaxed), self.reader.load(Acquire))
+    }
+
     /// A number that changes whenever its reader takes packets.
     pub fn progress(&self) -> u64 {
         self.credited.load(Acquire).wrapping_add(self.frames.consumed().into())
@@ -91,7 +101,7 @@ impl SocketState {
 
     /// Whether a process has it, and no fault rule has stalled that one's pipeline.
     pub fn has_reader(&self) -> bool {
-        self.is_leased() && !self.stalled.load(Relaxed)
+        !self.is_unplugged.load(Acquire) && self.is_leased() && !self.stalled.load(Relaxed)
     }
 
     /// Whether its reader has read packets that it has yet to answer.
@@ -174,6 +184,7 @@ impl SocketState {
         for word in self.paused_qps.iter().filter(|word| word.load(Relaxed) != 0) {
             word.store(0, Relaxed);
         }
+        self.is_unplugged.store(false, Release);
         self.reader.store(0, Release);
         self.owing.store(false, Release);
         self.stalled.store(false, Release);

@@ -176,12 +176,14 @@ impl Network {
         let shared_memory =
             SharedMemory::private(devices.iter().map(|device| device.ports.len()).sum());
         let view =
-            HostView::new(config.describe(Time(0), devices, seed), shared_memory.map_err(failed)?);
+            HostView::new(config.describe(Time(0), devices, seed), shared_memory.map_err(failed)?)
+                .map_err(failed)?;
         let platform = Platform {
             runtime: self.clone(),
             machine: Box::new(SimMachine(self.clone())),
             recorder: self.recorder(),
             fixed_rate: self.config.rate.filter(|&rate| rate != 0),
+            observer: None,
         };
         let mut logic = Logic::new(view.clone(), config, platform).map_err(failed)?;
         // Every simulated program is this process.
@@ -269,6 +271,9 @@ impl HostClient for SimHostClient {
         device: usize,
         context_listener: Arc<dyn ContextListener>,
     ) -> io::Result<Box<dyn Attachment>> {
+        if !self.0.logic.lock().attach(device) {
+            return Err(rustix::io::Errno::NODEV.into());
+        }
         let mut context_listeners = self.0.context_listeners.lock();
         context_listeners
             .as_mut()
@@ -326,5 +331,6 @@ impl Drop for SimAttachment {
             self.host.logic.lock().release(self.device, range);
             self.host.ranges.lock()[self.device].release(range);
         }
+        self.host.logic.lock().detach(self.host.network.now(), self.device);
     }
 }

@@ -70,6 +70,8 @@ pub enum CmEvent {
     },
     /// No packet of the connection can still be on its way, so its QP may be used again.
     TimewaitExit,
+    /// Its device has been unplugged. It can only be dropped.
+    DeviceRemoval,
 }
 
 impl CmEvent {
@@ -94,6 +96,7 @@ impl CmEvent {
             EventKind::Unreachable => Self::Unreachable,
             EventKind::Disconnected(answered) => Self::Disconnected { answered },
             EventKind::TimewaitExit => Self::TimewaitExit,
+            EventKind::DeviceRemoval => Self::DeviceRemoval,
             EventKind::AddressResolved
             | EventKind::AddressError(_)
             | EventKind::RouteResolved

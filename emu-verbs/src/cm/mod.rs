@@ -208,7 +208,7 @@ impl CmId {
     /// The port that it uses. Its QP must be on that port's device.
     pub fn port(&self) -> Result<Port> {
         let place = self.describe()?.require_place()?;
-        self.host().devices()[place.device].port(place.port)
+        self.host().places()[place.device].port(place.port)
     }
 
     /// A descriptor that is readable while events wait. There is none in a simulation.

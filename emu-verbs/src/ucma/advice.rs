@@ -1,14 +1,17 @@
 //! Saying what would mend the failure that an event reports.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use emu_core::cm::{EventKind, rejection};
+use emu_core::cm::{CmError, EventKind, rejection};
+use emu_core::types::Time;
 
 use super::{Channel, Event};
 use crate::{Check, LinkLayer, Result, Topic};
 
 pub(super) fn give(channel: Channel<'_>, event: &Event) -> Result<()> {
     match event.kind {
+        EventKind::AddressError(CmError::NoNeighbour(_)) | EventKind::Unreachable | EventKind::Disconnected(false)
+            if name_cluster_obstacle(channel, event)? => {}
         EventKind::AddressError(error) => channel.host.explain(Topic::Connection, || error.to_string()),
         EventKind::Rejected(rejection::STALE_CONNECTION) => channel.host.explain(Topic::Connection, || {
             "the peer rejected the connection with status 10, because the QP's number is in another of its connections\n\
@@ -21,6 +24,16 @@ pub(super) fn give(channel: Channel<'_>, event: &Event) -> Result<()> {
     Ok(())
 }
 
+/// Names the partition or the crash that has kept a peer from answering. Returns whether there is one.
+fn name_cluster_obstacle(channel: Channel<'_>, event: &Event) -> Result<bool> {
+    let (host, peer) = (channel.host, channel.describe(event.id)?.peer);
+    let obstacle =
+        |peer: SocketAddr| host.view().cluster_obstacle(peer.ip().into(), [Time::NEVER; 2]);
+    let Some((peer, obstacle)) = peer.zip(peer.and_then(obstacle)) else { return Ok(false) };
+    host.explain(Topic::Connection, || format!("rdma_cm had no answer from {peer}\n{obstacle}"));
+    Ok(true)
+}
+
 /// The `localhost` check. Linux finds a route to it on InfiniBand, and none on RoCE.
 fn warn_of_localhost(channel: Channel<'_>, event: &Event) -> Result<()> {
     let (host, view) = (channel.host, channel.host.0.host_client.view());
@@ -29,7 +42,7 @@ fn warn_of_localhost(channel: Channel<'_>, event: &Event) -> Result<()> {
         && let (Some(peer), Some(route), Some(place)) = (about.peer, about.route, about.place)
         && peer.ip().is_loopback()
         && peer.ip() != route.address.ip()
-        && host.devices()[place.device].port(place.port)?.attr().link_layer == LinkLayer::Ethernet
+        && host.places()[place.device].port(place.port)?.attr().link_layer == LinkLayer::Ethernet
     {
         view.warn(Check::Localhost, &[("the event was read", view.site())], || format!(
             "the program connects to {}, which here stands for the device's address\n\

@@ -1,6 +1,5 @@
 //! The figures that other programs measure.
 
-use std::process::Command;
 use std::time::Instant;
 
 use spec_tests::harness::perftest::{Row, rows};
@@ -100,14 +99,36 @@ pub fn idle_cost(lab: &Lab) -> (f64, f64) {
     (number_after(&output, "memory", 1), number_after(&output, "cpu", 1))
 }
 
-/// The mean of twenty, in milliseconds.
-pub fn start_up(lab: &Lab) -> f64 {
+/// The mean milliseconds of a command line of ours, from its start to its end.
+fn time_of(lab: &Lab, arguments: &str, repeats: u32) -> f64 {
     let start = Instant::now();
-    for _ in 0..20 {
-        let status = Command::new(lab.path("rdma-emu")).args(["run", "--", "true"]).status();
-        assert!(status.expect("start rdma-emu").success());
-    }
-    start.elapsed().as_secs_f64() * 1e3 / 20.0
+    let repeat =
+        format!("for _ in $(seq {repeats}); do rdma-emu {arguments} -- true || exit; done");
+    lab.spawn_shell(&repeat).wait().clean();
+    start.elapsed().as_secs_f64() * 1e3 / f64::from(repeats)
+}
+
+pub fn start_up(lab: &Lab) -> f64 {
+    time_of(lab, "run", 100)
+}
+
+pub fn node_start_up(lab: &Lab, nodes: u32) -> f64 {
+    time_of(lab, &format!("cluster --nodes {nodes}"), 2 + 50 / nodes) / f64::from(nodes)
+}
+
+fn write_bandwidth(size: u32) -> String {
+    format!("ib_write_bw --report_gbits -F -N -s {size} -n {}", VOLUME / size)
+}
+
+pub fn between_runs(lab: &Lab, size: u32) -> f64 {
+    rows(&lab.pair(Hosts::Two, &write_bandwidth(size)))[0].bandwidth()
+}
+
+pub fn between_nodes(lab: &Lab, size: u32) -> f64 {
+    let command = write_bandwidth(size);
+    let script =
+        format!("{command} >&2 & listening 18515; rdma-emu on node2 -- {command} node1; wait $!");
+    rows(&lab.spawn_cluster("--nodes 2", &script).wait().clean())[0].bandwidth()
 }
 
 /// A link of 1X QDR carries 8 Gb/s.

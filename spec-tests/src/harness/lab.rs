@@ -18,6 +18,7 @@ pub(super) const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
 const NOBODY: u32 = 65534;
 const WAITS: &str = r#"
 eventually() { until eval "$1"; do sleep 0.02; done; }
+fails() { if eval "$1"; then echo "this should have failed: $1" >&2; exit 1; fi; }
 listening() { eventually "ss -Hltn sport = :$1 | grep -q ."; }
 freeze() { kill -STOP $1; eventually "! cat /proc/$1/task/*/stat 2>/dev/null | grep -qv ') T '"; }
 "#;
@@ -210,10 +211,19 @@ impl Lab {
     }
 
     /// Starts a shell script under `rdma-emu run`. It ends at the first command that fails, and has
-    /// `eventually CONDITION` and `listening TCP_PORT` to wait with. `freeze PID` returns once every thread
+    /// `eventually CONDITION` and `listening TCP_PORT` to wait with, and `fails COMMAND`, since `!` ends no script. `freeze PID` returns once every thread
     /// of that process has stopped: after a bare SIGSTOP, they all run on until one gets a core to take it.
     pub fn spawn_script(&self, script: &str) -> Job {
         self.spawn(&format!("sh -ec {}", quote(&format!("{WAITS}{script}"))))
+    }
+
+    /// Starts such a script under `rdma-emu cluster`, with these flags.
+    pub fn spawn_cluster(&self, flags: &str, script: &str) -> Job {
+        let script = quote(&format!("{WAITS}{script}"));
+        self.spawn_shell(&format!(
+            "exec {} rdma-emu cluster {flags} -- sh -ec {script}",
+            self.launcher
+        ))
     }
 
     /// Runs such a script, and asserts that the run was [clean](Output::clean).

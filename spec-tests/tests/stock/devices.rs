@@ -79,10 +79,12 @@ fn devices_take_the_names_that_they_are_given() {
         "--config host.toml --name rxe0 --fault fail=ibv_open_device,device=rocep1s0",
     );
     assert_eq!(device_names(&lab.run("ibv_devices")), ["rxe0", "rocep1S0", "emu2"]);
-    lab.script("rdma-emu port rocep1s0 down; rdma link; ls /sys/class/infiniband; echo $OMPI_MCA_opal_common_ucx_devices; ibv_devinfo -d rxe0")
-        .prints("link rxe0/1 state ACTIVE")
-        .prints("link rocep1S0/1 state DOWN")
-        .prints("emu2 rocep1S0 rxe0 mlx*,emu*,rxe0,rocep1S0 hca_id: rxe0");
+    lab.script(
+        "rdma-emu port rocep1s0 down; rdma link; ls /sys/class/infiniband; ibv_devinfo -d rxe0",
+    )
+    .prints("link rxe0/1 state ACTIVE")
+    .prints("link rocep1S0/1 state DOWN")
+    .prints("emu2 rocep1S0 rxe0 hca_id: rxe0");
     lab.spawn("ibv_devinfo -d rocep1S0").wait().says(&["ibv_open_device failed"]);
 }
 

@@ -50,6 +50,7 @@ fn overlapped<T: Send>(
 mod addresses;
 mod allocation;
 mod bytes;
+mod cluster;
 mod cm;
 mod confinement;
 mod conform;
@@ -91,5 +92,6 @@ mod show;
 mod soft_roce;
 mod survival;
 mod tutorial;
+mod unplug;
 mod users;
 mod wire;

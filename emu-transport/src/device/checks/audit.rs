@@ -176,7 +176,7 @@ impl Auditor {
             format!(
                 "{}: the buffer of {work} changed before its completion\n\
                      leave {} alone until the completion is polled, or send it inline",
-                self.view.info.devices[self.device].name,
+                self.view.device_name(self.device),
                 buffers.join(" and ")
             )
         });
@@ -225,7 +225,9 @@ impl Auditor {
             format!(
                 "{}: region {:#x}+{} was deregistered while {work} refers to it{others}\n\
                  wait for the completions, or first {remedy}",
-                self.view.info.devices[self.device].name, region.iova, region.length
+                self.view.device_name(self.device),
+                region.iova,
+                region.length
             )
         });
     }

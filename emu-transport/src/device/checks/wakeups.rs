@@ -142,8 +142,8 @@ fn ticks_to_verdict(
 }
 
 impl Watched {
-    fn device_name(&self) -> &str {
-        &self.view.info.devices[self.device].name
+    fn device_name(&self) -> String {
+        self.view.device_name(self.device)
     }
 
     /// Raises a deferred event once the arming thread has gone to sleep or has had its chance to

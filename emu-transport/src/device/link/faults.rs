@@ -86,7 +86,7 @@ impl<L: Transmit> Faults<L> {
         Self {
             inner,
             runtime,
-            seed: view.info.seed,
+            seed: view.info.own_seed(),
             host_started: view.info.started,
             device,
             socket_states,
@@ -185,6 +185,7 @@ impl<L: Transmit> Faults<L> {
             device: self.device,
             pipeline: (self.socket_states.range != 0).then(|| self.socket_states.lane()),
             port: held.target.port,
+            destination: held.target.gid,
             first_psn: first_psns[usize::from(header.operation().kind().is_response())],
             time: now - self.host_started,
         };

@@ -12,6 +12,7 @@ use emu_core::wire::Packet;
 use super::{
     Arrival, Bottleneck, CreditMark, Fill, Hold, Link, Receive, Refused, Target, Transmit,
 };
+use crate::device::runtime::Peers;
 use crate::shared::ranges::range_of;
 use crate::shared::view::Snapshot;
 use crate::shared::{SocketState, SocketStates};
@@ -26,6 +27,7 @@ pub(crate) struct Multicast {
     pub inner: Box<dyn Link>,
     socket_states: SocketStates,
     members: Arc<[Member]>,
+    peers: Arc<dyn Peers>,
     /// The packet that was started last, if it is for a group.
     started: Option<(Target, Vec<u8>)>,
     /// The copies that the link has had no room for.
@@ -33,9 +35,9 @@ pub(crate) struct Multicast {
 }
 
 impl Multicast {
-    pub fn new(inner: Box<dyn Link>, socket_states: SocketStates) -> Self {
+    pub fn new(inner: Box<dyn Link>, socket_states: SocketStates, peers: Arc<dyn Peers>) -> Self {
         let (members, started, unsent) = Default::default();
-        Self { inner, socket_states, members, started, unsent }
+        Self { inner, socket_states, members, peers, started, unsent }
     }
 
     #[cold]
@@ -44,7 +46,8 @@ impl Multicast {
         if packet.header.bth.dest_qp != Qpn::MULTICAST {
             return;
         }
-        for member in self.members.iter().filter(|member| member.group == group.gid) {
+        let own = self.members.iter().filter(|member| member.group == group.gid).copied();
+        for member in own.chain(self.peers.members_elsewhere(group.gid)) {
             let target = Target { gid: member.address, range: range_of(member.qpn), ..group };
             self.unsent.push_back(MemberCopy { target, bytes: member.copy(&packet), damage });
         }

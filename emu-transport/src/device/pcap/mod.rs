@@ -4,6 +4,7 @@ mod frame;
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use emu_core::types::{Gid, Qpn};
@@ -12,6 +13,9 @@ use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
+};
+use pcap_file::pcapng::blocks::name_resolution::{
+    Ipv4Record, NameResolutionBlock, Record as NameRecord,
 };
 
 pub(crate) use frame::{frame, headers};
@@ -66,6 +70,21 @@ impl Encoder {
             InterfaceDescriptionBlock { linktype: DataLink::ETHERNET, snaplen: 0, options };
         writer.write_pcapng_block(interface).map_err(io::Error::other)?;
         Ok(Self { writer, epoch })
+    }
+
+    /// Gives addresses the names that readers are to show for them.
+    pub fn name(&mut self, names: &[(IpAddr, String)]) -> io::Result<()> {
+        let record = |(address, name): &(IpAddr, String)| {
+            let IpAddr::V4(address) = address else { return None };
+            let (ip_addr, names) = (address.octets().to_vec().into(), vec![name.clone().into()]);
+            Some(NameRecord::Ipv4(Ipv4Record { ip_addr, names }))
+        };
+        let records: Vec<_> = names.iter().filter_map(record).collect();
+        if !records.is_empty() {
+            let block = NameResolutionBlock { records, options: Vec::new() };
+            self.writer.write_pcapng_block(block).map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 
     /// `length` is that of the whole frame, which may have been cut short.

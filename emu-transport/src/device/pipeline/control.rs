@@ -75,6 +75,11 @@ impl Pipeline {
         self.call(Engine::unplug);
     }
 
+    /// The same, with no completion and no event.
+    pub(crate) fn disassociate(&self) {
+        self.call(Engine::disassociate);
+    }
+
     pub(crate) fn close(&self) {
         self.drain(None);
         self.unplug();

@@ -1,5 +1,5 @@
 //! What a receiver does about a request that it does not execute. A reliable sender on the same
-//! host reads the reason from shared memory. For any other sender, the receiver prints it.
+//! host, or in its cluster, reads the reason from shared memory. For any other sender, the receiver prints it.
 
 use std::collections::VecDeque;
 use std::mem::discriminant;
@@ -91,14 +91,14 @@ pub(crate) fn report_stray(
     if !is_request(header) {
         return;
     }
-    if header.bth.opcode.service.is_reliable() && view.addresses().contains(&source) {
+    if header.bth.opcode.service.is_reliable() && view.is_near(source) {
         let drop_reason = DropReason { time, source, cause, card: None };
         view.shared_memory
             .host_state()
             .drop_reasons
             .record(Subject { port, qpn, refused: false }, &drop_reason);
     } else if !existed || !header.bth.opcode.service.is_reliable() {
-        let name = &view.info.devices[view.locate(port).0].name;
+        let name = view.device_name(view.locate(port).0);
         view.explain(Topic::DroppedMessage, &[], || {
             format!("{name}: dropped {}{}", describe(source, header), lines(cause.into()))
         });
@@ -140,12 +140,10 @@ impl Report<'_> {
             count: 0,
         }));
         incident.count = incident.count.saturating_add((incident.psn == psn).into());
-        let (reliable, on_host) = (
-            header.bth.opcode.service.is_reliable(),
-            self.context.device.subnet.iter().any(|port| port.address == source),
-        );
+        let (reliable, is_near) =
+            (header.bth.opcode.service.is_reliable(), self.reporter.view().is_near(source));
         let persists = incident.psn == psn && incident.count == PERSISTENT;
-        if reliable && on_host && (refused || same.is_none() || time - incident.time >= RENEWAL) {
+        if reliable && is_near && (refused || same.is_none() || time - incident.time >= RENEWAL) {
             incident.time = time;
             let subject = Subject {
                 port: self.context.socket_states.first_port + usize::from(port) - 1,
@@ -173,7 +171,7 @@ impl Report<'_> {
                 )
                 | Cause::Refused(Refusal::OpcodeOrder(_)),
             ) => !reliable && last.is_none(),
-            _ => !reliable || !on_host && persists,
+            _ => !reliable || !is_near && persists,
         };
         if speaks {
             let (topic, verb, result) = match refused {

@@ -199,7 +199,7 @@ impl Egress {
     /// How far the receiver of the last packet has read, if that can be seen.
     pub fn last_receiver(&self) -> DeviceProgress {
         self.target_state().map_or_else(DeviceProgress::default, |socket_state| DeviceProgress {
-            pid: Some(socket_state.reader.load(Acquire)),
+            pid: Some(socket_state.process()),
             count: socket_state.progress(),
         })
     }

@@ -19,11 +19,12 @@ use super::qp_table::Slot;
 use crate::device::queues::CompletionQueue;
 use crate::device::runtime::Peers;
 use crate::os::call_site::Site;
+use crate::os::cluster;
 use crate::os::pinning::Pin;
-use crate::shared::SocketId;
 use crate::shared::drop_reasons::Subject;
 use crate::shared::ranges::range_of;
-use crate::shared::view::HostView;
+use crate::shared::view::{HostView, Snapshot};
+use crate::shared::{SharedMemory, SocketId};
 
 /// How much earlier than its timer shows a request may have left, on a busy machine.
 const SLACK: Duration = Duration::from_secs(1);
@@ -63,7 +64,7 @@ impl Reporter {
 
     /// "emu0 QP 0x4001"
     pub fn name(&self, qpn: Qpn) -> String {
-        format!("{} QP {qpn}", self.view.info.devices[self.device].name)
+        format!("{} QP {qpn}", self.view.device_name(self.device))
     }
 
     /// Says that work has succeeded on pages which the program no longer has where it registered them.
@@ -72,7 +73,7 @@ impl Reporter {
         for Lkey(lkey) in std::mem::take(&mut dma.stale) {
             let Some((found, _)) = dma.regions.recall(lkey) else { continue };
             let why = lines(Cause::stale_memory(found).into());
-            let device = &self.view.info.devices[self.device].name;
+            let device = self.view.device_name(self.device);
             let message =
                 || format!("{device}: work used a region's old pages, as a NIC would{why}");
             let registered = [("registered", registered_at(dma, lkey))];
@@ -86,7 +87,7 @@ impl Reporter {
             format!(
                 "{}: a full socket buffer has lost datagrams, {lost} this time, and UC and UD do not resend\n\
                  nothing pauses a sender on another machine: send more slowly, or raise --socket-buffer and net.core.rmem_max",
-                self.view.info.devices[self.device].name
+                self.view.device_name(self.device)
             )
         });
     }
@@ -149,37 +150,50 @@ impl Report<'_> {
         self.reporter.peers.net_stats(own.unwrap_or_default(), self.slot.qp.card().peer, max_age)
     }
 
-    /// What the host knows of the fate of the QP's last requests.
+    /// What the host, and the peer's node, know of the fate of the QP's last requests.
     fn hearsay(&self, stats: Option<NetStats>) -> Hearsay {
         let (card, debug_state) = (self.slot.qp.card(), &self.slot.debug_state);
-        let shared_memory = &self.reporter.view.shared_memory;
+        let view = &self.reporter.view;
         let first_retry = debug_state.retrying.map_or(self.context.now, |(_, since)| since);
         let since = first_retry.0.saturating_sub((self.ack_timeout() + SLACK).as_nanos() as u64);
         let since = Time(since).max(debug_state.connected);
-        let port = self.context.device.subnet.iter().position(|port| port.address == card.peer);
-        let hear = |refused, since| {
-            let subject = Subject { port: port?, qpn: card.dest_qpn, refused };
-            shared_memory
-                .host_state()
-                .drop_reasons
-                .read(subject)
-                .filter(|heard| heard.time >= since)
+        let own_port = self.context.device.subnet.iter().position(|port| port.address == card.peer);
+        let far = match own_port {
+            Some(port) => Some((view.shared_memory.clone(), port)),
+            None => self.reporter.peers.node_at(card.peer),
         };
-        let peer =
-            port.and_then(|port| shared_memory.get(SocketId::new(port, range_of(card.dest_qpn))));
-        let stalled = peer.is_some_and(|peer| peer.stalled.load(Acquire));
+        let hear = |refused, since| {
+            let (memory, port) = far.as_ref()?;
+            let subject = Subject { port: *port, qpn: card.dest_qpn, refused };
+            memory.host_state().drop_reasons.read(subject).filter(|heard| heard.time >= since)
+        };
+        let has_harmed = |memory: &SharedMemory| memory.host_state().harmed.load(Relaxed) > since.0;
+        let range = range_of(card.dest_qpn);
+        let socket =
+            far.as_ref().and_then(|(memory, port)| memory.get(SocketId::new(*port, range)));
+        let is_peer_harmed = far.as_ref().is_some_and(|(memory, _)| has_harmed(memory))
+            || socket.is_some_and(|socket| socket.stalled.load(Acquire));
+        let counted = debug_state.net_baseline.as_ref().zip(stats).and_then(|(before, now)| {
+            now.loss_since(before, card.peer, debug_state.heard_from_peer)
+        });
+        let far_port = || match socket?.is_unplugged.load(Acquire) {
+            true => Some(Cause::unplugged(card.peer).at_peer()),
+            false => Snapshot::read(&far.as_ref()?.0)?.1.obstacle(card.peer),
+        };
+        let is_sending = self.context.device.next_hop(&self.slot.qp.attr().path).is_ok();
+        let obstacle = view.cluster_obstacle(card.peer, [debug_state.connected, first_retry]);
         Hearsay {
             unsent: debug_state
                 .unsent
                 .filter(|(time, _)| *time >= since)
                 .map(|(_, dropped)| dropped),
+            obstacle: obstacle.or_else(far_port).filter(|_| is_sending),
+            hears_of_drops: far.is_some(),
             refusal: hear(true, debug_state.connected),
             drop: hear(false, since),
-            harmed: stalled || shared_memory.host_state().harmed.load(Relaxed) > since.0,
+            harmed: has_harmed(&view.shared_memory) || is_peer_harmed && own_port.is_some(),
             answered_before: debug_state.heard_from_peer,
-            loss: debug_state.net_baseline.as_ref().zip(stats).and_then(|(before, now)| {
-                now.loss_since(before, card.peer, debug_state.heard_from_peer)
-            }),
+            loss: is_peer_harmed.then(|| Cause::FaultRules.at_peer()).or(counted),
         }
     }
 
@@ -282,8 +296,10 @@ impl Report<'_> {
 
     pub fn stopped_peer(self, pid: u32) {
         let why = || lines(Cause::PeerStopped.into());
+        let (node, pid) = cluster::split(pid);
+        let node = node.map(|node| format!(" of {node}")).unwrap_or_default();
         self.say(|| {
-            format!("a request has waited {:?} for process {pid}{}", StopWait::NOTICE, why())
+            format!("a request has waited {:?} for process {pid}{node}{}", StopWait::NOTICE, why())
         });
     }
 }

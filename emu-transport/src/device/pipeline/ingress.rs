@@ -95,8 +95,7 @@ fn dispatch(
 ) -> Result<usize, Dropped> {
     let (port, context) = (arrival.origin.port, &mut qps.context);
     let (mut ip, mut packet) = arrival.admit(&context.device.ports()[usize::from(port) - 1])?;
-    let is_own = |gid| context.device.subnet.iter().any(|port| port.address == gid);
-    multicast::restore(arrival.bytes, &mut ip, &mut packet, is_own);
+    multicast::restore(arrival.bytes, &mut ip, &mut packet, |gid| qps.reporter.view().is_near(gid));
 
     let (qpn, opcode, now) = (packet.header.bth.dest_qp, packet.header.bth.opcode, context.now);
     let (index, lane) = (index_of(qpn), context.socket_states.lane());

@@ -16,11 +16,14 @@ pub(super) struct Publisher {
     events: Arc<AsyncEvents>,
     /// It is there under chaos.
     held: Option<Box<HeldCompletions>>,
+    /// The device has been unplugged, so the program is shown nothing more.
+    pub is_discarding: bool,
 }
 
 impl Publisher {
     pub fn new(lane: usize, events: Arc<AsyncEvents>, chaos_seed: Option<u64>) -> Self {
-        Self { lane, events, held: chaos_seed.map(|seed| Box::new(HeldCompletions::new(seed))) }
+        let held = chaos_seed.map(|seed| Box::new(HeldCompletions::new(seed)));
+        Self { lane, events, held, is_discarding: false }
     }
 
     #[inline]
@@ -32,6 +35,9 @@ impl Publisher {
             qps.context.successes.pop_front().or_else(|| qps.context.staged.pop_front())
         {
             qps.context.dma.land_stores();
+            if self.is_discarding {
+                continue;
+            }
             if let Some(completion) = staged.completion().filter(|it| it.failure.is_some())
                 && let Some(report) = qps.report(index_of(qpn))
             {

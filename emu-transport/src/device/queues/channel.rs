@@ -3,8 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::CqId;
 use super::tokens::Tokens;
@@ -19,6 +19,7 @@ pub struct Channel {
     /// Counts the reads that found no event.
     misses: AtomicU64,
     members: Lock<Vec<Arc<Member>>>,
+    has_hung_up: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -42,6 +43,7 @@ impl Channel {
             clock: AtomicU64::new(0),
             misses: AtomicU64::new(0),
             members: Lock::default(),
+            has_hung_up: AtomicBool::new(false),
         })
     }
 
@@ -56,6 +58,9 @@ impl Channel {
     /// Takes the oldest event, without waiting.
     pub fn next(&self) -> Option<CqId> {
         let members = self.members.lock();
+        if self.has_hung_up() {
+            return None;
+        }
         let event = self.tokens.next(|| {
             let waiting = members.iter().filter(|member| member.unread.load(Acquire) > 0);
             let ours = waiting.filter(|member| !member.generation.is_inherited());
@@ -66,6 +71,18 @@ impl Channel {
         });
         self.misses.fetch_add(event.is_none().into(), Relaxed);
         event
+    }
+
+    /// Ends it, as unplugging its device does. Its descriptor stays readable.
+    pub(crate) fn hang_up(&self) {
+        let _members = self.members.lock();
+        self.has_hung_up.store(true, Release);
+        self.tokens.add();
+    }
+
+    /// Whether its device has been unplugged, so that it has no more events.
+    pub fn has_hung_up(&self) -> bool {
+        self.has_hung_up.load(Acquire)
     }
 
     pub(crate) fn misses(&self) -> u64 {

@@ -35,7 +35,7 @@ impl GsiSender {
     pub fn new(view: &HostView, ports: Vec<Rc<RefCell<Port>>>) -> Self {
         let own =
             SocketStates { shared_memory: view.shared_memory.clone(), first_port: 0, range: 0 };
-        Self { ports, credits: CreditSender::new(own, view.addresses()), unsent: BTreeMap::new() }
+        Self { ports, credits: CreditSender::new(own, view), unsent: BTreeMap::new() }
     }
 
     pub fn is_idle(&self) -> bool {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
+use emu_core::cluster::Node;
 use rustix::process::Pid;
 use tokio::task::{AbortHandle, spawn_local};
 
@@ -66,6 +67,7 @@ impl Leases {
             }
             while port.borrow_mut().read_batch(range) {}
             shared_memory[id].balance();
+            shared_memory[id].node.store(self.view.info.node.map_or(0, Node::number), Release);
             shared_memory[id]
                 .reader
                 .store(reader.map_or(u32::MAX, |pid| pid.as_raw_pid() as u32), Release);

@@ -20,19 +20,18 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
 
-use super::capture_spool::{self, CaptureFile, Spool};
 use super::control::Description;
 use super::runtime::RealTime;
 use super::shm::PacketFile;
 use super::udp::can_segment;
-use crate::host::{HostConfig, HostError, Logic, Platform};
+use super::{CaptureFile, capture_spool};
+use crate::host::{Capture, HostConfig, HostError, Logic, Observer, Platform};
 use crate::os::fork::Generation;
 use crate::shared::SharedMemory;
 use crate::shared::segments::Owner;
@@ -44,13 +43,13 @@ pub struct HostService {
     address: IpAddr,
     /// Dropping the sender stops the thread.
     service: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-    capture: Option<(PathBuf, Spool)>,
+    capture: Option<CaptureFile>,
     generation: Generation,
 }
 
 impl HostService {
     /// Claims the addresses, and serves them on a thread of its own.
-    pub fn start(config: &HostConfig) -> Result<Self, HostError> {
+    pub fn start(config: &HostConfig, observer: Option<Observer>) -> Result<Self, HostError> {
         // This comes first, so that no change falls between the look at an interface and the watch.
         // Where the kernel refuses it, ports stay as they start.
         let announcements = interfaces::subscribe().ok();
@@ -64,11 +63,11 @@ impl HostService {
             claims.push(claim);
             Ok(info)
         })?;
-        let open = |path: &PathBuf| {
-            Ok((path.clone(), CaptureFile::create(path).map_err(|error| unwritable(path, error))?))
+        let capture = match &config.capture {
+            Some(Capture::File(path)) => Some(CaptureFile::create(path, &[])?),
+            Some(Capture::Cluster) | None => None,
         };
-        let capture = config.capture.as_ref().map(open).transpose()?;
-        Self::serve(config, devices, (claims, announcements), capture)
+        Self::serve(config, devices, (claims, announcements), capture, observer)
             .map_err(|error| HostError::Io { action: "start the host".into(), error })
     }
 
@@ -76,34 +75,29 @@ impl HostService {
         config: &HostConfig,
         devices: Vec<DeviceInfo>,
         (claims, announcements): (Vec<address::Claim>, Option<OwnedFd>),
-        capture: Option<(PathBuf, CaptureFile)>,
+        capture: Option<CaptureFile>,
+        observer: Option<Observer>,
     ) -> io::Result<Self> {
         let (address, first) = (claims[0].info.address, &claims[0].group);
         // Short enough to copy by eye.
         let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(address) % 1_000_000);
         let info = config.describe(crate::os::clock::now(), devices, seed);
         let (shared_memory, file) = SharedMemory::create(claims.len())?;
-        let view = HostView::new(info.clone(), shared_memory);
+        let view = HostView::new(info.clone(), shared_memory)?;
         let terms = &view.shared_memory.host_state().credit_terms;
         terms.steering.store(first.steering, Release);
         terms.buffer.store(first.sockets[0].recv_buffer_size()? as u64, Release);
         let packets = PacketFile::create()?;
         let recorder = || capture_spool::recorder(&view, &packets, Owner::HOST, None);
-        let recorder = capture.is_some().then(recorder).transpose()?;
-        let start_spool =
-            |(path, file)| io::Result::Ok((path, Spool::start(file, &view, &packets)?));
-        // From here on, an error ends the spool's thread.
-        let mut host = Self {
-            address,
-            service: None,
-            capture: capture.map(start_spool).transpose()?,
-            generation: Generation::current(),
-        };
+        let recorder = config.capture.is_some().then(recorder).transpose()?;
+        capture.iter().try_for_each(|capture| capture.add(&view, packets.clone()))?;
+        let mut host = Self { address, service: None, capture, generation: Generation::current() };
         let platform = Platform {
             runtime: Arc::new(RealTime),
             machine: Box::new(RealMachine::new(view.clone())),
             recorder: recorder.clone(),
             fixed_rate: None,
+            observer,
         };
         let segmenting = can_segment(first.address());
         let service_config = requests::ServiceConfig {
@@ -147,14 +141,8 @@ impl HostService {
             drop(stop);
             let _ = thread.join();
         }
-        parts.1.map_or(Ok(()), |(path, spool)| {
-            spool.finish().map_err(|error| unwritable(&path, error))
-        })
+        parts.1.map_or(Ok(()), |mut capture| capture.finish())
     }
-}
-
-fn unwritable(path: &std::path::Path, error: io::Error) -> HostError {
-    HostError::Io { action: format!("write the capture {}", path.display()), error }
 }
 
 impl Drop for HostService {

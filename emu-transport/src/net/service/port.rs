@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use emu_core::cluster::Node;
 use emu_core::types::Time;
 use emu_core::wire::{Packet, UDP_PORT};
 use tokio::sync::Notify;
@@ -50,6 +51,7 @@ impl Port {
         let (addresses, shared_memory) = (view.addresses(), view.shared_memory.clone());
         let own = &shared_memory[SocketId::new(index, 0)];
         own.ranges.store(1, Release);
+        own.node.store(view.info.node.map_or(0, Node::number), Release);
         own.reader.store(std::process::id(), Release);
         own.set_address(addresses[index]);
         shared_memory.host_state().credit_terms.add_sender(addresses[index]);

@@ -170,6 +170,7 @@ impl Service {
                 self.logic.borrow_mut().release(device, range);
                 self.leases.release(device, range);
             }
+            self.logic.borrow_mut().detach(crate::os::clock::now(), device);
         }
     }
 
@@ -205,7 +206,7 @@ impl Service {
             }
             Request::For { request, .. } => return self.answer(client, *request, files),
             Request::Attach { device }
-                if device >= self.description.info.devices.len() || client.device.is_some() =>
+                if client.device.is_some() || !self.logic.borrow_mut().attach(device) =>
             {
                 return Err(Errno::NODEV.into());
             }
@@ -215,6 +216,10 @@ impl Service {
                 context_listeners
                     .retain(|(_, context_listener)| context_listener.strong_count() > 0);
                 context_listeners.push((device, Rc::downgrade(&client.connection)));
+                let files = [self.packets.as_fd()];
+                return control::send(&client.connection.socket, &Reply::Attached, &files);
+            }
+            Request::Packets => {
                 let files = [self.packets.as_fd()];
                 return control::send(&client.connection.socket, &Reply::Attached, &files);
             }

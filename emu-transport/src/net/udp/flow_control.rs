@@ -21,6 +21,7 @@ use crate::os::clock;
 use crate::os::scheduling::procfs::has_ended;
 use crate::shared::credit_terms::CreditTerms;
 use crate::shared::ranges::RANGES;
+use crate::shared::view::HostView;
 use crate::shared::{SharedMemory, SocketId, SocketState, SocketStates};
 
 /// More than this in flight only pushes packets out of the cache.
@@ -84,7 +85,7 @@ impl Hosts {
     fn memory(&self, payee: Payee) -> Option<&SharedMemory> {
         match payee.host {
             0 => Some(&self.own.shared_memory),
-            _ => self.other(payee).map(|host| &host.shared_memory),
+            _ => self.other(payee).map(|host| &*host.shared_memory),
         }
     }
 
@@ -110,14 +111,15 @@ pub(crate) struct CreditSender {
     seen: (Payee, u64),
     /// Another host, when the kernel was asked about it, and whether its sockets had unread packets.
     kernel_queue: (u32, Time, bool),
+    cluster_version: u64,
 }
 
 impl CreditSender {
-    /// `own_gids` are those of all the host's ports.
-    pub fn new(own: SocketStates, own_gids: Vec<Gid>) -> Self {
+    pub fn new(own: SocketStates, view: &HostView) -> Self {
         let no_one = Payee { host: 0, id: SocketId::NONE };
         Self {
-            hosts: Hosts { own, own_gids, others: OtherHosts::default() },
+            hosts: Hosts { own, own_gids: view.addresses(), others: OtherHosts::new(view) },
+            cluster_version: 0,
             unsent: (no_one, 0),
             started: None,
             stalls: Stalls::default(),
@@ -135,6 +137,15 @@ impl CreditSender {
     #[inline]
     pub fn own_terms(&self) -> &CreditTerms {
         terms(&self.hosts.own.shared_memory)
+    }
+
+    /// Whether a node has crashed, started, or changed sides since the last call. A payee that was
+    /// found before that must be looked for again.
+    #[inline]
+    pub fn cluster_has_changed(&mut self) -> bool {
+        let Some(membership) = &self.hosts.others.membership else { return false };
+        let version = membership.cluster.version();
+        std::mem::replace(&mut self.cluster_version, version) != version
     }
 
     /// Whether an address is one of our own host's.
@@ -185,8 +196,10 @@ impl CreditSender {
                 return Ok(());
             }
             payee.id = payee.id.host();
-        } else if payee.host != 0 && socket_state.stalled.load(Relaxed) {
-            // A device that has hung sends no pause frames.
+        } else if socket_state.is_unplugged.load(Relaxed)
+            || payee.host != 0 && socket_state.stalled.load(Relaxed)
+        {
+            // A device that has hung, or has gone, sends no pause frames.
             return Ok(());
         }
         // The kernel gives memory back a quarter of the buffer at a time. ACKs get an eighth.
@@ -293,8 +306,9 @@ impl CreditSender {
         }
         // A host that is stopped holds the socket of a process that has ended, with its packets.
         let socket_state = &host.shared_memory[payee.id];
-        if Pid::from_raw(socket_state.reader.load(Acquire).cast_signed().max(0))
-            .is_some_and(has_ended)
+        if host.node().is_none()
+            && Pid::from_raw(socket_state.reader.load(Acquire).cast_signed().max(0))
+                .is_some_and(has_ended)
         {
             socket_state.balance();
             return true;
@@ -303,7 +317,7 @@ impl CreditSender {
         // Only an empty queue must be seen afresh: a packet may have come since.
         if asked_about != payee.host || now - asked_at > QUEUE_CHECK || !has_unread {
             let charged = socket_state.charged.load(Acquire);
-            self.kernel_queue = (payee.host, now, net_stats::has_unread(host.address));
+            self.kernel_queue = (payee.host, now, net_stats::has_unread(host.address, host.node()));
             if !self.kernel_queue.2 {
                 socket_state.credited.fetch_max(charged, AcqRel);
             }

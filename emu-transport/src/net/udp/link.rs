@@ -48,6 +48,8 @@ pub(crate) struct UdpLink {
     credits: CreditSender,
     poller: Arc<Poller>,
     held: Option<(Route, [u8; ACK_LEN])>,
+    /// The outbox's route may charge a node that is out of reach, or not charge one that is back.
+    is_route_stale: bool,
 }
 
 impl UdpLink {
@@ -74,7 +76,7 @@ impl UdpLink {
         let ports: Vec<_> = ports.collect::<io::Result<_>>()?;
         // No packet has port 0, so the first one gets a route of its own.
         let outbox = Outbox::new(ports[0].route(&Target::default(), None), segmenting);
-        Ok(Self { ports, outbox, credits, poller, held: None })
+        Ok(Self { ports, outbox, credits, poller, held: None, is_route_stale: false })
     }
 
     fn port(&self, number: u8) -> &Port {
@@ -172,7 +174,10 @@ impl Transmit for UdpLink {
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
         self.credits.abandon();
-        let same_route = *target == self.outbox.route().target;
+        if self.credits.cluster_has_changed() {
+            self.is_route_stale = true;
+        }
+        let same_route = *target == self.outbox.route().target && !self.is_route_stale;
         let joins = same_route && self.outbox.has_room(length);
         if !joins && !self.flush() {
             return Err(Refused::Full(Bottleneck::SendBuffer));
@@ -180,6 +185,7 @@ impl Transmit for UdpLink {
         if !same_route {
             let route = self.route(target).ok_or(Refused::Lost(Dropped::Unroutable(target.gid)))?;
             self.outbox.set_route(route);
+            self.is_route_stale = false;
         }
         if let Some(payee) = self.outbox.route().payee {
             self.credits.charge(payee, cost(length), urgent)?;

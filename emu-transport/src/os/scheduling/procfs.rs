@@ -3,6 +3,7 @@
 //! This runs on the program's own threads, so it makes raw system calls: the C library's are
 //! cancellation points, and the preloaded library stands in front of them.
 
+use std::fmt;
 use std::io::{Cursor, Write};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use super::{Party, Scheduler, ThreadSample, ThreadState};
+use crate::os::cluster;
 
 /// How the name of each of the device's own threads begins.
 const DEVICE_THREAD_PREFIX: &str = "rdma-emu-";
@@ -58,10 +60,22 @@ impl Scheduler for ProcFs {
     }
 }
 
+/// Displays as the directory of a process, which may be on another node.
+struct Directory(u32);
+
+impl fmt::Display for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match cluster::split(self.0) {
+            (Some(node), pid) => write!(f, "{}/{node}/root/proc/{pid}", cluster::DIRECTORY),
+            (None, pid) => write!(f, "/proc/{pid}"),
+        }
+    }
+}
+
 /// The state of a process's first thread.
 fn state_letter(pid: u32) -> Option<u8> {
-    let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 64]);
-    let _ = write!(path, "/proc/{pid}/stat");
+    let (mut path, mut stat) = (Cursor::new([0; 64]), [0; 64]);
+    let _ = write!(path, "{}/stat", Directory(pid));
     let path = &path.get_ref()[..path.position() as usize];
     let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok()?;
     rustix::io::read(file, &mut stat).ok()?;
@@ -115,7 +129,11 @@ pub(crate) fn read_file(path: &str) -> Option<String> {
 
 fn task_directory(pid: u32) -> String {
     // In a PID namespace, /proc may know this process by another number.
-    if pid == std::process::id() { "/proc/self/task".into() } else { format!("/proc/{pid}/task") }
+    if pid == std::process::id() {
+        "/proc/self/task".into()
+    } else {
+        format!("{}/task", Directory(pid))
+    }
 }
 
 /// A live thread, and whether it is one of the device's.

@@ -181,6 +181,16 @@ impl Engine {
         }
     }
 
+    /// The same, with no completion and no event.
+    pub fn disassociate(&mut self) {
+        self.publisher.publish(&mut self.qps);
+        self.publisher.is_discarding = true;
+        for socket_state in self.qps.context.own_sockets() {
+            socket_state.is_unplugged.store(true, Release);
+        }
+        self.unplug();
+    }
+
     /// Gives up after a panic, which may have left any part half changed.
     pub fn break_down(&mut self) {
         self.health.fail();

@@ -78,10 +78,10 @@ impl Engine {
         let PipelineConfig { view, index, runtime, regions, srqs, health } = config;
         let (device, lane, settings) =
             (view.device(index), socket_states.lane(), runtime.settings());
-        let chaos_seed = view.info.debugging.chaos.then_some(view.info.seed);
+        let chaos_seed = view.info.debugging.chaos.then_some(view.info.own_seed());
 
         let tracer = Tracer::new(recorder.clone(), &device);
-        let link = Multicast::new(link, socket_states.clone());
+        let link = Multicast::new(link, socket_states.clone(), peers.clone());
         let link = Capture::new(link, recorder, runtime.clone(), (&view, index));
         let link = Faults::new(link, runtime.clone(), (&view, index), socket_states.clone());
 

@@ -1,5 +1,7 @@
 //! What the host decides. It does no I/O, so that tokio and the simulator can both drive it.
 
+mod hotplug;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -21,7 +23,7 @@ use crate::device::pcap::Recorder;
 use crate::device::pipeline::report_stray;
 use crate::device::runtime::Runtime;
 use crate::shared::SocketId;
-use crate::shared::view::{HostView, Snapshot};
+use crate::shared::view::{DeviceInfo, HostView, Plug, Presence, Snapshot};
 
 /// The most fault rules that a host has at a time.
 pub const MAX_FAULTS: usize = 64;
@@ -37,11 +39,22 @@ pub(crate) struct Platform {
     pub recorder: Option<Arc<dyn Recorder>>,
     /// In bits a second, in place of the rate that each port's width and speed give.
     pub fixed_rate: Option<u64>,
+    pub observer: Option<Observer>,
 }
+
+/// Is called after each change to a host's snapshot, before anyone is told of that. It must ask the host nothing.
+pub type Observer = Box<dyn Fn() + Send>;
 
 pub(crate) struct Logic {
     view: Arc<HostView>,
     subnet: Subnet,
+    /// The ports as they started, for the devices that are plugged in later.
+    first_ports: Vec<Port>,
+    plugs: Vec<Plug>,
+    /// How many are open, by device.
+    contexts: Vec<usize>,
+    has_power: bool,
+    observer: Option<Observer>,
     faults: Vec<Installed>,
     /// How many rules it has ever been given.
     serial: u64,
@@ -61,7 +74,7 @@ impl Logic {
         config: &HostConfig,
         platform: Platform,
     ) -> std::io::Result<Self> {
-        let Platform { runtime, machine, recorder, fixed_rate } = platform;
+        let Platform { runtime, machine, recorder, fixed_rate, observer } = platform;
         let (mut nodes, mut ports, mut up) = (Vec::new(), Vec::new(), Vec::new());
         for (info, device) in view.info.devices.iter().zip(&config.devices) {
             let (guid, description, traits) =
@@ -86,7 +99,17 @@ impl Logic {
             (view.info.seed ^ view.info.seed >> 32 ^ started.0) as u32,
             view.info.debugging.timeout_scale,
         );
+        let plug = |(serial, device): (u32, &DeviceInfo)| Plug {
+            name: device.name.clone(),
+            serial,
+            presence: Presence::Present,
+        };
         let mut logic = Self {
+            first_ports: subnet.ports().into(),
+            plugs: (0..).zip(&view.info.devices).map(plug).collect(),
+            contexts: vec![0; view.info.devices.len()],
+            has_power: true,
+            observer,
             view,
             subnet,
             members: Vec::new(),
@@ -105,7 +128,7 @@ impl Logic {
     }
 
     fn install(&mut self, now: Time, rule: Rule) {
-        let names = self.view.info.devices.iter().map(|device| device.name.as_str());
+        let names = self.plugs.iter().map(|plug| plug.name.as_str());
         self.faults.push(Installed::new(rule, (self.serial, now - self.view.info.started), names));
         self.serial += 1;
     }
@@ -114,6 +137,7 @@ impl Logic {
     fn publish(&mut self) -> bool {
         let snapshot = Snapshot {
             ports: self.subnet.ports().into(),
+            plugs: self.plugs[..].into(),
             faults: self.faults[..].into(),
             members: self.members[..].into(),
         };
@@ -130,13 +154,15 @@ impl Logic {
         self.gsi.follow(&snapshot);
         self.manager.devices =
             (0..self.view.info.devices.len()).map(|index| self.view.device(index)).collect();
+        self.observer.iter().for_each(|observe| observe());
         true
     }
 
     pub fn obey(&mut self, now: Time, order: Order) -> Answer {
         let before = (self.subnet.ports().to_vec(), self.faults.clone(), self.members.clone());
-        let answer = self.carry_out(now, order);
-        if (self.subnet.ports(), &self.faults, &self.members) != (&before.0, &before.1, &before.2)
+        let (plugs, answer) = (self.plugs.clone(), self.carry_out(now, order));
+        if (self.subnet.ports(), &self.faults, &self.members, &self.plugs)
+            != (&before.0, &before.1, &before.2, &plugs)
             && !self.publish()
         {
             (self.faults, self.members) = (before.1, before.2);
@@ -166,6 +192,14 @@ impl Logic {
             {
                 return Answer::Refused;
             }
+            Order::Mad(port, ..) | Order::Switch(port, _) | Order::Link(port, ..)
+                if self.subnet.ports()[port].is_unplugged =>
+            {
+                return Answer::Refused;
+            }
+            Order::Unplug(device) => return self.unplug(now, device),
+            Order::Plug(device, name) => return self.plug(device, name),
+            Order::PowerOff => self.has_power = false,
             Order::Mad(port, lid, mad) => {
                 let Ok(mad) = mad.try_into() else { return Answer::Refused };
                 let response =
@@ -223,8 +257,8 @@ impl Logic {
                         report_stray(&self.view, (index, now), (&ip, &packet.header), existed);
                     }
                 })?;
-            self.listener_wait
-                .receive(&mut self.manager, now, envelope, mad)
+            let has_agent = self.plugs[envelope.place.device].presence == Presence::Present;
+            (has_agent && self.listener_wait.receive(&mut self.manager, now, envelope, mad))
                 .then_some(Counter::CmReceived)
                 .ok_or(Dropped::NoAgent)
         });
@@ -260,10 +294,14 @@ impl Logic {
         self.inject_fatal(now);
         self.manager.expire(now);
         self.listener_wait.release(&mut self.manager, now);
-        for (envelope, mad) in self.manager.outbox.drain(..) {
+        self.pass_to_gsi();
+        self.gsi.take()
+    }
+
+    fn pass_to_gsi(&mut self) {
+        for (envelope, mad) in self.manager.outbox.drain(..).filter(|_| self.has_power) {
             self.gsi.send(self.subnet.ports(), envelope, &mad);
         }
-        self.gsi.take()
     }
 
     /// When to settle next, if nothing comes before.
@@ -276,6 +314,6 @@ impl Logic {
 
     /// Whether a fault rule is delaying some of the connection manager's packets.
     pub fn holds_packets(&self) -> bool {
-        self.gsi.deadline().is_some()
+        self.has_power && self.gsi.deadline().is_some()
     }
 }

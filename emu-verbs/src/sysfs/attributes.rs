@@ -1,6 +1,6 @@
 //! What each file of sysfs holds, in Linux's formats.
 
-use emu_verbs::{Counters, Device, GidType, LinkLayer, Port, PortAttr};
+use crate::{Counters, Device, GidType, LinkLayer, Port, PortAttr};
 
 /// A path within a directory, and the file's text without its newline.
 pub type File = (String, String);

@@ -1,13 +1,16 @@
 //! Describing a host to start.
 
+mod cluster;
+
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use emu_core::debugging::Debugging;
 use emu_core::port::PortSetup;
 use emu_core::profile::Traits;
-use emu_transport::host::{DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER};
-use emu_transport::net::HostService;
+use emu_transport::host::{
+    Capture, DEFAULT_SOCKET_BUFFER, DeviceConfig, HostConfig, MIN_SOCKET_BUFFER,
+};
 use emu_transport::os::pinning::memlock::UNLIMITED;
 use toml::Spanned;
 
@@ -35,7 +38,7 @@ pub(crate) fn check_pkeys(pkeys: &[PKey]) -> Result<()> {
 }
 
 /// Linux allows more characters. These are safe in a path, a fault rule and `DEVICE:PORT`.
-fn check_name<'a>(name: &str, mut others: impl Iterator<Item = &'a str>) -> Result<()> {
+pub(crate) fn check_name<'a>(name: &str, mut others: impl Iterator<Item = &'a str>) -> Result<()> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let reason = if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {
         "start with a letter or a digit, and use only those and _ - ."
@@ -207,10 +210,7 @@ impl HostBuilder {
 
     /// Claims the addresses, and serves them on a thread of this process.
     pub fn start(self) -> Result<Host> {
-        let service = HostService::start(&self.check()?)?;
-        let host = Host::join(service.address())?;
-        *host.0.service.lock() = Some(service);
-        Ok(host)
+        Host::serve(&self.check_lone()?, None)
     }
 
     /// Adds the host to a simulation.
@@ -219,7 +219,7 @@ impl HostBuilder {
             self.capture.is_none(),
             "a simulation is captured as a whole: use `SimulationBuilder::capture`",
         )?;
-        Ok(Host::on(simulation.0.add_host(&self.check()?)?))
+        Ok(Host::on(simulation.0.add_host(&self.check_lone()?)?))
     }
 
     fn port(&self, traits: &Traits, section: &PortSection) -> PortSetup {
@@ -243,7 +243,10 @@ impl HostBuilder {
         addresses: &mut impl Iterator<Item = IpAddr>,
     ) -> DeviceConfig {
         let profile = section.profile.or(self.profile).or(self.config.profile).unwrap_or_default();
-        let traits = Traits::from(profile).with(&self.config.overrides).with(&section.overrides);
+        let traits = Traits::from(profile)
+            .with(&self.config.overrides)
+            .with(&self.config.node_overrides)
+            .with(&section.overrides);
         let plain = PortSection::default();
         let port = |index: usize| {
             let section = section.port.get(index).map_or(&plain, |port| port.get_ref());
@@ -288,7 +291,16 @@ impl HostBuilder {
         Ok(devices)
     }
 
-    fn check(self) -> Result<HostConfig> {
+    fn check_lone(self) -> Result<HostConfig> {
+        if let Some(node) = self.config.node.keys().next() {
+            let reason = "only `rdma-emu cluster` has nodes to set apart";
+            return Err(self.config.blame(node.span(), reason));
+        }
+        self.check(0)
+    }
+
+    /// `nodes` is 0 outside a cluster.
+    fn check(self, nodes: u8) -> Result<HostConfig> {
         let (devices, config) = (self.check_devices()?, &self.config);
         let socket_buffer =
             self.socket_buffer.or(config.socket_buffer.map(|bytes| bytes.0 as usize));
@@ -299,10 +311,10 @@ impl HostBuilder {
             devices.iter().map(|device| (&*device.name, device.ports.len())).collect();
         let mut faults = Vec::new();
         for (place, rule) in config.faults()? {
-            check_place(&rule, &ports).map_err(|error| config.blame(place, error))?;
+            check_place(&rule, &ports, nodes).map_err(|error| config.blame(place, error))?;
             faults.push(rule);
         }
-        self.faults.iter().try_for_each(|rule| check_place(rule, &ports))?;
+        self.faults.iter().try_for_each(|rule| check_place(rule, &ports, nodes))?;
         faults.extend(self.faults);
         require(
             faults.iter().filter_map(FaultRule::timed_fatal).all(|(delay, ..)| !delay.is_zero()),
@@ -319,7 +331,8 @@ impl HostBuilder {
             manager,
             faults,
             seed,
-            capture: self.capture,
+            capture: self.capture.map(Capture::File),
+            node: None,
             debugging: self.debugging,
         })
     }

@@ -1,0 +1,244 @@
+//! Starting, crashing and partitioning nodes.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use emu_core::cluster::Node;
+use emu_transport::host::HostConfig;
+use emu_transport::net::CaptureFile;
+use emu_transport::os::cluster;
+use emu_transport::shared::cluster::ClusterState;
+use emu_verbs::Host;
+use rustix::thread::{CapabilitiesSecureBits, UnshareFlags, set_capabilities_secure_bits};
+use serde::de::DeserializeOwned;
+
+use super::init::{self, Boot, Duty};
+use super::link::Link;
+use super::network::{Cable, Switch};
+use super::{mounts, refusal};
+use crate::hosts::Hosts;
+use crate::inherited::Inherited;
+use crate::message::Failure;
+use crate::run::environment::Variables;
+
+/// How many nodes start at a time.
+const STARTING_AT_ONCE: usize = 16;
+
+/// What a cluster is to have.
+pub struct Plan {
+    /// By node.
+    pub hosts: Vec<HostConfig>,
+    /// What every command gets.
+    pub variables: Variables,
+    pub inherited: Inherited,
+}
+
+/// Every port's address, and its hostname.
+pub fn addresses(hosts: &[HostConfig]) -> Vec<(IpAddr, String)> {
+    let of_node = |(node, host): (Node, &HostConfig)| {
+        let ports = host.devices.iter().map(|device| device.ports.len()).sum();
+        (0..ports).map(move |port| (node.address(port).into(), node.name_of(port)))
+    };
+    Node::all(hosts.len() as u8).zip(hosts).flat_map(of_node).collect()
+}
+
+/// A node that runs. It halts when its link is closed, however the hub ends.
+struct Running {
+    link: Link,
+    init: Child,
+    cable: Cable,
+}
+
+impl Running {
+    fn halt(&self) {
+        let _ = self.link.0.shutdown(std::net::Shutdown::Both);
+    }
+}
+
+impl Drop for Running {
+    /// The kernel lets a node's init end only after all its other processes.
+    fn drop(&mut self) {
+        self.halt();
+        let _ = self.init.wait();
+    }
+}
+
+pub struct Hub {
+    pub plan: Plan,
+    pub hosts: Hosts,
+    state: ClusterState,
+    addresses: Vec<IpAddr>,
+    switch: Switch,
+    /// By node.
+    running: Vec<Option<Running>>,
+    capture: Option<CaptureFile>,
+    has_ended: bool,
+}
+
+fn setup(error: impl ToString) -> Failure {
+    Failure::Setup(error.to_string())
+}
+
+impl Hub {
+    /// Starts every node.
+    pub fn new(plan: Plan, capture: Option<&Path>) -> Result<Self, Failure> {
+        let names = addresses(&plan.hosts);
+        let mut hub = Self {
+            hosts: Hosts::default(),
+            state: ClusterState::create(plan.hosts.len() as u8).map_err(setup)?,
+            addresses: names.iter().map(|(address, _)| *address).collect(),
+            switch: Switch::new().map_err(|error| refusal::explain("make a network", error))?,
+            running: plan.hosts.iter().map(|_| None).collect(),
+            capture: capture
+                .map(|path| CaptureFile::create(path, &names))
+                .transpose()
+                .map_err(setup)?,
+            has_ended: false,
+            plan,
+        };
+        let nodes: Vec<_> = hub.state.nodes().collect();
+        nodes.chunks(STARTING_AT_ONCE).try_for_each(|some| hub.start(some))?;
+        Ok(hub)
+    }
+
+    /// Each node gets a thread, which enters its namespaces and can never leave them.
+    pub fn start(&mut self, nodes: &[Node]) -> Result<(), Failure> {
+        if self.has_ended {
+            return Err(setup("the cluster has ended"));
+        } else if let Some(node) = nodes.iter().find(|&&node| self.state.is_up(node)) {
+            return Err(Failure::Usage(format!("{node} is running already")));
+        }
+        let hub = &*self;
+        let booted: Vec<_> = std::thread::scope(|scope| {
+            let spawn =
+                |&node| std::thread::Builder::new().spawn_scoped(scope, move || hub.boot(node));
+            let threads: Vec<_> = nodes.iter().map(spawn).collect();
+            let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
+                thread.join().map_err(|_| setup("a thread panicked"))
+            };
+            threads.into_iter().map(|thread| join(thread.map_err(setup)?)?).collect()
+        });
+        for (&node, running) in nodes.iter().zip(booted) {
+            self.running[node.rank()] = Some(running?);
+            self.state.start(node);
+        }
+        Ok(())
+    }
+
+    fn boot(&self, node: Node) -> Result<Running, Failure> {
+        let host = &self.plan.hosts[node.rank()];
+        let refused =
+            |what| move |error| refusal::explain(&format!("make the {what} of {node}"), error);
+        let kinds = UnshareFlags::NEWNET
+            | UnshareFlags::NEWNS
+            | UnshareFlags::NEWUTS
+            | UnshareFlags::NEWIPC;
+        mounts::unshare(kinds | UnshareFlags::NEWPID).map_err(refused("namespaces"))?;
+        rustix::system::sethostname(node.to_string().as_bytes()).map_err(setup)?;
+        let cable = self.switch.wire(node, &self.addresses).map_err(refused("network"))?;
+        self.switch.join(node, cable, self.state.side(node)).map_err(refused("network"))?;
+        mounts::furnish(node, host).map_err(refused("files"))?;
+
+        let (ours, theirs) = UnixStream::pair().map_err(setup)?;
+        let init = self.spawn_init(theirs).map_err(|failure| match failure {
+            Failure::CannotExecute(_, error) => refused("/proc")(error),
+            other => other,
+        })?;
+        let _ = fs::remove_file(cluster::init_of(node));
+        let linked = symlink(format!("proc/{}", init.id()), cluster::init_of(node));
+        let running = Running { link: Link(ours), init, cable };
+        let serve = || {
+            linked?;
+            let boot = Boot { host: host.clone(), variables: self.plan.variables.clone() };
+            running.link.ask::<Result<(), String>>(&boot)?.map_err(std::io::Error::other)?;
+            self.capture.iter().try_for_each(|capture| capture.add_node(node.address(0).into()))?;
+            Host::join(node.address(0).into()).map_err(std::io::Error::other)
+        };
+        self.hosts.add(serve().map_err(|error| setup(format!("cannot start {node}: {error}")))?);
+        Ok(running)
+    }
+
+    #[allow(unsafe_code, reason = "only the node's first process can mount its /proc")]
+    fn spawn_init(&self, link: UnixStream) -> Result<Child, Failure> {
+        let (mut command, mount_proc) =
+            (Command::new(mounts::program()), mounts::proc_mounter().map_err(setup)?);
+        command
+            .arg0(init::NAME)
+            .stdin(OwnedFd::from(link))
+            .stdout(Stdio::null())
+            .env_remove("LD_PRELOAD");
+        let prepare = move || {
+            mount_proc()?;
+            // Then not even root keeps a capability past `exec`.
+            let bits = CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED;
+            Ok(set_capabilities_secure_bits(bits)?)
+        };
+        // SAFETY: the closure only makes system calls.
+        unsafe { self.plan.inherited.spawn(&mut command, prepare) }
+    }
+
+    /// Has every running node do something at once, and returns the answers of those that can.
+    pub fn have_all<T: DeserializeOwned>(&self, duty: Duty) -> Vec<T> {
+        let asked = self.running.iter().flatten().filter(|node| node.link.send(&duty).is_ok());
+        asked.collect::<Vec<_>>().iter().filter_map(|node| node.link.receive().ok()).collect()
+    }
+
+    /// Its processes stop first, and its cable is out before they end. So no one hears of it.
+    pub fn crash(&mut self, node: Node) -> Result<(), Failure> {
+        let running = self.running[node.rank()].take();
+        let running =
+            running.ok_or_else(|| Failure::Usage(format!("{node} has crashed already")))?;
+        let _ = running.link.ask::<()>(&Duty::Freeze);
+        self.state.crash(node);
+        self.switch.cut(running.cable).map_err(setup)
+    }
+
+    fn move_to(&self, node: Node, side: u32) -> Result<(), Failure> {
+        let mut running = self.running[node.rank()].iter();
+        running.try_for_each(|running| self.switch.join(node, running.cable, side)).map_err(setup)
+    }
+
+    /// Each side that has some of these nodes, and others too, becomes two.
+    pub fn partition(&self, nodes: &BTreeSet<Node>) -> Result<(), Failure> {
+        if nodes.len() == self.running.len() {
+            return Err(Failure::Usage("that is every node: name those on one side".into()));
+        }
+        let side = |node| self.state.side(node);
+        let others: BTreeSet<_> =
+            self.state.nodes().filter(|it| !nodes.contains(it)).map(side).collect();
+        for old in others {
+            let new = self.state.nodes().map(side).max().unwrap_or_default() + 1;
+            for &node in nodes.iter().filter(|&&node| side(node) == old) {
+                // Senders stop charging credits before packets start to vanish.
+                self.state.partition(node, new);
+                self.move_to(node, new)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn heal(&self) -> Result<(), Failure> {
+        let apart: Vec<_> = self.state.nodes().filter(|&node| self.state.side(node) != 0).collect();
+        apart.iter().try_for_each(|&node| self.move_to(node, 0))?;
+        if !apart.is_empty() {
+            self.state.heal();
+        }
+        Ok(())
+    }
+
+    /// Ends every process, and writes the capture. None runs on to see another end.
+    pub fn shut_down(&mut self) -> Result<(), Failure> {
+        self.has_ended = true;
+        self.have_all::<()>(Duty::Freeze);
+        self.running.iter().flatten().for_each(Running::halt);
+        self.running.fill_with(|| None);
+        self.capture.iter_mut().try_for_each(CaptureFile::finish).map_err(setup)
+    }
+}
