@@ -9,10 +9,12 @@ use std::{env, fs};
 
 use clap::Args;
 use emu_conform::{Known, Report, Rule, Settings, Suite, Verdict};
+use emu_teach::judge::check_address;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::message::{Failure, counted, print};
-use crate::outputs::{Identity, Output, file_name, identity, style};
+use crate::conform_files::{Files, Recorder};
+use crate::message::{Failure, print};
+use crate::outputs::{Output, file_name, identity, style};
 
 const LONGEST_KNOWN_FILE: u64 = 1 << 16;
 
@@ -22,7 +24,7 @@ pub struct Options {
     #[arg(long, value_name = "COMMAND")]
     agent: Option<String>,
     /// The tester's own address, whose UDP port 4791 is taken [default: one that leads to the device]
-    #[arg(long, value_name = "IP")]
+    #[arg(long, value_name = "IP", value_parser = address)]
     addr: Option<IpAddr>,
     /// Only the rules with this id or topic, in which * stands for anything. Give it again for more
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
@@ -30,7 +32,7 @@ pub struct Options {
     /// List the rules, and run none
     #[arg(long, conflicts_with_all = ["junit", "html", "out", "known"])]
     list: bool,
-    /// A file of the rules whose failure is accepted, one on each line
+    /// A file of the rules whose failure is accepted, by lines or with commas
     #[arg(long, value_name = "FILE")]
     known: Option<PathBuf>,
     /// Make every wait this many times as long, for a slow device
@@ -70,16 +72,22 @@ fn scale(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a number from 0.1 to 100000")
 }
 
+fn address(text: &str) -> Result<IpAddr, String> {
+    let address = text.parse::<IpAddr>().map_err(|error| error.to_string())?.to_canonical();
+    check_address(address).map(|()| address).map_err(|why| format!("the tester's {why}"))
+}
+
 fn read_known(path: &Path) -> Result<Known, Failure> {
-    let (name, mut text) = (path.display(), String::new());
+    let (name, mut bytes) = (path.display(), Vec::new());
     let read = fs::File::open(path)
-        .and_then(|file| file.take(LONGEST_KNOWN_FILE + 1).read_to_string(&mut text));
-    match read {
-        Err(error) => Err(format!("cannot read {name}: {error}")),
-        Ok(length) if length as u64 > LONGEST_KNOWN_FILE => {
+        .and_then(|file| file.take(LONGEST_KNOWN_FILE + 1).read_to_end(&mut bytes));
+    match (read, String::from_utf8(bytes)) {
+        (Err(error), _) => Err(format!("cannot read {name}: {error}")),
+        (Ok(length), _) if length as u64 > LONGEST_KNOWN_FILE => {
             Err(format!("{name} is over the limit of {} KiB", LONGEST_KNOWN_FILE >> 10))
         }
-        Ok(_) => Known::parse(&text).map_err(|why| format!("{name}:{why}")),
+        (_, Err(_)) => Err(format!("{name} is not UTF-8 text: save it as UTF-8")),
+        (_, Ok(text)) => Known::parse(&text).map_err(|why| format!("{name}:{why}")),
     }
     .map_err(Failure::Usage)
 }
@@ -101,23 +109,6 @@ fn progress(rules: usize) -> ProgressBar {
     let bar = ProgressBar::new(rules as u64).with_style(look);
     bar.enable_steady_tick(Duration::from_millis(500));
     bar
-}
-
-/// Returns how many it has kept.
-fn keep_captures(
-    report: &Report,
-    directory: &Path,
-    taken: &mut Vec<Identity>,
-) -> Result<u64, Failure> {
-    let mut kept = 0;
-    for (id, capture) in
-        report.judgements().iter().filter_map(|each| Some((each.rule.id, each.capture()?)))
-    {
-        let file = Output::open("--out", Some(&directory.join(format!("{id}.pcapng"))), taken)?;
-        file.map(|file| file.write(&capture)).transpose()?;
-        kept += 1;
-    }
-    Ok(kept)
 }
 
 pub fn run(options: Options) -> Result<ExitCode, Failure> {
@@ -157,7 +148,14 @@ pub fn run(options: Options) -> Result<ExitCode, Failure> {
         timeout_scale,
     });
     let (bar, mut failures) = (progress(rules.len()), 0);
+    let last_words = move |report: &Report| drop(print(&format!("\n{}", report.text(&style))));
+    let files = Files { json, junit, html, out, taken };
+    let recorder = Recorder::start(files, rules.clone(), last_words)?;
     for rule in rules {
+        if suite.needs_start() {
+            // The bar would erase ssh's prompt for a password.
+            bar.suspend(|| suite.start());
+        }
         bar.set_message(if failures == 0 {
             rule.id.into()
         } else {
@@ -165,21 +163,15 @@ pub fn run(options: Options) -> Result<ExitCode, Failure> {
         });
         let judgement = suite.judge(rule, &known);
         failures += u64::from(judgement.verdict == Verdict::Fail);
-        judgement.text(&style).map(|text| bar.suspend(|| print(&text))).transpose()?;
+        let text = judgement.text(&style);
+        recorder.record(suite.report())?;
+        text.map(|text| bar.suspend(|| print(&text))).transpose()?;
         bar.inc(1);
     }
-    let report = suite.finish();
     bar.finish_and_clear();
+    let report = suite.report();
     print(&report.text(&style))?;
-    json.map(|file| file.write(report.json().as_bytes())).transpose()?;
-    junit.map(|file| file.write(report.junit().as_bytes())).transpose()?;
-    html.map(|file| file.write(report.html().as_bytes())).transpose()?;
-    if let Some(out) = &out {
-        let kept = keep_captures(&report, out, &mut taken)?;
-        (kept > 0)
-            .then(|| print(&format!("{} kept in {}.\n", counted(kept, "capture"), out.display())))
-            .transpose()?;
-    }
+    print(&recorder.finish()?)?;
     Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -3,6 +3,7 @@
 mod cluster;
 mod completions;
 mod conform;
+mod conform_files;
 mod control;
 mod demo;
 mod directory;

@@ -6,7 +6,9 @@
 #![allow(unsafe_code, reason = "neither std nor rustix has these calls")]
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::{self, PipeReader};
+use std::os::fd::IntoRawFd;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::time::Instant;
 use std::{mem, ptr};
 
@@ -99,6 +101,23 @@ pub fn set_ignored(signal: c_int, ignored: bool) -> bool {
     let action = if ignored { libc::SIG_IGN } else { libc::SIG_DFL };
     // SAFETY: neither action runs any code of ours.
     unsafe { libc::signal(signal, action) == libc::SIG_IGN }
+}
+
+/// Has each of these signals, unless it is ignored, write its number to a pipe. Unlike a blocked
+/// signal, it still reaches the programs that this one starts.
+pub fn catch(signals: &[c_int]) -> io::Result<PipeReader> {
+    static WRITER: AtomicI32 = AtomicI32::new(-1);
+    extern "C" fn report(signal: c_int) {
+        // SAFETY: a handler may call `write`, and the byte outlives the call.
+        unsafe { libc::write(WRITER.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1) };
+    }
+    let (reader, writer) = io::pipe()?;
+    WRITER.store(writer.into_raw_fd(), Ordering::Relaxed);
+    for &signal in signals.iter().filter(|&&signal| !set_ignored(signal, true)) {
+        // SAFETY: the handler has the type that `signal` takes, and only writes to the pipe.
+        unsafe { libc::signal(signal, report as extern "C" fn(c_int) as libc::sighandler_t) };
+    }
+    Ok(reader)
 }
 
 /// Sends a signal to a process.

@@ -10,6 +10,7 @@
 
 mod agent;
 mod bench;
+mod probe;
 mod report;
 mod rig;
 mod rules;

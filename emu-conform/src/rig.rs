@@ -3,11 +3,14 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use emu_agent::protocol::{FORMAT, Feature, Hello, Order, Reply};
+use emu_agent::protocol::{FORMAT, Feature, Hello, Order, QpType, Reply};
 use emu_core::counter::Counter;
 use emu_core::types::Mtu;
+use emu_teach::judge::{ack_timeout, check_address};
 use emu_transport::net::udp::PlainSocket;
 use emu_transport::sim::Delivery;
+
+use crate::bench::Verb;
 
 /// The implementation under test, as far as orders reach it. An error says how its agent has failed.
 pub(crate) trait Device {
@@ -80,10 +83,17 @@ pub(crate) struct Offer {
     pub unknown: Vec<String>,
 }
 
-/// Whether an address names one port.
-pub(crate) fn is_unicast(address: IpAddr) -> bool {
-    let is_broadcast = matches!(address, IpAddr::V4(address) if address.is_broadcast());
-    !(address.is_unspecified() || address.is_multicast() || is_broadcast)
+/// The services, from the one that shows the most.
+const SERVICES: [(Feature, QpType); 3] =
+    [(Feature::Rc, QpType::Rc), (Feature::Uc, QpType::Uc), (Feature::Ud, QpType::Ud)];
+
+impl Offer {
+    /// Each service that it has, with each of its operations that the service carries.
+    pub fn uses(&self) -> impl Iterator<Item = (QpType, Verb)> {
+        let services = SERVICES.into_iter().filter(|(feature, _)| self.features.contains(feature));
+        let pairs = services.flat_map(|(_, kind)| Verb::ALL.map(|verb| (kind, verb)));
+        pairs.filter(|&(kind, verb)| self.features.contains(&verb.feature) && verb.suits(kind))
+    }
 }
 
 impl TryFrom<Hello> for Offer {
@@ -99,8 +109,6 @@ impl TryFrom<Hello> for Offer {
         let unknown = names.into_iter().filter(|name| named(name).is_none()).collect();
         if format != FORMAT {
             return Err(format!("it has format {format}, and this rdma-emu reads format {FORMAT}"));
-        } else if !is_unicast(address) {
-            return Err(format!("its address is {address}, which is not that of one port"));
         } else if mtus.is_empty() || mtus.len() != sizes.len() {
             return Err(format!(
                 "its \"mtus\" are {sizes:?}: list some of 256, 512, 1024, 2048 and 4096"
@@ -111,7 +119,14 @@ impl TryFrom<Hello> for Offer {
         {
             return Err("its \"features\" have neither \"requester\" nor \"responder\"".into());
         }
-        Ok(Self { name, address, mtus, max_rd_atomic: max_rd_atomic.max(1), features, unknown })
+        check_address(address).map_err(|why| format!("its {why}"))?;
+        let max_rd_atomic = max_rd_atomic.max(1);
+        let offer = Self { name, address, mtus, max_rd_atomic, features, unknown };
+        if offer.uses().next().is_none() {
+            let pairs = r#""rc" with "write", "send", "read" or "atomic", "uc" with "write" or "send", or "ud" with "send""#;
+            return Err(format!("its \"features\" need a service and an operation: {pairs}"));
+        }
+        Ok(offer)
     }
 }
 
@@ -120,19 +135,47 @@ impl TryFrom<Hello> for Offer {
 pub(crate) struct Pace {
     /// The user's `--timeout-scale`.
     pub scale: f64,
-    /// The longest that a packet and its answer were seen to take.
+    /// How long a packet takes to come, after a post or a request.
     pub round_trip: Duration,
+    /// How long a packet takes to show as a completion, or in the memory.
+    pub completion_delay: Duration,
+}
+
+/// The lowest code from `least` on whose timeout lasts this long, or else the highest.
+pub(crate) fn timeout_code(least: u8, time: Duration) -> u8 {
+    (least..31).find(|&code| ack_timeout(code) >= time).unwrap_or(31)
 }
 
 impl Pace {
+    /// For a device whose delays have not been measured.
+    pub fn new(scale: f64) -> Self {
+        Self { scale, round_trip: Duration::ZERO, completion_delay: Duration::ZERO }
+    }
+
+    fn delay(self) -> Duration {
+        self.round_trip.max(self.completion_delay)
+    }
+
     /// For what must come. Only a failure takes all of it.
     pub fn patience(self) -> Duration {
-        Duration::from_secs(2).mul_f64(self.scale) + 8 * self.round_trip
+        Duration::from_secs(2).mul_f64(self.scale) + 8 * self.delay()
     }
 
     /// For what must not.
     pub fn quiet(self) -> Duration {
-        Duration::from_millis(15).mul_f64(self.scale).max(3 * self.round_trip)
+        Duration::from_millis(15).mul_f64(self.scale).max(3 * self.delay())
+    }
+
+    /// The code of a timer that must fire, but not before the tester's answer has come: 268 ms, and
+    /// more for a slow device. The scale counts only up to 16, since a simulator's own timers are as
+    /// slow as it is.
+    pub fn answerable_timeout(self) -> u8 {
+        timeout_code(16, ack_timeout(16).mul_f64(self.scale.min(16.0)).max(8 * self.delay()))
+    }
+
+    /// The code of one that must never fire: 69 s, and more for a slow device.
+    pub fn endless_timeout(self) -> u8 {
+        timeout_code(24, ack_timeout(24).mul_f64(self.scale).max(256 * self.delay()))
     }
 }
 

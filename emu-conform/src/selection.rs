@@ -48,13 +48,13 @@ pub fn select(patterns: &[String]) -> Result<Vec<&'static Rule>, String> {
 pub struct Known(Vec<&'static Rule>);
 
 impl Known {
-    /// Reads one id or pattern from each line. `#` starts a comment. An error starts with its line's number.
+    /// Reads ids or patterns, between commas or on lines of their own. `#` starts a comment. An error starts with its line's number.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut rules = Vec::new();
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         for (line, number) in text.split(['\n', '\r']).zip(1..) {
-            let pattern = line.split('#').next().unwrap_or_default().trim();
-            if !pattern.is_empty() {
+            let patterns = line.split('#').next().unwrap_or_default().split(',').map(str::trim);
+            for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
                 rules.extend(matching(pattern).map_err(|why| format!("{number}: {why}"))?);
             }
         }

@@ -1,13 +1,14 @@
 //! The rules on real UDP, through an agent that is started again when it fails.
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use emu_core::wire::UDP_PORT;
+use emu_teach::judge::check_peer;
 
 use crate::agent::Agent;
 use crate::report::{Report, Subject};
-use crate::rig::{Offer, Pace, Rig, UdpWire, is_unicast};
+use crate::rig::{Offer, Pace, Rig, UdpWire};
 use crate::verdict::{Judgement, Trouble};
 use crate::{Known, Rule};
 
@@ -25,7 +26,7 @@ pub struct Settings {
     pub timeout_scale: f64,
 }
 
-/// A run of the suite.
+/// A run of the suite. Dropping it ends the agent.
 pub struct Suite {
     settings: Settings,
     rig: Option<Rig>,
@@ -63,18 +64,7 @@ fn bind(wanted: Option<IpAddr>, device: IpAddr) -> Result<UdpWire, String> {
                 .ip()
         }
     };
-    if address == device {
-        return Err(format!(
-            "the tester and the device both have {address}: give --addr another address"
-        ));
-    } else if !is_unicast(address)
-        || address.is_ipv4() != device.is_ipv4()
-        || address.is_loopback() != device.is_loopback()
-    {
-        return Err(format!(
-            "{address} cannot be the peer of {device}: give --addr an address of the same IP version, and on loopback only if that is"
-        ));
-    }
+    check_peer(address, device).map_err(|why| format!("{why}; give --addr another address"))?;
     UdpWire::bind(address).map_err(|error| {
         let hint = match error.kind() {
             std::io::ErrorKind::AddrInUse => "; Soft-RoCE takes it on every address, so run the tester on another machine or in another network namespace",
@@ -103,30 +93,37 @@ impl Suite {
             device: Box::new(agent),
             wire: Box::new(wire),
             offer,
-            pace: Pace { scale, round_trip: Duration::ZERO },
+            pace: Pace::new(scale),
             claimed: first..first,
             is_exact: false,
         };
         self.report.subject = Some(Subject::of(&rig));
-        // The first packet may wait for ARP, so the middle one of three counts.
-        let mut times = [rig.probe()?, rig.probe()?, rig.probe()?];
-        times.sort_unstable();
-        rig.pace.round_trip = times[1];
+        rig.measure()?;
         self.report.subject = Some(Subject::of(&rig));
         Ok(rig)
     }
 
-    fn attempt(&mut self, rule: &'static Rule) -> Judgement {
-        if let Some((trouble, _)) = &self.report.abandoned {
-            return Judgement::troubled(rule, *trouble, "the run was given up before it".into());
-        }
-        let mut rig = match self.rig.take().map_or_else(|| self.connect(), Ok) {
-            Ok(rig) => rig,
-            Err((trouble, why)) => {
-                self.report.abandoned = Some((trouble, why));
-                return self.attempt(rule);
+    /// Whether the next rule has to start the agent.
+    pub fn needs_start(&self) -> bool {
+        self.rig.is_none() && self.report.abandoned.is_none()
+    }
+
+    /// Starts the agent if that is needed. It may use the terminal meanwhile, as ssh does for a password.
+    pub fn start(&mut self) {
+        if self.needs_start() {
+            match self.connect() {
+                Ok(rig) => self.rig = Some(rig),
+                Err(trouble) => self.report.abandoned = Some(trouble),
             }
-        };
+        }
+    }
+
+    fn attempt(&mut self, rule: &'static Rule) -> Judgement {
+        self.start();
+        if let Some((trouble, _)) = self.report.abandoned {
+            return Judgement::untried(rule, trouble);
+        }
+        let mut rig = self.rig.take().expect("the agent has started");
         let judgement = rig.judge(rule);
         self.crashes = if judgement.trouble == Some(Trouble::Agent) { self.crashes + 1 } else { 0 };
         if let Some(why) = judgement.reason.as_ref().filter(|_| self.crashes == MOST_CRASHES) {
@@ -149,8 +146,8 @@ impl Suite {
         self.report.judgements.push_mut(Judgement { is_known, ..judgement })
     }
 
-    /// Ends the agent.
-    pub fn finish(self) -> Report {
-        self.report
+    /// The results so far.
+    pub fn report(&self) -> &Report {
+        &self.report
     }
 }

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use emu_agent::protocol::{Feature, Opcode, QpType, Work};
-use emu_core::wire::Operation;
-use emu_teach::{Happening, counted, span};
-use emu_verbs::conformance::Packet;
+use emu_teach::{Happening, counted};
 
-use crate::bench::{Bench, Outcome, RQ_PSN, Stop};
+use crate::bench::{Bench, Stop};
 use crate::rig::Rig;
-use crate::rules::{Rule, Source};
+use crate::rules::Rule;
 
 /// How a rule has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +15,7 @@ pub enum Verdict {
     Pass,
     /// It was seen to break it.
     Fail,
-    /// It differs from a rule that no source confirms.
+    /// It differs from a rule that no source confirms, or on which the sources differ.
     Advice,
     /// It lacks something that the rule needs.
     Unsupported,
@@ -50,6 +47,8 @@ pub(crate) struct Finding {
 pub(crate) enum Trouble {
     Agent,
     Network,
+    /// The run was stopped by a signal.
+    Interruption,
 }
 
 /// One rule's result.
@@ -80,94 +79,21 @@ impl Judgement {
         Self { trouble: Some(trouble), ..Self::new(rule, Verdict::NotJudged, Some(reason)) }
     }
 
+    pub(crate) fn untried(rule: &'static Rule, trouble: Trouble) -> Self {
+        Self::troubled(rule, trouble, "the run was given up before it".into())
+    }
+
     /// Whether it would keep a run from passing, were it not known.
     pub(crate) fn is_bad(&self) -> bool {
         self.verdict == Verdict::Fail || self.trouble.is_some()
     }
 }
 
-/// Has the device send any packet, as a requester or as a responder. Gives how long that took.
-fn elicit(b: &mut Bench<'_>, role: Feature) -> Outcome<Option<Duration>> {
-    let choices = [
-        (Feature::Write, Opcode::Write, Operation::WriteOnly),
-        (Feature::Send, Opcode::Send, Operation::SendOnly),
-        (Feature::Read, Opcode::Read, Operation::ReadRequest),
-    ];
-    let Some((_, opcode, operation)) = choices.into_iter().find(|choice| b.has(&[role, choice.0]))
-    else {
-        return Ok(None);
-    };
-    let kind = if b.has(&[Feature::Rc]) {
-        QpType::Rc
-    } else if b.has(&[Feature::Uc]) {
-        QpType::Uc
-    } else {
-        QpType::Ud
-    };
-    b.of(kind)?;
-    let began = b.now();
-    if role == Feature::Responder {
-        let payload: &[u8] = if opcode == Opcode::Read { &[] } else { &[0; 8] };
-        b.inject(
-            Packet::new(operation, RQ_PSN)
-                .reth((b.memory.remote(0), 8))
-                .payload(payload)
-                .ack_request(true),
-        )?;
-    } else {
-        let mut work = b.work(opcode, 1, 8);
-        if kind == QpType::Ud {
-            work = Work {
-                peer: Some(b.tester_address()),
-                remote_qpn: Some(b.peer_qpn().get()),
-                remote_qkey: Some(1),
-                ..work
-            };
-        }
-        b.post(work)?;
-    }
-    Ok(b.hears_anything()?.then(|| b.now() - began))
-}
-
 impl Rig {
-    /// Finds out whether packets come from the device at all, and how long one takes.
-    pub fn probe(&mut self) -> Result<Duration, (Trouble, String)> {
-        let (device, tester, waited) =
-            (self.offer.address, self.wire.address(), span(self.pace.patience()));
-        let mut why = format!(
-            "no packet came from {device} in {waited}. Check that UDP port 4791 is open both ways between it and {tester}, or raise --timeout-scale"
-        );
-        for role in [Feature::Responder, Feature::Requester] {
-            let mut bench = Bench::new(self, "");
-            match elicit(&mut bench, role) {
-                Ok(Some(time)) => return Ok(time),
-                Ok(None) => {
-                    why = bench.stranger.map_or(why, |other| {
-                        format!(
-                            "packets come from {other}, but the agent gave {device} as its address"
-                        )
-                    });
-                }
-                Err(Stop::Agent(why)) => return Err((Trouble::Agent, why)),
-                Err(Stop::Breach { expected, seen }) => {
-                    why = format!("no QP can be set up: expected {expected}, but {seen}")
-                }
-                Err(
-                    Stop::Unsupported(other) | Stop::Inconclusive(other) | Stop::Network(other),
-                ) => why = other,
-            }
-        }
-        Err((Trouble::Network, why))
-    }
-
     pub fn judge(&mut self, rule: &'static Rule) -> Judgement {
-        let lacking: Vec<_> = rule
-            .features()
-            .filter(|each| !self.offer.features.contains(each))
-            .map(Feature::name)
-            .collect();
+        let lacking = rule.lacking(&self.offer.features);
         if !lacking.is_empty() {
-            let reason = format!("the agent does not declare {}", lacking.join(" or "));
+            let reason = format!("the agent does not declare {}", lacking.join(", nor "));
             return Judgement::new(rule, Verdict::Unsupported, Some(reason));
         }
         let (began, overflows) = (self.wire.now(), self.wire.overflows());
@@ -199,12 +125,8 @@ impl Rig {
             // A device that can no longer be heard is not blamed for what is missing.
             Err(Stop::Breach { expected, seen }) => match self.probe() {
                 Err((trouble, reason)) => Judgement::troubled(rule, trouble, reason),
-                Ok(_) => {
-                    let verdict = if rule.source == Source::Unchecked {
-                        Verdict::Advice
-                    } else {
-                        Verdict::Fail
-                    };
+                Ok(()) => {
+                    let verdict = if rule.is_advice() { Verdict::Advice } else { Verdict::Fail };
                     Judgement {
                         finding: Some(Finding { case, expected, seen }),
                         ..Judgement::new(rule, verdict, None)

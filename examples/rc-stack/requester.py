@@ -100,6 +100,10 @@ class Requester(Endpoint):
             packet.solicited = ends and "solicited" in request.flags and (request.kind == "SEND" or has_immediate)
         return packet
 
+    def psns_of(self, request: Request) -> int:
+        """How many its next packet takes. A READ asks for all that is left."""
+        return request.end - self.cursor if request.is_fetch else 1
+
     def transmit(self) -> None:
         for request in list(self.requests):
             data = request.copy or self.memory.gather(request.sg_list)
@@ -109,7 +113,7 @@ class Requester(Endpoint):
                 if not self.may_send(request):
                     return
                 self.send(self.build(request, self.cursor, data))
-                self.cursor = request.end if request.is_fetch else self.cursor + 1
+                self.cursor += self.psns_of(request)
                 self.unsent = max(self.unsent, self.cursor)
                 if self.deadline is None:
                     self.restart_timer()

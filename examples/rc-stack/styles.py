@@ -1,11 +1,16 @@
 """Other choices that the protocol allows. No rule may fail any of them."""
 
 import time
+from collections import deque
+from dataclasses import replace
 from typing import Literal
 
+from endpoint import Completion, Port
+from requester import Request
+from responder import require
 from stack import Qp, Stack
 from variants import style
-from wire import Packet
+from wire import Op, Packet
 
 
 @style
@@ -83,6 +88,68 @@ class StopAndWait(Qp):
 
 
 @style
+class ReadsInPieces(Qp):
+    """Asks for a READ one packet at a time."""
+
+    def may_send(self, request: Request) -> bool:
+        return super().may_send(request) and (request.kind != "READ" or self.cursor <= max(self.open, request.first))
+
+    def psns_of(self, request: Request) -> int:
+        return 1
+
+    def send(self, packet: Packet) -> None:
+        is_read = packet.op == Op.READ_ONLY
+        super().send(replace(packet, length=min(packet.length, self.attr.path_mtu)) if is_read else packet)
+
+    def fits(self, request: Request, packet: Packet, offset: int) -> bool:
+        if request.kind != "READ":
+            return super().fits(request, packet, offset)
+        return packet.op == Op.RESPONSE_ONLY and len(packet.payload) == min(request.length - offset, self.attr.path_mtu)
+
+
+@style
+class PerPacketRange(Qp):
+    """Holds each packet of a WRITE to the region's bounds as it comes."""
+
+    def store_write(self, first: Packet, payload: bytes) -> None:
+        self.reach(first, first.address + self.offset, len(payload))[:] = payload
+
+
+@style
+class Hfi1(Qp):
+    """Checks requests no further than Linux's hfi1 driver does, which draws advice."""
+
+    def check_size(self, packet: Packet) -> None:
+        require(packet.op.ends or len(packet.payload) == self.attr.path_mtu)
+
+    def check_total(self, first: Packet, packet: Packet) -> None:
+        require(self.offset + len(packet.payload) <= first.length)
+
+    def check_access(self, packet: Packet) -> None:
+        self.attr.max_dest_rd_atomic = max(self.attr.max_dest_rd_atomic, 1)
+        super().check_access(packet)
+
+
+@style
+class SlowCq(Qp):
+    """Lets a completion be polled only 30 ms after it is made."""
+
+    def __init__(self, port: Port) -> None:
+        super().__init__(port)
+        self.held: deque[tuple[float, Completion]] = deque()
+
+    def complete(self, wr_id: int, status: str, **details: int | str) -> None:
+        super().complete(wr_id, status, **details)
+        self.held.append((time.monotonic() + 0.03, self.port.completions.pop()))
+
+    def run_timers(self, now: float) -> float | None:
+        deadline = super().run_timers(now)
+        while self.held and self.held[0][0] <= now:
+            self.port.completions.append(self.held.popleft()[1])
+        return min(filter(None, [self.held[0][0] if self.held else None, deadline]), default=None)
+
+
+@style
 class BigEndian(Qp):
     """Keeps the words of atomics in network order."""
 
@@ -94,3 +161,10 @@ class Minimal(Stack):
     """Offers only WRITE and READ, at one MTU, as many FPGA stacks do."""
 
     mtus, max_rd_atomic, features = [4096], 1, "requester responder rc write read".split()
+
+
+@style
+class SendOnly(Stack):
+    """Offers only SEND, which then carries the data of the rules for ACKs, retries and PSNs."""
+
+    features = "requester responder rc send".split()

@@ -111,6 +111,9 @@ def run(conduct: str) -> None:
     if part is Responder:
         # With no ACK timer, the script may be as slow as it likes.
         command += ["--side", "requester", "--set", "timeout=0"]
+    elif conduct == "missing-resend":
+        # With no ACK timer to wait for, the resend is missing as soon as the script is done.
+        command += ["--set", "timeout=0"]
     pipe = subprocess.PIPE
     with (
         socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as wire,

@@ -25,8 +25,7 @@ from variants import BUGS, STYLES, combine
 __all__ = ["agent"]
 
 OPCODES = {"send": "send", "write": "rdma_write", "read": "rdma_read", "fetch-add": "atomic_fetch_and_add"}
-DEFAULTS = {"timeout": 14, "retry_cnt": 7, "rnr_retry": 7, "min_rnr_timer": 12, "max_rd_atomic": 4}
-QP_KEYS = [*DEFAULTS, "max_dest_rd_atomic"]
+DEFAULTS = {"min_rnr_timer": 12, "max_rd_atomic": 4, "max_dest_rd_atomic": 4}
 FIRST_PSN, SIZE = 0xFFFFFE, 1 << 22
 
 
@@ -72,7 +71,8 @@ def play(lesson: str, side: str, names: list[str]) -> None:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as target:
         assert target.stdin and target.stdout
         card, qp = json.loads(target.stdout.readline())["qps"][0], stack.qps[qpn]
-        given = {key: scenario.get(key, DEFAULTS.get(key, 4)) for key in QP_KEYS}
+        given = {key: scenario.get(key, default) for key, default in DEFAULTS.items()}
+        given |= {key: card[key] for key in ("timeout", "retry_cnt", "rnr_retry")}
         path = {"peer": theirs, "path_mtu": card["mtu"], "dest_qpn": card["qpn"], "rq_psn": card["psn"]}
         qp.modify({"state": "rtr", "access": ["remote_write", "remote_read", "remote_atomic"], **path, **given})
         qp.modify({"state": "rts", "sq_psn": FIRST_PSN})

@@ -14,8 +14,6 @@ use super::{Bench, Outcome, SQ_PSN, Stop, breach};
 const GUID: u64 = 0x0200_0000_0000_0001;
 /// The LID of every RoCE port.
 const PERMISSIVE: u16 = 0xffff;
-/// 69 s, as the CM codes it: the device resends nothing unless a rule wants it to.
-const LONG_TIMEOUT: u8 = 24;
 
 /// What the two ends call one connection.
 #[derive(Clone, Copy, Debug)]
@@ -142,8 +140,8 @@ impl Bench<'_> {
             qpn: self.peer_qpn().get(),
             responder_resources: 1,
             initiator_depth: 1,
-            remote_response_timeout: LONG_TIMEOUT,
-            local_response_timeout: LONG_TIMEOUT,
+            remote_response_timeout: self.pace().endless_timeout(),
+            local_response_timeout: self.pace().endless_timeout(),
             psn: SQ_PSN,
             retry_count: 7,
             rnr_retry_count: 7,
@@ -155,7 +153,7 @@ impl Bench<'_> {
             local_gid: tester.into(),
             remote_gid: device.into(),
             hop_limit: 64,
-            ack_timeout: LONG_TIMEOUT,
+            ack_timeout: self.pace().endless_timeout(),
             addresses: write_addresses((tester, self.cm_port()).into(), device),
             private_data: padded(data),
             ..Request::default()
@@ -219,7 +217,7 @@ impl Bench<'_> {
             responder_resources: 1,
             initiator_depth: 1,
             // The device works its ACK timeout out from this.
-            ack_delay: LONG_TIMEOUT,
+            ack_delay: self.pace().endless_timeout(),
             rnr_retry_count: 7,
             guid: GUID,
             private_data: padded(data),

@@ -15,10 +15,11 @@ fn describe(wr_id: u64, status: Status) -> String {
 
 impl Bench<'_> {
     pub(super) fn poll(&mut self) -> Outcome {
-        let reply = self.order(Order::Poll)?;
-        let completions = reply.completions.unwrap_or_default();
-        let (events, cm_events) =
-            (reply.events.unwrap_or_default(), reply.cm_events.unwrap_or_default());
+        let (completions, events, cm_events) =
+            self.ask(Order::Poll, "\"completions\"", |reply| {
+                let events = reply.events.unwrap_or_default();
+                Some((reply.completions?, events, reply.cm_events.unwrap_or_default()))
+            })?;
         let pending = &self.pending;
         let before = pending.completions.len() + pending.events.len() + pending.cm_events.len();
         if before + completions.len() + events.len() + cm_events.len() > MOST_PENDING {

@@ -10,6 +10,7 @@ mod orders;
 mod requests;
 mod responses;
 mod setup;
+mod verbs;
 mod wire;
 
 use std::collections::VecDeque;
@@ -20,14 +21,15 @@ use emu_agent::protocol::{CmEvent, Completion, Event, Feature};
 use emu_core::cm::messages::Message;
 use emu_core::counter::Counter;
 use emu_core::types::{Mtu, Psn, Qpn};
-use emu_teach::judge::Judge;
+use emu_teach::judge::{Judge, LATEST_TIMER};
 use emu_teach::{Happening, Side};
 use emu_verbs::conformance::Packet;
 
-use crate::rig::Rig;
+use crate::rig::{Pace, Rig};
 pub(crate) use cm::Handshake;
 pub(crate) use orders::{FAR, Region, WorkExt, far};
 pub(crate) use setup::{QKEY, RQ_PSN, SQ_PSN, Setup};
+pub(crate) use verbs::{INBOX, SPECIMEN, Verb};
 
 /// The sides of a diagram.
 const TESTER: Side = Side::Requester;
@@ -160,6 +162,10 @@ impl<'a> Bench<'a> {
         Qpn::new(self.rig.claimed.end)
     }
 
+    pub fn pace(&self) -> Pace {
+        self.rig.pace
+    }
+
     pub fn now(&self) -> Duration {
         self.rig.wire.now()
     }
@@ -189,14 +195,14 @@ impl<'a> Bench<'a> {
         })
     }
 
-    /// When to give up on something that takes the device `time`. A timer may take four times its value.
+    /// When to give up on something that takes the device `time`.
     fn deadline(&self, time: Duration) -> Duration {
         let pace = self.rig.pace;
         self.now()
             + if self.rig.is_exact {
                 time
             } else {
-                time.mul_f64(4.0 * pace.scale.max(1.0)) + pace.patience()
+                LATEST_TIMER * time.mul_f64(pace.scale.max(1.0)) + pace.patience()
             }
     }
 

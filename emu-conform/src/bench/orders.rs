@@ -76,6 +76,18 @@ impl WorkExt for Work {
     }
 }
 
+/// Whether the order asks for nothing that a device could lack, beyond what its agent has declared.
+fn is_basic(order: &Order) -> bool {
+    matches!(
+        order,
+        Order::Reset
+            | Order::Load { .. }
+            | Order::Store { .. }
+            | Order::PostRecv { .. }
+            | Order::Poll
+    )
+}
+
 impl Bench<'_> {
     /// Gives an order that the device is free to refuse, and returns its reply or its error.
     pub fn attempt(&mut self, order: &Order) -> Outcome<Result<Reply, String>> {
@@ -97,7 +109,11 @@ impl Bench<'_> {
         match self.attempt(&order)? {
             Ok(reply) => Ok(reply),
             Err(error) if error.starts_with(UNSUPPORTED) => {
-                Err(Stop::Unsupported(format!("{} gives {error}", name(&order))))
+                let why = format!("{} gives {error}", name(&order));
+                Err(match is_basic(&order) {
+                    true => Stop::Agent(format!("{why}, but an agent must carry that order out")),
+                    false => Stop::Unsupported(why),
+                })
             }
             Err(error) => {
                 breach(format!("{} succeeds", name(&order)), format!("it is refused: {error}"))

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use emu_agent::protocol::{QpType, Status};
 use emu_core::wire::{Kind, Operation, Position};
+use emu_teach::judge::ack_timeout;
 use emu_verbs::conformance::Packet;
 
 use super::{Bench, Outcome, Stop, breach, describe, far};
@@ -82,57 +83,91 @@ impl Bench<'_> {
         self.ours(Self::silent)
     }
 
-    /// The same after a NAK. A device may go back further, to the start of the message.
-    pub fn resends(&mut self, packets: &[Packet]) -> Outcome {
-        let deadline = self.deadline(Duration::ZERO);
-        while !self.rig.is_exact
-            && let Some(found) = self.next_packet(deadline, |_| false)?
-        {
+    /// The same, once a timer of this length has fired. A device may go back further, to the start
+    /// of the message.
+    pub fn resends_after(&mut self, time: Duration, packets: &[Packet]) -> Outcome {
+        let (began, deadline) = (self.now(), self.deadline(time));
+        while !self.rig.is_exact {
+            let Some(found) = self.next_packet(deadline, |_| false)? else {
+                return self.nothing_came(describe::packet(&packets[0]), began);
+            };
             if found.psn.since(packets[0].psn) >= 0 {
                 self.pending.packets.push_front(found);
                 break;
             }
             self.acknowledge_if_asked(&found)?;
         }
-        self.transfers(packets.to_vec())
+        let first = self.expect_after(time, packets[0].clone())?;
+        if packets.len() > 1 {
+            self.acknowledge_if_asked(&first)?;
+        }
+        self.transfers(packets[1..].to_vec())
     }
 
-    /// Answers each request for the rest of a READ, which starts at `psn`, until that has completed.
-    /// It may ask from any of its first `latest + 1` packets.
+    /// The same at once, as after a NAK.
+    pub fn resends(&mut self, packets: &[Packet]) -> Outcome {
+        self.resends_after(Duration::ZERO, packets)
+    }
+
+    /// Holds a request to the READ of `data` that starts at `psn`, and returns its responses. It may
+    /// ask for all of the rest, or for some whole packets of that.
+    fn responses_to(&mut self, found: Packet, psn: u32, data: &[u8]) -> Outcome<Vec<Packet>> {
+        let index = found.psn.get().wrapping_sub(psn) as usize;
+        let index = index.min(data.len().saturating_sub(1) / self.mtu);
+        let (first, mut part) = (psn + index as u32, &data[index * self.mtu..]);
+        let asked = found.reth.map_or(0, |(_, length)| length as usize);
+        if (1..part.len()).contains(&asked) && asked.is_multiple_of(self.mtu) && !self.rig.is_exact
+        {
+            part = &part[..asked];
+        }
+        let mut request = Packet::new(Operation::ReadRequest, first).ack_request(true);
+        // A READ of nothing needs no address.
+        request.reth = (!data.is_empty()).then_some((far(index * self.mtu), part.len() as u32));
+        self.compare(&request, found)?;
+        Ok(self.cut(Operation::read_response, first, part))
+    }
+
+    /// Expects the requests of a READ that starts at `psn`, and answers them with `data`. `check`
+    /// runs before each response.
     pub fn serves_read(
         &mut self,
         psn: u32,
         data: &[u8],
-        latest: usize,
-        timeout: Duration,
+        check: impl Fn(&mut Self) -> Outcome,
     ) -> Outcome {
-        let began = self.now();
-        let ended = self.wait_for(self.deadline(timeout), |b| {
+        let (mut next, end) = (psn, psn + self.setup.mtu.packets(data.len() as u32));
+        while next < end {
+            let found = self.expect(Packet::new(Operation::ReadRequest, next))?;
+            self.ours(Self::silent)?;
+            for response in self.responses_to(found, psn, data)? {
+                check(self)?;
+                self.inject(response)?;
+                next += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers every request of such a READ until it has succeeded, but loses one response once.
+    pub fn serves_read_with_loss(&mut self, psn: u32, data: &[u8], lost: u32) -> Outcome {
+        let (began, mut times_asked) = (self.now(), 0);
+        let ended = self.wait_for(self.deadline(ack_timeout(self.setup.timeout)), |b| {
             while let Some(found) = b.next_packet(b.now(), |_| false)? {
-                let index = found.psn.get().wrapping_sub(psn) as usize;
-                if index > latest {
-                    let expected =
-                        format!("READ Request, PSN {} or an earlier one", psn as usize + latest);
-                    return breach(expected, describe::packet(&found));
+                for response in b.responses_to(found, psn, data)? {
+                    times_asked += u32::from(response.psn.get() == lost);
+                    if response.psn.get() != lost || times_asked > 1 {
+                        b.inject(response)?;
+                    }
                 }
-                let (first, rest) = (found.psn.get(), &data[index * b.mtu..]);
-                let request = Packet::new(Operation::ReadRequest, first)
-                    .reth((far(index * b.mtu), rest.len() as u32));
-                b.compare(&request, found)?;
-                b.cut(Operation::read_response, first, rest)
-                    .into_iter()
-                    .try_for_each(|each| b.inject(each))?;
             }
             b.poll()?;
             Ok(b.pending.completions.first().map(|completion| completion.status))
         })?;
+        let expected = format!("another request for PSN {lost}, and then a success");
         match ended {
-            Some(status) => {
-                super::same("a READ that ends with", Status::Success.name(), status.name())
-            }
-            None => {
-                self.nothing_came("a request for the rest, and then a completion".into(), began)
-            }
+            Some(Status::Success) if times_asked > 1 => Ok(()),
+            Some(status) => breach(expected, format!("the READ ends with {status}")),
+            None => self.nothing_came(expected, began),
         }
     }
 }

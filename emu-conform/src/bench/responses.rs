@@ -1,11 +1,9 @@
 //! The device as a responder: the tester's requests, and what must come of them.
 
-use std::time::Duration;
-
 use emu_core::wire::Operation;
 use emu_verbs::conformance::Packet;
 
-use super::{Bench, Outcome, describe};
+use super::{Bench, Outcome};
 
 impl Bench<'_> {
     /// A WRITE of `data` to the memory.
@@ -65,26 +63,19 @@ impl Bench<'_> {
 
     /// Sends a request that must draw a NAK of its own PSN, with one of these syndromes.
     pub fn naks(&mut self, packet: Packet, syndromes: &[u8]) -> Outcome {
-        let (psn, began) = (packet.psn.get(), self.now());
+        let psn = packet.psn.get();
         self.inject(packet.ack_request(true))?;
-        let Some(found) = self.next_packet(self.deadline(Duration::ZERO), |_| false)? else {
-            return self.nothing_came(describe::packet(&Packet::nak(psn, syndromes[0])), began);
-        };
-        let chosen = found.syndrome.filter(|each| syndromes.contains(each) && !self.rig.is_exact);
-        self.compare(&Packet::nak(psn, chosen.unwrap_or(syndromes[0])), found)?;
+        let choices: Vec<_> = syndromes.iter().map(|&each| Packet::nak(psn, each)).collect();
+        self.expect_one_of(&choices)?;
         self.ours(Self::silent)
     }
 
-    /// Expects a response that another device than ours may give a second opcode.
-    pub fn expect_either(&mut self, mut expected: Packet, other: Operation) -> Outcome {
-        let began = self.now();
-        let Some(found) = self.next_packet(self.deadline(Duration::ZERO), |_| false)? else {
-            return self.nothing_came(describe::packet(&expected), began);
-        };
-        if found.operation == other && !self.rig.is_exact {
-            expected.operation = other;
-        }
-        self.compare(&expected, found).map(drop)
+    /// Sends a duplicate, whose ACK may have the latest PSN or its own.
+    pub fn acks_duplicate(&mut self, packet: Packet) -> Outcome {
+        let choices = [self.connection.executed, packet.psn].map(|psn| Packet::ack(psn.get()));
+        self.inject(packet.ack_request(true))?;
+        self.expect_one_of(&choices)?;
+        self.ours(Self::silent)
     }
 
     /// Sends a packet that must draw nothing.

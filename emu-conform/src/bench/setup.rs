@@ -54,8 +54,7 @@ impl Setup {
             mtu: rig.offer.mtus[0],
             sq_psn: SQ_PSN,
             rq_psn: RQ_PSN,
-            // 69 s, and more for a slow device.
-            timeout: (24.0 + rig.pace.scale.log2().ceil()).clamp(24.0, 31.0) as u8,
+            timeout: rig.pace.endless_timeout(),
             retry_cnt: 7,
             rnr_retry: 7,
             min_rnr_timer: 12,

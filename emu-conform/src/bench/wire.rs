@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use emu_core::cm::GSI_QPN;
 use emu_core::cm::messages::Message;
-use emu_core::types::{Qpn, Time};
+use emu_core::types::{PKey, Qpn, Time};
 use emu_core::wire::icrc::{Flow, Sealer};
 use emu_core::wire::{self, BTH_LEN, Headers, ICRC_LEN, Kind, Operation, UDP_PORT};
 use emu_teach::judge::Sighting;
@@ -124,11 +124,18 @@ impl Bench<'_> {
             self.pending.cnps.push_back(packet);
             return Ok(());
         }
+        // A real peer would drop a packet of another service or partition.
+        let addressed = packet.clone().service(self.setup.service()).pkey(PKey::DEFAULT);
+        if let Some(field) = addressed.difference(&packet) {
+            let (expected, seen) = describe::difference(field, &addressed, &packet);
+            return breach(expected, seen);
+        }
         let sighting = Sighting { time: delivery.time - Time(0), header: &header, payload };
         let found = self.connection.judge.as_mut().and_then(|judge| judge.received(sighting));
         self.pending.packets.push_back(packet);
-        // Each offence fails its own rule alone, so that one fault does not hide the others.
-        match found.filter(|found| found.offence.rule() == self.rule) {
+        // Each offence fails its own rule alone, so that one fault does not hide the others. The
+        // judge takes all of the tester's packets for valid, which they are only in those rules.
+        match found.filter(|found| found.offence.rule() == Some(self.rule)) {
             Some(found) => breach(describe::duty(found.offence), found.text),
             None => Ok(()),
         }
@@ -258,6 +265,18 @@ impl Bench<'_> {
         self.expect_after(Duration::ZERO, expected)
     }
 
+    /// Expects one of these packets. Our own device must send the first.
+    pub fn expect_one_of(&mut self, choices: &[Packet]) -> Outcome {
+        let began = self.now();
+        let choices = if self.rig.is_exact { &choices[..1] } else { choices };
+        let chosen = |found: &Packet| choices.iter().find(|each| each.difference(found).is_none());
+        let deadline = self.deadline(Duration::ZERO);
+        let Some(found) = self.next_packet(deadline, |found| chosen(found).is_some())? else {
+            return self.nothing_came(describe::packet(&choices[0]), began);
+        };
+        self.compare(chosen(&found).unwrap_or(&choices[0]), found).map(drop)
+    }
+
     fn silent_until(&mut self, deadline: Duration) -> Outcome {
         match self.next_packet(deadline, |_| false)? {
             Some(found) => breach("no packet", describe::packet(&found)),
@@ -270,6 +289,20 @@ impl Bench<'_> {
         self.silent_until(self.quiet_until())
     }
 
+    /// Expects no packet for this long.
+    pub fn silent_for(&mut self, time: Duration) -> Outcome {
+        self.silent_until(self.now() + time)
+    }
+
+    /// Expects no packet for now, but for ACKs and those of this operation, which stay to be expected.
+    pub fn silent_but_for(&mut self, operation: Operation) -> Outcome {
+        let is_other = |each: &&Packet| each.operation != operation && !is_plain_ack(each);
+        let found = self.wait_for(self.quiet_until(), |b| {
+            Ok(b.pending.packets.iter().find(is_other).map(describe::packet))
+        })?;
+        found.map_or(Ok(()), |found| breach("no such packet", found))
+    }
+
     /// Expects no packet at all, not even an ACK that RC may send unasked.
     pub fn hears_no_ack(&mut self) -> Outcome {
         let found = self.next_packet(self.quiet_until(), |_| true)?;
@@ -280,7 +313,7 @@ impl Bench<'_> {
     pub fn stays_silent(&mut self) -> Outcome {
         let time =
             if self.rig.is_exact { Duration::from_secs(100) } else { 20 * self.rig.pace.quiet() };
-        self.silent_until(self.now() + time)
+        self.silent_for(time)
     }
 
     /// Passes over the packets that come for now.

@@ -11,7 +11,7 @@ const MOST_ROWS: usize = 60;
 const MEANINGS: [&str; 5] = [
     "The device was seen to keep the rule.",
     "It was seen to break the rule.",
-    "It differs from a rule that no source confirms. That fails no one.",
+    "It differs from a rule that no source confirms, or on which the sources differ. That fails no one.",
     "It lacks something that the rule needs.",
     "Nothing was seen that decides the rule.",
 ];

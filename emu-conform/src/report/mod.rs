@@ -14,7 +14,7 @@ use emu_transport::sim::Delivery;
 use crate::rig::{Offer, Rig};
 use crate::rules::{TOPICS, Topic};
 use crate::verdict::{Finding, Trouble};
-use crate::{Judgement, Verdict};
+use crate::{Judgement, Rule, Verdict};
 
 /// What was judged, and from where.
 #[derive(Clone, Debug)]
@@ -65,6 +65,20 @@ impl Report {
         &self.judgements
     }
 
+    /// Takes over what a later report of the same run has added.
+    pub fn catch_up(&mut self, later: &Self) {
+        (self.subject, self.abandoned) = (later.subject.clone(), later.abandoned.clone());
+        self.judgements.extend_from_slice(&later.judgements[self.judgements.len()..]);
+    }
+
+    /// Ends the report of a run of these rules early. Those that have no result count against it.
+    pub fn interrupt(&mut self, rules: &[&'static Rule]) {
+        for rule in &rules[self.judgements.len()..] {
+            self.abandoned.get_or_insert((Trouble::Interruption, "it was interrupted".into()));
+            self.judgements.push(Judgement::untried(rule, Trouble::Interruption));
+        }
+    }
+
     fn is_anything_judged(&self) -> bool {
         self.judgements
             .iter()
@@ -107,11 +121,11 @@ impl Report {
         let mut parts =
             vec![format!("{} passed", counted(count(&self.judgements, Verdict::Pass), "rule"))];
         parts.extend((failed > 0).then(|| format!("{failed} failed")));
-        parts.extend(
-            (cut > 0).then(|| {
-                format!("{cut} could not be judged because the agent or the network failed")
-            }),
-        );
+        let cause = match self.abandoned {
+            Some((Trouble::Interruption, _)) => "the run was interrupted",
+            _ => "the agent or the network failed",
+        };
+        parts.extend((cut > 0).then(|| format!("{cut} could not be judged because {cause}")));
         parts.extend((known > 0).then(|| format!("{known} failed as is known")));
         parts.extend((parts.len() == 1).then(|| "none failed".into()));
         let last = parts.pop().unwrap_or_default();

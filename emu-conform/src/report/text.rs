@@ -85,9 +85,8 @@ impl Report {
     /// The rules that were left out for another reason than a feature that the agent does not declare.
     fn omissions(&self, style: &Style) -> String {
         let is_declared = |each: &Judgement| {
-            self.subject.as_ref().is_some_and(|subject| {
-                each.rule.features().all(|need| subject.offer.features.contains(&need))
-            })
+            let offer = self.subject.as_ref().map(|subject| &subject.offer);
+            offer.is_some_and(|offer| each.rule.lacking(&offer.features).is_empty())
         };
         let omitted =
             self.judgements.iter().filter(|each| each.trouble.is_none() && is_declared(each));

@@ -7,6 +7,8 @@ topic! { "Atomics"
         "An atomic is one packet, which carries its address and operands."
     "atomics.result" result [Requester Atomic], In("rxe_comp.c"),
         "An atomic completes with its Atomic ACK, and stores the value that was found."
+    "atomics.plain-ack" plain_ack [Requester Atomic], In("hfi1/rc.c"),
+        "No ACK completes an atomic that has had no Atomic ACK."
     "atomics.fetch-add" fetch_add [Responder Atomic], In("rxe_mr.c"),
         "A fetch-and-add returns the old value, and adds with wrapping at 64 bits."
     "atomics.compare-swap" compare_swap [Responder Atomic], In("rxe_mr.c"),
@@ -62,6 +64,10 @@ fn result(b: &mut Bench<'_>) -> Outcome {
         holds_word(b, 0, VALUE + u64::from(psn))?;
     }
     b.untouched(8..12)
+}
+
+fn plain_ack(b: &mut Bench<'_>) -> Outcome {
+    b.outlasts_plain_ack(Verb::ATOMIC)
 }
 
 /// From a word of zeros, each step has its operation, two operands and the value that it must find.

@@ -12,6 +12,8 @@ use crate::bench::{Bench, Outcome};
 pub(crate) enum Source {
     /// These files or pages hold it. `docs/conformance.md` says where they are from.
     In(&'static str),
+    /// The first of these holds it and the second does not, so it is advice.
+    Disputed(&'static str),
     /// No source has confirmed it, so it is advice.
     Unchecked,
 }
@@ -24,7 +26,8 @@ pub struct Rule {
     /// What it demands.
     pub sentence: &'static str,
     pub(crate) source: Source,
-    pub(crate) needs: &'static [Feature],
+    /// The device must have one feature of each group.
+    needs: &'static [&'static [Feature]],
     /// It waits for one of the device's timers.
     pub(crate) is_timed: bool,
     pub(crate) run: fn(&mut Bench<'_>) -> Outcome,
@@ -36,15 +39,16 @@ pub(crate) struct Topic {
 }
 
 /// A topic's table. Each row has an id, a function, what the rule needs, its source and its sentence.
+/// `Write|Send` needs either.
 macro_rules! topic {
-    ($title:literal $($id:literal $run:ident [$($need:ident)*] $($timing:ident)?, $source:expr, $sentence:literal)*) => {
+    ($title:literal $($id:literal $run:ident [$($($need:ident)|+)*] $($timing:ident)?, $source:expr, $sentence:literal)*) => {
         pub(super) const TOPIC: super::Topic = super::Topic {
             title: $title,
             rules: &[$(super::Rule {
                 id: $id,
                 sentence: $sentence,
                 source: $source,
-                needs: &[$(Feature::$need),*],
+                needs: &[$(&[$(Feature::$need),+]),*],
                 is_timed: !stringify!($($timing)?).is_empty(),
                 run: $run,
             }),*],
@@ -60,6 +64,7 @@ macro_rules! topics {
 
 mod acks;
 mod atomics;
+mod carrier;
 mod cm;
 mod congestion;
 mod credits;
@@ -98,20 +103,32 @@ impl Rule {
     /// Where it is from.
     pub fn source(&self) -> &'static str {
         match self.source {
-            Source::In(places) => places,
+            Source::In(places) | Source::Disputed(places) => places,
             Source::Unchecked => "Unchecked",
         }
     }
 
-    /// What an agent must declare for it. A rule that names no other service is about RC.
-    pub(crate) fn features(&self) -> impl Iterator<Item = Feature> {
-        let is_rc = !self.needs.iter().any(|need| matches!(need, Feature::Uc | Feature::Ud));
-        is_rc.then_some(Feature::Rc).into_iter().chain(self.needs.iter().copied())
+    /// Whether a device that differs from it still passes.
+    pub(crate) fn is_advice(&self) -> bool {
+        !matches!(self.source, Source::In(_))
     }
 
-    /// The names of those, and `timing` if it waits for a timer.
-    pub fn needs(&self) -> Vec<&'static str> {
-        self.features().map(Feature::name).chain(self.is_timed.then_some("timing")).collect()
+    /// An agent must declare one feature of each of these groups. A rule that names no other
+    /// service is about RC.
+    pub(crate) fn features(&self) -> impl Iterator<Item = &'static [Feature]> {
+        let is_rc = !self.needs.iter().any(|need| matches!(need, [Feature::Uc | Feature::Ud]));
+        is_rc.then_some(&[Feature::Rc][..]).into_iter().chain(self.needs.iter().copied())
+    }
+
+    /// The names of the groups of which none is offered.
+    pub(crate) fn lacking(&self, offered: &[Feature]) -> Vec<String> {
+        let lacking = self.features().filter(|group| !group.iter().any(|it| offered.contains(it)));
+        lacking.map(|group| Vec::from_iter(group.iter().map(|it| it.name())).join(" or ")).collect()
+    }
+
+    /// The names of all groups, and `timing` if it waits for a timer.
+    pub fn needs(&self) -> Vec<String> {
+        self.lacking(&[]).into_iter().chain(self.is_timed.then(|| "timing".into())).collect()
     }
 }
 

@@ -3,8 +3,8 @@
 pub(super) use std::time::Duration;
 
 pub(super) use emu_agent::protocol::{
-    Attributes, Event, Feature, Flag, Opcode, Order, QpType, Right, State, Status, WcOpcode, Work,
-    pattern,
+    Attributes, Event, Feature, Flag, Opcode, Order, QpType, Right, Sge, State, Status, WcOpcode,
+    Work, pattern,
 };
 pub(super) use emu_core::counter::Counter;
 pub(super) use emu_core::types::{PKey, Psn, QKey, Qpn, Rkey};
@@ -14,9 +14,9 @@ pub(super) use emu_core::work::RemoteAddress;
 pub(super) use emu_teach::judge::ack_timeout;
 pub(super) use emu_verbs::conformance::Packet;
 
-pub(super) use super::Source::{In, Unchecked};
+pub(super) use super::Source::{Disputed, In, Unchecked};
 pub(super) use crate::bench::{
-    Bench, FAR, Outcome, QKEY, RQ_PSN, SQ_PSN, Stop, WorkExt, breach, far, same,
+    Bench, FAR, INBOX, Outcome, QKEY, RQ_PSN, SQ_PSN, Stop, Verb, WorkExt, breach, far, same,
 };
 
 /// The syndromes of NAKs. That of an RNR NAK has a timer's code added.
@@ -69,11 +69,39 @@ impl Bench<'_> {
         self.succeeds(wr_id).map(drop)
     }
 
+    /// An ACK of this request's own PSN, which brings no data, must not make it succeed.
+    pub(super) fn outlasts_plain_ack(&mut self, verb: Verb) -> Outcome {
+        self.rc()?;
+        self.post_verb(verb, 1)?;
+        self.sends([verb.request(SQ_PSN)])?;
+        self.inject(Packet::ack(SQ_PSN))?;
+        self.no_success()
+    }
+
+    /// Three entries that are not in the order of their addresses, and three packets of data that fill them.
+    pub(super) fn scattered_message(&self) -> ([Sge; 3], Vec<u8>) {
+        let mtu = self.mtu;
+        let ranges = [4 * mtu..4 * mtu + 100, 8 * mtu..8 * mtu + 3, 0..2 * mtu];
+        (ranges.map(|range| self.memory.sge(range)), message(2 * mtu + 103))
+    }
+
+    /// The entries hold this data in their order, and the byte after each part is untouched.
+    pub(super) fn holds_across(&mut self, entries: &[Sge], mut data: &[u8]) -> Outcome {
+        for entry in entries {
+            let start = (entry.address - self.memory.address) as usize;
+            let (part, rest) = data.split_at(data.len().min(entry.length as usize));
+            let end = start + part.len();
+            self.holds(start, &[part, &pattern(end..end + 1)].concat())?;
+            data = rest;
+        }
+        Ok(())
+    }
+
     /// The QP has executed nothing, and still takes a request at its first PSN.
     pub(super) fn is_unmoved(&mut self) -> Outcome {
-        self.acks(self.write_to(RQ_PSN, 64, b"good"))?;
-        self.holds(64, b"good")?;
-        self.untouched(0..64)
+        self.acks(self.data_to(RQ_PSN, INBOX, b"good"))?;
+        self.holds(INBOX, b"good")?;
+        self.untouched(0..INBOX)
     }
 
     /// Passes one WRITE in each direction that the device offers.

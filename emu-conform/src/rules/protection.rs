@@ -13,7 +13,9 @@ topic! { "Protection"
     "protection.domain" domain [Responder Write Pd], In("rxe_resp.c, hardware"),
         "The key of a region in another protection domain is an access error."
     "protection.whole-range" whole_range [Responder Write], In("rxe_resp.c"),
-        "The whole range is checked before any of it is written or read."
+        "A WRITE or READ that runs over its region's end is an access error, at its first packet or at the one that crosses."
+    "protection.duplicate-read" duplicate_read [Responder Read], In("rxe_resp.c, hfi1/rc.c"),
+        "A duplicate READ gets no data unless its key still reaches its address."
     "protection.edges" edges [Responder Write], In("rxe_mr.c"),
         "A region's first and last bytes can be reached."
     "protection.no-bytes" no_bytes [Responder Write], In("rxe_resp.c"),
@@ -26,9 +28,9 @@ topic! { "Protection"
         "A WRITE with immediate data and a wrong rkey fails the receive."
     "protection.read-target" read_target [Requester Read], In("rxe_comp.c"),
         "A READ into memory without LOCAL_WRITE is a local protection error."
-    "protection.local-key" local_key [Requester Write], In("rxe_req.c"),
+    "protection.local-key" local_key [Requester Write|Send], In("rxe_req.c"),
         "A request with a wrong lkey fails, and is not sent."
-    "protection.local-order" local_order [Requester Write], Unchecked,
+    "protection.local-order" local_order [Requester Write|Send], Unchecked,
         "A request with a wrong lkey fails only once those before it have completed."
 }
 
@@ -106,15 +108,45 @@ fn domain(b: &mut Bench<'_>) -> Outcome {
 }
 
 fn whole_range(b: &mut Bench<'_>) -> Outcome {
-    for (feature, operation) in [(Feature::Write, WriteFirst), (Feature::Read, ReadRequest)] {
-        if b.has(&[feature]) {
-            b.rc()?;
-            let payload = if operation == WriteFirst { message(b.mtu) } else { Vec::new() };
-            let reth = (b.memory.remote(0), b.memory.length as u32 + 1);
-            b.naks(Packet::new(operation, RQ_PSN).reth(reth).payload(&payload), &[ACCESS])?;
-            b.untouched(0..b.mtu)?;
-            b.ours_has_failed(Some(Event::AccessError))?;
+    for verb in [Verb::WRITE, Verb::READ] {
+        if !b.has(&[verb.feature]) {
+            continue;
         }
+        b.case(verb.opcode.name());
+        b.rc()?;
+        let (start, length) = (b.memory.length - b.mtu, b.mtu + 1);
+        if verb == Verb::WRITE {
+            let packets = b.write_packets(RQ_PSN, b.memory.remote(start), &message(length));
+            b.request(packets[0].clone())?;
+            b.inject(packets[1].clone().ack_request(true))?;
+        } else {
+            b.allow(Packet::new(ReadResponseFirst, RQ_PSN));
+            b.inject(b.read_from(RQ_PSN, start, length).ack_request(true))?;
+        }
+        b.expect_one_of(&[RQ_PSN, RQ_PSN + 1].map(|psn| Packet::nak(psn, ACCESS)))?;
+        b.ours(|b| b.untouched(start..b.memory.length))?;
+        b.ours_has_failed(Some(Event::AccessError))?;
+    }
+    Ok(())
+}
+
+fn duplicate_read(b: &mut Bench<'_>) -> Outcome {
+    type Aim = fn(&mut Bench<'_>) -> Outcome<RemoteAddress>;
+    let cases: [(&str, Aim); 3] = [
+        ("a wrong rkey", |b| Ok(Region { rkey: b.memory.rkey ^ 1, ..b.memory }.remote(0))),
+        ("an address beyond the region", |b| Ok(b.memory.remote(b.memory.length))),
+        ("a region that is deregistered", |b| {
+            b.order(Order::DeregMr { lkey: b.memory.lkey }).map(|_| b.memory.remote(0))
+        }),
+    ];
+    for (case, aim) in cases {
+        b.case(case);
+        b.rc()?;
+        b.answers(b.read_from(RQ_PSN, 0, 8), b.responses(RQ_PSN, 0..8))?;
+        let place = aim(b)?;
+        b.inject(reaching(ReadRequest, place).ack_request(true))?;
+        // A device may drop it, or send a NAK.
+        b.silent_but_for(Ack)?;
     }
     Ok(())
 }
@@ -192,13 +224,13 @@ fn read_target(b: &mut Bench<'_>) -> Outcome {
 
 fn with_wrong_key(b: &Bench<'_>, wr_id: u64) -> Work {
     let sge = Region { lkey: b.memory.lkey ^ 0x5_0000, ..b.memory }.sge(0..b.mtu);
-    b.work(Opcode::Write, wr_id, 0).sges(&[sge])
+    b.data_work(wr_id, 0).sges(&[sge])
 }
 
 fn local_key(b: &mut Bench<'_>) -> Outcome {
     b.rc()?;
-    b.post_write(1, 8)?;
-    b.sends([write_only(SQ_PSN)])?;
+    b.post_data(1, 8)?;
+    b.sends([b.only(SQ_PSN)])?;
     b.finishes(SQ_PSN, 1)?;
     if offers(b, with_wrong_key(b, 2))? {
         b.fails(2, Status::LocalProtection)?;
@@ -208,12 +240,12 @@ fn local_key(b: &mut Bench<'_>) -> Outcome {
 
 fn local_order(b: &mut Bench<'_>) -> Outcome {
     b.rc()?;
-    b.post_write(1, 8)?;
-    b.sends([write_only(SQ_PSN)])?;
+    b.post_data(1, 8)?;
+    b.sends([b.only(SQ_PSN)])?;
     if !offers(b, with_wrong_key(b, 2))? {
         return Err(Stop::Inconclusive("the device refuses to post such a request".into()));
     }
-    b.post_write(3, 8)?;
+    b.post_data(3, 8)?;
     b.no_completion()?;
     b.inject(Packet::ack(SQ_PSN))?;
     b.completes([(1, Status::Success), (2, Status::LocalProtection), (3, Status::Flushed)])

@@ -4,15 +4,19 @@ use super::prelude::*;
 
 topic! { "READ"
     "reads.request" request [Requester Read], In("rxe_req.c"),
-        "A READ is one packet, and takes a PSN for each of its responses."
+        "A READ is asked for whole or in pieces of whole packets, and takes a PSN for each of its responses."
     "reads.completion" completion [Requester Read], In("rxe_comp.c"),
         "A READ stores its responses, and completes with the last."
-    "reads.implied-ack" implied_ack [Requester Read Write], In("rxe_comp.c"),
+    "reads.scatter" scatter [Requester Read Sge], In("rxe_comp.c, rxe_mr.c"),
+        "A READ's responses are stored across its entries, in their order."
+    "reads.implied-ack" implied_ack [Requester Read Write|Send], In("rxe_comp.c"),
         "A READ response acknowledges the requests before the READ."
     "reads.lost-response" lost_response [Requester Read] timing, In("hfi1/rc.c"),
         "After a lost response, the requester asks again for at least the rest of the READ."
     "reads.plain-ack" plain_ack [Requester Read], In("hfi1/rc.c"),
         "No ACK completes a READ that has had no response."
+    "reads.later-ack" later_ack [Requester Read|Atomic Write|Send], In("rxe_comp.c, hfi1/rc.c"),
+        "The ACK of a later request completes no READ or atomic that has had no response."
     "reads.wrong-response" wrong_response [Requester Read], In("hfi1/rc.c"),
         "A response of the wrong length or kind does not complete a READ."
     "reads.limit" limit [Requester Read], In("rxe_req.c"),
@@ -27,7 +31,7 @@ topic! { "READ"
         "A duplicate READ is answered again, from the memory as it is now."
     "reads.partial-duplicate" partial_duplicate [Responder Read], In("rxe_resp.c, hfi1/rc.c"),
         "A request for the rest of a READ is answered from its own PSN and address."
-    "reads.no-resources" no_resources [Responder Read], In("rxe_resp.c"),
+    "reads.no-resources" no_resources [Responder Read], Disputed("rxe_resp.c, but not hfi1/rc.c"),
         "With `max_dest_rd_atomic` 0, a READ is an invalid request."
 }
 
@@ -45,8 +49,7 @@ fn request(b: &mut Bench<'_>) -> Outcome {
         [(SQ_PSN, 2 * b.mtu + 1), (SQ_PSN + 3, b.mtu), (SQ_PSN + 4, 0), (SQ_PSN + 5, 8)]
     {
         b.post_read(1, length)?;
-        b.sends([if length == 0 { Packet::new(ReadRequest, psn) } else { read(psn, length) }])?;
-        respond(b, psn, &message(length))?;
+        b.serves_read(psn, &message(length), |_| Ok(()))?;
         b.succeeds(1)?;
     }
     Ok(())
@@ -56,46 +59,57 @@ fn completion(b: &mut Bench<'_>) -> Outcome {
     b.rc()?;
     let data = message(2 * b.mtu + 1);
     b.post_read(1, data.len())?;
-    b.sends([read(SQ_PSN, data.len())])?;
-    for packet in b.cut(Operation::read_response, SQ_PSN, &data) {
-        b.no_completion()?;
-        b.inject(packet)?;
-    }
+    b.serves_read(SQ_PSN, &data, Bench::no_completion)?;
     let ended = b.succeeds(1)?;
     same("opcode", Some("rdma_read"), ended.opcode.map(WcOpcode::name))?;
     b.ours(|_| same("byte_len", Some(data.len() as u32), ended.byte_len))?;
     b.holds(0, &[&data[..], &pattern(data.len()..data.len() + 4)].concat())
 }
 
+fn scatter(b: &mut Bench<'_>) -> Outcome {
+    b.rc()?;
+    let (entries, data) = b.scattered_message();
+    b.post(b.work(Opcode::Read, 1, 0).sges(&entries))?;
+    b.serves_read(SQ_PSN, &data, |_| Ok(()))?;
+    b.succeeds(1)?;
+    b.holds_across(&entries, &data)
+}
+
 fn implied_ack(b: &mut Bench<'_>) -> Outcome {
     b.rc()?;
-    b.post_write(1, 8)?;
+    b.post_data(1, 8)?;
     b.post_read(2, 8)?;
-    b.sends([write_only(SQ_PSN), read(SQ_PSN + 1, 8)])?;
+    b.sends([b.only(SQ_PSN), read(SQ_PSN + 1, 8)])?;
     respond(b, SQ_PSN + 1, &message(8))?;
     b.completes([(1, Status::Success), (2, Status::Success)])
 }
 
 fn lost_response(b: &mut Bench<'_>) -> Outcome {
     // A requester may see the gap at once, or wait for its timer.
-    b.with(|setup| setup.timeout = 16)?;
+    let code = b.pace().answerable_timeout();
+    b.with(|setup| setup.timeout = code)?;
     let data = message(3 * b.mtu + 5);
     b.post_read(1, data.len())?;
-    b.sends([read(SQ_PSN, data.len())])?;
-    let mut responses = b.cut(Operation::read_response, SQ_PSN, &data);
-    responses.remove(2);
-    responses.into_iter().try_for_each(|packet| b.inject(packet))?;
-    b.serves_read(SQ_PSN, &data, 2, ack_timeout(16))?;
+    b.serves_read_with_loss(SQ_PSN, &data, SQ_PSN + 2)?;
     b.holds(0, &data)?;
     b.counts([(Counter::ImpliedNaks, 1)])
 }
 
 fn plain_ack(b: &mut Bench<'_>) -> Outcome {
-    b.rc()?;
-    b.post_read(1, 8)?;
-    b.sends([read(SQ_PSN, 8)])?;
-    b.inject(Packet::ack(SQ_PSN))?;
-    b.no_success()
+    b.outlasts_plain_ack(Verb::READ)
+}
+
+fn later_ack(b: &mut Bench<'_>) -> Outcome {
+    for verb in b.verbs().into_iter().filter(|verb| verb.is_fetch()) {
+        b.case(verb.opcode.name());
+        b.rc()?;
+        b.post_verb(verb, 1)?;
+        b.post_data(2, 8)?;
+        b.sends([verb.request(SQ_PSN), b.only(SQ_PSN + 1)])?;
+        b.inject(Packet::ack(SQ_PSN + 1))?;
+        b.no_success()?;
+    }
+    Ok(())
 }
 
 fn wrong_response(b: &mut Bench<'_>) -> Outcome {
@@ -142,11 +156,7 @@ fn fence(b: &mut Bench<'_>) -> Outcome {
     let data = message(b.mtu + 1);
     b.post_read(1, data.len())?;
     b.post(b.work(Opcode::Write, 2, 8).flag(Flag::Fence))?;
-    b.sends([read(SQ_PSN, data.len())])?;
-    for packet in b.cut(Operation::read_response, SQ_PSN, &data) {
-        b.silent()?;
-        b.inject(packet)?;
-    }
+    b.serves_read(SQ_PSN, &data, |b| b.silent_but_for(ReadRequest))?;
     b.sends([write_only(SQ_PSN + 2).payload(&data[..8])])
 }
 
@@ -195,7 +205,9 @@ fn partial_duplicate(b: &mut Bench<'_>) -> Outcome {
     // The sources differ on whether the rest starts with a first packet.
     let [first, last] =
         <[_; 2]>::try_from(b.responses(RQ_PSN + 1, mtu..3 * mtu)).expect("two packets");
-    b.expect_either(first, ReadResponseMiddle)?;
+    let mut middle = first.clone();
+    middle.operation = ReadResponseMiddle;
+    b.expect_one_of(&[first, middle])?;
     b.expect(last).map(drop)
 }
 

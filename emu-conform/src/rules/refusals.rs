@@ -5,18 +5,22 @@ use super::prelude::*;
 use emu_core::wire::Kind;
 
 topic! { "Invalid requests"
-    "refusals.no-first" no_first [Responder Write], In("rxe_resp.c"),
+    "refusals.no-first" no_first [Responder Write|Send], In("rxe_resp.c"),
         "A middle or last packet with no first before it is invalid."
-    "refusals.no-last" no_last [Responder Write], In("rxe_resp.c"),
+    "refusals.no-last" no_last [Responder Write|Send], In("rxe_resp.c"),
         "A packet of another message, while one is under way, is invalid."
-    "refusals.short-packet" short_packet [Responder Write], In("rxe_resp.c"),
+    "refusals.short-packet" short_packet [Responder Write|Send], In("rxe_resp.c"),
         "A first or middle packet that does not fill the path MTU is invalid."
-    "refusals.long-packet" long_packet [Responder Write], In("rxe_resp.c"),
-        "A packet with more payload than the path MTU is invalid."
-    "refusals.empty-last" empty_last [Responder Send], In("rxe_resp.c"),
+    "refusals.long-packet" long_packet [Responder Write|Send], In("rxe_resp.c, hfi1/rc.c"),
+        "A first or middle packet with more payload than the path MTU is invalid."
+    "refusals.long-last" long_last [Responder Write|Send], Disputed("rxe_resp.c, but not hfi1/rc.c"),
+        "A last or only packet with more payload than the path MTU is invalid."
+    "refusals.empty-last" empty_last [Responder Send], Disputed("rxe_resp.c, but not hfi1/rc.c"),
         "A last packet with no payload is invalid."
-    "refusals.write-length" write_length [Responder Write], In("rxe_resp.c"),
-        "A WRITE whose packets do not add up to its length is invalid."
+    "refusals.write-length" write_length [Responder Write], In("rxe_resp.c, hfi1/rc.c"),
+        "A WRITE whose packets come to more than its length is invalid."
+    "refusals.short-write" short_write [Responder Write], Disputed("rxe_resp.c, but not hfi1/rc.c"),
+        "A WRITE whose packets come to less than its length is invalid."
     "refusals.huge" huge [Responder Write], In("rxe_resp.c"),
         "A WRITE or READ of more than 2 GiB is refused."
     "refusals.qp-access" qp_access [Responder Write], In("rxe_resp.c"),
@@ -36,11 +40,13 @@ type Shape = (Operation, usize, usize);
 
 /// In each case all packets are valid but the last, which must draw one of these NAKs.
 fn refuses(b: &mut Bench<'_>, cases: &[&[Shape]], syndromes: &[u8]) -> Outcome {
-    let has = |b: &Bench<'_>, feature, kind, case: &[Shape]| {
-        b.has(&[feature]) || case.iter().all(|shape| shape.0.kind() != kind)
+    let feature = |shape: &Shape| match shape.0.kind() {
+        Kind::Send => Feature::Send,
+        Kind::Read => Feature::Read,
+        _ => Feature::Write,
     };
     for case in cases {
-        if !has(b, Feature::Send, Kind::Send, case) || !has(b, Feature::Read, Kind::Read, case) {
+        if !b.has(&Vec::from_iter(case.iter().map(feature))) {
             continue;
         }
         b.rc()?;
@@ -102,20 +108,33 @@ fn short_packet(b: &mut Bench<'_>) -> Outcome {
     refuses(b, &cases, &[INVALID])
 }
 
-fn long_packet(b: &mut Bench<'_>) -> Outcome {
+fn refuses_long(b: &mut Bench<'_>, cases: &[&[Shape]]) -> Outcome {
     if b.mtus().len() == 1 {
         return Err(Stop::Inconclusive(
             "the device has one MTU, so its port may drop a longer packet unseen".into(),
         ));
     }
+    refuses(b, cases, &[INVALID])
+}
+
+fn long_packet(b: &mut Bench<'_>) -> Outcome {
     let mtu = b.mtu;
-    let cases: [&[Shape]; 4] = [
-        &[(WriteOnly, mtu + 4, mtu + 4)],
+    let cases: [&[Shape]; 3] = [
+        &[(WriteFirst, mtu + 4, 2 * mtu)],
         &[(SendFirst, mtu + 1, 0)],
+        &[(SendFirst, mtu, 0), (SendMiddle, mtu + 4, 0)],
+    ];
+    refuses_long(b, &cases)
+}
+
+fn long_last(b: &mut Bench<'_>) -> Outcome {
+    let mtu = b.mtu;
+    let cases: [&[Shape]; 3] = [
+        &[(WriteOnly, mtu + 4, mtu + 4)],
         &[(SendOnly, mtu + 1, 0)],
         &[(SendFirst, mtu, 0), (SendLast, mtu + 1, 0)],
     ];
-    refuses(b, &cases, &[INVALID])
+    refuses_long(b, &cases)
 }
 
 fn empty_last(b: &mut Bench<'_>) -> Outcome {
@@ -125,16 +144,20 @@ fn empty_last(b: &mut Bench<'_>) -> Outcome {
 fn write_length(b: &mut Bench<'_>) -> Outcome {
     let mtu = b.mtu;
     let first = (WriteFirst, mtu, mtu + 2);
-    let cases: [&[Shape]; 5] = [
+    let cases: [&[Shape]; 4] = [
         &[(WriteOnly, 8, 7)],
-        &[(WriteOnly, 8, 9)],
         &[(WriteFirst, mtu, mtu - 1)],
-        &[first, (WriteLast, 1, 0)],
+        &[first, (WriteLast, 3, 0)],
         &[first, (WriteMiddle, mtu, 0)],
     ];
     refuses(b, &cases, &[INVALID])?;
     b.untouched(mtu + 2..mtu + 8)?;
     b.ours(|b| refuses(b, &[&[(WriteFirst, mtu, mtu)]], &[INVALID]))
+}
+
+fn short_write(b: &mut Bench<'_>) -> Outcome {
+    let first = (WriteFirst, b.mtu, b.mtu + 2);
+    refuses(b, &[&[(WriteOnly, 8, 9)], &[first, (WriteLast, 1, 0)]], &[INVALID])
 }
 
 fn huge(b: &mut Bench<'_>) -> Outcome {

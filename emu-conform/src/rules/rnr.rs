@@ -11,6 +11,8 @@ topic! { "Receiver not ready"
         "A WRITE with immediate data draws its RNR NAK at its last packet."
     "rnr.wait" wait [Requester Send] timing, In("rxe_comp.c, rdmavt/qp.c"),
         "After an RNR NAK a requester waits for the time that its code stands for, and then resends."
+    "rnr.rest" rest [Requester Send] timing, In("rxe_req.c, hfi1/rc.c"),
+        "After an RNR NAK, the packets that followed the refused one are resent too."
     "rnr.count" count [Requester Send] timing, In("rxe_comp.c"),
         "A SEND is resent `rnr_retry` times, and fails at the next RNR NAK."
     "rnr.unlimited" unlimited [Requester Send] timing, In("rxe_comp.c"),
@@ -26,6 +28,10 @@ const WAITS: [u64; 32] = [
     65536, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536,
     2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576, 32768, 49152,
 ];
+
+fn rnr_wait(code: u8) -> Duration {
+    Duration::from_micros(10 * WAITS[usize::from(code)])
+}
 
 fn nak(b: &mut Bench<'_>) -> Outcome {
     for code in b.sample(0..32, &[0, 1, 12, 31]) {
@@ -45,10 +51,13 @@ fn later_packets(b: &mut Bench<'_>) -> Outcome {
     // The two sources differ on whether the packet that follows is a gap to report.
     b.allow(Packet::nak(RQ_PSN, SEQUENCE));
     b.allow(Packet::nak(RQ_PSN, RNR | 12));
-    b.ignores(b.write_to(RQ_PSN + 1, 0, b"late"))?;
+    // It comes with the same bytes both times, since a device may keep it for later.
+    let later = b.write_to(RQ_PSN + 1, 8, b"good");
+    b.ignores(later.clone())?;
+    b.untouched(8..12)?;
     b.post_receive(1, 64..72)?;
     b.acks(send_only(RQ_PSN))?;
-    b.acks(b.write_to(RQ_PSN + 1, 8, b"good"))?;
+    b.acks(later)?;
     b.holds(8, b"good")?;
     b.succeeds(1).map(drop)
 }
@@ -71,8 +80,7 @@ fn refuse(b: &mut Bench<'_>, psn: u32, codes: impl IntoIterator<Item = u8>) -> O
     b.sends([send_only(psn)])?;
     codes.into_iter().try_for_each(|code| {
         b.inject(Packet::nak(psn, RNR | code))?;
-        b.expect_after(Duration::from_micros(10 * WAITS[usize::from(code)]), send_only(psn))
-            .map(drop)
+        b.expect_after(rnr_wait(code), send_only(psn)).map(drop)
     })
 }
 
@@ -85,6 +93,19 @@ fn wait(b: &mut Bench<'_>) -> Outcome {
         b.counts([(Counter::RnrNaks, 1)])?;
     }
     Ok(())
+}
+
+fn rest(b: &mut Bench<'_>) -> Outcome {
+    b.rc()?;
+    b.post_send(1, b.mtu + 1)?;
+    b.post_send(2, 8)?;
+    let mut packets = b.send_packets(SQ_PSN, &pattern(0..b.mtu + 1));
+    packets.push(send_only(SQ_PSN + 2));
+    b.sends(packets.clone())?;
+    b.inject(Packet::nak(SQ_PSN, RNR | 14))?;
+    b.resends_after(rnr_wait(14), &packets)?;
+    b.inject(Packet::ack(SQ_PSN + 2))?;
+    b.completes([(1, Status::Success), (2, Status::Success)])
 }
 
 fn count(b: &mut Bench<'_>) -> Outcome {

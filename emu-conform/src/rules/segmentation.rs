@@ -152,18 +152,16 @@ fn receive(b: &mut Bench<'_>) -> Outcome {
 
 fn scatter(b: &mut Bench<'_>) -> Outcome {
     b.rc()?;
-    let (mtu, data) = (b.mtu, message(2 * b.mtu + 1));
-    let ranges = [4 * mtu..4 * mtu + 100, 8 * mtu..8 * mtu + 3, 0..2 * mtu];
-    b.post_scatter(1, &ranges.map(|range| b.memory.sge(range)))?;
+    let (entries, mut data) = b.scattered_message();
+    // A SEND need not fill its receive.
+    data.truncate(2 * b.mtu + 1);
+    b.post_scatter(1, &entries)?;
     let mut packets = b.send_packets(RQ_PSN, &data);
     packets.drain(..2).try_for_each(|packet| b.request(packet))?;
     b.no_completion()?;
     b.delivers(packets)?;
     b.succeeds(1)?;
-    for (start, part) in [(4 * mtu, &data[..100]), (8 * mtu, &data[100..103]), (0, &data[103..])] {
-        b.holds(start, &[part, &pattern(start + part.len()..start + part.len() + 1)].concat())?;
-    }
-    Ok(())
+    b.holds_across(&entries, &data)
 }
 
 fn receive_immediate(b: &mut Bench<'_>) -> Outcome {

@@ -29,12 +29,8 @@ fn list() -> String {
             topic.title
         );
         for rule in topic.rules {
-            let needs = rule
-                .needs()
-                .into_iter()
-                .filter(|&need| need != "rc")
-                .collect::<Vec<_>>()
-                .join(", ");
+            let needs =
+                rule.needs().into_iter().filter(|need| need != "rc").collect::<Vec<_>>().join(", ");
             text += &format!(
                 "| `{}` | {} | {needs} | {} |\n",
                 rule.id,

@@ -5,11 +5,14 @@ mod own;
 mod simulator;
 mod wrong_devices;
 
+use std::time::Duration;
+
 use emu_agent::protocol::Feature;
 use emu_teach::Style;
 use emu_verbs::Simulation;
 
-use crate::rig::Rig;
+use crate::bench::Verb;
+use crate::rig::{Pace, Rig};
 use crate::{Known, Rule, Verdict, select};
 
 #[track_caller]
@@ -35,14 +38,46 @@ fn it_keeps_them_with_the_settings_of_real_runs_too() {
 
 #[test]
 fn a_rule_needs_nothing_that_it_does_not_declare() {
-    assert_all_pass(|rule| {
-        let mut rig = simulator::rig(Simulation::builder(), false);
-        rig.offer.features = rule.features().collect();
-        if ![Feature::Requester, Feature::Responder].iter().any(|role| rule.needs.contains(role)) {
-            rig.offer.features.push(Feature::Responder);
-        }
-        wrong_devices::confine(rig)
+    for choice in 0..Verb::ALL.len() {
+        assert_all_pass(|rule| {
+            let mut rig = simulator::rig(Simulation::builder(), false);
+            let features = &mut rig.offer.features;
+            *features = rule.features().map(|group| group[choice % group.len()]).collect();
+            if !features.contains(&Feature::Requester) {
+                features.push(Feature::Responder);
+            }
+            wrong_devices::confine(rig)
+        });
+    }
+}
+
+#[test]
+fn it_keeps_them_on_a_path_that_is_slower_than_all_its_retries() {
+    assert_all_pass(|_| {
+        let delay = Duration::from_millis(2500);
+        let mut rig = simulator::rig_on(Simulation::builder().delay(delay).rate(0).start(), false);
+        rig.pace = Pace::new(10.0);
+        rig.measure().unwrap();
+        assert!(rig.pace.round_trip >= delay);
+        rig
     });
+}
+
+#[test]
+fn a_device_with_one_role_one_service_and_one_operation_can_be_probed() {
+    let offer = simulator::rig(Simulation::builder(), false).offer;
+    for (kind, verb) in offer.uses() {
+        let service = Feature::ALL.iter().find(|feature| feature.name() == kind.name()).unwrap();
+        for role in [Feature::Requester, Feature::Responder] {
+            let rig = || {
+                let mut rig = simulator::rig(Simulation::builder(), false);
+                rig.offer.features = vec![role, *service, verb.feature];
+                rig
+            };
+            assert_eq!(wrong_devices::confine(rig()).measure(), Ok(()), "{role} {kind} {verb:?}");
+            assert!(wrong_devices::unplug(rig()).measure().is_err(), "{role} {kind} {verb:?}");
+        }
+    }
 }
 
 #[test]
@@ -54,9 +89,9 @@ fn a_device_that_is_never_heard_passes_and_fails_no_rule() {
 }
 
 #[test]
-fn each_offence_of_the_judge_names_a_rule() {
-    for offence in emu_teach::judge::Offence::ALL {
-        assert!(Rule::all().any(|rule| rule.id == offence.rule()), "{offence:?}");
+fn each_rule_that_an_offence_names_exists() {
+    for id in emu_teach::judge::Offence::ALL.iter().filter_map(|offence| offence.rule()) {
+        assert!(Rule::all().any(|rule| rule.id == id), "{id}");
     }
 }
 
@@ -84,6 +119,7 @@ fn a_file_of_known_failures_reads_the_same_however_it_was_saved() {
     };
     for text in [
         "acks.wrap\nrnr.wait\n",
+        "acks.wrap, rnr.wait, # one, and another",
         "\u{feff}acks.wrap # why\r\n\r\n\trnr.wait",
         "# both\racks.wrap\u{a0}\rrnr.wait",
     ] {

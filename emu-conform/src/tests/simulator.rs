@@ -351,7 +351,10 @@ impl rig::Device for Simulated {
 
 /// A device and a tester, on a link with no delay.
 pub fn rig(builder: SimulationBuilder, is_exact: bool) -> Rig {
-    let simulation = builder.delay(NOW).rate(0).start();
+    rig_on(builder.delay(NOW).rate(0).start(), is_exact)
+}
+
+pub fn rig_on(simulation: Simulation, is_exact: bool) -> Rig {
     let host = simulation.add_host().unwrap();
     let (context, address) =
         (host.open(0).unwrap(), simulation.network().add_raw_port(false).unwrap());
@@ -370,7 +373,7 @@ pub fn rig(builder: SimulationBuilder, is_exact: bool) -> Rig {
         wire: Box::new(RawPort { simulation: simulation.clone(), address }),
         device: Box::new(Simulated { objects, baseline, cq, pds, context, host, simulation }),
         offer,
-        pace: Pace { scale: 1.0, round_trip: NOW },
+        pace: Pace::new(1.0),
         claimed: 0x12_3456..0x12_3456,
         is_exact,
     }

@@ -3,6 +3,7 @@
 //! A [`Judge`] follows one connection from our end. It accepts every choice that the protocol
 //! leaves open, and so it says nothing where it cannot be sure.
 
+mod addresses;
 mod memory;
 mod requester;
 mod responder;
@@ -12,12 +13,13 @@ use std::time::Duration;
 use emu_core::types::{Mtu, Psn};
 use emu_core::wire::{Header, Kind, Nak, Syndrome};
 
+pub use addresses::{check_address, check_peer};
 use memory::PeerMemory;
 use requester::Requester;
 use responder::Responder;
 
 macro_rules! offences {
-    ($($(#[$doc:meta])* $variant:ident $name:literal $rule:literal)*) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $($rule:literal)?)*) => {
         /// A way to break the protocol.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Offence {
@@ -33,9 +35,9 @@ macro_rules! offences {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            /// The rule of the conformance suite that looks for it.
-            pub const fn rule(self) -> &'static str {
-                match self { $(Self::$variant => $rule,)* }
+            /// The rule of the conformance suite that looks for it, if there is just one.
+            pub fn rule(self) -> Option<&'static str> {
+                match self { $(Self::$variant => [$($rule)?].first().copied(),)* }
             }
         }
     };
@@ -43,13 +45,13 @@ macro_rules! offences {
 
 offences! {
     WrongIcrc       "wrong-icrc"       "packet.icrc"
-    Malformed       "malformed"        "packet.padding"
+    Malformed       "malformed"
     Misaddressed    "misaddressed"     "packet.addressing"
-    Silence         "silence"          "packet.addressing"
+    Silence         "silence"
     WrongFirstPsn   "wrong-first-psn"  "segmentation.write"
     SkippedPsn      "skipped-psn"      "segmentation.write"
-    InvalidRequest  "invalid-request"  "segmentation.write"
-    MissingRequest  "missing-request"  "segmentation.write"
+    InvalidRequest  "invalid-request"
+    MissingRequest  "missing-request"
     MissingResend   "missing-resend"   "retries.timeout"
     ChangedResend   "changed-resend"   "retries.same-bytes"
     EarlyTimeout    "early-resend"     "retries.timeout"
@@ -128,6 +130,9 @@ pub fn ack_timeout(code: u8) -> Duration {
     Duration::from_nanos(4096 << code)
 }
 
+/// A timer may take this many times its value.
+pub const LATEST_TIMER: u32 = 4;
+
 /// The soonest that a timer may fire. Linux rounds one down to its tick, which is 10 ms at most.
 fn earliest(wait: Duration) -> Duration {
     wait - (wait / 4).min(Duration::from_millis(10))
@@ -202,6 +207,12 @@ impl Judge {
     /// Whether we have written to the peer, and no READ has shown any of it.
     pub(crate) fn has_unread_writes(&self) -> bool {
         self.memory.is_unread()
+    }
+
+    /// The longest that the peer's timers may hold back a resend that it owes.
+    pub(crate) fn resend_wait(&self) -> Option<Duration> {
+        let is_owed = !self.has_failed && self.requester.debt().is_some();
+        is_owed.then(|| LATEST_TIMER * self.requester.longest_timer())
     }
 
     /// What the peer of a reliable connection still owes, now that it has fallen silent.

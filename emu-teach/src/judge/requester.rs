@@ -207,6 +207,13 @@ impl Requester {
         self.owed = standing.or(owed.filter(|_| skipped.is_none()));
     }
 
+    /// The longer of its ACK timeout and the wait that an RNR NAK has asked of it.
+    pub fn longest_timer(&self) -> Duration {
+        let rnr_wait = self.owed.and_then(|owed| owed.wait).unwrap_or_default();
+        let Terms { timeout, .. } = self.terms;
+        if timeout == 0 { rnr_wait } else { rnr_wait.max(ack_timeout(timeout)) }
+    }
+
     /// A resend that is due, unless the peer's retries are spent.
     pub fn debt(&self) -> Option<Breach> {
         let is_rnr = self.owed.is_some_and(|owed| owed.wait.is_some());

@@ -16,11 +16,13 @@ const EXAMPLE: &str = r#"{"address": "127.0.0.3", "qps": [{"qpn": 17, "psn": 0}]
 
 pub(super) fn write(scenario: &Scenario, side: Side, cards: &[Card]) -> String {
     let qp = |(pair, card): (&crate::scenario::QpPair, &Card)| {
-        let own = &pair.ends[side as usize];
+        let [own, peers] = [side, side.other()].map(|side| &pair.ends[side as usize]);
         json!({
             "name": pair.name, "service": pair.service.to_string(), "mtu": own.mtu.bytes(),
             "qpn": card.qpn.get(), "psn": card.psn.get(), "qkey": card.qkey.0,
             "va": card.memory.address, "rkey": card.memory.rkey.0, "length": own.memory,
+            // The peer is held to these, so they are its own and not the target's.
+            "timeout": peers.timeout, "retry_cnt": peers.retry_cnt, "rnr_retry": peers.rnr_retry,
         })
     };
     let qps: Vec<_> = scenario.pairs.iter().zip(cards).map(qp).collect();

@@ -17,7 +17,7 @@ use emu_core::wire::UDP_PORT;
 use emu_transport::net::udp::PlainSocket;
 use emu_transport::sim::Delivery;
 
-use crate::judge::Offence;
+use crate::judge::{Offence, check_address, check_peer};
 use crate::play::{Line, Stage};
 use crate::scenario::{Step, StepAction};
 use crate::units::span;
@@ -33,7 +33,7 @@ const NAP: Duration = Duration::from_millis(10);
 pub struct Timeouts {
     /// For a first packet, where the peer has the first move.
     pub first: Duration,
-    /// For another, once the target has nothing left to do.
+    /// For another, once the target has nothing left to do and the peer's timers have run out.
     pub quiet: Duration,
 }
 
@@ -59,16 +59,6 @@ pub struct Target {
 impl std::fmt::Debug for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Target").field("address", &self.address).finish_non_exhaustive()
-    }
-}
-
-fn check_address(whose: &str, address: IpAddr) -> Result<()> {
-    let is_broadcast = matches!(address, IpAddr::V4(address) if address.is_broadcast());
-    match address.is_unspecified() || address.is_multicast() || is_broadcast {
-        true => Err(Error::Input(format!(
-            "{whose} address is {address}, which is not that of one port"
-        ))),
-        false => Ok(()),
     }
 }
 
@@ -106,7 +96,7 @@ impl Target {
     /// Takes UDP port 4791 of `address`, and makes the QPs of `side`.
     pub fn bind(scenario: Scenario, side: Side, address: IpAddr) -> Result<Self> {
         let address = address.to_canonical();
-        check_address("the target's", address)?;
+        check_address(address).map_err(|why| Error::Input(format!("the target's {why}")))?;
         check_servable(&scenario, side.other())?;
         let (_, model) = scenario.perform()?;
         let bound = Instant::now();
@@ -128,14 +118,8 @@ impl Target {
         let blame = |why: String| Error::Input(format!("the peer's JSON: {why}"));
         let cards = cards::read(&self.scenario, self.side.other(), json).map_err(blame)?;
         let (ours, theirs) = (self.address, cards[0].addresses[0]);
-        check_address("the peer's", theirs)?;
-        if theirs == ours
-            || theirs.is_ipv4() != ours.is_ipv4()
-            || ours.is_loopback() && !theirs.is_loopback()
-        {
-            let why = "give another address of the same IP version, and on loopback if that is";
-            return Err(blame(format!("{theirs} cannot be the peer of {ours}: {why}")));
-        }
+        check_address(theirs).map_err(|why| Error::Input(format!("the peer's {why}")))?;
+        check_peer(ours, theirs).map_err(blame)?;
         self.stage.network().add_raw_port_at(theirs).map_err(|error| blame(error.to_string()))?;
         self.stage.narrator.cards[self.side.other() as usize] = cards;
         self.stage.open(&self.scenario).map(|()| theirs)
@@ -152,6 +136,15 @@ impl Target {
             has_sent = true;
         }
         Ok(has_sent)
+    }
+
+    /// How long the peer's timers may take over a resend that it owes by now.
+    fn resend_wait(&self) -> Duration {
+        let (narrator, peer) = (&self.stage.narrator, self.side.other());
+        let mut lines = narrator.lines.clone();
+        lines.sort_by_key(|line| line.row.time);
+        let found = breaches::find(&self.scenario, peer, &narrator.cards, &lines, &self.model);
+        found.resend_wait.unwrap_or_default()
     }
 
     /// Plays against the peer that `json` describes, until that falls silent or `stop` is set.
@@ -175,13 +168,18 @@ impl Target {
         let (mut start, mut last_packet) = (cue.is_none().then_some(began), began);
         let clock =
             |start: Option<Instant>| base + start.map(|start| start.elapsed()).unwrap_or_default();
+        // It is worked out once for each long silence.
+        let mut resend_wait = None;
         self.act(base, peer)?;
 
         while !self.stage.is_full() && clock(start) <= self.scenario.until {
             let next = start.and(self.stage.next_time());
             let allowed = if start.is_some() { timeouts.quiet } else { timeouts.first };
-            let is_ending =
-                stop.load(Ordering::Relaxed) || next.is_none() && last_packet.elapsed() > allowed;
+            let overdue = last_packet.elapsed().checked_sub(allowed).filter(|_| next.is_none());
+            let is_ending = stop.load(Ordering::Relaxed)
+                || overdue.is_some_and(|overdue| {
+                    overdue >= *resend_wait.get_or_insert_with(|| self.resend_wait())
+                });
             let nap = next.map_or(NAP, |next| next.saturating_sub(clock(start)).min(NAP));
             let received = self.socket.receive(if is_ending { Duration::ZERO } else { nap }, bound);
             match received.map_err(Error::io("receive"))? {
@@ -195,7 +193,7 @@ impl Target {
                     self.act(now.max(self.stage.simulation.now()), peer)?;
                     // A packet that a fault has lost causes no event, at which it would be noticed.
                     self.stage.listen();
-                    (has_heard, last_packet) = (true, Instant::now());
+                    (has_heard, last_packet, resend_wait) = (true, Instant::now(), None);
                     continue;
                 }
                 Some(packet) if strays.is_empty() => {
@@ -208,13 +206,13 @@ impl Target {
             }
             inlet.release(self.stage.network(), Time(0) + clock(start));
             if self.act(clock(start), peer)? {
-                last_packet = Instant::now();
+                (last_packet, resend_wait) = (Instant::now(), None);
             }
         }
         if is_expected && !has_heard {
             let text = format!("no packet came from {peer} in {}", span(began.elapsed()));
             strays.extend(Offence::Silence.because(text));
         }
-        Ok(self.verdict(strays, telling.unfolded))
+        Ok(self.verdict(strays, last_packet.elapsed(), telling.unfolded))
     }
 }

@@ -1,15 +1,17 @@
 //! What the target makes of a run, for a person and for a program.
 
+use std::time::Duration;
+
 use emu_verbs::Psn;
 use serde_json::json;
 
 use super::Target;
 use super::breaches::{self, Findings};
-use crate::judge::Breach;
+use crate::judge::{Breach, Offence};
 use crate::play::{Line, facts};
 use crate::scenario::{Difference, Expectation, Topic, first_difference};
 use crate::story::{Remark, Row, Tone};
-use crate::units::{counted, moment};
+use crate::units::{counted, moment, span};
 use crate::{Run, Side};
 
 /// The breaches that are listed. The diagram marks them all.
@@ -29,23 +31,38 @@ impl Target {
             .collect()
     }
 
-    /// `strays` are what the target's own loop has found wrong.
-    pub(super) fn verdict(mut self, strays: Vec<Breach>, unfolded: bool) -> (Run, String) {
+    /// `strays` are what the target's own loop has found wrong. `silence` has passed since the last packet.
+    pub(super) fn verdict(
+        mut self,
+        strays: Vec<Breach>,
+        silence: Duration,
+        unfolded: bool,
+    ) -> (Run, String) {
         let (lines, peer) = (self.scenario.close(&mut self.stage), self.side.other());
         let (scenario, cards) = (&self.scenario, &self.stage.narrator.cards);
-        let Findings { mut breaches, has_evidence, has_unread_writes } =
+        let Findings { mut breaches, has_evidence, has_unread_writes, resend_wait } =
             breaches::find(scenario, peer, cards, &lines, &self.model);
         breaches.extend(strays.into_iter().map(|breach| (usize::MAX, breach)));
-        let (expectations, facts) = (self.visible_expectations(), facts(&lines));
+        let unfinished_wait = resend_wait.filter(|&wait| silence < wait);
+        if unfinished_wait.is_some() {
+            breaches.retain(|(_, breach)| breach.offence != Offence::MissingResend);
+        }
+        let is_decided = has_evidence && unfinished_wait.is_none();
+        let (model, facts) = (facts(&self.model), facts(&lines));
+        // A setting can change a scenario so that its expectations no longer describe it.
+        let suits_model =
+            |each: &Expectation| first_difference(std::slice::from_ref(each), &model).is_none();
+        let (expectations, unsuited): (Vec<_>, Vec<_>) =
+            self.visible_expectations().into_iter().partition(suits_model);
         // Their order, too, depends on the peer's choices.
-        let mut binding = expectations.iter().filter_map(Expectation::binding);
+        let mut binding = expectations.iter().filter_map(Expectation::binding).filter(suits_model);
         let difference = binding
             .find_map(|expectation| first_difference(&[expectation], &facts))
-            .filter(|_| has_evidence);
+            .filter(|_| is_decided);
         let advice = first_difference(&expectations, &facts).filter(|_| difference.is_none());
         let result = match () {
             () if !breaches.is_empty() || difference.is_some() => "fail",
-            () if !has_evidence => "not-judged",
+            () if !is_decided => "not-judged",
             () if advice.is_some() => "advice",
             () => "pass",
         };
@@ -75,7 +92,7 @@ impl Target {
                     ),
                 );
             }
-            _ if result == "not-judged" => say(
+            _ if result == "not-judged" && !has_evidence => say(
                 Tone::Warning,
                 format!(
                     "Not judged: the peer made no request and answered none, which is no evidence. Try --side {}.",
@@ -83,6 +100,13 @@ impl Target {
                 ),
             ),
             _ => {}
+        }
+        if let Some(wait) = unfinished_wait {
+            let text = format!(
+                "Not judged: the peer owes a resend, and the run ended within the {} that its timer may take.",
+                span(wait)
+            );
+            say(Tone::Warning, text);
         }
         let [theirs, written] =
             [cards[peer as usize][0].psn, scenario.pairs[0].ends[peer as usize].psn].map(Psn::get);
@@ -93,10 +117,14 @@ impl Target {
                 format!("The peer's first PSN, {theirs}, counts as {written} in expectations."),
             );
         }
-        let hidden = (scenario.expectations.len() - expectations.len()) as u64;
+        let hidden = (scenario.expectations.len() - expectations.len() - unsuited.len()) as u64;
         if hidden > 0 {
             let hidden = counted(hidden, "expectation");
             say(Tone::Plain, format!("Not judged: {hidden} of what happens inside the peer."));
+        }
+        if !unsuited.is_empty() {
+            let count = counted(unsuited.len() as u64, "expectation");
+            say(Tone::Plain, format!("Not judged: {count} that the simulator's own run misses."));
         }
         if has_unread_writes && passed {
             say(

@@ -105,6 +105,7 @@ fn a_peer_that_sends_nothing_does_not_pass() {
     let [ours, theirs] = addresses(9);
     let own = json!({ "address": theirs, "qps": [{ "qpn": 17 }] });
     let verdict = play(bind(SEND, Side::Responder, ours).unwrap(), &own.to_string()).unwrap();
+    assert_eq!(verdict["breaches"][0]["id"], Value::Null);
     assert_eq!(
         (&verdict["passed"], &verdict["breaches"][0]["rule"]),
         (&json!(false), &json!("silence"))
@@ -166,4 +167,21 @@ fn a_mark_reaches_the_wire() {
     let marks = [(); 2]
         .map(|()| socket.receive(Duration::ZERO, Instant::now()).unwrap().unwrap().traffic_class);
     assert_eq!(marks, [3, 0]);
+}
+
+#[test]
+fn a_run_that_is_stopped_while_the_peers_timer_runs_is_not_judged() {
+    let source = r#"requester.timeout = 31
+        responder.faults = ["drop"]
+        step = [{ do = "receive" }, { do = "send" }]"#;
+    let (verdict, _) = exchange((15, source, Side::Responder), (Operation::SendOnly, 64), |_| {});
+    assert_eq!((&verdict["result"], &verdict["breaches"]), (&json!("not-judged"), &json!([])));
+}
+
+#[test]
+fn the_card_tells_the_peer_the_attributes_that_it_is_held_to() {
+    let source = format!("requester = {{ timeout = 20, retry_cnt = 3, rnr_retry = 2 }}\n{SEND}");
+    let target = bind(&source, Side::Responder, addresses(16)[0]).unwrap();
+    let qp = &serde_json::from_str::<Value>(&target.card()).unwrap()["qps"][0];
+    assert_eq!([&qp["timeout"], &qp["retry_cnt"], &qp["rnr_retry"]], [20, 3, 2]);
 }

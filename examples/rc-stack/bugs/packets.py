@@ -6,7 +6,7 @@ from requester import Request
 from responder import Receive
 from stack import Qp, Stack
 from variants import bug
-from wire import Packet
+from wire import Op, Packet
 
 
 @bug("packet.icrc")
@@ -24,6 +24,22 @@ class ZeroPkey(Qp):
     def send(self, packet: Packet) -> None:
         packet.pkey = 0
         super().send(packet)
+
+
+@bug("packet.addressing")
+class WrongPkeyBeyondWrite(Qp):
+    """Has the right P_Key only on a short WRITE and on an ACK."""
+
+    def send(self, packet: Packet) -> None:
+        super().send(packet if packet.op in (Op.WRITE_ONLY, Op.ACK_ONLY) else replace(packet, pkey=0x1234))
+
+
+@bug("packet.addressing")
+class SendsAsUc(Stack):
+    """Gives its SENDs the opcodes of UC."""
+
+    def seal(self, data: bytes, peer: str) -> bytes:
+        return super().seal(bytes([data[0] | 0x20]) + data[1:] if Op(data[0]).kind == "SEND" else data, peer)
 
 
 @bug("packet.padding")

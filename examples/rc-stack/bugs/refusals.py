@@ -44,6 +44,15 @@ class TakesLongPackets(Qp):
         super().check_size(replace(packet, payload=packet.payload[: self.attr.path_mtu]))
 
 
+@bug("refusals.long-last")
+class TakesLongLast(Qp):
+    """Takes a last packet that is longer than the path MTU."""
+
+    def check_size(self, packet: Packet) -> None:
+        if not packet.op.ends or len(packet.payload) <= self.attr.path_mtu:
+            super().check_size(packet)
+
+
 @bug("refusals.empty-last")
 class TakesEmptyLast(Qp):
     """Takes a last packet with no payload."""
@@ -58,6 +67,15 @@ class AnyWriteLength(Qp):
 
     def check_total(self, first: Packet, packet: Packet) -> None:
         pass
+
+
+@bug("refusals.short-write")
+class TakesShortWrites(Qp):
+    """Takes a WRITE that ends before its length."""
+
+    def check_total(self, first: Packet, packet: Packet) -> None:
+        if self.offset + len(packet.payload) > first.length:
+            super().check_total(first, packet)
 
 
 @bug("refusals.huge")
@@ -136,11 +154,22 @@ class OneDomain(Memory):
 
 
 @bug("protection.whole-range")
-class ChecksEachPacket(Qp):
-    """Checks only the bytes of a WRITE's current packet."""
+class ChecksOnlyStart(Qp):
+    """Checks only where a request starts, and cuts it short at the region's end."""
 
-    def store_write(self, first: Packet, payload: bytes) -> None:
-        self.reach(first, first.address + self.offset, len(payload))[:] = payload
+    def reach(self, first: Packet, address: int, length: int) -> memoryview:
+        super().reach(first, first.address, min(length, 1))
+        region = self.memory.regions[first.rkey]
+        return memoryview(region.data)[address - region.address :][:length]
+
+
+@bug("protection.duplicate-read")
+class DupReadNoKey(Qp):
+    """Answers a duplicate READ by its address alone."""
+
+    def duplicate(self, packet: Packet) -> None:
+        keys = (key for key, each in self.memory.regions.items() if 0 <= packet.address - each.address < len(each.data))
+        super().duplicate(replace(packet, rkey=next(keys, packet.rkey)))
 
 
 @bug("protection.edges")

@@ -6,7 +6,7 @@ from memory import Memory, Sge
 from requester import FATAL_NAKS, Request
 from stack import Qp
 from variants import bug
-from wire import NAK_OPERATION, NAK_SEQUENCE, Op, Packet
+from wire import NAK_OPERATION, NAK_SEQUENCE, RNR_NAK, Op, Packet
 
 
 @bug("acks.completion")
@@ -116,6 +116,35 @@ class NoAckTimer(Qp):
         return None
 
 
+@bug("retries.timeout")
+class FixedTimer(Qp):
+    """Resends after 400 ms, whatever its timeout, even 0."""
+
+    def ack_timeout(self) -> float | None:
+        return 0.4
+
+
+@bug("retries.timeout")
+class TimerOnlyForWrites(Qp):
+    """Starts its timer for no other request than a WRITE."""
+
+    def restart_timer(self) -> None:
+        if self.requests and self.requests[0].kind == "WRITE":
+            super().restart_timer()
+        else:
+            self.deadline = None
+
+
+@bug("retries.partial-ack")
+class NoTimerAfterPartialAck(Qp):
+    """Stops its timer at any ACK, though more is outstanding."""
+
+    def advance(self, psn: int) -> None:
+        if psn > self.open:
+            super().advance(psn)
+            self.deadline = None
+
+
 @bug("retries.no-timeout")
 class ZeroIsDefaultTimeout(Qp):
     """Takes timeout 0 for 14."""
@@ -204,6 +233,17 @@ class ZeroIsShortestWait(Qp):
         return super().rnr_wait(code or 1)
 
 
+@bug("rnr.rest")
+class RnrSkipsRest(Qp):
+    """Resends only the refused packet after an RNR NAK."""
+
+    def timer_fired(self) -> None:
+        if not self.is_in_rnr_wait:
+            return super().timer_fired()
+        self.is_in_rnr_wait, self.deadline, request = False, None, self.requests[0]
+        self.send(self.build(request, self.open, self.memory.gather(request.sg_list) or b""))
+
+
 @bug("rnr.count")
 class RnrForEver(Qp):
     """Never gives up after RNR NAKs."""
@@ -257,6 +297,17 @@ class ResponsesOverlap(Memory):
         return super().scatter(entries, 0, data)
 
 
+@bug("reads.scatter")
+class ReadOneSge(Qp):
+    """Stores all of a READ from its first entry's address on."""
+
+    def post_send(self, request: Request) -> None:
+        if request.kind == "READ" and request.sg_list:
+            first = request.sg_list[0]
+            request.sg_list = [Sge(address=first["address"], length=request.length, lkey=first["lkey"])]
+        super().post_send(request)
+
+
 @bug("reads.implied-ack")
 class ResponseAcksNothing(Qp):
     """Drops a READ response while an earlier request has no ACK."""
@@ -282,6 +333,17 @@ class AckCompletesRead(Qp):
     def acknowledge(self, end: int) -> bool:
         self.advance(end)
         return True
+
+
+@bug("reads.later-ack")
+class AckJumpsRead(Qp):
+    """Completes an unanswered READ at the ACK of a later request."""
+
+    def take_ack(self, psn: int, syndrome: int) -> None:
+        if syndrome < RNR_NAK and any(each.first <= psn < each.end and not each.is_fetch for each in self.requests):
+            self.advance(psn + 1)
+        else:
+            super().take_ack(psn, syndrome)
 
 
 @bug("reads.wrong-response")
@@ -326,6 +388,16 @@ class HalfResult(Qp):
 
     def take_response(self, packet: Packet) -> None:
         super().take_response(replace(packet, original=packet.original & 0xFFFFFFFF))
+
+
+@bug("atomics.plain-ack")
+class AckCompletesAtomic(Qp):
+    """Completes an atomic at a plain ACK."""
+
+    def acknowledge(self, end: int) -> bool:
+        if self.requests[0].kind in ("ADD", "SWAP"):
+            self.advance(min(end, self.requests[0].end))
+        return super().acknowledge(end)
 
 
 @bug("protection.read-target")

@@ -60,6 +60,42 @@ class MsnCountsPackets(Qp):
         super().execute_data(first, packet)
 
 
+@bug("sequence.msn")
+class MsnSkipsSends(Qp):
+    """Does not count SENDs in the MSN."""
+
+    def deliver(self, last: Packet) -> None:
+        self.msn -= last.op.kind == "SEND"
+        super().deliver(last)
+
+
+@bug("sequence.msn")
+class MsnSkipsAtomics(Qp):
+    """Does not count atomics in the MSN."""
+
+    def execute_atomic(self, packet: Packet) -> None:
+        self.msn -= 1
+        super().execute_atomic(packet)
+
+
+@bug("sequence.msn")
+class JunkNakMsn(Qp):
+    """Puts junk in the MSN of a sequence NAK."""
+
+    def send(self, packet: Packet) -> None:
+        super().send(replace(packet, aeth=packet.aeth ^ 0xBAD) if packet.syndrome == NAK_SEQUENCE else packet)
+
+
+@bug("sequence.msn")
+class NoMsnInRnrNak(Qp):
+    """Leaves the MSN of an RNR NAK at 0."""
+
+    def not_ready_to_receive(self) -> None:
+        msn, self.msn = self.msn, 0
+        super().not_ready_to_receive()
+        self.msn = msn
+
+
 @bug("sequence.gap")
 class NaksWhatCame(Qp):
     """Names the PSN that came, and not the one that is missing."""
@@ -119,6 +155,16 @@ class DropsDuplicates(Qp):
 
     def duplicate(self, packet: Packet) -> None:
         pass
+
+
+@bug("sequence.duplicate-ack")
+class AckDuplicateOwnPsn(Qp):
+    """Acknowledges a duplicate with its own PSN, and not the latest."""
+
+    def duplicate(self, packet: Packet) -> None:
+        if packet.op.kind not in ("SEND", "WRITE"):
+            return super().duplicate(packet)
+        self.answer(Op.ACK_ONLY, packet.psn)
 
 
 @bug("sequence.duplicate-write")

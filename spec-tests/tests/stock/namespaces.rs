@@ -103,5 +103,5 @@ fn lost_datagrams_are_reported_while_the_run_goes_on() {
 fn our_device_passes_the_conformance_suite_between_them_over_ipv6() {
     let script = "ip address add fd78::1/64 dev wire nodad; ip -n right address add fd78::2/64 dev wire nodad
         rdma-emu conform --agent './on-right right rdma-emu run --addr fd78::2 -- rdma-emu agent'";
-    on_two_machines(&lab(), script).prints("at fd78::2 from fd78::1").prints("all 164 · · · ·");
+    on_two_machines(&lab(), script).prints("at fd78::2 from fd78::1").prints("all 172 · · · ·");
 }

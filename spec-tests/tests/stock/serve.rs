@@ -82,6 +82,11 @@ fn a_correct_stack_passes_whatever_legal_choices_it_makes() {
             "send-write-read requester stop-and-wait",
             "send-write-read responder eager",
             "congestion responder",
+            "send-write-read requester reads-in-pieces",
+            // The stack's timer outlasts the silence that would end the run.
+            "lost-ack requester timeout=19",
+            // The resend comes after the outage, so the lesson's expectations do not hold.
+            "retries responder requester.timeout=17",
         ]
         .map(String::from),
     );
@@ -103,6 +108,7 @@ fn a_wrong_stack_fails_by_the_rule_that_it_breaks() {
             "sequence.one-nak",
         ),
         ("lost-ack requester resends-after-one-ms", "early-resend", "retries.timeout"),
+        ("lost-ack requester no-ack-timer", "missing-resend", "retries.timeout"),
         ("retries requester sends-twenty-times", "extra-resend", "retries.count"),
         ("duplicate-atomic responder repeats-atomics", "repeated-atomic", "atomics.duplicate"),
     ];

@@ -141,6 +141,8 @@ fn the_conformance_suite_finds_just_the_failures_that_the_manual_lists() {
     listed.sort_unstable();
     found.sort_unstable();
     assert!(found == listed && ids(&report, "not-judged").is_empty(), "{output}");
+    let [passed, failed] = ["pass", "fail"].map(|result| ids(&report, result).len());
+    assert!(page.contains(&format!("passes {passed} rules. It fails {failed},")), "{output}");
 }
 
 #[test]

@@ -19,7 +19,6 @@ use emu_verbs::conformance::Packet;
 
 use super::simulator;
 use crate::rig::{Device, Rig, Wire};
-use crate::rules::Source;
 use crate::{Rule, Verdict};
 
 /// What a fault may need to know of the case so far.
@@ -227,7 +226,7 @@ fn each_wrong_device_fails_its_rule() {
         let judgement =
             wrap(simulator::rig(Simulation::builder(), false), fault, Notes::default()).judge(rule);
         println!("{id}: {:?}", judgement.finding);
-        let due = if rule.source == Source::Unchecked { Verdict::Advice } else { Verdict::Fail };
+        let due = if rule.is_advice() { Verdict::Advice } else { Verdict::Fail };
         (judgement.verdict != due).then_some((id, judgement.verdict, judgement.reason))
     });
     assert_eq!(escapes.collect::<Vec<_>>(), []);

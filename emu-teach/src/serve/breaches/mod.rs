@@ -1,6 +1,7 @@
 //! Passing a run's packets to the judge, and adding what the engine and the scenario can tell.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use emu_core::reason::{Dropped, Failure, Note};
 use emu_core::wire::{Kind, Service};
@@ -19,6 +20,8 @@ pub(super) struct Findings {
     /// The peer has made a request, or answered one.
     pub has_evidence: bool,
     pub has_unread_writes: bool,
+    /// If it owes a resend, the longest that its timers may take over that.
+    pub resend_wait: Option<Duration>,
 }
 
 /// Whether the packet reached the engine that it was sent to.
@@ -121,7 +124,7 @@ pub(super) fn find(
     let (mut judges, mut breaches): (Vec<_>, Vec<_>) = (judges.collect(), Vec::new());
     let mut add =
         |line, breach: Option<Breach>| breaches.extend(breach.map(|breach| (line, breach)));
-    let (mut has_datagrams, mut omissions) = (false, Vec::new());
+    let (mut has_datagrams, mut omissions, mut resend_wait) = (false, Vec::new(), None);
 
     for (index, line) in lines.iter().enumerate() {
         add(
@@ -148,6 +151,7 @@ pub(super) fn find(
         let last = lines.iter().rposition(|line| line.pair == Some(index)).unwrap_or(0);
         if pair.service.is_reliable() {
             judge.debts().into_iter().for_each(|breach| add(last, Some(breach)));
+            resend_wait = resend_wait.max(judge.resend_wait());
         }
         if judge.is_settled(pair.service.is_reliable()) {
             omissions
@@ -164,6 +168,7 @@ pub(super) fn find(
         breaches,
         has_evidence,
         has_unread_writes: judges.iter().any(Judge::has_unread_writes),
+        resend_wait,
     }
 }
 
