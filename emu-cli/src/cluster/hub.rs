@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::IpAddr;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
@@ -30,6 +31,9 @@ use crate::run::environment::Variables;
 
 /// How many nodes start at a time.
 const STARTING_AT_ONCE: usize = 16;
+
+/// The process IDs that every machine hands out.
+const PIDS: Range<u32> = 300..32_768;
 
 /// What a cluster is to have.
 pub struct Plan {
@@ -147,7 +151,7 @@ impl Hub {
         mounts::furnish(node, host).map_err(refused("files"))?;
 
         let (ours, theirs) = UnixStream::pair().map_err(setup)?;
-        let init = self.spawn_init(theirs).map_err(|failure| match failure {
+        let init = self.spawn_init(node, theirs).map_err(|failure| match failure {
             Failure::CannotExecute(_, error) => refused("/proc")(error),
             other => other,
         })?;
@@ -165,10 +169,21 @@ impl Hub {
         Ok(running)
     }
 
+    /// Programs name their files in the shared `/tmp` by their process IDs. So each node counts from a place of
+    /// its own, which differs from one cluster to the next.
+    fn first_pid(&self, node: Node) -> u32 {
+        let share = PIDS.len() as u32 / u32::from(self.state.count());
+        PIDS.start
+            + (std::process::id().wrapping_mul(7919) % PIDS.end + share * node.rank() as u32)
+                % PIDS.len() as u32
+    }
+
     #[allow(unsafe_code, reason = "only the node's first process can mount its /proc")]
-    fn spawn_init(&self, link: UnixStream) -> Result<Child, Failure> {
-        let (mut command, mount_proc) =
-            (Command::new(mounts::program()), mounts::proc_mounter().map_err(setup)?);
+    fn spawn_init(&self, node: Node, link: UnixStream) -> Result<Child, Failure> {
+        let (mut command, mount_proc) = (
+            Command::new(mounts::program()),
+            mounts::proc_mounter(self.first_pid(node)).map_err(setup)?,
+        );
         command
             .arg0(init::NAME)
             .stdin(OwnedFd::from(link))

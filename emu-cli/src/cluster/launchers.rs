@@ -16,7 +16,7 @@ pub fn prepare(nodes: u8) -> io::Result<Variables> {
     let [open_mpi, mpich] = ["hosts.open-mpi", "hosts.mpich"].map(cluster::path);
     fs::write(&open_mpi, each(|node| format!("{node} slots=1\n")).concat())?;
     fs::write(&mpich, each(|node| format!("{node}\n")).concat())?;
-    let defaults: [(&str, OsString); 15] = [
+    let defaults: [(&str, OsString); 17] = [
         // Open MPI warns if it can find no shell.
         ("SHELL", "/bin/sh".into()),
         // Open MPI 4. The nodes share the machine's cores, so no rank may be bound or spin.
@@ -26,6 +26,7 @@ pub fn prepare(nodes: u8) -> io::Result<Variables> {
         ("OMPI_MCA_rmaps_base_oversubscribe", "1".into()),
         ("OMPI_MCA_hwloc_base_binding_policy", "none".into()),
         ("OMPI_MCA_mpi_yield_when_idle", "1".into()),
+        ("OMPI_MCA_orte_tmpdir_base", "/dev/shm".into()),
         // Debian's own file says ^ucx, which leaves only TCP.
         ("OMPI_MCA_pml", "^".into()),
         // Open MPI 5
@@ -33,6 +34,7 @@ pub fn prepare(nodes: u8) -> io::Result<Variables> {
         ("PRTE_MCA_prte_default_hostfile", open_mpi.into()),
         ("PRTE_MCA_rmaps_default_mapping_policy", "node:oversubscribe".into()),
         ("PRTE_MCA_hwloc_default_binding_policy", "none".into()),
+        ("PRTE_MCA_prte_tmpdir_base", "/dev/shm".into()),
         // MPICH
         ("HYDRA_LAUNCHER", "ssh".into()),
         ("HYDRA_LAUNCHER_EXEC", on::as_ssh().into()),

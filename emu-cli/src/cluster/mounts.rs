@@ -13,6 +13,7 @@ use emu_transport::host::HostConfig;
 use emu_transport::os::cluster::{self, DIRECTORY};
 use emu_transport::os::user_directory;
 use emu_verbs::sysfs::{DEVICES, MAD, Tree, VERBS};
+use rustix::fs::{Mode, OFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
@@ -27,6 +28,7 @@ const CLASSES: &str = "/sys/class";
 const OWN_CLASSES: [&str; 4] = [DEVICES, VERBS, MAD, "/sys/class/net"];
 /// UCX and NCCL tell machines apart by it.
 const BOOT_ID: &std::ffi::CStr = c"/proc/sys/kernel/random/boot_id";
+const LAST_PID: &std::ffi::CStr = c"/proc/sys/kernel/ns_last_pid";
 /// For the kernel's own file systems.
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 
@@ -140,11 +142,18 @@ pub fn furnish(node: Node, host: &HostConfig) -> io::Result<()> {
     Ok(mount::unmount(&sysfs, UnmountFlags::DETACH)?)
 }
 
-/// What mounts a node's `/proc`, which only a process of the node can do. It only makes system calls.
-pub fn proc_mounter() -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + 'static> {
+/// What mounts a node's `/proc`, which only a process of the node can do, and has the node number its
+/// processes from `first_pid` on. It only makes system calls.
+pub fn proc_mounter(
+    first_pid: u32,
+) -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + 'static> {
     let boot_id = CString::new(cluster::path("self/boot_id").into_os_string().into_vec())?;
+    let last_pid = (first_pid - 1).to_string();
     Ok(move || {
         mount::mount(c"proc", c"/proc", c"proc", INERT, None)?;
+        // A kernel may lack this file.
+        let _ = rustix::fs::open(LAST_PID, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
+            .and_then(|file| rustix::io::write(file, last_pid.as_bytes()));
         Ok(mount::mount_bind(&*boot_id, BOOT_ID)?)
     })
 }

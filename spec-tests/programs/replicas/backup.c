@@ -16,9 +16,14 @@ static void accept_primary(struct rdma_cm_id *id)
 	CHECK_EQ(rdma_accept(id, &(struct rdma_conn_param){&grant, sizeof grant, .responder_resources = 1}), 0);
 }
 
+// A context has one fatal event, however many identifiers it has.
 static void print_async_event(struct ibv_context *context)
 {
+	static struct ibv_context *failed;
 	struct ibv_async_event event;
+	if (context == failed)
+		return;
+	failed = context;
 	CHECK(readable_within(context->async_fd, TIMEOUT_SECONDS * 1000));
 	CHECK_EQ(ibv_get_async_event(context, &event), 0);
 	if (event.event_type == IBV_EVENT_DEVICE_FATAL)

@@ -17,7 +17,7 @@ fn each_node_is_a_machine_of_its_own_with_no_privilege_and_no_way_out() {
         touch /dev/shm/taken; ipcmk -M 1 >/dev/null
         test -z "$(grep -E 'Cap(Prm|Eff|Amb)' /proc/self/status | grep -v 0000000000000000)"
         fails 'ip route get 192.0.2.1 2>/dev/null'
-        cat /proc/sys/kernel/random/boot_id >>boots
+        cat /proc/sys/kernel/random/boot_id >>boots; echo $$ >>boots
         echo $RDMA_EMU_RANK of $RDMA_EMU_NODES as $(id -u) on $(ls /sys/class/net) sees $(getent hosts node3)
         printf 'no end' >&2
     "#;
@@ -29,7 +29,7 @@ fn each_node_is_a_machine_of_its_own_with_no_privilege_and_no_way_out() {
             "node{node}: {rank} of node1 node2 node3 as {user} on eth0 lo sees 10.42.0.3 node3"
         ));
     }
-    lab.spawn_shell("sort -u boots | wc -l").wait().prints("3");
+    lab.spawn_shell("sort -u boots | wc -l").wait().prints("6");
 }
 
 #[test]
@@ -126,8 +126,8 @@ fn the_file_sets_nodes_apart() {
         .prints("node2: ecn drop,peer=node3 emu0: rxe profile")
         .prints("node3: ecn Left: mlx5 profile emu1: mlx5 profile");
     for (command, complaint) in [
-        ("cluster --nodes 2 --config nodes.toml", "line 5: the last node is node2"),
-        ("run --config nodes.toml", "line 2: only `rdma-emu cluster` has nodes"),
+        ("cluster --nodes 2 --config nodes.toml", "nodes.toml:5: the last node is node2"),
+        ("run --config nodes.toml", "nodes.toml:2: only `rdma-emu cluster` has nodes"),
         ("run --fault drop,peer=node2", "only a cluster has nodes"),
         ("cluster --nodes 2 --fault drop,peer=node3", "the last node is node2"),
         ("cluster --nodes 2 --addr 10.0.0.1", "gives its nodes their addresses"),

@@ -82,7 +82,7 @@ fn status_and_a_timeout_cover_the_whole_cluster() {
 #[test]
 fn a_finding_on_any_node_fails_the_cluster_and_seeds_restart_it() {
     let lab = Lab::new().with_c_program("mistakes");
-    let mistake = "test $RDMA_EMU_NODE = node1 || mistakes $(mistakes --list | head -1)";
+    let mistake = "test $RDMA_EMU_NODE = node1 || mistakes buffer_reused";
     let output = lab.spawn_cluster("--nodes 2 --each --check", mistake).wait().exits(66);
     assert_eq!(output.stderr.matches("node2: check ").count(), 1, "{output}");
     lab.spawn_cluster("--nodes 2 --expect-traffic 1", "true").wait().exits(67);
