@@ -123,6 +123,8 @@ impl Switch {
     pub fn new() -> io::Result<Self> {
         unshare(UnshareFlags::NEWNET)?;
         leave_out_ipv6();
+        // Where `br_netfilter` is loaded, every packet would pass through our empty tables.
+        let _ = fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0");
         Ok(Self(Mutex::new(Wiring {
             netlink: Netlink::open()?,
             bridges: BTreeSet::new(),
