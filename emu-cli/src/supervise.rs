@@ -20,6 +20,9 @@ use std::time::{Duration, Instant};
 pub const PASSED_ON: [c_int; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
+/// Those of them that ask a process to end.
+pub const ENDING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
 /// How long processes have after SIGTERM, when the time is up.
 pub const TIME_TO_END: Duration = Duration::from_secs(2);
 pub const END_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -85,7 +88,7 @@ impl Supervisor {
     }
 
     fn note(&mut self, received: &Received) {
-        if [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&received.signal) {
+        if ENDING.contains(&received.signal) {
             self.interruption = Some(received.signal);
         }
     }

@@ -77,7 +77,9 @@ impl FromStr for Node {
 
     fn from_str(text: &str) -> Result<Self, NodeError> {
         let word = text.trim().to_ascii_lowercase();
-        let by_number = || Self::new(word.strip_prefix("node").unwrap_or(&word).parse().ok()?);
+        let of_port = word.split_once('-').filter(|(_, port)| port.parse::<u8>().is_ok());
+        let name = of_port.map_or(word.as_str(), |(name, _)| name);
+        let by_number = || Self::new(name.strip_prefix("node").unwrap_or(name).parse().ok()?);
         let by_address = || Some(Self::at(word.parse::<IpAddr>().ok()?.into())?.0);
         by_number().or_else(by_address).ok_or_else(|| NodeError(text.into()))
     }
@@ -114,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_node_is_given_by_name_number_or_address() {
-        for text in [" Node7\r", "7", "10.42.1.7"] {
+        for text in [" Node7\r", "7", "node7-2", "10.42.1.7"] {
             assert_eq!(text.parse(), Ok(Node(7)));
         }
         for text in ["", "node", "node0", "node251", "10.43.0.7"] {

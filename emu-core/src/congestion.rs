@@ -5,25 +5,75 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::flow_control::FlowControl;
 use crate::nic::{Paused, Wire};
 use crate::qp::AddressVector;
 use crate::types::Time;
 use crate::wire::{Header, Kind};
 
-/// A QP sends at most one CNP in this time.
-const CNP_INTERVAL: Duration = Duration::from_micros(50);
-/// Each such period without a CNP, and each such count of bytes, is one step of recovery.
-const PERIOD: Duration = Duration::from_micros(55);
-const BYTES_PER_STEP: u64 = 10_000_000;
-/// The steps that only return towards the rate before the cut.
-const FAST_RECOVERY_STEPS: u64 = 5;
-/// In bits a second.
-const ADDITIVE_INCREASE: f64 = 40e6;
-const HYPER_INCREASE: f64 = 400e6;
-const MIN_RATE: f64 = 10e6;
-/// The weight of the latest period in the estimate of congestion.
-const GAIN: f64 = 1.0 / 256.0;
+/// The parameters of DCQCN. Rates are in bits a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dcqcn {
+    /// A QP sends at most one CNP in this time: 50 µs.
+    pub cnp_interval: Duration,
+    /// Each such time without a CNP lowers the estimate of congestion, α: 55 µs.
+    pub alpha_period: Duration,
+    /// Each such time without a CNP is one step of recovery: 55 µs.
+    pub increase_period: Duration,
+    /// So is each such count of bytes: 10 MB.
+    pub increase_bytes: u64,
+    /// The steps that only return towards the rate before the cut: 5.
+    pub fast_recovery_steps: u32,
+    /// What each later step adds to the target: 40 Mb/s.
+    pub additive_increase: u64,
+    /// The same, once both the time and the bytes have passed those steps: 400 Mb/s.
+    pub hyper_increase: u64,
+    /// No cut goes below this: 10 Mb/s.
+    pub min_rate: u64,
+    /// The weight g of the latest period in α is one over this: 256.
+    pub gain_divisor: u32,
+}
+
+impl Default for Dcqcn {
+    fn default() -> Self {
+        Self {
+            cnp_interval: Duration::from_micros(50),
+            alpha_period: Duration::from_micros(55),
+            increase_period: Duration::from_micros(55),
+            increase_bytes: 10_000_000,
+            fast_recovery_steps: 5,
+            additive_increase: 40_000_000,
+            hyper_increase: 400_000_000,
+            min_rate: 10_000_000,
+            gain_divisor: 256,
+        }
+    }
+}
+
+impl Dcqcn {
+    /// What is wrong with them, if anything is. The bounds keep the steps of one recovery few.
+    #[doc(hidden)]
+    pub fn mistake(&self) -> Option<&'static str> {
+        let mistakes = [
+            (
+                self.alpha_period.min(self.increase_period) < Duration::from_micros(1),
+                "DCQCN's periods are at least 1 µs",
+            ),
+            (
+                self.additive_increase.min(self.hyper_increase).min(self.min_rate) < 1_000_000,
+                "DCQCN's rates are at least 1 Mb/s",
+            ),
+            (self.increase_bytes < 8192, "DCQCN's increase_bytes is at least 8,192"),
+            (self.fast_recovery_steps > 1000, "DCQCN has at most 1,000 steps of fast recovery"),
+            (self.gain_divisor == 0, "DCQCN's gain is from 1/1 down"),
+        ];
+        mistakes.into_iter().find(|(holds, _)| *holds).map(|(_, mistake)| mistake)
+    }
+}
+
 /// How much of a late wake-up a sender may make up for.
 const CATCH_UP: Duration = Duration::from_micros(50);
 
@@ -35,9 +85,9 @@ pub(crate) struct Notifier {
 }
 
 impl Notifier {
-    pub fn marked(&mut self, now: Time) {
+    pub fn marked(&mut self, now: Time, dcqcn: &Dcqcn) {
         if now >= self.quiet_until {
-            (self.owed, self.quiet_until) = (true, now + CNP_INTERVAL);
+            (self.owed, self.quiet_until) = (true, now + dcqcn.cnp_interval);
         }
     }
 }
@@ -48,8 +98,9 @@ struct Recovery {
     rate: f64,
     /// The rate before the last cut, and later the one to try for.
     target: f64,
-    /// How much of the recent past was congested, from 0 to 1.
+    /// How much of the recent past was congested at the last cut, from 0 to 1.
     alpha: f64,
+    cut_at: Time,
     /// The end of the last whole period.
     since: Time,
     periods: u64,
@@ -57,26 +108,29 @@ struct Recovery {
 }
 
 impl Recovery {
-    fn increase(&mut self, line_rate: f64) {
-        let counts = [self.periods, self.bytes / BYTES_PER_STEP];
-        self.target += match counts.iter().filter(|&&count| count > FAST_RECOVERY_STEPS).count() {
-            0 => 0.0,
-            1 => ADDITIVE_INCREASE,
-            _ => HYPER_INCREASE,
-        };
+    fn increase(&mut self, line_rate: f64, dcqcn: &Dcqcn) {
+        let counts = [self.periods, self.bytes / dcqcn.increase_bytes];
+        self.target += match counts
+            .iter()
+            .filter(|&&count| count > dcqcn.fast_recovery_steps.into())
+            .count()
+        {
+            0 => 0,
+            1 => dcqcn.additive_increase,
+            _ => dcqcn.hyper_increase,
+        } as f64;
         self.target = self.target.min(line_rate);
         self.rate = self.rate.midpoint(self.target);
     }
 
     /// Takes the steps that are due. Returns false once the rate is back.
-    fn advance(&mut self, now: Time, line_rate: f64) -> bool {
+    fn advance(&mut self, now: Time, line_rate: f64, dcqcn: &Dcqcn) -> bool {
         while self.rate + 1.0 < line_rate {
-            if self.since + PERIOD > now {
+            if self.since + dcqcn.increase_period > now {
                 return true;
             }
-            (self.since, self.periods) = (self.since + PERIOD, self.periods + 1);
-            self.alpha *= 1.0 - GAIN;
-            self.increase(line_rate);
+            (self.since, self.periods) = (self.since + dcqcn.increase_period, self.periods + 1);
+            self.increase(line_rate, dcqcn);
         }
         false
     }
@@ -95,23 +149,29 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    pub fn cut(&mut self, now: Time) {
-        let fresh = (self.line_rate as f64, 1.0);
-        let (rate, alpha) =
-            self.current(now).map_or(fresh, |recovery| (recovery.rate, recovery.alpha));
+    pub fn cut(&mut self, now: Time, dcqcn: &Dcqcn) {
+        let (fresh, gain) = ((self.line_rate as f64, 1.0), 1.0 / f64::from(dcqcn.gain_divisor));
+        let (rate, alpha) = self.current(now, dcqcn).map_or(fresh, |recovery| {
+            let quiet = (now - recovery.cut_at).as_nanos() / dcqcn.alpha_period.as_nanos();
+            (
+                recovery.rate,
+                recovery.alpha * (1.0 - gain).powi(quiet.try_into().unwrap_or(i32::MAX)),
+            )
+        });
         self.recovery = Some(Recovery {
-            rate: (rate * (1.0 - alpha / 2.0)).max(MIN_RATE),
+            rate: (rate * (1.0 - alpha / 2.0)).max(dcqcn.min_rate as f64),
             target: rate,
-            alpha: alpha * (1.0 - GAIN) + GAIN,
+            alpha: alpha * (1.0 - gain) + gain,
+            cut_at: now,
             since: now,
             periods: 0,
             bytes: 0,
         });
     }
 
-    fn current(&mut self, now: Time) -> Option<&mut Recovery> {
+    fn current(&mut self, now: Time, dcqcn: &Dcqcn) -> Option<&mut Recovery> {
         let line_rate = self.line_rate as f64;
-        self.recovery.take_if(|recovery| !recovery.advance(now, line_rate));
+        self.recovery.take_if(|recovery| !recovery.advance(now, line_rate, dcqcn));
         self.recovery.as_mut()
     }
 
@@ -132,13 +192,14 @@ impl Pacer {
     }
 
     /// `wire`, held to the current rate and to each path's static rate.
-    pub fn pace<'a, W>(&'a mut self, wire: &'a mut W, now: Time) -> Paced<'a, W> {
-        Paced { pacer: self, wire, now, started: None, held: false }
+    pub fn pace<'a, W>(&'a mut self, wire: &'a mut W, now: Time, dcqcn: &'a Dcqcn) -> Paced<'a, W> {
+        Paced { pacer: self, dcqcn, wire, now, started: None, held: false }
     }
 }
 
 pub(crate) struct Paced<'a, W> {
     pacer: &'a mut Pacer,
+    dcqcn: &'a Dcqcn,
     wire: &'a mut W,
     now: Time,
     /// The length and rate of the packet that was started last, if it is paced.
@@ -155,7 +216,7 @@ impl<W: Wire> Wire for Paced<'_, W> {
         payload: usize,
     ) -> Result<&mut [u8], Paused> {
         let limits = [
-            self.pacer.current(self.now).map(|recovery| recovery.rate),
+            self.pacer.current(self.now, self.dcqcn).map(|recovery| recovery.rate),
             (path.static_rate_mbps != 0).then(|| f64::from(path.static_rate_mbps) * 1e6),
         ];
         let rate = limits.into_iter().flatten().reduce(f64::min);
@@ -177,8 +238,8 @@ impl<W: Wire> Wire for Paced<'_, W> {
         pacer.next = start + Duration::from_nanos((length as f64 * 8e9 / rate) as u64);
         if let Some(recovery) = &mut pacer.recovery {
             recovery.bytes += length as u64;
-            if recovery.bytes % BYTES_PER_STEP < length as u64 {
-                recovery.increase(pacer.line_rate as f64);
+            if recovery.bytes % self.dcqcn.increase_bytes < length as u64 {
+                recovery.increase(pacer.line_rate as f64, self.dcqcn);
             }
         }
     }

@@ -11,7 +11,7 @@
 pub mod chance;
 pub mod cluster;
 pub mod cm;
-mod congestion;
+pub mod congestion;
 pub mod counter;
 pub mod debugging;
 pub mod device;
@@ -31,6 +31,7 @@ pub mod reason;
 mod requester;
 mod responder;
 pub mod suppression;
+pub mod switch;
 pub mod types;
 pub mod window;
 pub mod wire;

@@ -45,6 +45,10 @@ pub struct ConnectOptions {
     pub max_rd_atomic: Option<u8>,
     /// The default is the same.
     pub max_dest_rd_atomic: Option<u8>,
+    /// The DSCP and ECN fields of its packets. The top three bits are their priority.
+    pub traffic_class: u8,
+    /// On a simulated topology this picks one of several equal paths. With 0, the QP numbers do.
+    pub flow_label: u32,
 }
 
 impl Default for ConnectOptions {
@@ -59,6 +63,8 @@ impl Default for ConnectOptions {
             min_rnr_timer: 12,
             max_rd_atomic: None,
             max_dest_rd_atomic: None,
+            traffic_class: 0,
+            flow_label: 0,
         }
     }
 }
@@ -111,8 +117,10 @@ impl QueuePair {
         let device = self.ticket.context.transport.device();
         let limits = self.ticket.context.limits();
         let fetches = limits.max_rd_atomic.min((limits.max_res_rd_atomic / 16).clamp(1, 16) as u8);
+        let mut path = device.path_to(1, peer.gid).unwrap_or_default();
+        (path.traffic_class, path.flow_label) = (with.traffic_class, with.flow_label);
         let mut rtr = QpChange::to(QpState::Rtr)
-            .path(device.path_to(1, peer.gid).unwrap_or_default())
+            .path(path)
             .path_mtu(with.path_mtu.unwrap_or(device.ports()[0].active_mtu))
             .dest_qpn(peer.qpn)
             .rq_psn(peer.psn);

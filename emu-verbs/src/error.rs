@@ -225,6 +225,9 @@ pub enum Error {
     /// The device has failed or been closed.
     #[error("the device is gone: it was closed, its host ended, or it broke down")]
     DeviceFatal,
+    /// A topology cannot be simulated.
+    #[error(transparent)]
+    Topology(#[from] crate::TopologyError),
     /// The device has been unplugged.
     #[error("the device has been unplugged")]
     Unplugged,
@@ -302,6 +305,7 @@ impl Error {
             Self::Completion(_) | Self::DeviceFatal | Self::Unplugged => libc::EIO,
             Self::NoPlace { .. } => libc::EEXIST,
             Self::NoInterface(_) => libc::ENODEV,
+            Self::Topology(_) => libc::EINVAL,
             Self::Io(error) => refusal::errno(error).unwrap_or(libc::EIO),
         }
     }

@@ -92,11 +92,16 @@ pub use window::MemoryWindow;
 pub use xrc::{SharedQp, XrcDomain, XrcOpen};
 
 pub use emu_core::cm::{CmError, CmOption, CmParams, CmState, CmStatus};
+pub use emu_core::congestion::Dcqcn;
 pub use emu_core::counter::{Counter, Counters};
 pub use emu_core::debugging::{Check, Topic};
 pub use emu_core::device::{LocalLink, RouteError};
 pub use emu_core::message::{Frame, Message, MessageKind, Stack};
 pub use emu_core::reason::Retry;
+pub use emu_core::switch::{
+    Cable, Ecn, Link, NodeId, Pfc, QueueCounters, SwitchSettings, Topology, TopologyError,
+};
+pub use emu_transport::sim::QueueReport;
 
 pub use emu_core::fault::{Rule as FaultRule, RuleError as FaultRuleError};
 pub use emu_core::memory::{Access, KeyError};

@@ -221,6 +221,7 @@ impl ProtectionDomain {
             xrc_domain: xrc.as_ref().map(|xrc| xrc.domain.id),
             quirks: context.traits().quirks,
             timeout_scale: context.transport.view().info.debugging.timeout_scale,
+            dcqcn: context.transport.view().info.dcqcn,
         };
         let (pipeline, qpn) = context.transport.create_qp(setup, &queues, mask)?;
         for cq in &cqs {
@@ -326,6 +327,12 @@ impl QueuePair {
     pub fn query(&self) -> Result<QpAttr> {
         self.ticket.context.inject_fault(Verb::QueryQp, Some(self.qpn))?;
         self.attr()
+    }
+
+    /// For this project's plots.
+    #[doc(hidden)]
+    pub fn transmitted(&self) -> Result<emu_core::qp::Transmitted> {
+        self.pipeline()?.transmitted(self.qpn).ok_or(Error::DeviceFatal)
     }
 
     pub(crate) fn attr(&self) -> Result<QpAttr> {

@@ -10,8 +10,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use emu_core::cluster::Node;
 use emu_transport::os::thread;
@@ -22,11 +23,12 @@ use rustix::net::Shutdown;
 use super::hub::{Hub, Plan};
 use super::init::Duty;
 use super::job::{self, Job, Signal, Started};
-use super::{link, orders, status};
+use super::{link, orders, status, terminal};
 use crate::hosts::Hosts;
 use crate::message::{Failure, say};
 use crate::run::{Options, Outcome, Stage};
-use crate::supervise::{Supervised, Supervisor};
+use crate::signals::SignalSet;
+use crate::supervise::{END_POLL_INTERVAL, ENDING, Supervised, Supervisor, TIME_TO_END};
 use crate::{hang, signals};
 
 /// A longer line is labelled in pieces.
@@ -43,8 +45,13 @@ pub struct Cluster {
     /// Where the hub takes orders.
     listener: Arc<UnixListener>,
     each: bool,
+    had_terminal: bool,
     /// Those that end once the nodes have.
     threads: Vec<JoinHandle<()>>,
+    /// Each thread that labels output holds a sender until it ends.
+    labelling: (Option<Sender<()>>, Receiver<()>),
+    /// When to stop waiting for someone to read that output.
+    deadline: Option<Instant>,
 }
 
 impl Cluster {
@@ -54,7 +61,9 @@ impl Cluster {
         let listener = Arc::new(link::listen(&orders::socket()).map_err(setup)?);
         let (listening, serving) = (listener.clone(), hub.clone());
         let server = thread::spawn("rdma-emu-hub", move || orders::serve(&listening, &serving));
-        Ok(Self { hub, state, listener, each, threads: vec![server.map_err(setup)?] })
+        let (threads, (sender, receiver)) = (vec![server.map_err(setup)?], mpsc::channel());
+        let (had_terminal, labelling) = (terminal::is_ours(), (Some(sender), receiver));
+        Ok(Self { hub, state, listener, each, had_terminal, threads, labelling, deadline: None })
     }
 
     /// A pipe whose lines are copied to `output`, each after the node's name.
@@ -65,9 +74,24 @@ impl Cluster {
     ) -> io::Result<io::PipeWriter> {
         let (reader, writer) = io::pipe()?;
         // If the output is closed, so is the pipe.
-        self.threads
-            .push(thread::spawn("rdma-emu-label", move || _ = label(node, reader, output))?);
+        let held = self.labelling.0.clone();
+        thread::spawn("rdma-emu-label", move || _ = (label(node, reader, output), held))?;
         Ok(writer)
+    }
+
+    /// Waits until the labelled output is written. Past the timeout or a signal, its reader gets only a moment.
+    fn finish_labelling(&mut self) {
+        self.labelling.0 = None;
+        let mut patience = Instant::now() + TIME_TO_END;
+        while self.labelling.1.recv_timeout(END_POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let (now, pending) = (Instant::now(), SignalSet::pending());
+            let is_late = self.deadline.is_some_and(|deadline| now >= deadline);
+            if !is_late && !ENDING.iter().any(|&signal| pending.has(signal)) {
+                patience = now + TIME_TO_END;
+            } else if now >= patience {
+                return;
+            }
+        }
     }
 
     /// Starts the command on one node. With `--each`, it adds that one's standard error to `relayed`.
@@ -105,7 +129,10 @@ impl Cluster {
         let mut jobs = Vec::new();
         for node in self.state.nodes().take(if self.each { usize::MAX } else { 1 }) {
             let environment = environment.clone().into_iter().collect();
-            let job = Job { command: options.command.clone(), environment, caller: None };
+            let command = options.command.clone();
+            let takes_terminal =
+                self.had_terminal && !self.each && terminal::is_interactive_shell(&command);
+            let job = Job { command, environment, caller: None, takes_terminal };
             let started = Arc::new(self.start_on(node, job, relayed)?);
             jobs.push(started.clone());
             let (report, state) = (report.clone(), self.state.clone());
@@ -141,7 +168,12 @@ impl Stage for Cluster {
         let mut relayed = Vec::new();
         let mut commands = self.start_commands(options, &mut relayed)?;
         // A signal to the group while they started may reach one of them twice, but misses none.
-        if let Some(status) = supervisor.watch(&mut commands, supervisor.early_signals()) {
+        self.deadline = options.timeout.map(|timeout| Instant::now() + timeout);
+        let status = supervisor.watch(&mut commands, supervisor.early_signals());
+        if supervisor.interruption().is_some() {
+            self.deadline = Some(Instant::now());
+        }
+        if let Some(status) = status {
             return Ok(Outcome { status, hang: None, relayed });
         }
         let hub = self.hub.lock();
@@ -156,9 +188,16 @@ impl Stage for Cluster {
     }
 
     fn shut_down(&mut self) -> Result<(), Failure> {
+        let is_first_time = !self.threads.is_empty();
         let _ = rustix::net::shutdown(&self.listener, Shutdown::Both);
         let captured = self.hub.lock().shut_down();
+        if self.had_terminal && terminal::is_abandoned() {
+            terminal::take();
+        }
         self.threads.drain(..).for_each(|thread| _ = thread.join());
+        if is_first_time {
+            self.finish_labelling();
+        }
         captured
     }
 }

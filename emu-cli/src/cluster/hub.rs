@@ -147,7 +147,11 @@ impl Hub {
         mounts::unshare(kinds | UnshareFlags::NEWPID).map_err(refused("namespaces"))?;
         rustix::system::sethostname(node.to_string().as_bytes()).map_err(setup)?;
         let cable = self.switch.wire(node, &self.addresses).map_err(refused("network"))?;
-        self.switch.join(node, cable, self.state.side(node)).map_err(refused("network"))?;
+        let sides = self.state.sides();
+        if sides.iter().any(|&side| side != 0) {
+            self.filter(node, cable, &sides)?;
+        }
+        self.switch.join(node, cable).map_err(refused("network"))?;
         mounts::furnish(node, host).map_err(refused("files"))?;
 
         let (ours, theirs) = UnixStream::pair().map_err(setup)?;
@@ -215,9 +219,22 @@ impl Hub {
         self.switch.cut(running.cable).map_err(setup)
     }
 
-    fn move_to(&self, node: Node, side: u32) -> Result<(), Failure> {
-        let mut running = self.running[node.rank()].iter();
-        running.try_for_each(|running| self.switch.join(node, running.cable, side)).map_err(setup)
+    /// Lets a node hear only those of its own side.
+    fn filter(&self, node: Node, cable: Cable, sides: &[u32]) -> Result<(), Failure> {
+        let is_apart = |other: &Node| sides[other.rank()] != sides[node.rank()];
+        let apart: Vec<_> = self.state.nodes().filter(is_apart).collect();
+        self.switch.shut_out(cable, &apart).map_err(|error| {
+            setup(format!(
+                "cannot partition, which needs the kernel's sch_ingress and cls_bpf: {error}"
+            ))
+        })
+    }
+
+    fn filter_all(&self, sides: &[u32]) -> Result<(), Failure> {
+        let mut running = self.state.nodes().zip(&self.running);
+        running.try_for_each(|(node, it)| {
+            it.iter().try_for_each(|it| self.filter(node, it.cable, sides))
+        })
     }
 
     /// Each side that has some of these nodes, and others too, becomes two.
@@ -225,25 +242,24 @@ impl Hub {
         if nodes.len() == self.running.len() {
             return Err(Failure::Usage("that is every node: name those on one side".into()));
         }
-        let side = |node| self.state.side(node);
-        let others: BTreeSet<_> =
-            self.state.nodes().filter(|it| !nodes.contains(it)).map(side).collect();
-        for old in others {
-            let new = self.state.nodes().map(side).max().unwrap_or_default() + 1;
-            for &node in nodes.iter().filter(|&&node| side(node) == old) {
-                // Senders stop charging credits before packets start to vanish.
-                self.state.partition(node, new);
-                self.move_to(node, new)?;
-            }
+        let before = self.state.sides();
+        let others = self.state.nodes().filter(|it| !nodes.contains(it));
+        let mut sides = before.clone();
+        for old in others.map(|node| before[node.rank()]).collect::<BTreeSet<_>>() {
+            let new = sides.iter().max().unwrap_or(&0) + 1;
+            let leaving = nodes.iter().filter(|node| before[node.rank()] == old);
+            leaving.for_each(|node| sides[node.rank()] = new);
         }
-        Ok(())
+        // Senders stop charging credits before packets start to vanish.
+        self.state.set_sides(&sides);
+        self.filter_all(&sides).inspect_err(|_| self.state.set_sides(&before))
     }
 
     pub fn heal(&self) -> Result<(), Failure> {
-        let apart: Vec<_> = self.state.nodes().filter(|&node| self.state.side(node) != 0).collect();
-        apart.iter().try_for_each(|&node| self.move_to(node, 0))?;
-        if !apart.is_empty() {
-            self.state.heal();
+        let joined = vec![0; self.running.len()];
+        if self.state.sides() != joined {
+            self.filter_all(&joined)?;
+            self.state.set_sides(&joined);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! ends the node's other processes with it, and lets none of them signal it.
 
 use std::collections::HashMap;
+use std::ffi::c_int;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::job::{self, Caller, Job, Request, Signal};
 use super::link::{self, Link};
 use super::sysfs::Mirror;
+use super::terminal;
 use crate::hang;
 use crate::inherited::Inherited;
 use crate::message::{Failure, Relayed};
@@ -54,13 +56,20 @@ pub enum Duty {
     Freeze,
 }
 
+/// A job that runs.
+struct Listed {
+    caller: Arc<Link>,
+    /// The last signal that `rdma-emu on` has sent to its first process alone.
+    signalled: Option<c_int>,
+}
+
 struct Init {
     node: Node,
     host: Host,
     variables: Variables,
     inherited: Inherited,
-    /// The commands that run, each with the link to its caller. There is no list once the node is frozen.
-    jobs: Mutex<Option<HashMap<pid_t, Arc<Link>>>>,
+    /// There is no list once the node is frozen.
+    jobs: Mutex<Option<HashMap<pid_t, Listed>>>,
 }
 
 pub fn is_init() -> bool {
@@ -136,7 +145,13 @@ impl Init {
             // The lock keeps this from taking the status of a child that is still being started.
             let Some(jobs) = &mut *self.jobs.lock() else { return };
             while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-                if let Some(caller) = jobs.remove(&pid.as_raw_pid()) {
+                if let Some(Listed { caller, signalled }) = jobs.remove(&pid.as_raw_pid()) {
+                    // Its caller has no other way to reach what it leaves behind.
+                    if let Some(signal) =
+                        signalled.filter(|_| signalled == status.terminating_signal())
+                    {
+                        signals::send(-pid.as_raw_pid(), signal);
+                    }
                     let _ = caller.send(&status.as_raw());
                 }
             }
@@ -156,8 +171,10 @@ impl Init {
         let Some(pid) = self.spawn(&job, link)? else { return Ok(()) };
         // While a job is listed, its number cannot come to mean another process.
         let signal = |target: pid_t, signal| {
-            let is_ours = |caller: &Arc<Link>| Arc::ptr_eq(caller, link);
-            if self.jobs.lock().as_ref().is_some_and(|jobs| jobs.get(&pid).is_some_and(is_ours)) {
+            let mut jobs = self.jobs.lock();
+            let listed = jobs.as_mut().and_then(|jobs| jobs.get_mut(&pid));
+            if let Some(listed) = listed.filter(|listed| Arc::ptr_eq(&listed.caller, link)) {
+                listed.signalled = (target == pid && job.caller.is_some()).then_some(signal);
                 signals::send(target, signal);
             }
         };
@@ -183,10 +200,14 @@ impl Init {
         command.args(&job.command[1..]).stdin(input).stdout(output).stderr(errors);
         let placed = self.place(&mut command, job);
         let umask = job.caller.as_ref().map(|caller| Mode::from_raw_mode(caller.umask));
+        let takes_terminal = job.takes_terminal;
         let detach = move || {
             if let Some(umask) = umask {
                 process::umask(umask);
                 process::setsid()?;
+            } else if takes_terminal {
+                process::setpgid(None, None)?;
+                terminal::take();
             }
             Ok(())
         };
@@ -194,7 +215,7 @@ impl Init {
         // SAFETY: the closure only makes system calls.
         let child = placed.and_then(|()| unsafe { self.inherited.spawn(&mut command, detach) });
         let pid = child.as_ref().ok().map(|child| child.id().cast_signed());
-        jobs.extend(pid.map(|pid| (pid, link.clone())));
+        jobs.extend(pid.map(|pid| (pid, Listed { caller: link.clone(), signalled: None })));
         // The caller may have gone, which the wait for its signals shows.
         let _ = link.send(&child.map(drop).map_err(Relayed::from));
         Ok(pid)

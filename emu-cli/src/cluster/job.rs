@@ -34,6 +34,8 @@ pub struct Job {
     pub environment: Variables,
     /// There is none for the cluster's own commands. They stay in its directory and its process group.
     pub caller: Option<Caller>,
+    /// One of those that is an interactive shell leads the foreground group.
+    pub takes_terminal: bool,
 }
 
 /// Where `rdma-emu on` was run.

@@ -5,6 +5,7 @@
 //! runs the node's host and starts its commands.
 
 mod commands;
+mod filter;
 mod hub;
 mod init;
 mod job;
@@ -17,6 +18,7 @@ mod orders;
 mod refusal;
 mod status;
 mod sysfs;
+mod terminal;
 
 use std::hash::{BuildHasher, RandomState};
 use std::process::ExitStatus;

@@ -1,6 +1,5 @@
-//! The cluster's network: a veth pair from each node to a bridge. A partition is another bridge.
+//! The cluster's network: a veth pair from each node to a bridge. A partition is a filter on each cable.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -26,6 +25,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::thread::UnshareFlags;
 
+use super::filter;
 use super::mounts::unshare;
 
 const INTERFACE: &str = "eth0";
@@ -33,7 +33,7 @@ const LOOPBACK_INDEX: u32 = 1;
 /// Jumbo frames, as RoCE networks have, hold the largest path MTU.
 const MTU: u32 = 9000;
 /// We number the hub's interfaces ourselves. Linux is slow to bring up a veth whose two ends have one number.
-const FIRST_BRIDGE: u32 = 1_000;
+const BRIDGE: u32 = 1_000;
 const FIRST_CABLE: u32 = 10_000;
 const CARRIER_WAIT: Duration = Duration::from_secs(30);
 
@@ -110,12 +110,10 @@ pub struct Cable(u32);
 
 struct Wiring {
     netlink: Netlink,
-    /// The sides that have a bridge.
-    bridges: BTreeSet<u32>,
     cables: u32,
 }
 
-/// The bridges, in a network of their own that has no address and no other interface.
+/// The bridge, in a network of their own that has no address and no other interface.
 pub struct Switch(Mutex<Wiring>);
 
 impl Switch {
@@ -125,11 +123,12 @@ impl Switch {
         leave_out_ipv6();
         // Where `br_netfilter` is loaded, every packet would pass through our empty tables.
         let _ = fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0");
-        Ok(Self(Mutex::new(Wiring {
-            netlink: Netlink::open()?,
-            bridges: BTreeSet::new(),
-            cables: 0,
-        })))
+        let floods = InfoData::Bridge(vec![InfoBridge::MulticastSnooping(false)]);
+        let bridge =
+            vec![LinkAttribute::IfName("switch".into()), of_kind(InfoKind::Bridge, floods)];
+        let netlink = Netlink::open()?;
+        netlink.send([up(link(BRIDGE, bridge))])?;
+        Ok(Self(Mutex::new(Wiring { netlink, cables: 0 })))
     }
 
     /// Gives the calling thread's new network its `eth0`. `addresses` are those of all nodes.
@@ -166,28 +165,24 @@ impl Switch {
         Ok(cable)
     }
 
-    /// Plugs a node's cable into the bridge of a side, and out of any other. The node keeps its carrier.
-    pub fn join(&self, node: Node, cable: Cable, side: u32) -> io::Result<()> {
-        let (mut wiring, bridge) = (self.0.lock(), FIRST_BRIDGE + side);
-        if !wiring.bridges.contains(&side) {
-            let floods = InfoData::Bridge(vec![InfoBridge::MulticastSnooping(false)]);
-            let name = LinkAttribute::IfName(format!("side{side}"));
-            wiring
-                .netlink
-                .send([up(link(bridge, vec![name, of_kind(InfoKind::Bridge, floods)]))])?;
-            wiring.bridges.insert(side);
-        }
+    /// Plugs a node's cable into the bridge.
+    pub fn join(&self, node: Node, cable: Cable) -> io::Result<()> {
         // With no entry, the bridge would flood the packets for a node that has not yet sent any.
         let mut entry = NeighbourMessage::default();
         (entry.header.family, entry.header.ifindex) = (AddressFamily::Bridge, cable.0);
         (entry.header.state, entry.header.flags) =
             (NeighbourState::Noarp, NeighbourFlags::Controller);
         entry.attributes = vec![NeighbourAttribute::LinkLayerAddress(mac(node))];
-        let plug = Message::SetLink(link(cable.0, vec![LinkAttribute::Controller(bridge)]));
-        wiring.netlink.send([plug, Message::NewNeighbour(entry)]).map(drop)
+        let plug = Message::SetLink(link(cable.0, vec![LinkAttribute::Controller(BRIDGE)]));
+        self.0.lock().netlink.send([plug, Message::NewNeighbour(entry)]).map(drop)
     }
 
-    /// Takes a cable out of its bridge.
+    /// Has a cable carry no frame from these nodes, and every frame from the others.
+    pub fn shut_out(&self, cable: Cable, senders: &[Node]) -> io::Result<()> {
+        self.0.lock().netlink.send(filter::requests(cable.0, senders)).map(drop)
+    }
+
+    /// Takes a cable out of the bridge.
     pub fn cut(&self, cable: Cable) -> io::Result<()> {
         let unplug = Message::SetLink(link(cable.0, vec![LinkAttribute::Controller(0)]));
         self.0.lock().netlink.send([unplug]).map(drop)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use emu_core::types::Time;
+use emu_transport::shared::cluster::Silence;
 use emu_verbs::{
     CmState, CmStatus, Counter, Gid, PortState, QpState, QpStatus, Resource, ResourceKind, Retry,
     Service, Survey, Unacknowledged,
@@ -99,7 +99,7 @@ impl Picture<'_> {
 
     /// The cause for something that waits for an address, if a partition or a crash lies between.
     fn of_peer(&self, name: &str, peer: Gid) -> Option<(Kind, String)> {
-        let obstacle = self.host.view().cluster_obstacle(peer, [Time::NEVER; 2])?;
+        let obstacle = self.host.view().cluster_obstacle(peer, Silence::NOW)?;
         let advice =
             "only a request with a timeout finds that out: send heartbeats, and time out waits";
         Some((Kind::Separated, format!("{name} waits for its peer, and {obstacle}\n{advice}")))

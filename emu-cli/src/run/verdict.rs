@@ -64,7 +64,8 @@ pub fn judge(
         ending.failures.push((Reason::Timeout, hang));
     } else if !status.success() {
         ending.failures.push((Reason::Command, format!("the command ended with {status}")));
-        if tally.openings == 0 && !options.quiet && status.code().is_some() {
+        // A cluster gives 255 for a node that has crashed.
+        if tally.openings == 0 && !options.quiet && status.code().is_some_and(|code| code != 255) {
             ending.notes.push(NO_DEVICE_OPENED.into());
         }
     }

@@ -186,6 +186,9 @@ impl Diagnosis {
             }
             Cause::PeerRnrLimit(limit) => limit.advice(),
             Cause::FaultRules => "raise retry_cnt or timeout, or soften the rules",
+            Cause::Partitioned { healed: true, .. } => {
+                "connect anew, or raise timeout and retry_cnt to outlast it"
+            }
             Cause::Partitioned { .. } => {
                 "connect anew after `rdma-emu heal`, or raise timeout and retry_cnt to outlast it"
             }

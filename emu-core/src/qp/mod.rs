@@ -18,9 +18,9 @@ pub use check::{ModifyError, check_path};
 use route::Route;
 pub(crate) use send::Stop;
 pub use send::{Progress, Timer};
-pub use vitals::{OldestRequest, Retries, Vitals};
+pub use vitals::{OldestRequest, Retries, Transmitted, Vitals};
 
-use crate::congestion::{Notifier, Pacer};
+use crate::congestion::{Dcqcn, Notifier, Pacer};
 use crate::device::Device;
 use crate::diagnosis::Card;
 use crate::memory::PdId;
@@ -75,6 +75,8 @@ pub struct QpSetup {
     pub quirks: Quirks,
     /// Its ACK timeout and its RNR waits are this many times as long.
     pub timeout_scale: u32,
+    /// How it answers congestion.
+    pub dcqcn: Dcqcn,
 }
 
 impl QpSetup {

@@ -37,13 +37,13 @@ impl QueuePair {
         }
         let kind = packet.header.operation().kind();
         if kind == Kind::Cnp {
-            self.pacer.cut(nic.now());
+            self.pacer.cut(nic.now(), &self.context.setup.dcqcn);
             return nic.note(Note::RateCut);
         }
         if ip.traffic_class & IpHeader::CONGESTION == IpHeader::CONGESTION {
             nic.note(Note::Marked);
             if self.context.setup.service != Service::Ud {
-                self.notifier.marked(nic.now());
+                self.notifier.marked(nic.now(), &self.context.setup.dcqcn);
             }
         }
         if kind.is_response() {

@@ -95,7 +95,7 @@ impl QueuePair {
             return Progress::Paused;
         }
         while *budget > 0 {
-            let mut wire = self.pacer.pace(wire, nic.now());
+            let mut wire = self.pacer.pace(wire, nic.now(), &self.context.setup.dcqcn);
             match self.responder.transmit(&self.context, nic, &mut wire) {
                 Ok(()) => *budget -= 1,
                 Err(Stop::Idle) => return Progress::Idle,
@@ -123,7 +123,7 @@ impl QueuePair {
             if *budget == 0 {
                 break Progress::More;
             }
-            let mut wire = self.pacer.pace(wire, nic.now());
+            let mut wire = self.pacer.pace(wire, nic.now(), &self.context.setup.dcqcn);
             match self.requester.transmit(&self.context, nic, &mut wire) {
                 Ok(()) => *budget -= 1,
                 Err(Stop::Idle) => break Progress::Idle,

@@ -31,6 +31,15 @@ pub struct Vitals {
     pub rate: Option<u64>,
 }
 
+/// How far a requester has come, in packets since RTS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Transmitted {
+    /// The place of the packet that it sends next. It falls when the requester goes back.
+    pub next: u64,
+    /// How many it has sent again.
+    pub resent: u64,
+}
+
 /// The oldest request of a QP that has started and not ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
@@ -49,6 +58,11 @@ impl QueuePair {
     /// The request that all its others wait for.
     pub fn oldest_request(&self) -> Option<OldestRequest> {
         self.requester.oldest()
+    }
+
+    /// How far its requester has come.
+    pub fn transmitted(&self) -> Transmitted {
+        self.requester.transmitted()
     }
 
     /// The timer code of the RNR NAK that it last got.

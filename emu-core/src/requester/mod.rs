@@ -62,6 +62,8 @@ pub(crate) struct Requester {
     current: usize,
     /// The first packet that has never been sent.
     sent: u64,
+    /// How many packets have been sent again.
+    resent: u64,
     /// The first packet of the next send to start.
     assigned: u64,
     /// The packet after the last one that asked for an answer.
@@ -88,6 +90,10 @@ impl Requester {
 
     pub fn next_psn(&self) -> Psn {
         self.psn(self.assigned)
+    }
+
+    pub fn transmitted(&self) -> crate::qp::Transmitted {
+        crate::qp::Transmitted { next: self.cursor, resent: self.resent }
     }
 
     pub fn is_idle(&self) -> bool {

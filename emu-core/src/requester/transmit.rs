@@ -291,6 +291,7 @@ impl Requester {
 
     /// Moves the cursor past a packet that has been sent.
     fn advance(&mut self, qp: &Context, ack_request: bool, next: u64, nic: &impl Nic) {
+        self.resent += next.min(self.sent).saturating_sub(self.cursor);
         self.cursor = next;
         self.sent = self.sent.max(next);
         if next == self.started[self.current].end {

@@ -38,6 +38,8 @@ impl IpHeader {
 
     /// The ECN bits of a packet that has met congestion.
     pub const CONGESTION: u8 = 0b11;
+    /// The ECN field of a packet that a switch may mark: ECT(0).
+    pub const ECN_CAPABLE: u8 = 0b10;
 
     /// Whether it is of IPv4.
     pub fn is_ipv4(&self) -> bool {

@@ -21,3 +21,13 @@ pub const UDP_HEADER_LEN: usize = 8;
 pub const BTH_LEN: usize = 12;
 /// The length of the invariant CRC that ends every packet.
 pub const ICRC_LEN: usize = 4;
+
+/// The UDP source port of a flow, as Linux derives it: from the flow label or, if that is 0, from the two
+/// QP numbers. Switches hash it to choose among equal paths.
+pub fn source_port(flow_label: u32, qps: [crate::types::Qpn; 2]) -> u16 {
+    let product = u64::from(qps[0].get()) * u64::from(qps[1].get());
+    let folded = product ^ product >> 20;
+    let label =
+        if flow_label == 0 { (folded ^ folded >> 40) as u32 } else { flow_label } & 0xf_ffff;
+    0xc000 | (label & 0x3fff ^ label >> 14) as u16
+}

@@ -30,6 +30,9 @@ pub struct Settings {
     pub drains: bool,
     /// Whether the `lost-wakeup` check has a thread that watches what the program sleeps on.
     pub watches_sleepers: bool,
+    /// Whether packets are ECN-capable, and their UDP source port follows their flow label, as a
+    /// NIC's do. A UDP socket has one source port for all.
+    pub has_switches: bool,
 }
 
 impl Settings {
@@ -40,6 +43,7 @@ impl Settings {
         lazy_timers: true,
         drains: true,
         watches_sleepers: true,
+        has_switches: false,
     };
 
     /// Where they cost nothing, and every packet leaves at the time that the protocol gives it.
@@ -49,6 +53,7 @@ impl Settings {
         lazy_timers: false,
         drains: false,
         watches_sleepers: false,
+        has_switches: false,
     };
 }
 

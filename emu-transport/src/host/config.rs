@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use emu_core::cluster::Node;
+use emu_core::congestion::Dcqcn;
 use emu_core::debugging::Debugging;
 use emu_core::device::LocalLink;
 use emu_core::fault::Rule;
@@ -65,6 +66,8 @@ pub struct HostConfig {
     pub memlock: u64,
     /// What it does to show mistakes.
     pub debugging: Debugging,
+    /// How its QPs answer congestion.
+    pub dcqcn: Dcqcn,
     /// Which node it is, if it is one of a cluster.
     pub node: Option<Node>,
 }
@@ -79,6 +82,7 @@ impl HostConfig {
             seed,
             memlock: self.memlock,
             debugging: self.debugging.clone(),
+            dcqcn: self.dcqcn,
             node: self.node,
         }
     }

@@ -21,6 +21,9 @@ pub enum HostError {
     /// The loopback interface is down, as in a new network namespace.
     #[error("the loopback interface is down; `ip link set lo up` starts it")]
     LoopbackDown,
+    /// Every host of a simulation's topology has its port.
+    #[error("the topology has {0} hosts, and each has been given its one port")]
+    NoPlace(usize),
     /// A system call failed.
     #[error("cannot {action}: {}", crate::os::refusal::reason(.error))]
     #[non_exhaustive]

@@ -139,6 +139,7 @@ impl GsiQp {
             range: 0,
             traffic_class,
             hop_limit: DEFAULT_HOP_LIMIT,
+            source_port: None,
         };
         let length = header.packet_len(MAD_LEN);
         link.set_source(|| Source { qpn: GSI_QPN, ordinal: u64::MAX, ..Source::default() });

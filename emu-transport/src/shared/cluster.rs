@@ -20,11 +20,8 @@ struct NodeState {
     is_up: SharedFlag,
     /// When it last crashed.
     crashed: AtomicU64,
-    /// Its side of the partitions. With none, all are on side 0.
-    side: AtomicU32,
-    /// The side that it was on before the last healing, and when that was.
-    former_side: AtomicU32,
-    healed: AtomicU64,
+    /// Its side of the partitions, now and before their last change. With none, all are on side 0.
+    sides: [AtomicU32; 2],
 }
 
 // SAFETY: every field is an atomic integer.
@@ -34,6 +31,11 @@ unsafe impl Atomics for NodeState {}
 #[repr(C)]
 struct Header {
     version: AtomicU64,
+    /// How often the partitions have changed. Its lowest bit says which of each node's sides holds now.
+    turn: AtomicU64,
+    /// When the nodes last ceased to be one side, and when they last became one again.
+    parted: AtomicU64,
+    healed: AtomicU64,
 }
 
 // SAFETY: every field is an atomic integer.
@@ -58,6 +60,10 @@ impl ClusterState {
         Mapping::of_file(file).map(Self)
     }
 
+    fn header(&self) -> &Header {
+        self.0.value(0)
+    }
+
     fn states(&self) -> &[NodeState] {
         self.0.slice(size_of::<Header>())
     }
@@ -79,12 +85,12 @@ impl ClusterState {
     /// Grows with every change.
     #[inline]
     pub fn version(&self) -> u64 {
-        self.0.value::<Header>(0).version.load(Acquire)
+        self.header().version.load(Acquire)
     }
 
     fn change(&self, node: Node, change: impl FnOnce(&NodeState)) {
         change(self.of(node));
-        self.0.value::<Header>(0).version.fetch_add(1, AcqRel);
+        self.header().version.fetch_add(1, AcqRel);
     }
 
     /// The node that has an address.
@@ -104,12 +110,31 @@ impl ClusterState {
 
     /// The side of the partitions that a node is on.
     pub fn side(&self, node: Node) -> u32 {
-        self.of(node).side.load(Acquire)
+        self.side_at(node, self.header().turn.load(Acquire))
+    }
+
+    fn side_at(&self, node: Node, turn: u64) -> u32 {
+        self.of(node).sides[turn as usize % 2].load(Acquire)
+    }
+
+    /// The side of each node.
+    pub fn sides(&self) -> Vec<u32> {
+        self.nodes().map(|node| self.side(node)).collect()
+    }
+
+    fn are_apart(&self, first: Node, second: Node) -> bool {
+        loop {
+            let turn = self.header().turn.load(Acquire);
+            let are_apart = self.side_at(first, turn) != self.side_at(second, turn);
+            if self.header().turn.load(Acquire) == turn {
+                return are_apart;
+            }
+        }
     }
 
     /// Whether packets pass between two nodes.
     pub fn are_joined(&self, first: Node, second: Node) -> bool {
-        self.is_up(first) && self.is_up(second) && self.side(first) == self.side(second)
+        self.is_up(first) && self.is_up(second) && !self.are_apart(first, second)
     }
 
     /// Says that a node has started.
@@ -125,41 +150,56 @@ impl ClusterState {
         });
     }
 
-    /// Puts a node on a side.
-    pub fn partition(&self, node: Node, side: u32) {
-        self.change(node, |state| state.side.store(side, Release));
-    }
-
-    /// Puts every node on side 0.
-    pub fn heal(&self) {
-        for node in self.nodes() {
-            self.change(node, |state| {
-                state.former_side.store(state.side.load(Acquire), Release);
-                state.healed.store(clock::now().0, Release);
-                state.side.store(0, Release);
-            });
+    /// Puts every node on its side, all at one moment.
+    pub fn set_sides(&self, sides: &[u32]) {
+        let (header, is_whole) =
+            (self.header(), |sides: &[u32]| sides.iter().all(|&side| side == 0));
+        if is_whole(sides) {
+            header.healed.store(clock::now().0, Release);
+        } else if is_whole(&self.sides()) {
+            header.parted.store(clock::now().0, Release);
         }
+        let turn = header.turn.load(Acquire) + 1;
+        for (state, &side) in self.states().iter().zip(sides) {
+            state.sides[turn as usize % 2].store(side, Release);
+        }
+        header.turn.store(turn, Release);
+        header.version.fetch_add(1, AcqRel);
     }
 
-    /// What keeps one node's requests from another's QP, if that was there at the time `connected`
-    /// and they have gone unanswered since the time `waiting`.
-    pub fn obstacle(
-        &self,
-        own: Node,
-        peer: Node,
-        [connected, waiting]: [Time; 2],
-    ) -> Option<Cause> {
-        let former_side = |node| self.of(node).former_side.load(Acquire);
-        let was_healed = Time(self.of(peer).healed.load(Acquire)) > waiting
+    /// What keeps one node's requests from another's QP.
+    pub fn obstacle(&self, own: Node, peer: Node, silence: Silence) -> Option<Cause> {
+        let header = self.header();
+        let former_side = |node| self.side_at(node, header.turn.load(Acquire) + 1);
+        // A partition that any of the transmissions has missed does not explain why all were lost.
+        let was_healed = Time(header.parted.load(Acquire)) < silence.first_retry
+            && Time(header.healed.load(Acquire)) > silence.last_sent
             && former_side(own) != former_side(peer);
         if !self.is_up(peer) {
             Some(Cause::node_crashed(peer, false))
-        } else if self.side(own) != self.side(peer) {
+        } else if self.are_apart(own, peer) {
             Some(Cause::partitioned(own, peer, false))
-        } else if self.last_crash(peer) > connected {
+        } else if self.last_crash(peer) > silence.connected {
             Some(Cause::node_crashed(peer, true))
         } else {
             was_healed.then(|| Cause::partitioned(own, peer, true))
         }
     }
+}
+
+/// The times of a request that has had no answer.
+#[derive(Clone, Copy)]
+pub struct Silence {
+    /// When its peer was known to be there.
+    pub connected: Time,
+    /// When it first timed out.
+    pub first_retry: Time,
+    /// The earliest that its last transmission can have been.
+    pub last_sent: Time,
+}
+
+impl Silence {
+    /// One that only a present obstacle explains.
+    pub const NOW: Self =
+        Self { connected: Time::NEVER, first_retry: Time::NEVER, last_sent: Time::NEVER };
 }

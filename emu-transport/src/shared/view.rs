@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Acquire;
 use emu_core::chance::mix;
 use emu_core::cluster::Node;
 use emu_core::cm::Place;
+use emu_core::congestion::Dcqcn;
 use emu_core::counter::{Counter, Counters};
 use emu_core::debugging::Debugging;
 use emu_core::device::Device;
@@ -25,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::fork::Lock;
 use crate::shared::SharedMemory;
-use crate::shared::cluster::ClusterState;
+use crate::shared::cluster::{ClusterState, Silence};
 
 /// The place of a port on the machine's network.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +88,8 @@ pub struct HostInfo {
     pub memlock: u64,
     /// What it does to show mistakes.
     pub debugging: Debugging,
+    /// How its QPs answer congestion.
+    pub dcqcn: Dcqcn,
     /// Which node it is, if it is one of a cluster.
     pub node: Option<Node>,
 }
@@ -204,10 +207,10 @@ impl HostView {
     }
 
     /// The partition or the crash that keeps this node from an address: see [`ClusterState::obstacle`].
-    pub fn cluster_obstacle(&self, address: Gid, times: [Time; 2]) -> Option<Diagnosis> {
+    pub fn cluster_obstacle(&self, address: Gid, silence: Silence) -> Option<Diagnosis> {
         let (cluster, own) = self.cluster.as_ref().zip(self.info.node)?;
         let peer = cluster.node_at(address).filter(|&peer| peer != own)?;
-        cluster.obstacle(own, peer, times).map(Cause::at_peer)
+        cluster.obstacle(own, peer, silence).map(Cause::at_peer)
     }
 
     /// In a cluster, puts hostnames in place of the nodes' addresses.

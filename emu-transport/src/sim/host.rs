@@ -13,6 +13,7 @@ use emu_core::types::{Mtu, Time};
 use parking_lot::Mutex;
 
 use super::link::{SimLink, SimThread};
+use super::packet::Packet;
 use super::{Delivery, Event, Network, Node, Station};
 use crate::device::cm_channel::ChannelHandle;
 use crate::device::host_client::{
@@ -98,7 +99,7 @@ impl SimHost {
                 hop_limit: DEFAULT_HOP_LIMIT,
                 bytes: packet.bytes,
             };
-            self.network.send(delivery, self.view.snapshot().ports[packet.port].rate());
+            self.network.send(&delivery, self.view.snapshot().ports[packet.port].rate());
         }
         logic.manager.channels_with_news.clear();
         let (mut state, mut wake_up) = (self.network.state.lock(), self.wake_up.lock());
@@ -110,10 +111,12 @@ impl SimHost {
     }
 
     /// Runs the timers, and takes any packet that came to a port for no pipeline.
-    pub fn wake(&self, arrival: Option<&(usize, Delivery)>) {
+    pub fn wake(&self, arrival: Option<(usize, Box<Packet>)>) {
         let _ = self.decide(|logic, now| {
-            if let Some((port, delivery)) = arrival {
-                logic.receive(now, *port, &Arrival::new(&delivery.origin(1), 0, &delivery.bytes));
+            if let Some((port, packet)) = arrival {
+                let mut bytes = Vec::new();
+                let origin = packet.unpack(1, &mut bytes);
+                logic.receive(now, port, &Arrival::new(&origin, 0, &bytes));
             }
         });
     }
@@ -145,7 +148,7 @@ impl Machine for SimMachine {
 
 impl Network {
     fn recorder(self: &Arc<Self>) -> Option<Arc<dyn Recorder>> {
-        self.config.capturing.then(|| self.clone() as _)
+        (self.config.most_records > 0).then(|| self.clone() as _)
     }
 
     /// Every address that someone has is one hop away.
@@ -163,7 +166,7 @@ impl Network {
         let failed = |error| HostError::Io { action: "start the host".into(), error };
         let mut state = self.state.lock();
         let devices = config.claim(|address| {
-            let address = state.claim(address, Station::Raw(Default::default()))?;
+            let address = state.claim(address, self.config.delay)?;
             Ok(Netdev {
                 address,
                 interface: 0,
@@ -172,6 +175,7 @@ impl Network {
             })
         })?;
         state.hosts += 1;
+        let first_place = state.fabric.place_of(state.stations[&devices[0].ports[0].address].1);
         let seed = config.seed.unwrap_or(self.config.seed ^ state.hosts << 48);
         let shared_memory =
             SharedMemory::private(devices.iter().map(|device| device.ports.len()).sum());
@@ -182,7 +186,9 @@ impl Network {
             runtime: self.clone(),
             machine: Box::new(SimMachine(self.clone())),
             recorder: self.recorder(),
-            fixed_rate: self.config.rate.filter(|&rate| rate != 0),
+            fixed_rate: first_place
+                .map(|(_, rate)| rate)
+                .or(self.config.rate.filter(|&rate| rate != 0)),
             observer: None,
         };
         let mut logic = Logic::new(view.clone(), config, platform).map_err(failed)?;
@@ -202,7 +208,7 @@ impl Network {
             host.view.shared_memory[SocketId::new(index, 0)].ranges.store(1, Release);
             let (number, ranges) = (host.view.locate(index).1, Default::default());
             let station = Station::Port { number, host: Arc::downgrade(&host), index, ranges };
-            state.stations.insert(address.ip(), (station, Time(0)));
+            state.stations.entry(address.ip()).and_modify(|(own, _)| *own = station);
         }
         drop(state);
         // A fault rule may have set a timer.
@@ -302,6 +308,8 @@ impl Attachment for SimAttachment {
         self.leases.push(range);
         let device = &view.info.devices[self.device];
         let mut state = network.state.lock();
+        let nic = |port: &Netdev| Some(state.stations.get(&port.address)?.1);
+        let nics = device.ports.iter().map(nic).collect::<Option<_>>().ok_or_else(host_gone)?;
         let node = state.nodes.len();
         state.nodes.push(Node::default());
         for Netdev { address, .. } in &device.ports {
@@ -312,7 +320,7 @@ impl Attachment for SimAttachment {
             }
         }
         Ok(PipelineLease {
-            link: Box::new(SimLink::new(network.clone(), node, device)),
+            link: Box::new(SimLink::new(network.clone(), node, device, nics)),
             socket_states: SocketStates {
                 shared_memory: view.shared_memory.clone(),
                 first_port: device.first_port,

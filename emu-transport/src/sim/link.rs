@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use emu_core::fault::corrupt;
 use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Time};
-use emu_core::wire::UDP_PORT;
+use emu_core::wire::ICRC_LEN;
 use emu_core::wire::icrc::{Flow, Sealer};
 
-use super::{Delivery, Network, Station};
+use super::packet::Packet;
+use super::{Network, Station};
 use crate::device::link::{
     Arrival, Bottleneck, CreditMark, DEFAULT_HOP_LIMIT, Fill, Hold, Origin, Receive, Refused,
     Target, Transmit,
@@ -20,53 +20,77 @@ use crate::device::link::{
 use crate::device::pipeline::Pipeline;
 use crate::device::runtime::ProgressThread;
 use crate::shared::deferred_ack::ACK_LEN;
-use crate::shared::view::{DeviceInfo, Snapshot};
+use crate::shared::view::{DeviceInfo, Netdev, Snapshot};
 
-/// A port takes packets until it has this much to send.
-const MAX_PORT_BACKLOG: Duration = Duration::from_micros(50);
 /// The most packets in one run of [`Transmit::repeat`].
 const MAX_RUN: u32 = 8;
 
-/// A packet, and the rate of the port that it leaves from.
-type Outgoing = (Delivery, u64);
+struct Port {
+    address: IpAddr,
+    nic: usize,
+    /// What a direct link sends at.
+    rate: u64,
+}
 
 pub(super) struct SimLink {
     network: Arc<Network>,
     node: usize,
     /// The host's number for the device's port 1.
     first_port: usize,
-    /// By port.
-    addresses: Vec<IpAddr>,
-    rates: Vec<u64>,
-    started: Option<Outgoing>,
-    /// The packet that was committed last, until the next is started or the link is flushed.
-    committed: Option<Outgoing>,
-    held_ack: Option<Outgoing>,
-    /// When a port that has refused a packet will have room.
-    room_at: Option<Time>,
-    inbox: VecDeque<(Origin, Vec<u8>)>,
+    ports: Vec<Port>,
+    /// The packet that was started last, and its target.
+    started: Vec<u8>,
+    target: Target,
+    /// The packet that was committed last and the number of its port, until the next is started or the link is flushed.
+    committed: Option<(u8, Box<Packet>)>,
+    held_ack: Option<(u8, Box<Packet>)>,
+    inbox: VecDeque<(u8, Box<Packet>)>,
+    /// The oldest packet that has been fetched, with its bytes in `arrived`.
+    origin: Option<Origin>,
+    arrived: Vec<u8>,
 }
 
 impl SimLink {
-    pub fn new(network: Arc<Network>, node: usize, device: &DeviceInfo) -> Self {
+    /// `nics` are those of the device's ports.
+    pub fn new(network: Arc<Network>, node: usize, device: &DeviceInfo, nics: Vec<usize>) -> Self {
+        let port = |(port, nic): (&Netdev, usize)| Port { address: port.address, nic, rate: 0 };
+        let (started, target, committed, held_ack, inbox, origin, arrived) = Default::default();
+        let (first_port, ports) =
+            (device.first_port, device.ports.iter().zip(nics).map(port).collect());
         Self {
             network,
             node,
-            first_port: device.first_port,
-            addresses: device.ports.iter().map(|port| port.address).collect(),
-            rates: vec![0; device.ports.len()],
-            started: None,
-            committed: None,
-            held_ack: None,
-            room_at: None,
-            inbox: VecDeque::new(),
+            first_port,
+            ports,
+            started,
+            target,
+            committed,
+            held_ack,
+            inbox,
+            origin,
+            arrived,
         }
     }
 
+    fn port(&self, number: u8) -> &Port {
+        &self.ports[usize::from(number) - 1]
+    }
+
+    fn flow(&self, target: &Target) -> Flow {
+        let source = SocketAddr::new(self.port(target.port).address, target.source_port());
+        Flow { source, destination: target.gid.ip() }
+    }
+
     fn send_committed(&mut self) {
-        if let Some((packet, rate)) = self.committed.take() {
-            self.network.send(packet, rate);
+        if let Some((number, packet)) = self.committed.take() {
+            let Port { nic, rate, .. } = *self.port(number);
+            self.network.state.lock().send(nic, rate, packet);
         }
+    }
+
+    fn unpack_next(&mut self) {
+        self.origin =
+            self.inbox.pop_front().map(|(port, packet)| packet.unpack(port, &mut self.arrived));
     }
 }
 
@@ -78,53 +102,50 @@ impl Transmit for SimLink {
         urgent: bool,
     ) -> Result<&mut [u8], Refused> {
         self.send_committed();
-        let port = usize::from(target.port) - 1;
-        let (source, destination) = (self.addresses[port], target.gid.ip());
+        let Flow { source, destination } = self.flow(target);
         if source.is_ipv4() != destination.is_ipv4() || destination.is_unspecified() {
             return Err(Refused::Lost(Dropped::Unroutable(target.gid)));
         }
-        let state = self.network.state.lock();
-        let busy_until =
-            state.stations.get(&source).map_or(state.now, |(_, busy_until)| *busy_until);
-        if !urgent && busy_until - state.now > MAX_PORT_BACKLOG {
-            let room_at = state.now + (busy_until - state.now - MAX_PORT_BACKLOG / 2);
-            self.room_at = Some(self.room_at.map_or(room_at, |other| other.min(room_at)));
-            return Err(Refused::Full(Bottleneck::Wire(target.port)));
+        if !urgent {
+            self.admits(target).map_err(Refused::Full)?;
         }
-        let packet = Delivery {
-            time: state.now,
-            flow: Flow { source: SocketAddr::new(source, UDP_PORT), destination },
-            traffic_class: target.traffic_class,
-            hop_limit: if target.hop_limit == 0 { DEFAULT_HOP_LIMIT } else { target.hop_limit },
-            bytes: vec![0; length],
-        };
-        Ok(&mut self.started.insert((packet, self.rates[port])).0.bytes)
+        self.target = *target;
+        self.started.resize(length, 0);
+        Ok(&mut self.started)
     }
 
     fn started(&mut self) -> &mut [u8] {
-        self.started.as_mut().map(|(packet, _)| &mut packet.bytes[..]).unwrap_or_default()
+        &mut self.started
     }
 
     fn commit(&mut self, damage: Option<u64>) -> Option<CreditMark> {
-        self.committed = self.started.take();
-        let (packet, _) = self.committed.as_mut()?;
-        Sealer::new(&packet.flow).seal(0, &mut packet.bytes);
-        if let Some(random) = damage {
-            corrupt(&mut packet.bytes, random);
+        let (flow, Target { port, traffic_class, hop_limit, .. }) =
+            (self.flow(&self.target), self.target);
+        let has_icrc = damage.is_some() || !self.network.config.settings.has_switches;
+        match has_icrc {
+            true => Sealer::new(&flow).seal(0, &mut self.started),
+            false => *self.started.last_chunk_mut()? = [0; ICRC_LEN],
         }
+        if let Some(random) = damage {
+            corrupt(&mut self.started, random);
+        }
+        let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
+        let mut packet = Packet::new(flow, traffic_class, hop_limit, &self.started);
+        packet.has_icrc = has_icrc;
+        self.committed = Some((port, packet));
         None
     }
 
-    /// The same shortcut as on UDP, so that the simulator tests it.
+    /// The same shortcut as on UDP, so that the simulator tests it. A port that takes one packet at a time has no use for it.
     fn repeat(&mut self, most: u32, fill: Fill<'_>) -> Option<CreditMark> {
-        for _ in 0..most.min(MAX_RUN) {
-            let mut next = self.committed.clone()?;
-            if !fill(&mut next.0.bytes) {
-                break;
+        if self.network.config.batch > 0 || self.port(self.target.port).rate == 0 {
+            for _ in 0..most.min(MAX_RUN) {
+                if !fill(&mut self.started) {
+                    break;
+                }
+                self.send_committed();
+                self.commit(None);
             }
-            self.send_committed();
-            self.started = Some(next);
-            self.commit(None);
         }
         None
     }
@@ -139,12 +160,29 @@ impl Transmit for SimLink {
 
     fn hold_ack(&mut self, _: Hold) -> bool {
         debug_assert!(self.held_ack.is_none(), "an ACK that was held is flushed before the next");
-        self.held_ack = self.committed.take_if(|(packet, _)| packet.bytes.len() == ACK_LEN);
+        self.held_ack = self.committed.take_if(|(_, packet)| packet.payload_length() == ACK_LEN);
         self.held_ack.is_some()
     }
 
-    fn deadline(&mut self) -> Option<Time> {
-        self.room_at.take()
+    fn admits(&mut self, target: &Target) -> Result<(), Bottleneck> {
+        self.send_committed();
+        let (nic, batch) = (self.port(target.port).nic, self.network.config.batch);
+        self.network.state.lock().fabric.admits(
+            nic,
+            (self.node, target.port),
+            target.traffic_class,
+            batch,
+        )
+    }
+
+    fn lose(&mut self, target: &Target, length: usize) {
+        self.send_committed();
+        let Port { nic, rate, .. } = *self.port(target.port);
+        self.network.state.lock().fabric.lose(nic, rate, &self.flow(target), length);
+    }
+
+    fn contend(&mut self, port: u8, qps: usize) {
+        self.network.state.lock().fabric.enlist(self.port(port).nic, self.node, Some(qps));
     }
 
     fn window(&self, _: u8, _: Gid) -> Option<u32> {
@@ -152,26 +190,30 @@ impl Transmit for SimLink {
     }
 
     fn follow(&mut self, snapshot: &Snapshot) {
-        for (rate, port) in self.rates.iter_mut().zip(&snapshot.ports[self.first_port..]) {
-            *rate = port.rate();
+        for (own, port) in self.ports.iter_mut().zip(&snapshot.ports[self.first_port..]) {
+            own.rate = self.network.config.rate.unwrap_or(port.rate());
         }
     }
 }
 
 impl Receive for SimLink {
     fn fetch(&mut self) -> bool {
-        let node = &mut self.network.state.lock().nodes[self.node];
-        self.inbox.append(&mut node.inbox);
-        node.missed_interrupt = false;
+        let mut state = self.network.state.lock();
+        self.inbox.append(&mut state.nodes[self.node].inbox);
+        state.nodes[self.node].missed_interrupt = false;
+        drop(state);
+        if self.origin.is_none() {
+            self.unpack_next();
+        }
         false
     }
 
     fn peek(&self) -> Option<Arrival<'_>> {
-        self.inbox.front().map(|(origin, bytes)| Arrival::new(origin, 0, bytes))
+        self.origin.as_ref().map(|origin| Arrival::new(origin, 0, &self.arrived))
     }
 
     fn consume(&mut self, _: usize) {
-        self.inbox.pop_front();
+        self.unpack_next();
     }
 
     fn set_interrupts(&mut self, enabled: bool) {
@@ -185,7 +227,7 @@ impl Drop for SimLink {
         let mut state = self.network.state.lock();
         state.wake(self.node, None);
         state.nodes[self.node].is_unplugged = true;
-        for address in &self.addresses {
+        for Port { address, .. } in &self.ports {
             if let Some((Station::Port { ranges, .. }, _)) = state.stations.get_mut(address) {
                 ranges.retain(|_, node| *node != self.node);
             }

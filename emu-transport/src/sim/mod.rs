@@ -3,9 +3,13 @@
 //! The pipelines are the ones that run on UDP. Only their link and their clock differ:
 //! nothing happens until a caller takes a [`Network::step`].
 
+mod capture;
+mod fabric;
 mod host;
 mod link;
+mod nic;
 mod observe;
+mod packet;
 mod runtime;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -15,24 +19,30 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use emu_core::port::Port;
+use emu_core::switch::{NodeId, Topology};
 use emu_core::types::Time;
 use emu_core::wire::icrc::{Flow, Sealer};
-use emu_core::wire::{BTH_LEN, ICRC_LEN, Packet, UDP_PORT};
+use emu_core::wire::{self, BTH_LEN, ICRC_LEN, UDP_PORT};
 use parking_lot::Mutex;
 
+use crate::device::link::DEFAULT_HOP_LIMIT;
 pub use crate::device::link::Delivery;
-use crate::device::link::{DEFAULT_HOP_LIMIT, Origin};
-use crate::device::pcap::{Record, write_pcapng};
+use crate::device::pcap::write_pcapng;
 use crate::device::pipeline::Pipeline;
 use crate::device::runtime::Settings;
 use crate::host::HostError;
 use crate::os::scheduling::ScriptedScheduler;
 use crate::shared::ranges::range_of;
+pub use fabric::QueueReport;
+use fabric::{Fabric, Handover};
 use host::SimHost;
+use packet::Packet;
 
 /// What a network is like.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct NetworkConfig {
+    /// With one, its links have their own delays and rates. It must have passed its check.
+    pub topology: Option<Topology>,
     /// How long a bit takes from one port to another.
     pub delay: Duration,
     /// In bits a second, in place of each port's own. With 0, sending takes no time.
@@ -44,8 +54,10 @@ pub struct NetworkConfig {
     pub settings: Settings,
     /// Seeds the faults of the hosts that have no seed of their own.
     pub seed: u64,
-    /// Whether every packet is kept.
-    pub capturing: bool,
+    /// The bytes that a port takes from a pipeline while it is still sending.
+    pub batch: u64,
+    /// How many packets are kept for a capture.
+    pub most_records: usize,
 }
 
 /// What is at an address.
@@ -60,7 +72,8 @@ enum Station {
 #[derive(Default)]
 struct Node {
     pipeline: Option<Arc<Pipeline>>,
-    inbox: VecDeque<(Origin, Vec<u8>)>,
+    /// Each with the number of its port.
+    inbox: VecDeque<(u8, Box<Packet>)>,
     /// Its entry among the events.
     wake_up: Option<(Time, u64)>,
     /// Its link's interrupts are off, so packets do not run it.
@@ -73,48 +86,47 @@ struct Node {
 
 /// Who has work to do after an event.
 enum Due {
-    Node(usize),
+    /// With the NIC, if this is its turn there.
+    Node(usize, Option<usize>),
     /// With the port and the packet, unless its timer is the cause.
-    Host(Weak<SimHost>, Option<(usize, Delivery)>),
+    Host(Weak<SimHost>, Option<(usize, Box<Packet>)>),
 }
 
 enum Event {
-    Arrive(Delivery),
+    Arrive(Box<Packet>),
     Wake(usize),
     WakeHost(Weak<SimHost>),
 }
 
-#[derive(Default)]
 struct State {
-    now: Time,
-    /// By time, and then in the order that they were made.
+    /// It has the clock, and the events of ports and links.
+    fabric: Fabric,
+    /// The other events: by time, and then in the order that they were made.
     events: BTreeMap<(Time, u64), Event>,
-    serial: u64,
-    /// Each with the time until which it is sending.
-    stations: BTreeMap<IpAddr, (Station, Time)>,
+    /// Each with its NIC.
+    stations: BTreeMap<IpAddr, (Station, usize)>,
     nodes: Vec<Node>,
     hosts: u64,
-    records: Vec<Record>,
     trace: Option<Vec<crate::device::trace::Entry>>,
 }
 
 impl State {
     fn schedule(&mut self, time: Time, event: Event) -> (Time, u64) {
-        self.serial += 1;
-        self.events.insert((time, self.serial), event);
-        (time, self.serial)
+        self.fabric.serial += 1;
+        self.events.insert((time, self.fabric.serial), event);
+        (time, self.fabric.serial)
     }
 
     fn wake(&mut self, node: usize, time: Option<Time>) {
-        if let Some(old) = self.nodes[node].wake_up.take() {
-            self.events.remove(&old);
+        let (time, old) = (time.map(|time| time.max(self.fabric.now)), self.nodes[node].wake_up);
+        if time != old.map(|(time, _)| time) {
+            old.map(|old| self.events.remove(&old));
+            self.nodes[node].wake_up = time.map(|time| self.schedule(time, Event::Wake(node)));
         }
-        self.nodes[node].wake_up =
-            time.map(|time| self.schedule(time.max(self.now), Event::Wake(node)));
     }
 
-    /// Takes `address`, or else the next free one in 10.0.0.0/8.
-    fn claim(&mut self, address: Option<IpAddr>, station: Station) -> Result<IpAddr, HostError> {
+    /// Takes `address`, or else the next free one in 10.0.0.0/8, for a port whose direct link has this delay.
+    fn claim(&mut self, address: Option<IpAddr>, delay: Duration) -> Result<IpAddr, HostError> {
         let mut free = (0x0a00_0001..).map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits)));
         let address = address
             .or_else(|| free.find(|address| !self.stations.contains_key(address)))
@@ -122,26 +134,70 @@ impl State {
         if self.stations.contains_key(&address) {
             return Err(HostError::Claimed(address));
         }
-        self.stations.insert(address, (station, Time(0)));
+        let nic = self.fabric.add_nic(delay).map_err(HostError::NoPlace)?;
+        self.stations.insert(address, (Station::Raw(VecDeque::new()), nic));
         Ok(address)
     }
 
-    fn deliver(&mut self, delivery: Delivery) -> Option<Due> {
-        match &mut self.stations.get_mut(&delivery.flow.destination)?.0 {
+    /// Has a NIC send a packet. A direct link sends it at `rate`.
+    fn send(&mut self, nic: usize, rate: u64, mut packet: Box<Packet>) {
+        if self.fabric.is_switched() {
+            let host = self
+                .stations
+                .get(&packet.flow.destination)
+                .and_then(|(_, nic)| self.fabric.place_of(*nic));
+            packet.route = host.map(|(host, _)| (host, packet.flow_hash()));
+            packet.record = self.fabric.records.claim(packet.flow.source.ip(), packet.start());
+        }
+        self.fabric.send(nic, rate, packet);
+    }
+
+    fn deliver(&mut self, packet: Box<Packet>) -> Option<Due> {
+        match &mut self.stations.get_mut(&packet.flow.destination)?.0 {
             Station::Raw(inbox) => {
+                let mut delivery = packet.delivery(self.fabric.now);
+                if !packet.has_icrc {
+                    Sealer::new(&packet.flow).seal(0, &mut delivery.bytes);
+                }
                 inbox.push_back(delivery);
                 None
             }
             Station::Port { number, host, index, ranges } => {
-                let range = Packet::dest_qp(&delivery.bytes).map(range_of);
+                let range = wire::Packet::dest_qp(packet.start()).map(range_of);
                 let Some(&node) = range.and_then(|range| ranges.get(&range)) else {
-                    return Some(Due::Host(host.clone(), Some((*index, delivery))));
+                    return Some(Due::Host(host.clone(), Some((*index, packet))));
                 };
                 let Node { inbox, is_masked, missed_interrupt, .. } = &mut self.nodes[node];
-                inbox.push_back((delivery.origin(*number), delivery.bytes));
+                inbox.push_back((*number, packet));
                 *missed_interrupt |= *is_masked;
-                (!*is_masked).then_some(Due::Node(node))
+                (!*is_masked).then_some(Due::Node(node, None))
             }
+        }
+    }
+
+    /// When the next event is due, and whether it is the fabric's.
+    fn next_event(&self) -> Option<(Time, bool)> {
+        let own = self.events.first_key_value().map(|(key, _)| (*key, false));
+        let next = own.into_iter().chain(self.fabric.next_step().map(|key| (key, true))).min();
+        next.map(|((time, _), is_step)| (time, is_step))
+    }
+
+    fn take_event(&mut self, is_step: bool) -> Option<Due> {
+        if is_step {
+            return match self.fabric.step()? {
+                Handover::Deliver(packet) => self.deliver(packet),
+                Handover::Turn { nic, node } => Some(Due::Node(node, Some(nic))),
+            };
+        }
+        let ((time, _), event) = self.events.pop_first()?;
+        self.fabric.now = time;
+        match event {
+            Event::Arrive(packet) => self.deliver(packet),
+            Event::Wake(node) => {
+                self.nodes[node].wake_up = None;
+                Some(Due::Node(node, None))
+            }
+            Event::WakeHost(host) => Some(Due::Host(host, None)),
         }
     }
 }
@@ -155,8 +211,15 @@ pub struct Network {
 
 impl Network {
     /// A network with nothing on it, at time zero.
-    pub fn new(config: NetworkConfig) -> Arc<Self> {
-        Arc::new(Self { config, state: Mutex::default(), scheduler: Arc::default() })
+    pub fn new(mut config: NetworkConfig) -> Arc<Self> {
+        let switched =
+            config.topology.as_ref().map(|topology| Fabric::switched(topology, config.seed));
+        let mut fabric = switched.unwrap_or_default();
+        (fabric.records.room, config.settings.has_switches) =
+            (config.most_records, fabric.is_switched());
+        let (events, stations, nodes, hosts, trace) = Default::default();
+        let state = Mutex::new(State { fabric, events, stations, nodes, hosts, trace });
+        Arc::new(Self { config, state, scheduler: Arc::default() })
     }
 
     /// What the programs' threads are doing, as a test tells it.
@@ -166,7 +229,7 @@ impl Network {
 
     /// The virtual time.
     pub fn now(&self) -> Time {
-        self.state.lock().now
+        self.state.lock().fabric.now
     }
 
     /// Moves the clock to the next event and acts on it, if there is one by `deadline`.
@@ -174,31 +237,25 @@ impl Network {
     pub fn step(&self, deadline: Option<Time>) -> bool {
         let mut state = self.state.lock();
         let next = state
-            .events
-            .first_entry()
-            .filter(|entry| deadline.is_none_or(|deadline| entry.key().0 <= deadline));
-        let Some(((time, _), event)) = next.map(|entry| entry.remove_entry()) else {
-            state.now = state.now.max(deadline.unwrap_or_default());
+            .next_event()
+            .filter(|(time, _)| deadline.is_none_or(|deadline| *time <= deadline));
+        let Some((_, is_step)) = next else {
+            state.fabric.now = state.fabric.now.max(deadline.unwrap_or_default());
             return false;
         };
-        state.now = time;
-        let due = match event {
-            Event::Arrive(delivery) => state.deliver(delivery),
-            Event::Wake(node) => Some(Due::Node(node)),
-            Event::WakeHost(host) => Some(Due::Host(host, None)),
-        };
-        match due {
-            Some(Due::Node(node)) => {
+        match state.take_event(is_step) {
+            Some(Due::Node(node, nic)) => {
                 let pipeline = state.nodes[node].pipeline.clone();
                 drop(state);
                 if let Some(pipeline) = pipeline {
                     pipeline.serve(false);
                 }
+                nic.into_iter().for_each(|nic| self.state.lock().fabric.end_turn(nic));
             }
             Some(Due::Host(host, arrival)) => {
                 drop(state);
                 if let Some(host) = host.upgrade() {
-                    host.wake(arrival.as_ref());
+                    host.wake(arrival);
                 }
             }
             None => {}
@@ -208,25 +265,25 @@ impl Network {
 
     /// Whether nothing more will ever happen by itself.
     pub fn is_idle(&self) -> bool {
-        self.state.lock().events.is_empty()
+        self.next_event().is_none()
     }
 
-    /// Puts a packet on the wire, behind those that its port is still sending.
-    fn send(&self, mut delivery: Delivery, port_rate: u64) {
-        let rate = self.config.rate.unwrap_or(port_rate);
+    /// Every queue of its topology that has been used or paused.
+    pub fn queues(&self) -> Vec<QueueReport> {
+        self.state.lock().fabric.queues()
+    }
+
+    /// The switches of a deadlock, each paused by the next and the last by the first.
+    pub fn deadlock(&self) -> Option<Vec<NodeId>> {
+        self.state.lock().fabric.deadlock()
+    }
+
+    /// Has the port of its source address send a packet that waits for no turn.
+    fn send(&self, delivery: &Delivery, port_rate: u64) {
         let mut state = self.state.lock();
-        let (now, bits) = (state.now, 8 * delivery.bytes.len() as u64);
-        let Some((_, busy_until)) = state.stations.get_mut(&delivery.flow.source.ip()) else {
-            return;
-        };
-        *busy_until = now.max(*busy_until)
-            + Duration::from_nanos(if rate == 0 {
-                0
-            } else {
-                (bits * 1_000_000_000).div_ceil(rate)
-            });
-        delivery.time = *busy_until + self.config.delay;
-        state.schedule(delivery.time, Event::Arrive(delivery));
+        if let Some(&(_, nic)) = state.stations.get(&delivery.flow.source.ip()) {
+            state.send(nic, self.config.rate.unwrap_or(port_rate), Packet::of(delivery));
+        }
     }
 
     /// Adds a port whose packets the caller reads and writes itself.
@@ -235,7 +292,7 @@ impl Network {
         let mut local = (1..).map(|host| IpAddr::from(Ipv6Addr::from_bits(0xfd00 << 112 | host)));
         let address =
             ipv6.then(|| local.find(|address| !state.stations.contains_key(address))).flatten();
-        state.claim(address, Station::Raw(VecDeque::new()))
+        state.claim(address, self.config.delay)
     }
 
     /// Sends a UDP payload from a raw port. With `seal`, its last four bytes become its ICRC.
@@ -252,11 +309,8 @@ impl Network {
         }
         let delivery =
             Delivery { time: self.now(), flow, traffic_class, hop_limit: DEFAULT_HOP_LIMIT, bytes };
-        if self.config.capturing {
-            let frame = delivery.frame();
-            self.keep(Record { time: delivery.time - Time(0), comment: String::new(), frame });
-        }
-        self.send(delivery, Port::DEFAULT_RATE);
+        self.record_raw(&delivery, String::new());
+        self.send(&delivery, Port::DEFAULT_RATE);
     }
 
     /// The oldest packet that has reached a raw port.
@@ -269,8 +323,8 @@ impl Network {
 
     /// Writes every packet so far as pcapng, if the network is capturing.
     pub fn write_capture(&self, out: impl Write) -> Option<io::Result<()>> {
-        let mut records = self.state.lock().records.clone();
+        let mut records = self.state.lock().fabric.records.all.clone();
         records.sort_by_key(|record| record.time);
-        self.config.capturing.then(|| write_pcapng(out, records))
+        (self.config.most_records > 0).then(|| write_pcapng(out, records))
     }
 }

@@ -1,11 +1,11 @@
 //! Following a network from outside: its trace, and a raw port that stands for a real peer.
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use emu_core::types::{Gid, Qpn, Time};
 
-use super::{Delivery, Event, Network, Station};
+use super::packet::Packet;
+use super::{Delivery, Event, Network};
 use crate::device::link::Arrival;
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ impl Network {
 
     /// When the next event is due.
     pub fn next_event(&self) -> Option<Time> {
-        self.state.lock().events.first_key_value().map(|((time, _), _)| *time)
+        self.state.lock().next_event().map(|(time, _)| time)
     }
 
     /// Whether a port or a raw port has this address, and so would answer ARP for it.
@@ -36,36 +36,47 @@ impl Network {
 
     /// As [`Network::add_raw_port`], at a given address.
     pub fn add_raw_port_at(&self, address: IpAddr) -> Result<(), HostError> {
-        self.state.lock().claim(Some(address), Station::Raw(VecDeque::new())).map(drop)
+        self.state.lock().claim(Some(address), self.config.delay).map(drop)
     }
 
     /// Adds a packet to the capture and the trace, and does not deliver it.
     pub fn record_raw(&self, packet: &Delivery, comment: String) {
-        self.keep(Record { time: packet.time - Time(0), comment, frame: packet.frame() });
+        let record = || Record { time: packet.time - Time(0), comment, frame: packet.frame() };
+        self.keep(record, (packet.flow.source.ip(), &packet.bytes));
     }
 
     /// Has a packet arrive at its time, and does not record it.
     pub fn deliver_raw(&self, packet: Delivery) {
         let mut state = self.state.lock();
-        let time = packet.time.max(state.now);
-        state.schedule(time, Event::Arrive(packet));
+        let time = packet.time.max(state.fabric.now);
+        state.schedule(time, Event::Arrive(Packet::of(&packet)));
+    }
+
+    /// How many packets the capture has had no room for.
+    pub fn uncaptured(&self) -> u64 {
+        self.state.lock().fabric.records.omitted
     }
 }
 
 impl Network {
-    pub(super) fn keep(&self, record: Record) {
-        let mut state = self.state.lock();
+    /// Keeps the record of a UDP payload from an address, if there is room.
+    fn keep(&self, record: impl FnOnce() -> Record, (source, bytes): (IpAddr, &[u8])) {
+        let state = &mut *self.state.lock();
+        let Some(place) = state.fabric.records.add(record) else { return };
+        if state.fabric.is_switched() {
+            state.fabric.records.offer(place, source, bytes);
+        }
         if let Some(trace) = &mut state.trace {
-            let Record { time, comment, frame } = record.clone();
+            let Record { time, comment, frame } = state.fabric.records.all[place].clone();
             trace.push(Entry::Packet { time: Time(0) + time, comment, frame });
         }
-        state.records.push(record);
     }
 }
 
 impl Recorder for Network {
     fn record(&self, packet: &Arrival<'_>, time: Duration, comment: &str) {
-        self.keep(Record { time, comment: comment.into(), frame: frame(packet) });
+        let record = || Record { time, comment: comment.into(), frame: frame(packet) };
+        self.keep(record, (packet.origin.flow.source.ip(), packet.bytes));
     }
 
     fn covers_sender(&self, _: Gid) -> bool {
@@ -78,7 +89,7 @@ impl Recorder for Network {
 
     fn trace(&self, device: Gid, qpn: Qpn, act: Act) {
         let mut state = self.state.lock();
-        let time = state.now;
+        let time = state.fabric.now;
         if let Some(trace) = &mut state.trace {
             trace.push(Entry::Qp { time, device, qpn, act });
         }

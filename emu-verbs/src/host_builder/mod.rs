@@ -18,7 +18,8 @@ use crate::config::{Config, DeviceSection, PortSection, Switch};
 use crate::control::{check_count, check_place};
 use crate::error::{in_range, require};
 use crate::{
-    Check, Error, FaultRule, Host, LocalLink, Mtu, PKey, Profile, Result, Simulation, Speed, Width,
+    Check, Dcqcn, Error, FaultRule, Host, LocalLink, Mtu, PKey, Profile, Result, Simulation, Speed,
+    Width,
 };
 
 pub(crate) const MAX_DEVICES: u8 = 64;
@@ -81,6 +82,7 @@ pub struct HostBuilder {
     seed: Option<u64>,
     capture: Option<PathBuf>,
     debugging: Debugging,
+    dcqcn: Dcqcn,
 }
 
 impl HostBuilder {
@@ -198,6 +200,11 @@ impl HostBuilder {
         self
     }
 
+    /// How its QPs answer ECN marks and CNPs.
+    pub fn dcqcn(self, dcqcn: Dcqcn) -> Self {
+        Self { dcqcn, ..self }
+    }
+
     /// Seeds its faults and its chaos. The default follows from a simulation's seed, and is otherwise random.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
@@ -307,6 +314,7 @@ impl HostBuilder {
         let socket_buffer = socket_buffer.unwrap_or(DEFAULT_SOCKET_BUFFER);
         in_range("the socket buffer", socket_buffer, MIN_SOCKET_BUFFER as u64, MAX_SOCKET_BUFFER)?;
         in_range("the timeout scale", self.debugging.timeout_scale, 1, MAX_TIMEOUT_SCALE)?;
+        self.dcqcn.mistake().map_or(Ok(()), |mistake| Err(Error::Invalid(mistake)))?;
         let ports: Vec<_> =
             devices.iter().map(|device| (&*device.name, device.ports.len())).collect();
         let mut faults = Vec::new();
@@ -332,6 +340,7 @@ impl HostBuilder {
             faults,
             seed,
             capture: self.capture.map(Capture::File),
+            dcqcn: self.dcqcn,
             node: None,
             debugging: self.debugging,
         })

@@ -93,12 +93,22 @@ impl ProtectionDomain {
     /// and loses what is stored.
     pub fn register_null(&self) -> Result<MemoryRegion> {
         self.context().offers(|has| has.null_mr, "null regions")?;
+        self.register_nothing(Access::LOCAL_WRITE)
+    }
+
+    /// The same, but peers may write and read it too. No NIC has such a region: it is for the bulk flows of
+    /// a simulation, which then need no memory.
+    pub fn register_sink(&self) -> Result<MemoryRegion> {
+        self.register_nothing(Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ)
+    }
+
+    fn register_nothing(&self, access: Access) -> Result<MemoryRegion> {
         // SAFETY: no access to such a region touches memory.
         unsafe {
             self.add_region(
                 Bytes { address: 0, length: usize::MAX },
                 Some(0),
-                Access::LOCAL_WRITE,
+                access,
                 Backing::Null,
             )
         }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use emu_core::cm::{CmError, EventKind, rejection};
-use emu_core::types::Time;
+use emu_transport::shared::cluster::Silence;
 
 use super::{Channel, Event};
 use crate::{Check, LinkLayer, Result, Topic};
@@ -27,8 +27,7 @@ pub(super) fn give(channel: Channel<'_>, event: &Event) -> Result<()> {
 /// Names the partition or the crash that has kept a peer from answering. Returns whether there is one.
 fn name_cluster_obstacle(channel: Channel<'_>, event: &Event) -> Result<bool> {
     let (host, peer) = (channel.host, channel.describe(event.id)?.peer);
-    let obstacle =
-        |peer: SocketAddr| host.view().cluster_obstacle(peer.ip().into(), [Time::NEVER; 2]);
+    let obstacle = |peer: SocketAddr| host.view().cluster_obstacle(peer.ip().into(), Silence::NOW);
     let Some((peer, obstacle)) = peer.zip(peer.and_then(obstacle)) else { return Ok(false) };
     host.explain(Topic::Connection, || format!("rdma_cm had no answer from {peer}\n{obstacle}"));
     Ok(true)

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use emu_core::fault::corrupt;
 use emu_core::qp::excuses::Fate;
 use emu_core::types::{Gid, Time};
-use emu_core::wire::UDP_PORT;
 use emu_core::wire::icrc::Flow;
 
 use super::{
@@ -45,7 +44,8 @@ impl Recording {
         let Target { port, gid, traffic_class, hop_limit, .. } = *target;
         let own = self.gids[usize::from(port) - 1];
         let source = if gid.ip().is_ipv4() { own.ip() } else { Ipv6Addr::from(own.0).into() };
-        let flow = Flow { source: SocketAddr::new(source, UDP_PORT), destination: gid.ip() };
+        let flow =
+            Flow { source: SocketAddr::new(source, target.source_port()), destination: gid.ip() };
         let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
         let origin = Origin::new(port, flow, traffic_class, hop_limit);
         origin.sealer.seal(0, bytes);

@@ -146,6 +146,7 @@ impl<L: Transmit> Faults<L> {
         match self.release(self.runtime.now()) {
             Err(full) if !urgent => return Err(full),
             _ if self.queue.len() >= MOST_HELD => return Err(Bottleneck::DelayQueue),
+            _ if !urgent => self.link().admits(target)?,
             _ => {}
         }
         let (bytes, verdict) = (vec![0; length], Verdict::default());
@@ -167,7 +168,10 @@ impl<L: Transmit> Faults<L> {
             self.socket_states.shared_memory.host_state().harmed.store(now.0 + 1, Relaxed);
         }
         match held.verdict.drop {
-            true => record(&self.inner, &held, now),
+            true => {
+                record(&self.inner, &held, now);
+                self.link().lose(&held.target, held.bytes.len());
+            }
             false => self.enqueue(held, now),
         }
         self.release(now).unwrap_or(None)

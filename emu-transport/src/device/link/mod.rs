@@ -24,6 +24,11 @@ macro_rules! forward {
             self.inner.other_hosts_socket(target)
         }
     };
+    (port) => {
+        fn admits(&mut self, target: &Target) -> Result<(), Bottleneck> { self.inner.admits(target) }
+        fn lose(&mut self, target: &Target, length: usize) { self.inner.lose(target, length) }
+        fn contend(&mut self, port: u8, qps: usize) { self.inner.contend(port, qps) }
+    };
     (fetch) => { fn fetch(&mut self) -> bool { self.inner.fetch() } };
     (peek) => { fn peek(&self) -> Option<Arrival<'_>> { self.inner.peek() } };
     (consume) => { fn consume(&mut self, followers: usize) { self.inner.consume(followers) } };
@@ -41,9 +46,12 @@ mod faults;
 mod multicast;
 mod rate_limit;
 
+use std::num::NonZeroU16;
+
 use emu_core::qp::excuses::Fate;
 use emu_core::reason::Dropped;
 use emu_core::types::{Gid, Qpn, Time};
+use emu_core::wire::UDP_PORT;
 
 pub(crate) use arrival::{Arrival, MAX_SEGMENTS, Origin};
 pub(crate) use capture::Capture;
@@ -68,6 +76,15 @@ pub(crate) struct Target {
     pub range: u32,
     pub traffic_class: u8,
     pub hop_limit: u8,
+    /// The UDP source port, unless that is the link's own.
+    pub source_port: Option<NonZeroU16>,
+}
+
+impl Target {
+    /// The UDP source port on a link that sends from RoCE's own.
+    pub fn source_port(&self) -> u16 {
+        self.source_port.map_or(UDP_PORT, NonZeroU16::get)
+    }
 }
 
 /// What a paused sender is waiting for.
@@ -85,6 +102,10 @@ pub(crate) enum Bottleneck {
     SendBuffer,
     /// Time on the wire of the local port with this number.
     Wire(u8),
+    /// Its turn at the simulated port with this number. The link wakes the pipeline for that.
+    Turn(u8),
+    /// The end of the pause of this port and priority. The link wakes the pipeline for that too.
+    Pause(u8, u8),
     /// Room among the packets that fault rules are delaying.
     DelayQueue,
 }
@@ -149,6 +170,15 @@ pub(crate) trait Transmit: Send {
     fn deadline(&mut self) -> Option<Time> {
         None
     }
+
+    /// Whether its port would take a packet now, for a wrapper that may keep the packet from it.
+    fn admits(&mut self, _target: &Target) -> Result<(), Bottleneck> {
+        Ok(())
+    }
+    /// Takes the port's time for a packet that a fault has dropped.
+    fn lose(&mut self, _target: &Target, _length: usize) {}
+    /// Says how many QPs wait for their [turn](Bottleneck::Turn) at a port.
+    fn contend(&mut self, _port: u8, _qps: usize) {}
 
     /// Learns what it can of a peer, to which a QP has been connected.
     fn connect(&mut self, _gid: Gid) {}

@@ -126,7 +126,7 @@ impl Transmit for Multicast {
         self.inner.follow(snapshot);
     }
 
-    forward!(deadline, peers, fate);
+    forward!(deadline, port, peers, fate);
 }
 
 impl Receive for Multicast {

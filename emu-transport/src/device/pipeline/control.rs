@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use emu_core::memory::{Keys, Target};
-use emu_core::qp::{ModifyError, QpAttr, QpChange, QpSetup};
+use emu_core::qp::{ModifyError, QpAttr, QpChange, QpSetup, Transmitted};
 use emu_core::types::Qpn;
 
 use super::engine::Engine;
@@ -33,6 +33,11 @@ impl Pipeline {
     /// A QP's attributes. There are none if the device has broken down.
     pub fn query_qp(&self, qpn: Qpn) -> Option<QpAttr> {
         self.call(move |engine| engine.query_qp(index_of(qpn)))?
+    }
+
+    /// How far a QP's requester has come.
+    pub fn transmitted(&self, qpn: Qpn) -> Option<Transmitted> {
+        self.call(move |engine| engine.transmitted(index_of(qpn)))?
     }
 
     pub(crate) fn describe_qps(&self) -> Vec<QpStatus> {

@@ -1,5 +1,6 @@
 //! The way out: the core's [`Wire`], on a link.
 
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
@@ -9,13 +10,15 @@ use emu_core::nic::{Paused, Wire};
 use emu_core::qp::{AddressVector, Progress};
 use emu_core::reason::{Dropped, Note};
 use emu_core::types::{Gid, Psn, Qpn};
-use emu_core::wire::{BTH_LEN, Bth, Header, ICRC_LEN, Kind, Operation, Position};
+use emu_core::wire::{
+    BTH_LEN, Bth, Header, ICRC_LEN, IpHeader, Kind, Operation, Position, source_port,
+};
 
 use super::qps::{Half, Qps};
 use crate::device::link::{
     Bottleneck, CreditMark, Faults, Multicast, Refused, Source, Target, Transmit,
 };
-use crate::device::runtime::Peers;
+use crate::device::runtime::{Peers, Settings};
 use crate::device::trace::{Act, Tracer};
 use crate::os::scheduling::DeviceProgress;
 use crate::shared::ranges::range_of;
@@ -32,7 +35,7 @@ pub(super) type WrappedLink = Faults<Multicast>;
 /// Why a packet could not be started.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Blockage {
-    bottleneck: Bottleneck,
+    pub bottleneck: Bottleneck,
     /// ACKs have room reserved, so they wait apart from other packets.
     pub is_ack: bool,
 }
@@ -55,6 +58,7 @@ pub(super) struct Egress {
     peers: Arc<dyn Peers>,
     tracer: Tracer,
     ack_interval: u32,
+    has_switches: bool,
     /// The QP that is being served.
     source: Qpn,
     /// What holds its requester back.
@@ -81,7 +85,8 @@ pub(super) struct Egress {
 }
 
 impl Egress {
-    pub fn new(link: WrappedLink, qps: &Qps, peers: Arc<dyn Peers>, ack_interval: u32) -> Self {
+    pub fn new(link: WrappedLink, qps: &Qps, peers: Arc<dyn Peers>, settings: Settings) -> Self {
+        let Settings { ack_interval, has_switches, .. } = settings;
         Self {
             link,
             device: qps.context.device.clone(),
@@ -89,6 +94,7 @@ impl Egress {
             peers,
             tracer: qps.context.tracer.clone(),
             ack_interval,
+            has_switches,
             source: Qpn::default(),
             flow_control: FlowControl::lossless(ack_interval),
             closed_window: None,
@@ -213,6 +219,7 @@ impl Egress {
             range,
             traffic_class: path.traffic_class,
             hop_limit: hop.hop_limit,
+            source_port: None,
         };
         self.route = Some((*path, target));
         self.target_socket =
@@ -269,6 +276,11 @@ impl Wire for Egress {
         let bth = if is_middle { header.bth.to_bytes(0) } else { [0; BTH_LEN] };
         self.started = Started { port: path.port, length, lost: None, multicast, bth };
         let started = match target {
+            Ok(target) if self.has_switches => {
+                let source_port = NonZeroU16::new(source_port(path.flow_label, [self.source, qpn]));
+                let traffic_class = target.traffic_class | IpHeader::ECN_CAPABLE;
+                self.link.start(&Target { source_port, traffic_class, ..target }, length, is_ack)
+            }
             Ok(target) => self.link.start(&target, length, is_ack),
             Err(dropped) => Err(Refused::Lost(dropped)),
         };

@@ -21,6 +21,7 @@ use crate::device::runtime::Peers;
 use crate::os::call_site::Site;
 use crate::os::cluster;
 use crate::os::pinning::Pin;
+use crate::shared::cluster::Silence;
 use crate::shared::drop_reasons::Subject;
 use crate::shared::ranges::range_of;
 use crate::shared::view::{HostView, Snapshot};
@@ -155,8 +156,9 @@ impl Report<'_> {
         let (card, debug_state) = (self.slot.qp.card(), &self.slot.debug_state);
         let view = &self.reporter.view;
         let first_retry = debug_state.retrying.map_or(self.context.now, |(_, since)| since);
-        let since = first_retry.0.saturating_sub((self.ack_timeout() + SLACK).as_nanos() as u64);
-        let since = Time(since).max(debug_state.connected);
+        let before =
+            |time: Time, wait: Duration| Time(time.0.saturating_sub(wait.as_nanos() as u64));
+        let since = before(first_retry, self.ack_timeout() + SLACK).max(debug_state.connected);
         let own_port = self.context.device.subnet.iter().position(|port| port.address == card.peer);
         let far = match own_port {
             Some(port) => Some((view.shared_memory.clone(), port)),
@@ -181,7 +183,12 @@ impl Report<'_> {
             false => Snapshot::read(&far.as_ref()?.0)?.1.obstacle(card.peer),
         };
         let is_sending = self.context.device.next_hop(&self.slot.qp.attr().path).is_ok();
-        let obstacle = view.cluster_obstacle(card.peer, [debug_state.connected, first_retry]);
+        let silence = Silence {
+            connected: debug_state.connected,
+            first_retry,
+            last_sent: before(self.context.now, self.ack_timeout() + self.ack_timeout() / 4),
+        };
+        let obstacle = view.cluster_obstacle(card.peer, silence);
         Hearsay {
             unsent: debug_state
                 .unsent

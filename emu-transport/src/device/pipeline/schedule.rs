@@ -9,6 +9,7 @@ use emu_core::qp::excuses::StopWait;
 
 use super::egress::{Blockage, Egress};
 use super::qps::{Half, Qps, Standing};
+use crate::device::link::{Bottleneck, Transmit};
 
 /// The packets that each half sends before the link is read again.
 const TURN_BUDGET: u64 = 240;
@@ -25,6 +26,8 @@ struct PausedQps {
 pub(super) struct Schedule {
     /// By [`Half`]. Empty entries are kept for their memory.
     paused: [Vec<PausedQps>; 2],
+    /// Responses had the last turn at a port. Else a long READ would keep every request from leaving.
+    responded_last: bool,
 }
 
 impl Schedule {
@@ -46,9 +49,23 @@ impl Schedule {
         qps.any_ready(half) || self.blockages(half).next().is_some()
     }
 
+    /// Whether a QP waits for something that nothing will wake the pipeline for.
     #[inline]
-    pub fn has_paused_qps(&self) -> bool {
-        self.blockages(Half::Respond).chain(self.blockages(Half::Request)).next().is_some()
+    pub fn has_qps_to_retry(&self) -> bool {
+        let mut blockages = self.blockages(Half::Respond).chain(self.blockages(Half::Request));
+        blockages.any(|it| !matches!(it.bottleneck, Bottleneck::Turn(_) | Bottleneck::Pause(..)))
+    }
+
+    /// Tells the link how many QPs wait for their turns, so that each gets an even share of its port.
+    #[inline]
+    pub fn contend(&self, egress: &mut Egress) {
+        let all = || self.paused.iter().flatten().filter(|paused| !paused.waiting.is_empty());
+        for blockage in all().map(|paused| paused.blockage) {
+            if let Bottleneck::Turn(port) = blockage.bottleneck {
+                let alike = all().filter(|paused| paused.blockage == blockage);
+                egress.link().link().contend(port, alike.map(|paused| paused.waiting.len()).sum());
+            }
+        }
     }
 
     /// Whether an ACK is waiting for room on the link.
@@ -62,7 +79,15 @@ impl Schedule {
     pub fn transmit(&mut self, half: Half, qps: &mut Qps, egress: &mut Egress) {
         let end = egress.packets() + TURN_BUDGET;
         for at in 0..self.paused[half as usize].len() {
-            self.retry_paused((half, at), end, qps, egress);
+            let (blockage, before) = (self.paused[half as usize][at].blockage, egress.packets());
+            let takes_turns = matches!(blockage.bottleneck, Bottleneck::Turn(_));
+            let gives_way = takes_turns && half == Half::Respond && self.responded_last;
+            if !(gives_way && self.blockages(Half::Request).any(|other| other == blockage)) {
+                self.retry_paused((half, at), end, qps, egress);
+            }
+            if takes_turns && egress.packets() != before {
+                self.responded_last = half == Half::Respond;
+            }
         }
         while egress.packets() < end
             && let Some(index) = qps.next_ready(half)

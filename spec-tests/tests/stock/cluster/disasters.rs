@@ -105,3 +105,36 @@ fn a_stopped_process_on_another_node_is_waited_for() {
         .prints("node2 took it")
         .says(&["the peer's process is stopped"]);
 }
+
+#[test]
+fn partitions_and_healings_lose_no_datagram_within_a_side() {
+    let lines = r#"
+        rdma-emu on node2 -- ibv_ud_pingpong -g 0 -e -n 20000 >/dev/null &
+        eventually "rdma-emu on node2 -- ss -Hltn sport = :18515 | grep -q ."
+        rdma-emu on node3 -- ibv_ud_pingpong -g 0 -e -n 20000 node2 &
+        while kill -0 $! 2>/dev/null; do rdma-emu partition node2,node3; rdma-emu heal; done
+        wait $!"#;
+    script(&Lab::new(), "--nodes 3", lines).prints("20000 iters");
+}
+
+#[test]
+fn a_partition_that_a_retry_has_missed_is_not_blamed() {
+    let lab = Lab::new().with_c_program("replicas");
+    let lines = r#"
+        for node in node2 node3; do rdma-emu on $node setsid -f replicas backup; done
+        replicas primary node2 node3 \
+            'rdma-emu fault --node node2 drop,peer=node1; (sleep 0.1; rdma-emu partition node2; rdma-emu heal) &' \
+            'rdma-emu fault --node node2 clear'"#;
+    let output = script(&lab, "--nodes 3", lines).says(&["retries exceeded"]);
+    assert!(!output.stderr.contains("healed too late"), "{output}");
+}
+
+#[test]
+fn as_ssh_a_crash_is_noticed_only_once_the_node_has_started() {
+    let lines = "
+        rdma-emu-on node2 sleep 300 &
+        eventually 'rdma-emu on node2 -- pgrep -x sleep >/dev/null'
+        rdma-emu node node2 crash; sleep 0.2; kill -0 $!
+        rdma-emu node node2 start; wait $! || echo lost with $?";
+    script(&Lab::new(), "--nodes 2", lines).prints("lost with 255");
+}

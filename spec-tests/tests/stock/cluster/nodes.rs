@@ -192,3 +192,29 @@ fn one_message_says_what_forbids_user_namespaces() {
         assert_eq!(output.stderr.lines().count(), 3, "{output}");
     }
 }
+
+#[test]
+fn stopping_or_ending_on_does_the_same_to_all_that_it_started() {
+    let lines = r#"
+        sleepers() { rdma-emu on node2 -- ps -C sleep -o state= | tr -d '\n'; }
+        rdma-emu on node2 'sleep 300 | sleep 301' &
+        eventually 'test "$(sleepers)" = SS'
+        kill -TSTP $!; eventually 'test "$(sleepers)" = TT'
+        kill -CONT $!; eventually 'test "$(sleepers)" = SS'
+        kill $!; eventually 'test -z "$(sleepers)"'"#;
+    script(&Lab::new(), "--nodes 2", lines);
+}
+
+#[test]
+fn a_timeout_ends_a_cluster_whose_output_no_one_reads() {
+    let lines = "mkfifo full; exec 3<>full
+        rdma-emu cluster --nodes 2 --each --timeout 200ms -- yes >full || echo ended with $?";
+    Lab::new().spawn_shell(lines).wait().success().prints("ended with 124");
+}
+
+#[test]
+fn an_interactive_shell_gives_the_terminal_back() {
+    let lines = r#"printf 'exit 7\nmore\n' |
+        script -qec 'rdma-emu cluster --nodes 1 -- dash; echo ended with $?; read word; echo read $word' /dev/null"#;
+    Lab::new().spawn_shell(lines).wait().success().prints("ended with 7").prints("read more");
+}

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use emu_core::memory::RegionTable;
-use emu_core::qp::{ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair};
+use emu_core::qp::{
+    ModifyError, Progress, QpAttr, QpChange, QpSetup, QpState, QueuePair, Transmitted,
+};
 use emu_core::types::Qpn;
 use emu_core::wire::Service;
 
@@ -54,6 +56,10 @@ impl Engine {
 
     pub fn query_qp(&self, index: usize) -> Option<QpAttr> {
         Some(self.qps.table.get(index)?.qp.attr())
+    }
+
+    pub fn transmitted(&self, index: usize) -> Option<Transmitted> {
+        Some(self.qps.table.get(index)?.qp.transmitted())
     }
 
     pub fn describe_qps(&self) -> Vec<QpStatus> {

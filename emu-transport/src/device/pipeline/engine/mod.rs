@@ -99,7 +99,7 @@ impl Engine {
             timers: Timers::new(peers.clone()),
             late_doorbells: rings_late.then(LateDoorbells::default),
             schedule: Schedule::default(),
-            egress: Egress::new(link, &qps, peers, settings.ack_interval),
+            egress: Egress::new(link, &qps, peers, settings),
             publisher: Publisher::new(lane, health.events.clone(), chaos_seed),
             poll_mode: PollMode::new(settings.polling, callers.clone(), health.sleepers.clone()),
             responder_resources: ResponderResources::new(socket_states),
@@ -294,13 +294,14 @@ impl Engine {
     }
 
     fn plan_wake_up(&mut self, holder: Holder, ack_held: bool) {
+        self.schedule.contend(&mut self.egress);
         let (now, was_polling) = (self.qps.now(), self.poll_mode.is_on());
         self.poll_mode.update(now, holder, ack_held || self.qps.senders() > 0, self.egress.link());
         if self.poll_mode.is_on() {
             return self.progress_thread.wake_at(now, Some(now + TICK));
         }
         let is_waiting = self.egress.has_unflushed()
-            || self.schedule.has_paused_qps()
+            || self.schedule.has_qps_to_retry()
             || self.late_receives.is_waiting();
         let deadlines = [
             is_waiting.then(|| now + (now - self.last_traffic).clamp(MIN_RETRY, MAX_RETRY)),
