@@ -7,7 +7,7 @@ use crate::message::{Failure, print, say};
 use crate::outputs::{identity, style};
 use crate::sim::{Common, verdict};
 use clap::{Args, ValueEnum};
-use emu_teach::{Side, Target, Timeouts, parse_duration};
+use emu_teach::{Scenario, Side, Target, Timeouts, parse_duration};
 use std::io::{BufRead, IsTerminal, Read, Write, stderr, stdin};
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -63,7 +63,8 @@ fn next_line() -> Result<String, Failure> {
 pub fn run(options: Options) -> Result<ExitCode, Failure> {
     static STOP: AtomicBool = AtomicBool::new(false);
     let Options { scenario: path, addr, side, peer, wait, idle, common } = options;
-    let (scenario, saves) = (common.scenario(&path)?, common.saves(identity(path.metadata()))?);
+    let (scenario, saves) =
+        (Scenario::of(&common.source(&path)?)?, common.saves(identity(path.metadata()))?);
     let side = if let Part::Requester = side { Side::Requester } else { Side::Responder };
     let target = Target::bind(scenario, side, addr)?;
     print(&(target.card() + "\n"))?;

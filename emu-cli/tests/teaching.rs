@@ -29,12 +29,12 @@ fn every_listed_lesson_runs_and_so_does_its_suggestion() {
     let list = clean_output(&mut program(&directory, "learn"));
     let names: Vec<_> =
         list.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
-    assert_eq!(names.len(), 18);
+    assert_eq!(names.len(), 24);
     for name in names {
         let lesson = clean_output(&mut program(&directory, &format!("learn {name}")));
         let suggestion = lesson.lines().find_map(|line| line.strip_prefix("  rdma-emu ")).unwrap();
         let changed = clean_output(&mut program(&directory, suggestion));
-        assert!(changed.contains("The first difference from the lesson"), "{changed}");
+        assert!(changed.contains(" met.") && !changed.contains("Try this"), "{changed}");
     }
 }
 
@@ -54,6 +54,11 @@ fn sim_saves_a_run_that_show_reads_and_its_status_is_the_verdict() {
         ("sim run.pcapng", 2, "not UTF-8"),
         ("show mine.toml --html new.html", 2, "neither pcap nor pcapng"),
         ("show run.pcapng --from 2s --to 1s", 2, "later than"),
+        ("sim mine.toml --sweep mtu", 2, "give KEY=A,B,C"),
+        ("sim mine.toml --sweep mtu=256,9 --json new.html", 2, "--sweep mtu=9: mtu"),
+        ("sim goodput-vs-loss --pcap new.html", 2, "--pcap is for one run"),
+        ("sim pfc --json a --csv a", 2, "another output"),
+        ("serve pfc --addr 127.91.47.9", 2, "only `sim` runs"),
         ("learn nothing", 2, "the lessons are bring-up"),
         ("serve rnr --addr 127.91.47.9", 2, "standard input ended"),
     ];

@@ -1,6 +1,6 @@
 //! The scenarios that are built in.
 
-use crate::{Error, Result, Scenario};
+use crate::{Error, Result, Scenario, Source};
 
 /// A scenario that explains one thing.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +20,8 @@ impl Lesson {
     pub const ALL: &[Self] = lessons![
         "bring-up" "segmentation" "send-write-read" "lost-packet" "lost-ack" "lost-read-response"
         "duplicate-atomic" "rnr" "retries" "psn-wrap" "access-error" "rc-uc-ud" "drain" "migration"
-        "cm" "congestion" "port-info" "udma"
+        "cm" "congestion" "port-info" "udma" "goodput-vs-loss" "incast" "pfc" "victim-flow" "dcqcn"
+        "pfc-deadlock"
     ];
 
     /// The lesson with this name, in any letter case.
@@ -47,8 +48,13 @@ impl Lesson {
         self.source
     }
 
-    /// Its scenario, with changes such as `rnr_retry=0`.
+    /// The same, with changes such as `rnr_retry=0`.
+    pub fn with(&self, changes: &[String]) -> Result<Source> {
+        Source::parse(&format!("lesson {}", self.name), self.source, changes)
+    }
+
+    /// Its scenario, if that has two hosts.
     pub fn scenario(&self, changes: &[String]) -> Result<Scenario> {
-        Scenario::parse(&format!("lesson {}", self.name), self.source, changes)
+        Scenario::of(&self.with(changes)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use emu_core::types::TIME_UNITS;
 
 /// Reads a whole number, in decimal or after `0x`.
@@ -22,6 +23,54 @@ pub fn span(time: Duration) -> String {
     let places = 3usize.saturating_sub((value as u64).max(1).ilog10() as usize);
     let rounded = format!("{value:.places$}").parse().unwrap_or(value);
     format!("{rounded} {unit}")
+}
+
+/// Reads a number of bytes, such as `4096`, `20MB` or `1.5 MiB`.
+pub(crate) fn parse_size(text: &str) -> Option<u64> {
+    parse_number(text).or_else(|| Some(text.trim().parse::<ByteSize>().ok()?.as_u64()))
+}
+
+/// Reads bits a second, such as `100Gbps` or `2.5 Gb/s`.
+pub(crate) fn parse_rate(text: &str) -> Result<u64, String> {
+    let lower = text.trim().to_lowercase();
+    let number = ["bps", "b/s", "bit/s"].iter().find_map(|unit| lower.strip_suffix(unit));
+    // A capital B before "/s" would be bytes.
+    let rate = number.filter(|number| !text.contains("B/s") && !number.ends_with('b'));
+    let rate = rate.and_then(parse_size).or((lower == "0").then_some(0));
+    rate.ok_or_else(|| format!("{text:?} is not a rate: give bits a second, such as 100Gbps"))
+}
+
+/// Reads a share, such as `0.01` or `1%`.
+pub(crate) fn parse_share(text: &str) -> Result<f64, String> {
+    let (number, whole) =
+        text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.trim().parse::<f64>().ok().map(|number| number / whole);
+    let share = share.filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or_else(|| format!("{text:?} is not a share from 0 to 1, or from 0% to 100%"))
+}
+
+/// A number to three figures, with the largest of `units` that it reaches. Each is 1,000 times the last.
+fn scaled(value: f64, units: [&str; 4]) -> String {
+    let power = (0..4).rfind(|&power| value >= 0.9995 * 1000f64.powi(power)).unwrap_or(0);
+    let value = value / 1000f64.powi(power);
+    let places = 2usize.saturating_sub((value as u64).max(1).ilog10() as usize);
+    let rounded = format!("{value:.places$}").parse().unwrap_or(value);
+    format!("{rounded} {}", units[power as usize])
+}
+
+/// A number of bytes.
+pub(crate) fn size(bytes: u64) -> String {
+    scaled(bytes as f64, ["B", "kB", "MB", "GB"])
+}
+
+/// Bits a second.
+pub(crate) fn rate(bits: f64) -> String {
+    scaled(bits, ["b/s", "kb/s", "Mb/s", "Gb/s"])
+}
+
+/// The bits a second that move these bytes in this time.
+pub(crate) fn goodput(bytes: f64, time: Duration) -> f64 {
+    if time.is_zero() { 0.0 } else { 8.0 * bytes / time.as_secs_f64() }
 }
 
 /// A number with commas between its thousands.
@@ -56,8 +105,12 @@ impl Clock {
         Self { unit, nanos, places }
     }
 
+    pub fn value(self, time: Duration) -> f64 {
+        time.as_nanos() as f64 / self.nanos as f64
+    }
+
     pub fn figure(self, time: Duration) -> String {
-        format!("{:.*}", self.places, time.as_nanos() as f64 / self.nanos as f64)
+        format!("{:.*}", self.places, self.value(time))
     }
 }
 
@@ -70,6 +123,18 @@ pub(crate) fn moment(time: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sizes_and_rates_are_read_as_people_write_them() {
+        assert_eq!(
+            ["0x10", "20mb", "1.5 KiB", "x"].map(parse_size),
+            [Some(16), Some(20_000_000), Some(1536), None]
+        );
+        for text in ["2.5Gbps", "2.5 Gb/s", "2500MBPS", "2.5gbit/s"] {
+            assert_eq!(parse_rate(text), Ok(2_500_000_000), "{text}");
+        }
+        assert!(["100", "10GB/s", "fast", "-1Gbps"].iter().all(|text| parse_rate(text).is_err()));
+    }
 
     #[test]
     fn spans_have_four_figures() {

@@ -25,21 +25,34 @@ const MAX_TEXT: usize = 1 << 20;
 
 #[derive(Deserialize)]
 struct Version {
-    format: Spanned<i64>,
+    format: Spanned<Word>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Word")]
+pub(crate) struct Seed(pub u64);
+
+impl TryFrom<Word> for Seed {
+    type Error = String;
+
+    fn try_from(word: Word) -> std::result::Result<Self, String> {
+        let seed = word.to_string().trim().parse().map(Self);
+        seed.map_err(|_| format!("{:?} is not a whole number from 0 up", word.to_string()))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     #[serde(rename = "format")]
-    _format: Option<i64>,
+    _format: Option<Word>,
     pub profile: Option<Profile>,
     pub overrides: Overrides,
     pub manager: Option<bool>,
     pub socket_buffer: Option<Bounded<{ MIN_SOCKET_BUFFER as i64 }, { MAX_SOCKET_BUFFER as i64 }>>,
     pub link: Option<LocalLink>,
     pub memlock: Option<Size>,
-    pub seed: Option<u64>,
+    pub seed: Option<Seed>,
     faults: Vec<Spanned<String>>,
     pub device: Vec<Spanned<DeviceSection>>,
     pub node: BTreeMap<Spanned<String>, NodeSection>,
@@ -171,7 +184,7 @@ impl Config {
         let empty = Self { source: (path.to_owned(), text), ..Self::default() };
         // A later format may have keys that this one lacks.
         if let Ok(Version { format }) = toml::from_str(&empty.source.1)
-            && *format.get_ref() != FORMAT
+            && format.get_ref().to_string().trim().parse() != Ok(FORMAT)
         {
             let reason =
                 format!("this rdma-emu reads format {FORMAT}: a later one needs a newer release");

@@ -3,16 +3,21 @@
 use serde::{Deserialize, Serialize};
 
 use crate::port::{GidKind, LinkLayer, Speed, Width};
+use crate::types::Word;
 
 /// A number in a configuration, and its range.
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "i64")]
+#[serde(try_from = "Word")]
 pub struct Bounded<const MIN: i64, const MAX: i64>(pub u64);
 
-impl<const MIN: i64, const MAX: i64> TryFrom<i64> for Bounded<MIN, MAX> {
+impl<const MIN: i64, const MAX: i64> TryFrom<Word> for Bounded<MIN, MAX> {
     type Error = String;
 
-    fn try_from(value: i64) -> Result<Self, String> {
+    fn try_from(word: Word) -> Result<Self, String> {
+        let value = word.to_string().trim().parse();
+        let value: i64 = value.map_err(|_| {
+            format!("{:?} is not a whole number from {MIN} to {MAX}", word.to_string())
+        })?;
         match (MIN..=MAX).contains(&value) {
             true => Ok(Self(value as u64)),
             false => Err(format!("{value} is out of range: give a number from {MIN} to {MAX}")),

@@ -17,13 +17,15 @@ impl ChoiceError {
 }
 
 /// A value in a file, with quotes or without, so that either gets the list of choices.
-#[derive(Debug, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize)]
 #[serde(untagged, expecting = "give a word or a whole number")]
 pub enum Word {
     /// With quotes.
     Text(String),
     /// Without.
     Number(i64),
+    /// Without, and past 63 bits.
+    Large(u64),
 }
 
 impl std::fmt::Display for Word {
@@ -31,6 +33,7 @@ impl std::fmt::Display for Word {
         match self {
             Self::Text(text) => text.fmt(f),
             Self::Number(number) => number.fmt(f),
+            Self::Large(number) => number.fmt(f),
         }
     }
 }

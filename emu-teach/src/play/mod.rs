@@ -1,59 +1,25 @@
 //! Running a scenario on the real engine, and telling what it did.
 
+mod flows;
 mod manager;
 mod narrator;
 mod player;
+mod setting;
 mod stage;
 mod words;
 
-use std::io::Write;
-
 use emu_core::wire::Kind;
-use emu_verbs::Simulation;
 
-use crate::scenario::{Difference, Fact, Topic, first_difference};
-use crate::story::{Diagram, Plot, Reel, Remark, Tone, What};
-use crate::units::{counted, grouped, moment, span};
-use crate::{Error, Result, Scenario, Side, Story};
+use crate::outcome::Outcome;
+use crate::run::{Trial, Verdict};
+use crate::scenario::{Fact, Topic, first_difference};
+use crate::story::{Diagram, Flight, Plot, Reel, Remark, Tone, What};
+use crate::units::{grouped, moment, rate, span};
+use crate::{Result, Run, Scenario, Side, Story, Telling};
 pub(crate) use narrator::Line;
 pub(crate) use player::Card;
+pub(crate) use setting::timeout;
 pub(crate) use stage::Stage;
-
-/// A scenario that has run.
-#[derive(Debug)]
-pub struct Run {
-    pub(crate) story: Story,
-    pub(crate) passed: bool,
-    pub(crate) simulation: Simulation,
-}
-
-impl Run {
-    /// What happened, and the verdict.
-    pub fn story(&self) -> &Story {
-        &self.story
-    }
-
-    /// Whether it went as the scenario expects.
-    pub fn passed(&self) -> bool {
-        self.passed
-    }
-
-    /// Writes its packets as pcapng.
-    pub fn write_capture(&self, out: impl Write) -> Result<()> {
-        let failed = |error| Error::io("write the capture")(std::io::Error::other(error));
-        self.simulation.write_capture(out).map_err(failed)
-    }
-}
-
-/// How to tell a run.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Telling {
-    /// Leaves clean stretches unfolded.
-    pub unfolded: bool,
-    /// Takes a missed expectation for the purpose of a change, and not for a failure.
-    pub exploring: bool,
-}
 
 pub(crate) fn facts(lines: &[Line]) -> Vec<Fact> {
     lines.iter().filter_map(|line| line.fact.clone()).collect()
@@ -64,7 +30,7 @@ impl Scenario {
     pub(crate) fn perform(&self) -> Result<(Stage, Vec<Line>)> {
         let mut stage = Stage::new(self, None)?;
         stage.open(self)?;
-        stage.advance(self.until);
+        stage.advance(self.preface.until);
         let lines = self.close(&mut stage);
         Ok((stage, lines))
     }
@@ -85,31 +51,27 @@ impl Scenario {
 
     /// Runs it in the simulator, and holds it to its expectations.
     pub fn run(&self, telling: Telling) -> Result<Run> {
+        Ok(self.attempt(telling)?.conclude(&self.preface, telling))
+    }
+
+    pub(crate) fn attempt(&self, telling: Telling) -> Result<Trial> {
         let (stage, lines) = self.perform()?;
-        let difference = first_difference(&self.expectations, &facts(&lines));
+        let expectations = if telling.exploring { &self.tried } else { &self.expectations };
+        let verdict = Verdict {
+            count: expectations.len(),
+            difference: first_difference(expectations, &facts(&lines)),
+        };
+        let outcome = Outcome { flows: self.flows(&lines), ..Outcome::default() };
         let ends = Side::BOTH.map(|side| side.name().to_owned());
         let mut story = self.tell(lines, ends, telling.unfolded);
-        story.opening.push(Remark::new(
-            Tone::Plain,
-            self.setting(&format!(", {} each way", span(self.delay))),
-        ));
+        let rates = Side::BOTH.map(|side| self.rate.unwrap_or_else(|| stage.port_rate(side)));
+        let mut named = rates.map(|each| rate(each as f64)).to_vec();
+        named.dedup();
+        let link = format!(", {} and {} each way", named.join(" out, back at "), span(self.delay));
+        story.opening.push(Remark::new(Tone::Plain, self.setting(&link)));
+        story.flight = Some(Flight { delay: self.delay, rates });
         story.closing.extend(self.cut_short(&stage));
-        let passed = difference.is_none() || telling.exploring;
-        match difference {
-            Some(Difference { expected, found, .. }) if telling.exploring => {
-                let text = format!(
-                    "The first difference from the lesson: it has {expected}. This run has: {found}."
-                );
-                story.add_remark(&text);
-            }
-            Some(difference) => story.closing.extend(difference.remarks()),
-            None if self.expectations.is_empty() => {}
-            None => {
-                let all = counted(self.expectations.len() as u64, "expectation");
-                story.closing.push(Remark::new(Tone::Good, format!("{all} met.")));
-            }
-        }
-        Ok(Run { story, passed, simulation: stage.simulation.clone() })
+        Ok(Trial { story, outcome, verdict, simulation: stage.simulation.clone() })
     }
 
     /// Says why a run has ended with something left to happen.
@@ -118,7 +80,9 @@ impl Scenario {
             _ if stage.is_full() => {
                 format!("the limit of {} packets", grouped(stage::MOST_PACKETS as u64))
             }
-            next if next > self.until => format!("`until`, which is {}", span(self.until)),
+            next if next > self.preface.until => {
+                format!("`until`, which is {}", span(self.preface.until))
+            }
             _ => return None,
         };
         let last = moment(stage.simulation.now());
@@ -126,23 +90,6 @@ impl Scenario {
             Tone::Warning,
             format!("There is more to come after {last}: the run was ended by {why}."),
         ))
-    }
-
-    /// Its QPs, `link`, its faults and the changes made to it.
-    pub(crate) fn setting(&self, link: &str) -> String {
-        let mut kinds: Vec<_> = self.pairs.iter().map(|pair| pair.service.to_string()).collect();
-        kinds.dedup();
-        let mut text = format!("Setting: {}{link}.", kinds.join(", "));
-        for (side, host) in
-            Side::BOTH.into_iter().zip(&self.hosts).filter(|(_, host)| !host.faults.is_empty())
-        {
-            let rules: Vec<_> = host.faults.iter().map(ToString::to_string).collect();
-            text += &format!(" Faults on the {}: {}.", side.name(), rules.join(" and "));
-        }
-        if !self.changes.is_empty() {
-            text += &format!(" Changed: {}.", self.changes.join(" and "));
-        }
-        text
     }
 
     pub(crate) fn tell(&self, lines: Vec<Line>, ends: [String; 2], unfolded: bool) -> Story {
@@ -168,15 +115,9 @@ impl Scenario {
             reel.push(line.row, usize::MAX);
         }
         plots.retain(|plot| !plot.is_empty());
-        let about = self.about.replace('\r', "");
-        let paragraphs =
-            about.split("\n\n").map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "));
         Story {
-            title: self.title.clone(),
-            opening: paragraphs
-                .filter(|text| !text.is_empty())
-                .map(|text| Remark::new(Tone::Plain, text))
-                .collect(),
+            title: self.preface.title.clone(),
+            opening: self.preface.opening(),
             diagrams: vec![Diagram { heading: String::new(), ends, rows: reel.finish(), plots }],
             ..Story::default()
         }

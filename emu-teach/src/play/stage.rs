@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use emu_core::types::Time;
 use emu_transport::sim::Network;
-use emu_verbs::{AsyncEvent, PortEvent, QpState, Simulation};
+use emu_verbs::{AsyncEvent, PortEvent, QpState, Simulation, SimulationBuilder};
 
 use super::manager::{Caller, explain};
 use super::narrator::{Line, Narrator, Who};
@@ -34,10 +34,15 @@ impl Stage {
     /// Makes the hosts and QPs: of both sides, or else of one at its address, on a network that
     /// takes no time.
     pub fn new(scenario: &Scenario, alone: Option<(Side, IpAddr)>) -> Result<Self> {
-        let builder = Simulation::builder().seed(scenario.seed).capture();
+        let builder = Simulation::builder().seed(scenario.preface.seed).capture();
         let simulation = match alone {
             Some(_) => builder.delay(Duration::ZERO).rate(0).start(),
-            None => builder.delay(scenario.delay).start(),
+            None => scenario
+                .rate
+                .into_iter()
+                .fold(builder, SimulationBuilder::rate)
+                .delay(scenario.delay)
+                .start(),
         };
         let (first, address) =
             alone.map_or((Side::Requester, None), |(side, address)| (side, Some(address)));
@@ -75,6 +80,14 @@ impl Stage {
 
     pub fn network(&self) -> &Network {
         self.simulation.network()
+    }
+
+    /// The bits a second of a side's first port.
+    pub fn port_rate(&self, side: Side) -> u64 {
+        let player = self.players[side as usize].as_ref();
+        player
+            .and_then(|player| player.context.query_port(1).ok())
+            .map_or(0, |port| port.active_speed.data_mbps(port.active_width) * 1_000_000)
     }
 
     fn players(&self) -> impl Iterator<Item = (Side, &Player)> {
@@ -322,7 +335,7 @@ mod tests {
                 let mut stage = Stage::new(&slow, None).unwrap();
                 stage.pace(side, model);
                 stage.open(&slow).unwrap();
-                stage.advance(slow.until);
+                stage.advance(slow.preface.until);
                 first_difference(&expected, &facts(&slow.close(&mut stage))).is_none()
             };
             assert!(passes(&usual.perform().unwrap().1) && !passes(&[]), "{name}");

@@ -3,10 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use emu_core::switch::{MAX_RATE, MIN_RATE};
+
 use super::tree::{Node, Origin, Value};
 use crate::Result;
 use crate::parse_duration;
-use crate::units::{parse_number, span};
+use crate::units::{parse_number, parse_rate, parse_size, span};
 
 /// No time in a scenario is later than this.
 const LONGEST: Duration = Duration::from_secs(1_000_000);
@@ -29,6 +31,18 @@ pub(super) fn choose<T: Clone>(choices: &[(&str, T)], word: &str) -> Reading<T> 
     found
         .map(|(_, value)| value.clone())
         .ok_or_else(|| not_a_choice(word, choices.iter().map(|(name, _)| *name)))
+}
+
+/// Reads the name of a QP, a node or a flow.
+pub(super) fn name(word: &str) -> Reading<String> {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let is_valid = is_plain && (1..=12).contains(&word.len()) && !words(word).is_empty();
+    is_valid.then(|| word.to_owned()).ok_or("give 1 to 12 letters, digits, - or _".into())
+}
+
+/// Sets a field if the table has a value for it.
+pub(super) fn update<T>(field: &mut T, value: Option<T>) {
+    value.into_iter().for_each(|value| *field = value);
 }
 
 #[derive(Clone)]
@@ -86,6 +100,29 @@ impl Fields {
         })
     }
 
+    pub fn size<T>(&mut self, key: &'static str, range: RangeInclusive<T>) -> Result<Option<T>>
+    where
+        T: TryFrom<u64> + PartialOrd + std::fmt::Display,
+    {
+        self.read(key, |word| {
+            let bytes = parse_size(word).and_then(|bytes| T::try_from(bytes).ok());
+            bytes.filter(|bytes| range.contains(bytes)).ok_or_else(|| {
+                let (least, most) = (range.start(), range.end());
+                format!(
+                    "{word:?} is not a size from {least} to {most} bytes, such as 4096 or \"2MB\""
+                )
+            })
+        })
+    }
+
+    /// In bits a second.
+    pub fn rate(&mut self, key: &'static str) -> Result<Option<u64>> {
+        self.read(key, |word| match parse_rate(word)? {
+            rate @ MIN_RATE..=MAX_RATE => Ok(rate),
+            _ => Err(format!("{word:?} is not from 1 Mb/s to 3,200 Gb/s")),
+        })
+    }
+
     pub fn time(&mut self, key: &'static str) -> Result<Option<Duration>> {
         self.read(key, |word| match parse_duration(word)? {
             time if time > LONGEST => {
@@ -134,6 +171,32 @@ impl Fields {
 
     pub fn tables(&mut self, key: &'static str, most: usize) -> Result<Vec<Self>> {
         self.items(key, most)?.into_iter().flatten().map(|item| Self::of(item, key)).collect()
+    }
+
+    /// The same, where an item that is no table is short for one with only the key `short`.
+    pub fn tables_or(&mut self, key: &'static str, most: usize, short: &str) -> Result<Vec<Self>> {
+        let table = |item: Node| match item.value {
+            Value::Table(_) => item,
+            _ => Node {
+                origin: item.origin.clone(),
+                value: Value::Table(vec![(short.into(), item)]),
+            },
+        };
+        self.items(key, most)?
+            .into_iter()
+            .flatten()
+            .map(|item| Self::of(table(item), key))
+            .collect()
+    }
+
+    /// Where the first of these keys that it has stands, or else where it does itself.
+    pub fn origin_of(&self, keys: &[&str]) -> Origin {
+        let entry = keys.iter().find_map(|key| self.entries.iter().find(|(name, _)| name == key));
+        entry.map_or(&self.origin, |(_, node)| &node.origin).clone()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|(name, _)| name == key)
     }
 
     pub fn table(&mut self, key: &'static str) -> Result<Option<Self>> {

@@ -1,32 +1,30 @@
-//! Scenario files: two hosts, their QPs, what is done to them, and what should come of it.
+//! Scenario files. One kind has two hosts, their QPs, what is done to them, and what should come of it.
+//! The other, in [`network`], has flows among many.
 
 mod expect;
 mod fact;
 mod fields;
+pub(crate) mod network;
 mod setup;
+mod source;
 mod step;
 mod tree;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::time::Duration;
 
 use emu_verbs::Service;
 
 use crate::units::grouped;
-use crate::{Error, Result, Side};
+use crate::{Result, Side};
 pub(crate) use expect::{Difference, Expectation, first_difference};
 pub(crate) use fact::{Details, Event, Fact, Topic, status_name};
 use fields::{Fields, words};
 pub(crate) use setup::{Attributes, HostSetup, QpPair};
+pub(crate) use source::{Preface, paragraphs};
+pub use source::{Source, Suggestion, Sweep};
 pub(crate) use step::{Operation, PortChange, Step, StepAction, Work};
-use tree::Node;
 
-/// Raised only for a change that an older release would misread.
-const FORMAT: u64 = 1;
-const MOST_TEXT: usize = 1 << 18;
-/// Of steps, and of expectations.
+/// Of steps, of entries in a list of flows, and of expectations.
 const MOST_ENTRIES: usize = 1024;
 /// The packets that a scenario's work may need, if none is lost.
 const MOST_PLANNED: u64 = 16_384;
@@ -34,69 +32,45 @@ const MOST_PLANNED: u64 = 16_384;
 const SIDES: [(&str, Side); 2] =
     [(Side::Requester.name(), Side::Requester), (Side::Responder.name(), Side::Responder)];
 
-/// A scenario that has been read and checked.
+/// A scenario of two hosts that has been read and checked.
 #[derive(Clone, Debug)]
 pub struct Scenario {
-    pub(crate) title: String,
-    pub(crate) about: String,
-    /// A value for `--set`, and what it is good for.
-    suggestion: Option<(String, String)>,
-    pub(crate) changes: Vec<String>,
-    pub(crate) seed: u64,
+    pub(crate) preface: Preface,
     pub(crate) delay: Duration,
-    pub(crate) until: Duration,
+    /// In bits a second, in place of the ports' own.
+    pub(crate) rate: Option<u64>,
     pub(crate) hosts: [HostSetup; 2],
     pub(crate) pairs: Vec<QpPair>,
     /// In the order of their times.
     pub(crate) steps: Vec<Step>,
     pub(crate) expectations: Vec<Expectation>,
+    /// Those of its suggestion, if that has been taken.
+    pub(crate) tried: Vec<Expectation>,
 }
 
 impl Scenario {
-    /// Reads a file, and applies changes such as `rnr_retry=0`.
-    pub fn read(path: &Path, changes: &[String]) -> Result<Self> {
-        let (name, mut bytes) = (path.display().to_string(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MOST_TEXT as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| Error::Input(format!("cannot read {name}: {error}")))?;
-        check_size(&name, bytes.len())?;
-        let text = String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.split(|&byte| byte == b'\n').count();
-            Error::Input(format!(
-                "{name}, line {line}: this is not UTF-8 text, as a scenario must be"
-            ))
-        })?;
-        Self::parse(&name, &text, changes)
+    /// Reads a text, and applies changes such as `rnr_retry=0`. Messages call it `name`.
+    pub fn parse(name: &str, text: &str, changes: &[String]) -> Result<Self> {
+        Self::of(&Source::parse(name, text, changes)?)
     }
 
-    /// The same, from text. Messages call it `name`.
-    pub fn parse(name: &str, text: &str, changes: &[String]) -> Result<Self> {
-        check_size(name, text.len())?;
-        let mut root = Node::parse(name, text.trim_start_matches('\u{feff}'))?;
-        changes.iter().try_for_each(|change| root.set(change))?;
-        let mut top = Fields::of(root, "a scenario")?;
-        top.read("format", |word| match crate::parse_number(word) {
-            Some(FORMAT) => Ok(()),
-            _ => Err(format!(
-                "this rdma-emu reads format {FORMAT}: a later one needs a newer release"
-            )),
-        })?;
+    /// Checks a source.
+    pub fn of(source: &Source) -> Result<Self> {
+        let (preface, mut top, [expectations, tried]) = source.open()?;
+        if source.is_network() {
+            return Err(top.origin.blame("this has flows among many hosts, which only `sim` runs"));
+        }
         let (hosts, pairs) = read_setup(&mut top)?;
-        let (steps, expectations) =
-            (top.tables("step", MOST_ENTRIES)?, top.tables("expect", MOST_ENTRIES)?);
+        let steps = top.tables("step", MOST_ENTRIES)?;
         let mut scenario = Self {
-            title: top.text("title")?.unwrap_or_else(|| name.into()),
-            about: top.text("about")?.unwrap_or_default(),
-            suggestion: top.table("try")?.map(read_suggestion).transpose()?,
-            changes: changes.into(),
-            seed: top.number("seed", 0..=u64::MAX)?.unwrap_or(0),
+            preface,
             delay: top.time("delay")?.unwrap_or(Duration::from_micros(5)),
-            until: top.time("until")?.unwrap_or(Duration::from_secs(60)),
+            rate: top.rate("rate")?,
             hosts,
             pairs,
             steps: Vec::new(),
             expectations: Vec::new(),
+            tried: Vec::new(),
         };
         let origin = top.origin.clone();
         top.finish()?;
@@ -110,20 +84,11 @@ impl Scenario {
         }
         scenario.check_load()?;
         scenario.steps.sort_by_key(|step| step.at);
-        for fields in expectations {
-            scenario.expectations.push(Expectation::read(fields, &scenario.pairs)?);
-        }
+        let read = |all: Vec<Fields>| -> Result<_> {
+            all.into_iter().map(|fields| Expectation::read(fields, &scenario.pairs)).collect()
+        };
+        (scenario.expectations, scenario.tried) = (read(expectations)?, read(tried)?);
         Ok(scenario)
-    }
-
-    /// Its title, or else its file's name.
-    pub fn title(&self) -> &str {
-        &self.title
-    }
-
-    /// A change that its author suggests, and the words that follow "to" in saying why.
-    pub fn suggestion(&self) -> Option<(&str, &str)> {
-        self.suggestion.as_ref().map(|(change, purpose)| (&**change, &**purpose))
     }
 
     /// Refuses work beyond the limits, before any of it is done.
@@ -149,20 +114,6 @@ impl Scenario {
         }
         Ok(())
     }
-}
-
-fn check_size(name: &str, size: usize) -> Result<()> {
-    match size > MOST_TEXT {
-        true => Err(Error::Input(format!("{name}: a scenario is at most {} KiB", MOST_TEXT >> 10))),
-        false => Ok(()),
-    }
-}
-
-fn read_suggestion(mut fields: Fields) -> Result<(String, String)> {
-    let (change, purpose) = (fields.text("set")?, fields.text("to")?);
-    let origin = fields.origin.clone();
-    fields.finish()?;
-    change.zip(purpose).ok_or_else(|| origin.blame("try needs both `set` and `to`"))
 }
 
 fn read_setup(top: &mut Fields) -> Result<([HostSetup; 2], Vec<QpPair>)> {

@@ -4,7 +4,7 @@
 use emu_transport::host::MAX_FAULTS;
 use emu_verbs::{Access, FaultRule, Mtu, Profile, Psn, QKey, Service};
 
-use super::fields::{Fields, choose};
+use super::fields::{Fields, choose, name, update};
 use super::tree::Origin;
 use crate::Result;
 
@@ -14,7 +14,7 @@ pub(super) const MOST_PAIRS: usize = 16;
 
 const SERVICES: [(&str, Service); 3] =
     [("rc", Service::Rc), ("uc", Service::Uc), ("ud", Service::Ud)];
-const MTUS: [(&str, Mtu); 5] = [
+pub(super) const MTUS: [(&str, Mtu); 5] = [
     ("256", Mtu::Mtu256),
     ("512", Mtu::Mtu512),
     ("1024", Mtu::Mtu1024),
@@ -27,9 +27,10 @@ const RIGHTS: [(&str, Access); 3] = [
     ("atomic", Access::REMOTE_ATOMIC),
 ];
 
-/// Sets a field if the table has a value for it.
-fn update<T>(field: &mut T, value: Option<T>) {
-    value.into_iter().for_each(|value| *field = value);
+pub(super) fn faults(fields: &mut Fields) -> Result<Option<Vec<FaultRule>>> {
+    fields.list("faults", MAX_FAULTS, |text| {
+        text.parse::<FaultRule>().map_err(|error| error.to_string())
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -52,8 +53,7 @@ impl HostSetup {
         let profiles: Vec<_> = profiles.map(|&profile| (profile.into(), profile)).collect();
         update(&mut self.profile, fields.choice("profile", &profiles)?);
         update(&mut self.manager, fields.flag("manager")?);
-        let rule = |text: &str| text.parse::<FaultRule>().map_err(|error| error.to_string());
-        update(&mut self.faults, fields.list("faults", MAX_FAULTS, rule)?);
+        update(&mut self.faults, faults(fields)?);
         Ok(self)
     }
 }
@@ -117,7 +117,7 @@ impl Attributes {
             &mut self.access,
             rights.map(|rights| rights.into_iter().fold(Access::LOCAL_WRITE, Access::union)),
         );
-        update(&mut self.memory, fields.number("memory", 8..=MOST_BYTES)?);
+        update(&mut self.memory, fields.size("memory", 8..=MOST_BYTES)?);
         self.udma_mask = fields.number("udma_mask", 0..=3)?.or(self.udma_mask);
         update(&mut self.alternate, fields.flag("alternate")?);
         Ok(self)
@@ -140,12 +140,7 @@ impl QpPair {
 
     /// Reads a `[[qp]]` table, which follows those of `earlier`.
     pub(super) fn with(&self, mut fields: Fields, earlier: &[Self]) -> Result<Self> {
-        let name = fields.read("name", |name| {
-            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-            let is_valid =
-                is_plain && (1..=12).contains(&name.len()) && !super::words(name).is_empty();
-            is_valid.then(|| name.to_owned()).ok_or("give 1 to 12 letters, digits, - or _".into())
-        })?;
+        let name = fields.read("name", name)?;
         let name = name.unwrap_or_else(|| (earlier.len() + 1).to_string());
         if earlier.iter().any(|pair| super::words(&pair.name) == super::words(&name)) {
             return Err(fields.origin.blame(format!("an earlier QP is named {name:?}")));

@@ -119,8 +119,8 @@ fn required<T: Clone>(fields: &mut Fields, key: &'static str, choices: &[(&str, 
 fn post(operation: Operation, fields: &mut Fields) -> Result<StepAction> {
     let bytes = match operation {
         Operation::FetchAdd(_) | Operation::CompareSwap(..) => 8,
-        Operation::Receive => fields.number("bytes", 0..=MOST_BYTES)?.unwrap_or(1 << 16),
-        _ => fields.number("bytes", 0..=MOST_BYTES)?.unwrap_or(64),
+        Operation::Receive => fields.size("bytes", 0..=MOST_BYTES)?.unwrap_or(1 << 16),
+        _ => fields.size("bytes", 0..=MOST_BYTES)?.unwrap_or(64),
     };
     let count = fields.number("count", 1..=MOST_REQUESTS)?.unwrap_or(1);
     let mut work = Work { operation, bytes, count, offset: 0, rkey: None, fence: false };

@@ -78,9 +78,9 @@ impl Node {
         Ok(Self { origin: Origin(name.into()), value: convert_table(table.get_ref(), &locate) })
     }
 
-    /// Applies one `NAME=VALUE`.
-    pub fn set(&mut self, change: &str) -> Result<()> {
-        let origin = Origin(format!("--set {change}").into());
+    /// Applies one `NAME=VALUE`, which `flag` has given.
+    pub fn set(&mut self, flag: &str, change: &str) -> Result<()> {
+        let origin = Origin(format!("{flag} {change}").into());
         let (path, text) = change
             .split_once('=')
             .ok_or_else(|| origin.blame("give NAME=VALUE, such as rnr_retry=0"))?;
@@ -95,10 +95,10 @@ impl Node {
         };
         let mut table = self;
         for part in parents.split('.') {
-            if ["requester", "responder"].contains(&part) && table.child(part).is_none() {
+            if ["requester", "responder", "dcqcn"].contains(&part) && table.child(part).is_none() {
                 table.put(part, Self { origin: origin.clone(), value: Value::Table(Vec::new()) });
             }
-            let advice = "a path is like responder.mtu, qp.1.mtu or step.2.bytes";
+            let advice = "a path is like responder.mtu, step.2.bytes or flow.1.at";
             let found = table.child(part).filter(|child| !matches!(child.value, Value::Word(_)));
             table = found
                 .ok_or_else(|| origin.blame(format!("the scenario has no {parents}: {advice}")))?;
@@ -110,9 +110,10 @@ impl Node {
         Ok(())
     }
 
-    /// A plain name changes the steps that have it. Otherwise it holds for both sides of every QP.
+    /// A plain name changes the steps or flows that have it. Otherwise it holds for both sides of every QP.
     fn set_everywhere(&mut self, key: &str, new: Self) {
-        let steps = self.child("step").map(Self::members).unwrap_or_default();
+        let list = if self.child("flow").is_some() { "flow" } else { "step" };
+        let steps = self.child(list).map(Self::members).unwrap_or_default();
         let places: Vec<_> = steps.iter_mut().filter_map(|step| step.child(key)).collect();
         if !places.is_empty() && key != "qp" {
             return places.into_iter().for_each(|place| *place = new.clone());

@@ -35,7 +35,7 @@ impl Inlet {
             rules: rules(&scenario.hosts[peer as usize]),
             flows: pairs
                 .map(|((&theirs, &ours), index)| {
-                    (theirs, ours, FlowFaults::new(scenario.seed, [0, index]))
+                    (theirs, ours, FlowFaults::new(scenario.preface.seed, [0, index]))
                 })
                 .collect(),
             held: Vec::new(),

@@ -172,7 +172,7 @@ impl Target {
         let mut resend_wait = None;
         self.act(base, peer)?;
 
-        while !self.stage.is_full() && clock(start) <= self.scenario.until {
+        while !self.stage.is_full() && clock(start) <= self.scenario.preface.until {
             let next = start.and(self.stage.next_time());
             let allowed = if start.is_some() { timeouts.quiet } else { timeouts.first };
             let overdue = last_packet.elapsed().checked_sub(allowed).filter(|_| next.is_none());

@@ -178,6 +178,14 @@ impl Target {
         let link = format!(", on UDP with a peer at {}", cards[peer as usize][0].addresses[0]);
         story.opening = vec![Remark::new(Tone::Plain, scenario.setting(&link))];
         story.closing = closing;
-        (Run { story, passed, simulation: self.stage.simulation.clone() }, report.to_string())
+        (
+            Run {
+                story,
+                passed,
+                simulation: Some(self.stage.simulation.clone()),
+                results: Default::default(),
+            },
+            report.to_string(),
+        )
     }
 }

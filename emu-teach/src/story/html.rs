@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::reel::abridge;
-use super::{Diagram, Remark, Row, Story, What, chart, printable};
+use super::{Diagram, Figure, Remark, Row, Story, What, chart, figure, printable};
 use crate::packet::Seen;
 use crate::units::Clock;
 
@@ -26,7 +26,7 @@ pub fn escape(text: &str) -> String {
     entities.iter().fold(printable(text), |text, (plain, entity)| text.replace(*plain, entity))
 }
 
-fn class(tone: super::Tone) -> &'static str {
+pub(super) fn class(tone: super::Tone) -> &'static str {
     ["routine", "plain", "good", "warning", "bad"][tone as usize]
 }
 
@@ -59,13 +59,13 @@ fn headers(seen: &Seen) -> String {
 /// `named` has the frames that have their anchor: the packets of a segmented send share one.
 fn row(
     row: &Row,
-    (clock, numbered): (Clock, bool),
+    (clock, story): (Clock, &Story),
     ends: &[String; 2],
     named: &mut Anchors,
 ) -> String {
     let (label, who) = (escape(&row.label()), escape(&ends[row.side as usize]));
     let frame = match &row.what {
-        What::Packet(seen, _) if numbered => format!("<small>#{}</small>", seen.frame),
+        What::Packet(seen, _) if story.numbered => format!("<small>#{}</small>", seen.frame),
         _ => String::new(),
     };
     let (kind, body) = match &row.what {
@@ -89,8 +89,14 @@ fn row(
         What::Note(_) => ("note", format!("<p><span class=\"who\">{who} </span>{label}</p>")),
         What::Fold { .. } | What::Omitted(_) => ("fold", format!("<p>{label}</p>")),
     };
+    let times = story.flight.map(|flight| {
+        let arrival =
+            flight.arrival(row).map(|time| format!(" data-arrives=\"{}\"", time.as_nanos()));
+        format!(" data-time=\"{}\"{}", row.time.as_nanos(), arrival.unwrap_or_default())
+    });
+    let times = times.unwrap_or_default();
     format!(
-        "<li class=\"{kind} {} {}\"><span class=\"time\">{}{frame}</span><div class=\"lane\">{body}</div></li>\n",
+        "<li class=\"{kind} {} {}\"{times}><span class=\"time\">{}{frame}</span><div class=\"lane\">{body}</div></li>\n",
         row.side.name(),
         class(row.tone),
         clock.figure(row.time)
@@ -98,10 +104,10 @@ fn row(
 }
 
 /// The two lifelines. `named` has the frames that need no anchor.
-fn lanes(diagram: &Diagram, rows: &[Row], numbered: bool, named: &mut Anchors) -> String {
+fn lanes(diagram: &Diagram, rows: &[Row], story: &Story, named: &mut Anchors) -> String {
     let (clock, [left, right]) = (diagram.clock(), diagram.ends.each_ref().map(|end| escape(end)));
     let rows: String =
-        rows.iter().map(|each| row(each, (clock, numbered), &diagram.ends, named)).collect();
+        rows.iter().map(|each| row(each, (clock, story), &diagram.ends, named)).collect();
     format!(
         "<div class=\"ends\"><span class=\"time\">{}</span><b>{left}</b><b>{right}</b></div>\n<ol>\n{rows}</ol>\n",
         clock.unit
@@ -111,7 +117,7 @@ fn lanes(diagram: &Diagram, rows: &[Row], numbered: bool, named: &mut Anchors) -
 fn diagram(
     diagram: &Diagram,
     rows: &[Row],
-    numbered: bool,
+    story: &Story,
     anchors: &Anchors,
     named: &mut Anchors,
 ) -> String {
@@ -120,7 +126,7 @@ fn diagram(
     format!(
         "<section>\n<h2>{}</h2>\n<div class=\"plots\">{plots}</div>\n{}</section>\n",
         escape(heading),
-        lanes(diagram, rows, numbered, named)
+        lanes(diagram, rows, story, named)
     )
 }
 
@@ -156,23 +162,33 @@ impl Story {
         let sections = diagrams
             .iter()
             .zip(&rows)
-            .map(|(each, rows)| diagram(each, rows, self.numbered, &anchors, &mut named));
+            .map(|(each, rows)| diagram(each, rows, self, &anchors, &mut named));
         let body = format!(
-            "{opening}<p class=\"keys\">{keys}</p>\n{sections}{remainder}{closing}",
+            "{opening}<p class=\"keys\">{keys}</p>\n{sections}{figures}{remainder}{closing}{scripts}",
+            figures = Figure::html(&self.figures),
+            scripts = self.scripts(),
             opening = remarks(&self.opening, &anchors),
             keys = if anchors.is_empty() { "" } else { KEYS },
             sections = sections.collect::<String>(),
             remainder = remarks(self.remainder(MOST_DIAGRAMS).as_slice(), &anchors),
             closing = remarks(&self.closing, &anchors),
         );
-        page(&self.title, "", &body)
+        page(&self.title, if self.figures.is_empty() { "" } else { figure::STYLE }, &body)
+    }
+
+    fn scripts(&self) -> String {
+        match self.flight {
+            _ if !self.figures.is_empty() => figure::scripts(),
+            Some(_) => format!("<script>\n{}</script>\n", include_str!("slopes.js")),
+            None => String::new(),
+        }
     }
 
     /// Its diagrams alone, in at most `most_rows` rows each, for a [`page`] that holds several stories.
     pub fn html_diagrams(&self, most_rows: usize) -> String {
         let draw = |diagram: &Diagram| {
             let rows = abridge(&diagram.rows, most_rows);
-            lanes(diagram, &rows, self.numbered, &mut rows.iter().filter_map(frame).collect())
+            lanes(diagram, &rows, self, &mut rows.iter().filter_map(frame).collect())
         };
         self.diagrams.iter().map(draw).collect()
     }

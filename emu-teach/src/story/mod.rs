@@ -2,6 +2,7 @@
 
 mod chart;
 mod exchange;
+mod figure;
 mod html;
 mod plot;
 mod reel;
@@ -14,6 +15,7 @@ use emu_core::wire::{Kind, Syndrome};
 use crate::packet::Seen;
 use crate::units::{Clock, counted, span};
 pub use exchange::Happening;
+pub(crate) use figure::{Across, Chart, Figure, Map, Table, Trace};
 pub use html::{escape, page};
 pub(crate) use plot::Plot;
 pub(crate) use reel::Reel;
@@ -155,6 +157,24 @@ impl Diagram {
     }
 }
 
+/// How long packets take from one end to the other.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flight {
+    pub delay: Duration,
+    /// The bits a second of each side.
+    pub rates: [u64; 2],
+}
+
+impl Flight {
+    /// When a row's packet arrives, or would have.
+    fn arrival(&self, row: &Row) -> Option<Duration> {
+        let What::Packet(seen, _) = &row.what else { return None };
+        let bits = 8 * seen.header.ok()?.packet_len(seen.payload as usize) as u64;
+        let sending = (bits * 1_000_000_000).checked_div(self.rates[row.side as usize])?;
+        (seen.frame > 0).then(|| row.time + Duration::from_nanos(sending) + self.delay)
+    }
+}
+
 /// A paragraph around the diagrams.
 #[derive(Clone, Debug)]
 pub(crate) struct Remark {
@@ -177,7 +197,10 @@ pub struct Story {
     pub(crate) opening: Vec<Remark>,
     /// The most troubled first.
     pub(crate) diagrams: Vec<Diagram>,
+    pub(crate) figures: Vec<Figure>,
     pub(crate) closing: Vec<Remark>,
+    /// The link between the ends, if that is known.
+    pub(crate) flight: Option<Flight>,
     /// Whether its frames have numbers that another tool would show too.
     pub(crate) numbered: bool,
 }

@@ -3,7 +3,7 @@
 use textwrap::core::display_width;
 
 use super::reel::abridge;
-use super::{Diagram, Remark, Row, Side, Story, Tone, What, printable};
+use super::{Diagram, Figure, Remark, Row, Side, Story, Tone, What, printable};
 
 const MOST_DIAGRAMS: usize = 8;
 const MOST_ROWS: usize = 160;
@@ -27,7 +27,7 @@ impl Default for Style {
 }
 
 impl Style {
-    fn paint(&self, code: &str, text: &str) -> String {
+    pub(super) fn paint(&self, code: &str, text: &str) -> String {
         if self.color && !code.is_empty() {
             format!("\x1b[{code}m{text}\x1b[0m")
         } else {
@@ -35,7 +35,7 @@ impl Style {
         }
     }
 
-    fn tint(&self, tone: Tone, text: &str) -> String {
+    pub(super) fn tint(&self, tone: Tone, text: &str) -> String {
         self.paint(["", "", "32", "33", "31"][tone as usize], text)
     }
 
@@ -195,6 +195,7 @@ impl Story {
         blocks.extend(
             self.diagrams.iter().take(shown).map(|diagram| diagram.lines(style, self.numbered)),
         );
+        blocks.extend(Figure::blocks(&self.figures, style));
         style.remarks(self.remainder(shown).as_slice(), &mut blocks);
         style.remarks(&self.closing, &mut blocks);
         blocks.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")

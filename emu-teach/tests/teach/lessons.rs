@@ -1,8 +1,8 @@
 //! Every lesson is a test of its own expectations.
 
-use emu_teach::{Lesson, Style};
+use emu_teach::{Lesson, Run, Style, Telling};
 
-use crate::{assert_has, run, words};
+use crate::{assert_has, read, run, words};
 
 #[test]
 fn every_lesson_meets_its_expectations() {
@@ -16,13 +16,36 @@ fn every_lesson_meets_its_expectations() {
 #[test]
 fn every_suggestion_changes_what_happens() {
     for lesson in Lesson::ALL {
-        let scenario = lesson.scenario(&[]).unwrap();
-        let (change, _) = scenario.suggestion().expect("a suggestion");
+        let experiment = read(lesson.source(), &[]).unwrap();
+        let change = &*experiment.suggestion().expect("a suggestion").change;
         let [before, after] =
             [&[][..], &[change]].map(|changes| run(lesson.source(), changes).unwrap());
         assert!(!after.passed(), "{}", lesson.name());
-        assert_ne!(words(&before.story().clone().bare()), words(&after.story().clone().bare()));
+        let told = |run: &Run| words(&run.story().clone().bare()) + &run.results().json();
+        assert_ne!(told(&before), told(&after));
     }
+}
+
+#[test]
+fn every_suggestion_is_explained_and_its_explanation_holds() {
+    let mut telling = Telling::default();
+    telling.exploring = true;
+    for lesson in Lesson::ALL {
+        let change = read(lesson.source(), &[]).unwrap().suggestion().unwrap().change.clone();
+        let run = read(lesson.source(), &[&change]).unwrap().run(telling, &|_| {}).unwrap();
+        let text = words(run.story());
+        assert!(
+            run.passed() && text.ends_with(" met.") && !text.contains("without your change"),
+            "{text}"
+        );
+    }
+    let other = read(Lesson::named("retries").unwrap().source(), &["retry_cnt=1"]).unwrap();
+    let run = other.run(telling, &|_| {}).unwrap();
+    assert!(run.passed());
+    assert_has(
+        &words(run.story()),
+        &["retry_cnt 1.", "did not succeed: retry-exceeded", "without your change"],
+    );
 }
 
 #[test]

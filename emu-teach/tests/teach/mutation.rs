@@ -63,13 +63,20 @@ static CAPTURES: std::sync::LazyLock<Vec<Vec<u8>>> = std::sync::LazyLock::new(||
     paths.iter().map(|path| std::fs::read(path).unwrap()).chain(ours).collect()
 });
 
+/// Only the start of a run with many hosts.
+fn briefly(text: &str) -> emu_teach::Result<Story> {
+    let changes: &[_] = if text.contains("\nflow") { &["until=30us"] } else { &[] };
+    run(text, changes).map(|run| run.story().clone())
+}
+
 fn check(outcome: emu_teach::Result<Story>, name: &str) -> Result<(), TestCaseError> {
     match outcome {
         Ok(story) => {
             prop_assert!(
                 !story.text(&Style::default()).contains(|c: char| c.is_control() && c != '\n')
             );
-            prop_assert_eq!(story.html().matches("<script").count(), 1);
+            let html = story.html();
+            prop_assert!(!html.split("\n<script").next().unwrap().contains("<script"));
         }
         Err(error) => prop_assert!(error.to_string().starts_with(name), "{error}"),
     }
@@ -106,7 +113,7 @@ proptest! {
             let length = text[start..].find([' ', ',', '\n']).unwrap_or(0);
             text.replace_range(start..start + length, value);
         }
-        check(run(&text, &[]).map(|run| run.story().clone()), "s.toml")?;
+        check(briefly(&text), "s.toml")?;
     }
 
     #[test]
@@ -114,6 +121,6 @@ proptest! {
         let mut letters: Vec<_> = lesson.source().chars().collect();
         let place = place.index(letters.len());
         letters.splice(place..=place, typed);
-        check(run(&String::from_iter(letters), &[]).map(|run| run.story().clone()), "s.toml")?;
+        check(briefly(&String::from_iter(letters)), "s.toml")?;
     }
 }

@@ -329,8 +329,10 @@ impl HostBuilder {
             "a fatal rule would act before there is anything to fail: add nth=N for the Nth send, or time=2s..",
         )?;
         check_count(faults.len())?;
-        let (manager, seed) =
-            (self.manager.or(config.manager).unwrap_or(true), self.seed.or(config.seed));
+        let (manager, seed) = (
+            self.manager.or(config.manager).unwrap_or(true),
+            self.seed.or(config.seed.map(|seed| seed.0)),
+        );
         Ok(HostConfig {
             devices,
             socket_buffer,

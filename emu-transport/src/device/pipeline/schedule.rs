@@ -144,7 +144,10 @@ impl Schedule {
             Progress::More => qps.wake(index, half),
             Progress::Paused => {
                 slot.standing[half as usize] = Standing::Paused;
-                qps.context.socket_states.on(slot.qp.port()).add(Counter::Pauses, 1);
+                // A port that is sending another packet is not held up.
+                if !matches!(blockage.bottleneck, Bottleneck::Turn(_)) {
+                    qps.context.socket_states.on(slot.qp.port()).add(Counter::Pauses, 1);
+                }
                 self.pause(half, blockage, index);
             }
         }
