@@ -1,21 +1,20 @@
 //! One connection of a capture, on its way to being a diagram.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use emu_core::types::{Mtu, Qpn};
 use emu_core::wire::{Kind, Service};
 
 use super::file::Names;
-use super::lane::{Lane, Reading};
+use super::lane::{Lane, Reading, unanswered};
 use super::troubles::{Trouble, Troubles};
-use crate::packet::{Icrc, Seen, Unreadable, refusal_reason};
+use crate::packet::{Address, Icrc, Seen, Unreadable, refusal_reason};
 use crate::printable;
 use crate::story::{Diagram, Plot, Reel, Row, Side, Tone};
 use crate::units::{counted, grouped};
 
 /// An address, and the QP there if a packet has named it.
-pub(super) type End = (IpAddr, Option<Qpn>);
+pub(super) type End = (Address, Option<Qpn>);
 
 pub(super) struct Connection {
     /// The flow of its left side.
@@ -23,6 +22,10 @@ pub(super) struct Connection {
     pub troubles: Troubles,
     /// Those within the times that were asked for.
     pub packets: u64,
+    /// The frame of its first packet.
+    pub first_frame: u64,
+    /// What its packets are, where none has a service.
+    subject: &'static str,
     bytes: u64,
     /// Those among them that had been sent before.
     resent_bytes: u64,
@@ -46,7 +49,9 @@ fn look_at(seen: &Seen, reading: &mut Reading) {
             format!("its ICRC is {found:#010x} and should be {right:#010x}"),
         );
     }
-    if let Err(Unreadable::Malformed(why)) = seen.header {
+    if let Err(Unreadable::Malformed(why)) = seen.header
+        && seen.foreign_opcode().is_none()
+    {
         add(Trouble::Malformed, why.to_string());
     }
     if let Some((cm, code)) = seen.cm.as_ref().and_then(|cm| Some((cm, cm.refusal?))) {
@@ -57,8 +62,11 @@ fn look_at(seen: &Seen, reading: &mut Reading) {
         };
         add(Trouble::Rejected, why);
     }
+    if let Some(place) = seen.place_of_drop() {
+        add(Trouble::DroppedOnTheWay, format!("it is dropped {place}"));
+    }
     let marks = [
-        (seen.is_lost(), Trouble::Dropped),
+        (seen.is_lost() && seen.place_of_drop().is_none(), Trouble::Dropped),
         (seen.is_marked(), Trouble::Marked),
         (seen.kind() == Some(Kind::Cnp), Trouble::Cnp),
     ];
@@ -66,10 +74,12 @@ fn look_at(seen: &Seen, reading: &mut Reading) {
 }
 
 impl Connection {
-    pub fn new(flow: usize, unfolded: bool) -> Self {
+    pub fn new(flow: usize, first_frame: u64, unfolded: bool) -> Self {
         let (troubles, packets, bytes, service, lanes, plots, messages, last) = Default::default();
         Self {
             flow,
+            first_frame,
+            subject: "Other packets",
             troubles,
             packets,
             bytes,
@@ -103,6 +113,8 @@ impl Connection {
             } else if service != Service::Ud {
                 reading = self.lanes[side as usize].request(time, seen, header, mtu);
             }
+        } else if seen.is_management() {
+            self.subject = "Management datagrams";
         }
         look_at(seen, &mut reading);
         reading
@@ -129,25 +141,34 @@ impl Connection {
         self.bytes += bytes;
         self.resent_bytes += if reading.again { bytes } else { 0 };
         let asker = if seen.kind().is_some_and(Kind::is_response) { side.other() } else { side };
-        let row = Row::packet(time, side, seen, reading.again);
+        let foreign = seen.foreign_opcode().filter(|_| !seen.is_damaged() && !seen.is_lost());
+        if let Some(name) = &foreign {
+            // The summary names the first, and the arrows name them all.
+            self.troubles.add(Trouble::Undecoded, seen.frame, name);
+        }
+        let mut row = Row::packet(time, side, seen, reading.again);
+        row.tone = if foreign.is_some() { Tone::Routine } else { row.tone };
         self.plots[asker as usize].add(&row);
         self.tell(side, reading.before, room);
         self.reel.push(row, room);
         self.tell(side, reading.after, room);
     }
 
-    /// Tells what is still open when the capture ends.
-    pub fn close(&mut self) {
+    /// Tells what is still open when the capture ends. `unread` says where each side's answers may be hidden.
+    pub fn close(&mut self, unread: [Option<&str>; 2]) {
         for side in Side::BOTH {
             let (own, theirs) =
                 (self.messages[side as usize], self.messages[side.other() as usize]);
             let is_ignored = ["REQ", "SIDR_REQ"].contains(&own) && theirs.is_empty();
-            let ignored = is_ignored.then(|| {
-                (Some(Trouble::Unanswered), format!("the capture has no answer to its {own}"))
-            });
+            let ignored =
+                is_ignored.then(|| unanswered(&format!("its {own}"), unread[side as usize]));
             self.tell(
                 side,
-                self.lanes[side as usize].ending().into_iter().chain(ignored).collect(),
+                self.lanes[side as usize]
+                    .ending(unread[side as usize])
+                    .into_iter()
+                    .chain(ignored)
+                    .collect(),
                 usize::MAX,
             );
         }
@@ -155,13 +176,14 @@ impl Connection {
 
     pub fn diagram(self, ends: [End; 2], names: &Names, is_doubtful: bool) -> Diagram {
         let ends = ends.map(|(address, qpn)| {
-            let name = names.get(&address).map_or(address.to_string(), |name| printable(name));
+            let name = if let Address::Ip(ip) = address { names.get(&ip) } else { None };
+            let name = name.map_or(address.to_string(), |name| printable(name));
             qpn.map_or(name.clone(), |qpn| format!("{name} QP {qpn}"))
         });
         let what = match self.service {
             Some(service) => service.to_string(),
             None if self.messages != [""; 2] => "Connection manager".into(),
-            None => "Other packets".into(),
+            None => self.subject.into(),
         };
         let data = match (counted(self.bytes, "byte"), self.resent_bytes) {
             _ if self.bytes == 0 => String::new(),

@@ -2,31 +2,16 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::ffi::CStr;
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use bytes::Buf;
 use flate2::read::MultiGzDecoder;
 use pcap_file::pcap::PcapReader;
-use pcap_file::pcapng::PcapNgReader;
-use pcap_file::pcapng::blocks::interface_description::{
-    InterfaceDescriptionBlock, InterfaceDescriptionOption,
-};
-use pcap_file::pcapng::blocks::{
-    ENHANCED_PACKET_BLOCK, NAME_RESOLUTION_BLOCK, PACKET_BLOCK, SIMPLE_PACKET_BLOCK,
-};
-use pcap_file::{Endianness, PcapError, TsResolution};
+use pcap_file::{PcapError, TsResolution};
 
+use super::pcapng;
 use crate::packet::Link;
-
-const MOST_INTERFACES: usize = 4096;
-/// The bytes of a comment that are kept.
-const MOST_COMMENT: usize = 256;
-/// The most names of addresses that are kept, and the longest.
-const MOST_NAMES: usize = 4096;
-const LONGEST_NAME: usize = 24;
 
 /// The names that a capture gives to addresses, as a cluster's does.
 pub(super) type Names = HashMap<IpAddr, String>;
@@ -62,6 +47,12 @@ pub(super) enum Stop {
     Damaged(String),
     #[error("{0}")]
     Refused(String),
+}
+
+impl Stop {
+    pub fn overlong() -> Self {
+        Self::Damaged("a record is over the limit of 8 MB".into())
+    }
 }
 
 impl From<io::Error> for Stop {
@@ -115,7 +106,7 @@ pub(super) fn read_frames(
     let (magic, input) = peek(input)?;
     let ended = Cell::new(false);
     let outcome = match &magic[..] {
-        PCAPNG => read_pcapng(Watched(input, &ended), names, each),
+        PCAPNG => return pcapng::read(input, names, each),
         magic if PCAP.contains(&magic) => read_pcap(Watched(input, &ended), each),
         magic => {
             Err(Stop::Refused(match PACKERS.iter().find(|(mark, _)| magic.starts_with(mark)) {
@@ -129,9 +120,7 @@ pub(super) fn read_frames(
         }
     };
     match outcome {
-        Err(Stop::Cut) if !ended.get() => {
-            Err(Stop::Damaged("a record is over the limit of 8 MB".into()))
-        }
+        Err(Stop::Cut) if !ended.get() => Err(Stop::overlong()),
         outcome => outcome,
     }
 }
@@ -150,134 +139,6 @@ fn read_pcap(input: impl Read, each: &mut dyn FnMut(Frame<'_>)) -> Result<(), St
             bytes: &packet.data,
             comment: &[],
         });
-    }
-    Ok(())
-}
-
-/// The time that a count of an interface's ticks stands for.
-fn time_of(ticks: u64, interface: &InterfaceDescriptionBlock<'_>) -> Duration {
-    let (mut per_second, mut offset) = (1_000_000, 0);
-    for option in interface.options.iter().take(32) {
-        match *option {
-            InterfaceDescriptionOption::IfTsResol(power @ 0x80..) => {
-                per_second = 1 << (power & 0x7f)
-            }
-            InterfaceDescriptionOption::IfTsResol(power) => {
-                per_second = 10u128.saturating_pow(power.into())
-            }
-            InterfaceDescriptionOption::IfTsOffset(seconds) => offset = seconds.cast_signed(),
-            _ => {}
-        }
-    }
-    let nanos = u128::from(ticks) * 1_000_000_000 / per_second;
-    let nanos = nanos.saturating_add_signed(i128::from(offset) * 1_000_000_000);
-    Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
-}
-
-/// A block's body, in its section's byte order.
-///
-/// pcap-file's own reading of a packet takes every tick for a nanosecond, and refuses the whole
-/// packet for one odd option.
-struct Body<'a>(&'a [u8], Endianness);
-
-impl<'a> Body<'a> {
-    fn number(&mut self, size: usize) -> Option<u64> {
-        match self.1 {
-            Endianness::Big => self.0.try_get_uint(size).ok(),
-            Endianness::Little => self.0.try_get_uint_le(size).ok(),
-        }
-    }
-
-    /// Takes `length` bytes and their padding.
-    fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
-        let bytes = self.0.get(..length as usize)?;
-        self.0 = self.0.get(bytes.len().next_multiple_of(4)..).unwrap_or_default();
-        Some(bytes)
-    }
-
-    fn comment(mut self) -> Option<&'a [u8]> {
-        loop {
-            let (code, length) = (self.number(2)?, self.number(2)?);
-            match (code, self.bytes(length)?) {
-                (0, _) => return None,
-                (1, text) => return Some(&text[..text.len().min(MOST_COMMENT)]),
-                _ => {}
-            }
-        }
-    }
-
-    /// Reads the records of a name resolution block, up to the end or to one that is damaged.
-    fn names(mut self, names: &mut Names) -> Option<()> {
-        while names.len() < MOST_NAMES {
-            let (kind, length) = (self.number(2)?, self.number(2)?);
-            let (address, text) = match (kind, self.bytes(length)?) {
-                (0, _) => break,
-                (1, record) => {
-                    record.split_first_chunk::<4>().map(|(ip, text)| (IpAddr::from(*ip), text))?
-                }
-                (2, record) => {
-                    record.split_first_chunk::<16>().map(|(ip, text)| (IpAddr::from(*ip), text))?
-                }
-                _ => continue,
-            };
-            let name = CStr::from_bytes_until_nul(text).ok()?.to_string_lossy();
-            if (1..=LONGEST_NAME).contains(&name.len()) {
-                names.insert(address, name.into());
-            }
-        }
-        Some(())
-    }
-
-    fn frame(
-        mut self,
-        kind: u32,
-        interfaces: &[InterfaceDescriptionBlock<'_>],
-    ) -> Option<Frame<'a>> {
-        if kind == SIMPLE_PACKET_BLOCK {
-            let (length, first) = (self.number(4)?, interfaces.first()?);
-            let snap = if first.snaplen == 0 { u32::MAX } else { first.snaplen };
-            let bytes = self.bytes(length.min(snap.into()))?;
-            return Some(Frame {
-                time: None,
-                link: first.linktype.into(),
-                interface: 0,
-                bytes,
-                comment: &[],
-            });
-        }
-        // The obsolete block gives half of this field to a count of drops.
-        let size = if kind == PACKET_BLOCK { 2 } else { 4 };
-        let (interface, _) = (self.number(size)? as u32, self.number(4 - size)?);
-        let described = interfaces.get(interface as usize)?;
-        let time = Some(time_of(self.number(4)? << 32 | self.number(4)?, described));
-        let (captured, _on_the_wire) = (self.number(4)?, self.number(4)?);
-        let (bytes, comment) = (self.bytes(captured)?, self.comment().unwrap_or_default());
-        Some(Frame { time, link: described.linktype.into(), interface, bytes, comment })
-    }
-}
-
-fn read_pcapng(
-    input: impl Read,
-    names: &mut Names,
-    each: &mut dyn FnMut(Frame<'_>),
-) -> Result<(), Stop> {
-    let (mut reader, mut body) = (PcapNgReader::new(input)?, Vec::new());
-    while let Some(block) = reader.next_raw_block().transpose()? {
-        let kind = block.type_;
-        block.body[..].clone_into(&mut body);
-        if reader.interfaces().len() > MOST_INTERFACES {
-            return Err(Stop::Refused(format!(
-                "it is over the limit of {MOST_INTERFACES} interfaces"
-            )));
-        }
-        if kind == NAME_RESOLUTION_BLOCK {
-            Body(&body, reader.section().endianness).names(names);
-        } else if [ENHANCED_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK].contains(&kind) {
-            let frame = Body(&body, reader.section().endianness).frame(kind, reader.interfaces());
-            each(frame.ok_or_else(|| {
-                Stop::Damaged("a packet has no interface, or overruns its block".into())
-            })?);
-        }
     }
     Ok(())
 }

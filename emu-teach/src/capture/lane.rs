@@ -46,6 +46,14 @@ pub(crate) fn stretch(first: Psn, last: Psn) -> String {
     }
 }
 
+/// Says that no answer to `what` has been seen. `unread` says where one may be hidden.
+pub(super) fn unanswered(what: &str, unread: Option<&str>) -> (Option<Trouble>, String) {
+    match unread {
+        Some(place) => (Some(Trouble::AnswerUnseen), format!("an answer to {what} may be {place}")),
+        None => (Some(Trouble::Unanswered), format!("the capture has no answer to {what}")),
+    }
+}
+
 fn remember<T>(queue: &mut VecDeque<T>, item: T) {
     if queue.len() == MOST_REMEMBERED {
         queue.pop_front();
@@ -268,19 +276,23 @@ impl Lane {
         }
     }
 
-    /// What is still open when the capture ends.
-    pub fn ending(&self) -> Option<(Option<Trouble>, String)> {
+    /// What is still open when the capture ends. `unread` says where an answer may be hidden.
+    pub fn ending(&self, unread: Option<&str>) -> Option<(Option<Trouble>, String)> {
         let (first, furthest) = self.sent.filter(|_| self.is_reliable && !self.has_failed)?;
         let open = self.acknowledged.map_or(first, |psn| psn.plus(1));
         let what = (furthest.since(open) >= 0).then(|| stretch(open, furthest))?;
         Some(match (self.attempts, self.cause) {
+            (again, _) if unread.is_some() && (again > 0 || self.acknowledged.is_none()) => {
+                unanswered(&what, unread)
+            }
             (0, Some(Cause::Rnr(..))) => {
                 (Some(Trouble::Unanswered), format!("the last word on {what} is an RNR NAK"))
             }
             (0, _) if self.acknowledged.is_some() => {
-                (None, format!("the capture ends before an answer to {what}"))
+                let ends = || format!("the capture ends before an answer to {what}");
+                (None, unread.map_or_else(ends, |_| unanswered(&what, unread).1))
             }
-            (0, _) => (Some(Trouble::Unanswered), format!("the capture has no answer to {what}")),
+            (0, _) => unanswered(&what, None),
             (again, _) => (
                 Some(Trouble::Unanswered),
                 format!("no answer to {what} after {} transmissions", again + 1),

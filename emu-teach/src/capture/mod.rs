@@ -2,27 +2,32 @@
 
 mod connection;
 mod file;
+mod icrc_survey;
 mod intake;
 mod lane;
 mod pairing;
+mod pauses;
+mod pcapng;
 mod troubles;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::Read;
 use std::time::Duration;
 
 use emu_core::types::Qpn;
 use emu_core::wire::Kind;
 
-use crate::packet::Seen;
+use crate::packet::{Address, Seen};
 use crate::story::{Remark, Tone};
 use crate::units::{counted, grouped, span};
 use crate::{Error, Result, Side, Story};
 use connection::{Connection, End};
 use file::{Names, Stop};
+use icrc_survey::IcrcSurvey;
 use intake::Intake;
 pub(crate) use lane::stretch;
 use pairing::Pairing;
+use pauses::Pauses;
 use troubles::Troubles;
 
 /// The pairing runs this many packets ahead of the telling, so that it has seen a first answer
@@ -45,8 +50,19 @@ pub struct Viewing {
     pub unfolded: bool,
 }
 
-struct Teller<'a> {
-    viewing: &'a Viewing,
+impl Viewing {
+    fn covers(&self, time: Duration) -> bool {
+        self.from.is_none_or(|from| time >= from) && self.to.is_none_or(|to| time <= to)
+    }
+}
+
+#[derive(Default)]
+struct Teller {
+    viewing: Viewing,
+    survey: IcrcSurvey,
+    pauses: Pauses,
+    /// The pairs of ports between which, one way, a packet has passed that was not read or followed.
+    unread: HashSet<[Address; 2]>,
     pairing: Pairing,
     /// With their times and flows.
     ahead: VecDeque<(Duration, usize, Seen)>,
@@ -57,9 +73,14 @@ struct Teller<'a> {
     unfollowed: u64,
 }
 
-impl Teller<'_> {
+impl Teller {
     fn add(&mut self, time: Duration, seen: Seen) {
-        match self.pairing.place(&seen) {
+        let flow = self.pairing.place(&seen);
+        let is_unread = flow.is_none() || seen.header.is_err() && !seen.is_damaged();
+        if is_unread && self.unread.len() < pairing::MOST_FLOWS {
+            self.unread.insert(seen.ends());
+        }
+        match flow {
             Some(flow) => self.ahead.push_back((time, flow, seen)),
             None => self.unfollowed += 1,
         }
@@ -97,7 +118,7 @@ impl Teller<'_> {
             .find_map(|flow| self.by_flow.get(flow));
         let index = known.copied().unwrap_or(self.connections.len());
         if known.is_none() {
-            self.connections.push(Connection::new(owner, self.viewing.unfolded));
+            self.connections.push(Connection::new(owner, seen.frame, self.viewing.unfolded));
             self.by_flow.insert(owner, index);
         }
         // An unwanted connection keeps no more than its last rows.
@@ -106,9 +127,7 @@ impl Teller<'_> {
         let connection = &mut self.connections[index];
         let side = Side::BOTH[usize::from((connection.flow == owner) == requests.is_some())];
         let reading = connection.follow(time, side, &seen, flows[flow].mtu);
-        if self.viewing.from.is_none_or(|from| time >= from)
-            && self.viewing.to.is_none_or(|to| time <= to)
-        {
+        if self.viewing.covers(time) {
             let before = connection.rows();
             connection.show(time, side, seen, reading, if has_room { MOST_ROWS[0] } else { 0 });
             self.rows += connection.rows() - before;
@@ -123,26 +142,48 @@ impl Teller<'_> {
         qpns.dedup();
         let listed: Vec<_> = qpns.iter().take(16).map(|qpn| format!("{qpn:#x}")).collect();
         let more = if qpns.len() > listed.len() { " and more" } else { "" };
-        format!(
-            "no packet passes the filter: it lasts {}, and has QPs {}{more}",
-            span(intake.lasting),
-            listed.join(", ")
-        )
+        let qps = if listed.is_empty() {
+            "no QP".into()
+        } else {
+            format!("QPs {}{more}", listed.join(", "))
+        };
+        format!("no packet passes the filter: it lasts {}, and has {qps}", span(intake.lasting))
     }
 
-    /// The story but for its title, if any packet is in it.
+    /// Where an answer that goes between these ports, after this frame, may be hidden.
+    fn hiding_place(
+        &self,
+        path: [Address; 2],
+        frame: u64,
+        intake: &Intake,
+        stop: Option<&Stop>,
+    ) -> Option<&'static str> {
+        if self.unread.contains(&path) || self.unread.len() == pairing::MOST_FLOWS {
+            Some("among the packets that were not decoded")
+        } else if intake.last_unread > frame {
+            Some("among the frames that were passed over")
+        } else {
+            stop.map(|_| "in the rest of the file")
+        }
+    }
+
+    /// The story but for its title, if any packet or pause is in it.
     fn story(&mut self, intake: &Intake, names: &Names, stop: Option<Stop>) -> Option<Story> {
         let mut shown = std::mem::take(&mut self.connections);
         shown.retain(|each| each.packets > 0 && self.is_wanted(each.flow));
-        shown.iter_mut().for_each(Connection::close);
+        for each in &mut shown {
+            let [(left, _), (right, _)] = self.ends(each.flow);
+            let place = |path| self.hiding_place(path, each.first_frame, intake, stop.as_ref());
+            each.close([[right, left], [left, right]].map(place));
+        }
         shown.sort_by_key(|each| (each.troubles.worst().is_none(), each.troubles.worst()));
         let mut troubles = Troubles::default();
         shown.iter().for_each(|each| troubles.merge(&each.troubles));
 
         let packets: u64 = shown.iter().map(|each| each.packets).sum();
-        let (all, connections) =
-            (counted(intake.packets, "RoCEv2 packet"), counted(shown.len() as u64, "connection"));
+        let (all, connections) = (intake.count(), counted(shown.len() as u64, "connection"));
         let mut lead = vec![match packets == intake.packets {
+            _ if intake.packets == 0 => format!("No RDMA packets in {}.", span(intake.lasting)),
             true => format!("{all} of {connections}, in {}.", span(intake.lasting)),
             false => format!(
                 "{all} in {}. Shown: {}, of {connections}.",
@@ -150,8 +191,13 @@ impl Teller<'_> {
                 grouped(packets)
             ),
         }];
+        let pauses = self.pauses.frames;
+        lead.extend(
+            (pauses > 0).then(|| format!("Flow control: {}.", counted(pauses, "pause frame"))),
+        );
         lead.extend(intake.caveats());
         let mut opening = vec![Remark::new(Tone::Plain, lead.join(" "))];
+        opening.extend(intake.tunnels().map(|text| Remark::new(Tone::Plain, text)));
         let stop =
             stop.map(|why| format!("Nothing can be shown after frame {}: {why}.", intake.frames));
         let overflow = (self.unfollowed > 0).then(|| {
@@ -163,11 +209,14 @@ impl Teller<'_> {
         });
         opening
             .extend(stop.into_iter().chain(overflow).map(|text| Remark::new(Tone::Warning, text)));
-        opening.extend(troubles.remarks());
-        if troubles.worst().is_none() {
+        let rewritten = self.survey.remark();
+        let icrcs = if rewritten.is_some() { "" } else { ", and no bad ICRC" };
+        opening.extend(rewritten.into_iter().chain(troubles.remarks()));
+        opening.extend(self.pauses.remarks(self.viewing.unfolded));
+        if troubles.worst().is_none() && pauses == 0 {
             opening.push(Remark::new(
                 Tone::Good,
-                "No gap, resend, NAK or congestion, and no bad ICRC.",
+                format!("No gap, resend, NAK or congestion{icrcs}."),
             ));
         }
 
@@ -177,34 +226,53 @@ impl Teller<'_> {
             each.diagram(ends, names, flow.is_doubtful || back.is_some_and(|back| back.is_doubtful))
         };
         let diagrams = shown.into_iter().map(diagram).collect();
-        (packets > 0).then_some(Story { opening, diagrams, numbered: true, ..Story::default() })
+        let shows_pauses = pauses > 0 && self.viewing.qps.is_empty();
+        (packets > 0 || shows_pauses).then_some(Story {
+            opening,
+            diagrams,
+            numbered: true,
+            ..Story::default()
+        })
     }
 }
 
 impl Story {
     /// Reads a capture: pcap or pcapng, gzipped or not. The story and messages call it `name`.
     pub fn of_capture(name: &str, input: impl Read, viewing: &Viewing) -> Result<Self> {
-        let (pairing, ahead, connections, by_flow, rows, unfollowed) = Default::default();
-        let mut teller = Teller { viewing, pairing, ahead, connections, by_flow, rows, unfollowed };
+        let mut teller = Teller { viewing: viewing.clone(), ..Teller::default() };
         teller.pairing.wanted = viewing.qps.iter().copied().map(Qpn::new).collect();
         let (mut intake, mut names, mut packets) = (Intake::default(), Names::new(), Vec::new());
+        let mut has_pauses = false;
         let outcome = file::read_frames(input, &mut names, &mut |frame| {
-            let time = intake.take(&frame, &mut packets);
-            packets.drain(..).for_each(|seen| teller.add(time, seen));
+            let (time, pause) = intake.take(&frame, &mut packets);
+            has_pauses |= pause.is_some();
+            if let Some(pause) = pause.filter(|_| viewing.covers(time)) {
+                teller.pauses.add(&pause, (intake.frames, time), frame.comment);
+            }
+            for seen in packets.drain(..) {
+                if let Some((time, seen)) = teller.survey.pass(time, seen) {
+                    teller.add(time, seen);
+                }
+            }
         });
+        while let Some((time, seen)) = teller.survey.next() {
+            teller.add(time, seen);
+        }
         teller.catch_up(0);
         let why = match outcome {
-            outcome if intake.packets > 0 => match teller.story(&intake, &names, outcome.err()) {
-                Some(story) => return Ok(Self { title: name.into(), ..story }),
-                None => teller.no_match(&intake),
-            },
+            outcome if intake.packets > 0 || has_pauses => {
+                match teller.story(&intake, &names, outcome.err()) {
+                    Some(story) => return Ok(Self { title: name.into(), ..story }),
+                    None => teller.no_match(&intake),
+                }
+            }
             Ok(()) if intake.frames == 0 => "it holds no packets".into(),
             Err(stop) if intake.frames == 0 => stop.to_string(),
             outcome => {
                 let stop =
                     outcome.err().map(|stop| format!("; after that {stop}")).unwrap_or_default();
                 format!(
-                    "it holds no RoCEv2 (UDP port 4791), only {}{stop}",
+                    "it holds no RoCE, InfiniBand or pause frames, only {}{stop}",
                     intake.passed_over().join("; ")
                 )
             }

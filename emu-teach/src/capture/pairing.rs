@@ -4,13 +4,12 @@
 //! both. Without them, a response gives its partner away by its PSN.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use emu_core::cm::Digest;
 use emu_core::types::{Mtu, Psn, Qpn};
 use emu_core::wire::{Header, Nak, Service, Syndrome};
 
-use crate::packet::{Hidden, Seen};
+use crate::packet::{Address, Hidden, Seen};
 
 /// Two for each connection.
 pub(super) const MOST_FLOWS: usize = 16_384;
@@ -30,12 +29,12 @@ enum Name {
 }
 
 /// From, to, and what tells it from the other flows between those.
-type Key = (IpAddr, IpAddr, Name);
+type Key = (Address, Address, Name);
 
 /// The packets that go one way to one QP.
 pub(super) struct Flow {
-    pub from: IpAddr,
-    pub to: IpAddr,
+    pub from: Address,
+    pub to: Address,
     pub from_qp: Option<Qpn>,
     pub to_qp: Option<Qpn>,
     pub partner: Option<usize>,
@@ -77,7 +76,7 @@ pub(super) struct Pairing {
     pub flows: Vec<Flow>,
     by_key: HashMap<Key, usize>,
     /// By their addresses, the flows that have made requests and have no partner.
-    waiting: HashMap<(IpAddr, IpAddr), Vec<usize>>,
+    waiting: HashMap<(Address, Address), Vec<usize>>,
     /// There is room for the flows of these QPs beyond the limit.
     pub wanted: Vec<Qpn>,
 }
@@ -129,7 +128,7 @@ impl Pairing {
 
     /// The packet's flow, unless there are too many.
     pub fn place(&mut self, seen: &Seen) -> Option<usize> {
-        let (from, to, port) = (seen.source.ip(), seen.destination, seen.source.port());
+        let ([from, to], port) = (seen.ends(), seen.source.port());
         match (&seen.cm, &seen.header) {
             (Some(cm), _) if !seen.is_damaged() => self.managed(from, to, cm),
             (_, Ok(header)) if header.bth.opcode.service == Service::Ud => {
@@ -149,7 +148,7 @@ impl Pairing {
 
     /// Makes both flows of a connection at its first message, and gives them their QPs as those
     /// are named.
-    fn managed(&mut self, from: IpAddr, to: IpAddr, cm: &Digest) -> Option<usize> {
+    fn managed(&mut self, from: Address, to: Address, cm: &Digest) -> Option<usize> {
         let own = (from, to, Name::Managed(cm.local));
         let theirs = cm.remote.and_then(|id| self.by_key.get(&(to, from, Name::Managed(id))));
         let known =
@@ -175,8 +174,8 @@ impl Pairing {
     }
 
     fn connected(&mut self, seen: &Seen) -> Option<usize> {
-        let key @ (from, to, _) =
-            (seen.source.ip(), seen.destination, Name::Connected(seen.dest_qp));
+        let [from, to] = seen.ends();
+        let key = (from, to, Name::Connected(seen.dest_qp));
         let mut flow = self.find(key, seen.source.port())?;
         let Some(header) = seen.sequenced() else { return Some(flow) };
         let (operation, psn) = (header.operation(), header.bth.psn);

@@ -14,6 +14,7 @@ pub(super) enum Trouble {
     Icrc,
     Malformed,
     Dropped,
+    DroppedOnTheWay,
     Gap,
     SequenceNak,
     Rnr,
@@ -24,6 +25,8 @@ pub(super) enum Trouble {
     Marked,
     Cnp,
     Uncaptured,
+    AnswerUnseen,
+    Undecoded,
 }
 
 impl Trouble {
@@ -40,6 +43,7 @@ impl Trouble {
             Self::Icrc => ("packet", " with a bad ICRC"),
             Self::Malformed => ("malformed packet", ""),
             Self::Dropped => ("packet", " dropped by a fault rule"),
+            Self::DroppedOnTheWay => ("packet", " dropped in the network"),
             Self::Gap => ("gap", " in the PSNs"),
             Self::SequenceNak => ("sequence NAK", ""),
             Self::Rnr => ("RNR NAK", ""),
@@ -50,6 +54,8 @@ impl Trouble {
             Self::Marked => ("packet", " with an ECN mark"),
             Self::Cnp => ("CNP", ""),
             Self::Uncaptured => ("gap", " in the capture alone"),
+            Self::AnswerUnseen => ("QP", " whose answers may not have been read"),
+            Self::Undecoded => ("packet", " whose opcode is named but not decoded"),
         }
     }
 }

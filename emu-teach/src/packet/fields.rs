@@ -2,7 +2,7 @@
 
 use emu_core::wire::{Header, Headers, Syndrome, credit_count, rnr_wait};
 
-use super::{Hidden, Icrc, Seen};
+use super::{Carrier, Hidden, Icrc, Seen};
 use crate::units::span;
 
 /// A header's name, and the name and value of each of its fields.
@@ -53,14 +53,34 @@ fn extended(header: &Header) -> [(Headers, Section); 9] {
 impl Seen {
     fn outer(&self) -> Section {
         let ecn = ["not capable", "capable", "capable", "congestion"];
-        let mut fields = vec![
-            ("From", self.source.to_string()),
-            ("To", self.destination.to_string()),
-            ("DSCP", (self.traffic_class >> 2).to_string()),
-            ("ECN", ecn[usize::from(self.traffic_class & 3)].into()),
-        ];
+        let [from, to] = self.ends().map(|end| end.to_string());
+        let (name, mut fields) = match self.carrier {
+            Carrier::RoceV2 => (
+                "IP and UDP",
+                vec![
+                    ("From", self.source.to_string()),
+                    ("To", to),
+                    ("DSCP", (self.traffic_class >> 2).to_string()),
+                    ("ECN", ecn[usize::from(self.traffic_class & 3)].into()),
+                ],
+            ),
+            Carrier::RoceV1 => (
+                "GRH",
+                vec![("From", from), ("To", to), ("Traffic class", self.traffic_class.to_string())],
+            ),
+            Carrier::InfiniBand { lane, level, .. } => {
+                let mut fields =
+                    vec![("From", from), ("To", to), ("SL, VL", format!("{level}, {lane}"))];
+                if !self.destination.is_unspecified() {
+                    fields.push(("From GID", self.source.ip().to_string()));
+                    fields.push(("To GID", self.destination.to_string()));
+                }
+                ("LRH and GRH", fields)
+            }
+        };
         fields.extend(self.vlan.map(|vlan| ("VLAN", vlan.to_string())));
-        ("IP and UDP", fields)
+        fields.extend(self.tunnel.map(|tunnel| ("Inside", tunnel.name().into())));
+        (name, fields)
     }
 
     fn base(&self, header: &Header) -> Section {
@@ -97,6 +117,9 @@ impl Seen {
         let icrc = match self.icrc {
             Icrc::Right(found) => format!("{found:#010x}, right"),
             Icrc::Wrong { found, right } => format!("{found:#010x}, should be {right:#010x}"),
+            Icrc::Excused { found, right } => {
+                format!("{found:#010x}, not {right:#010x}; the whole flow's are wrong")
+            }
             Icrc::Unchecked => "not captured".into(),
         };
         let size = match &self.header {

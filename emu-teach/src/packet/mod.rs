@@ -1,27 +1,78 @@
-//! A RoCEv2 packet as an onlooker sees it, without its payload.
+//! A RoCE or InfiniBand packet as an onlooker sees it, without its payload.
 
+mod erf;
 mod fields;
 mod frame;
 mod icrc;
 mod names;
+mod pause;
 mod segments;
+mod tunnel;
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use emu_core::cm::{Digest, GSI_QPN};
-use emu_core::types::{Mtu, Qpn};
+use emu_core::types::{Mtu, Psn, Qpn};
 use emu_core::wire::{BTH_LEN, Header, Headers, ICRC_LEN, IpHeader, Kind, Malformed, Packet};
 
-pub(crate) use frame::{Datagram, Foreign, Link};
+pub(crate) use frame::{Content, Datagram, Foreign, Link};
 pub use names::packet_name;
 pub(crate) use names::{all_names, refusal_reason};
+pub(crate) use pause::Pause;
+pub(crate) use tunnel::Tunnel;
+
+/// What comes before a packet's BTH.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Carrier {
+    RoceV2,
+    RoceV1,
+    /// With the LIDs that it is from and for, its virtual lane and its service level.
+    InfiniBand {
+        lids: [u16; 2],
+        lane: u8,
+        level: u8,
+    },
+}
+
+impl Carrier {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RoceV2 => "RoCEv2",
+            Self::RoceV1 => "RoCEv1",
+            Self::InfiniBand { .. } => "InfiniBand",
+        }
+    }
+}
+
+/// A port, as its network knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Address {
+    /// Or RoCEv1's GID.
+    Ip(IpAddr),
+    Lid(u16),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => address.to_canonical().fmt(f),
+            Self::Lid(lid) => write!(f, "LID {lid}"),
+        }
+    }
+}
 
 /// What became of checking an ICRC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Icrc {
     Right(u32),
     Wrong {
+        found: u32,
+        right: u32,
+    },
+    /// It is wrong, and so are all of its flow's, which points to the capture and not to damage.
+    Excused {
         found: u32,
         right: u32,
     },
@@ -53,11 +104,15 @@ pub(crate) enum Hidden {
 pub(crate) struct Seen {
     /// Its frame's number in the capture, counted from 1, or 0 if it never left its port.
     pub frame: u64,
+    pub carrier: Carrier,
+    pub tunnel: Option<Tunnel>,
     pub source: SocketAddr,
     pub destination: IpAddr,
     pub traffic_class: u8,
     pub vlan: Option<u16>,
     pub dest_qp: Option<Qpn>,
+    /// That of its BTH, which is there even if its opcode is unknown.
+    pub psn: Option<Psn>,
     pub header: Result<Header, Unreadable>,
     /// The length of its payload, without padding.
     pub payload: u32,
@@ -70,15 +125,33 @@ pub(crate) struct Seen {
     pub comment: Box<str>,
 }
 
-fn is_management(header: &Header) -> bool {
-    header.bth.dest_qp == GSI_QPN && header.has(Headers::DETH)
-}
-
 impl Seen {
+    /// Only InfiniBand has a QP 0, for its subnet manager.
+    fn is_for_manager(&self, header: &Header) -> bool {
+        let is_smp =
+            header.bth.dest_qp.get() == 0 && matches!(self.carrier, Carrier::InfiniBand { .. });
+        (header.bth.dest_qp == GSI_QPN || is_smp) && header.has(Headers::DETH)
+    }
+
+    pub fn is_management(&self) -> bool {
+        self.header.as_ref().is_ok_and(|header| self.is_for_manager(header))
+    }
+
+    /// The ports that it is from and for.
+    pub fn ends(&self) -> [Address; 2] {
+        match self.carrier {
+            Carrier::InfiniBand { lids, .. } => lids.map(Address::Lid),
+            _ => [self.source.ip(), self.destination].map(Address::Ip),
+        }
+    }
+
     /// A packet that was built and not sent.
     pub fn unsent(source: SocketAddr, destination: IpAddr, header: Header, payload: u32) -> Self {
         Self {
             frame: 0,
+            carrier: Carrier::RoceV2,
+            tunnel: None,
+            psn: Some(header.bth.psn),
             source,
             destination,
             traffic_class: 0,
@@ -98,6 +171,9 @@ impl Seen {
     fn read(datagram: &Datagram<'_>, bytes: &[u8], length: usize, icrc: Icrc) -> Self {
         let mut seen = Self {
             frame: 0,
+            carrier: datagram.carrier,
+            tunnel: datagram.tunnel,
+            psn: bytes.first_chunk().map(segments::psn),
             source: datagram.source,
             destination: datagram.destination,
             traffic_class: datagram.traffic_class,
@@ -129,7 +205,7 @@ impl Seen {
             }
             seen.hidden = Hidden::Headers;
         }
-        if is_management(&header) && bytes.len() >= headers + payload.len() {
+        if seen.is_for_manager(&header) && bytes.len() >= headers + payload.len() {
             seen.cm = payload.try_into().ok().and_then(Digest::of).map(Box::new);
         }
         Self { header: Ok(header), payload: payload.len() as u32, ..seen }
@@ -142,7 +218,7 @@ impl Seen {
     /// The headers of a packet that has a place in its connection's run of PSNs.
     pub fn sequenced(&self) -> Option<&Header> {
         let header = self.header.as_ref().ok()?;
-        (!is_management(header) && self.kind() != Some(Kind::Cnp)).then_some(header)
+        (!self.is_for_manager(header) && self.kind() != Some(Kind::Cnp)).then_some(header)
     }
 
     /// The fewest and the most PSNs that a request may stand for, by what is known of the path MTU.
@@ -164,7 +240,8 @@ impl Seen {
     }
 
     pub fn is_marked(&self) -> bool {
-        self.traffic_class & IpHeader::CONGESTION == IpHeader::CONGESTION
+        self.carrier == Carrier::RoceV2
+            && self.traffic_class & IpHeader::CONGESTION == IpHeader::CONGESTION
     }
 
     /// The fault rules that touched it, by its comment.
@@ -173,7 +250,12 @@ impl Seen {
     }
 
     pub fn met_fault(&self, action: &str) -> bool {
-        self.faults().any(|rule| rule.split([',', '=']).next() == Some(action))
+        self.faults().any(|rule| rule.split([',', '=', ' ']).next() == Some(action))
+    }
+
+    /// Where the network dropped it, such as `at s1`, if its comment says so.
+    pub fn place_of_drop(&self) -> Option<&str> {
+        self.faults().find_map(|rule| rule.strip_prefix("drop "))
     }
 
     /// Whether it is known never to have arrived.

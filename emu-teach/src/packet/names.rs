@@ -1,9 +1,9 @@
 //! What packets are called, in diagrams and in a scenario's expectations.
 
 use emu_core::cm::rejection;
-use emu_core::wire::{Headers, Kind, Nak, Opcode, Operation, Syndrome};
+use emu_core::wire::{Headers, Kind, Malformed, Nak, Opcode, Operation, Syndrome};
 
-use super::{Hidden, Seen, is_management};
+use super::{Hidden, Seen, Unreadable};
 
 const NAKS: [(Nak, &str); 4] = [
     (Nak::Sequence, "NAK Sequence"),
@@ -68,12 +68,28 @@ pub(crate) fn refusal_reason(code: u16) -> String {
 }
 
 impl Seen {
+    /// The name of an opcode that some devices send, and whose headers we do not read.
+    pub fn foreign_opcode(&self) -> Option<String> {
+        let Err(Unreadable::Malformed(Malformed::Opcode(code))) = self.header else { return None };
+        Some(match (code, Opcode::from_byte(code & 0x1f)) {
+            // mlx5's dynamically connected transport has the numbers of RD.
+            (0x40..=0x54, Some(opcode)) if opcode.operation == Operation::Ack => {
+                "DC ACK or NAK".into()
+            }
+            (0x40..=0x54, Some(opcode)) => format!("DC {}", packet_name(opcode, Syndrome::ACK)),
+            (0x55, _) => format!("DC opcode {code:#04x}"),
+            (0x80, _) => "InfiniBand CNP".into(),
+            (0xc0.., _) => format!("Vendor opcode {code:#04x}"),
+            _ => return None,
+        })
+    }
+
     /// Such as `SEND First` or `CM REQ`.
     pub fn name(&self) -> String {
         match (&self.header, &self.cm) {
-            (Err(_), _) => "Unreadable packet".into(),
+            (Err(_), _) => self.foreign_opcode().unwrap_or("Unreadable packet".into()),
             (_, Some(cm)) => format!("CM {}", cm.name),
-            (Ok(header), _) if is_management(header) => "Management datagram".into(),
+            _ if self.is_management() => "Management datagram".into(),
             (Ok(header), _) => packet_name(header.bth.opcode, header.aeth.syndrome),
         }
     }
@@ -86,6 +102,8 @@ impl Seen {
             words.extend(cm.qpn.map(|qpn| format!("QP {qpn}")));
             words.extend(cm.psn.map(|psn| format!("expects PSN {}", psn.get())));
         }
+        let foreign = self.psn.filter(|_| self.foreign_opcode().is_some());
+        words.extend(foreign.map(|psn| format!("PSN {}", psn.get())));
         let Some(header) = self.sequenced() else { return words };
         words.push(format!("PSN {}", header.bth.psn.get()));
         words.extend(match header.operation() {

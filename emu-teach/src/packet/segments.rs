@@ -6,13 +6,13 @@
 use emu_core::types::{Mtu, Psn};
 use emu_core::wire::{BTH_LEN, ICRC_LEN, Opcode, Packet};
 
-use super::{Datagram, Hidden, Icrc, Seen};
+use super::{Carrier, Datagram, Hidden, Icrc, Seen};
 
 const SHORTEST: usize = BTH_LEN + ICRC_LEN;
 /// The largest payload, behind XRC's headers for a WRITE with immediate.
 const LONGEST: usize = SHORTEST + 24 + Mtu::Mtu4096.bytes() as usize;
 
-fn psn(bth: &[u8; BTH_LEN]) -> Psn {
+pub(super) fn psn(bth: &[u8; BTH_LEN]) -> Psn {
     Psn::new(u32::from_be_bytes([0, bth[9], bth[10], bth[11]]))
 }
 
@@ -42,6 +42,9 @@ impl Datagram<'_> {
 
     /// Adds its packets to `packets`.
     pub fn read_packets(&self, packets: &mut Vec<Seen>) {
+        if self.carrier != Carrier::RoceV2 {
+            return packets.extend(self.segment(0, self.length));
+        }
         let whole = (self.length <= LONGEST).then(|| self.segment(0, self.length)).flatten();
         if let Some(seen) = whole.as_ref().filter(|seen| matches!(seen.icrc, Icrc::Right(_))) {
             return packets.push(seen.clone());

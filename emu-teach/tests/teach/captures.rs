@@ -9,7 +9,7 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 use crate::manual::{figure, most};
 use crate::{assert_has, run, words};
 
-const CLEAN: &str = "✓ No gap";
+pub const CLEAN: &str = "✓ No gap";
 
 type Frames = Vec<(Duration, Vec<u8>)>;
 
@@ -19,12 +19,12 @@ pub fn capture(source: &str, changes: &[&str]) -> Vec<u8> {
     bytes
 }
 
-fn lesson(name: &str, changes: &[&str]) -> Vec<u8> {
+pub fn lesson(name: &str, changes: &[&str]) -> Vec<u8> {
     capture(Lesson::named(name).unwrap().source(), changes)
 }
 
 /// What a sniffer would have seen beyond the place of the losses: no comments, and no lost packet.
-fn downstream(capture: &[u8]) -> Frames {
+pub fn downstream(capture: &[u8]) -> Frames {
     let (mut reader, mut frames) = (PcapNgReader::new(capture).unwrap(), Vec::new());
     while let Some(block) = reader.next_block() {
         if let Block::EnhancedPacket(packet) = block.unwrap()
@@ -36,7 +36,7 @@ fn downstream(capture: &[u8]) -> Frames {
     frames
 }
 
-fn pcap(frames: &Frames) -> Vec<u8> {
+pub fn pcap(frames: &Frames) -> Vec<u8> {
     let mut writer = PcapWriter::new(Vec::new()).unwrap();
     for (time, bytes) in frames {
         writer.write_packet(&PcapPacket::new(*time, bytes.len() as u32, bytes)).unwrap();
@@ -44,12 +44,12 @@ fn pcap(frames: &Frames) -> Vec<u8> {
     writer.into_writer()
 }
 
-fn view(capture: &[u8], viewing: &Viewing) -> String {
+pub fn view(capture: &[u8], viewing: &Viewing) -> String {
     Story::of_capture("c", capture, viewing)
         .map_or_else(|error| error.to_string(), |story| words(&story))
 }
 
-fn show(capture: &[u8]) -> String {
+pub fn show(capture: &[u8]) -> String {
     view(capture, &Viewing::default())
 }
 

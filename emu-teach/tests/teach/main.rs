@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod captures;
+mod datacentre;
 mod fabrics;
 mod lessons;
 mod limits;

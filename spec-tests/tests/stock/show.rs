@@ -260,3 +260,93 @@ fn tshark_reads_a_lossy_simulation_as_show_does() {
     assert!(story.contains("sent again"), "{story}");
     assert_agrees(&arrows(&story), &output(&lab, &format!("tshark -r run.pcapng {FIELDS}")));
 }
+
+/// A lab in which each capture has been written again in every form of `mirror.py`.
+fn mirrored() -> Lab {
+    let lab = lab().with_file("teach/mirror.py");
+    output(&lab, "mirror.py *.pcap");
+    lab
+}
+
+/// tshark's reading of the innermost transport headers in one form of every capture.
+fn transport_headers(lab: &Lab, form: &str) -> String {
+    let files = STORIES.map(|(name, ..)| format!("{name}.pcap{form}")).join(" ");
+    let fields = "-e infiniband.bth.opcode -e infiniband.bth.destqp -e infiniband.bth.psn";
+    output(lab, &format!("mergecap -F pcap -a -w - {files} | tshark -r - -T fields {fields}"))
+}
+
+#[test]
+fn each_capture_tells_the_same_story_inside_a_tunnel() {
+    let tunnels = [
+        ("erspan1", "ERSPAN type I"),
+        ("erspan2", "ERSPAN type II"),
+        ("erspan3", "ERSPAN type III"),
+        ("erspan3-platform", "ERSPAN type III"),
+        ("gre", "GRE"),
+        ("gretap", "GRE"),
+        ("vxlan", "VXLAN"),
+        ("nested", "ERSPAN type II"),
+    ];
+    let lab = mirrored();
+    for (name, ..) in STORIES {
+        let story = show(&lab, &format!("cat {name}.pcap"));
+        let frames = match arrows(&story).len() {
+            1 => "1 frame".into(),
+            count => format!("{count} frames"),
+        };
+        for (form, tunnel) in tunnels {
+            let wrapped = show(&lab, &format!("cat {name}.pcap.{form}"));
+            let remark = format!("Unwrapped: {frames} of {tunnel}.\n\n");
+            assert!(wrapped.contains(&remark), "{wrapped}");
+            assert_eq!(wrapped.replace(&remark, ""), story, "{name} in {form}");
+        }
+    }
+    let plain = transport_headers(&lab, "");
+    for (form, _) in tunnels {
+        assert_eq!(transport_headers(&lab, &format!(".{form}")), plain, "{form}");
+    }
+}
+
+#[test]
+fn each_capture_tells_the_same_story_with_its_source_port_rewritten() {
+    let lab = mirrored();
+    for (name, _, verdicts) in STORIES {
+        let [story, rewritten] =
+            ["", ".port"].map(|form| show(&lab, &format!("cat {name}.pcap{form}")));
+        let lines = summary(&rewritten);
+        assert!(lines[0].starts_with("! Every ICRC is wrong in "), "{rewritten}");
+        match verdicts == CLEAN {
+            true => assert_eq!(lines[1..], ["✓ No gap, resend, NAK or congestion."]),
+            false => assert_eq!(lines[1..], summary(&story)),
+        }
+        let diagrams =
+            |story: &str| story.split("\n\n").filter(|part| part.contains('►')).collect::<String>();
+        assert!(!diagrams(&story).is_empty());
+        assert_eq!(diagrams(&rewritten), diagrams(&story));
+    }
+}
+
+#[test]
+fn rocev1_and_infiniband_have_the_packets_and_the_troubles_of_rocev2() {
+    let lab = mirrored();
+    let labels =
+        |story: &str| arrows(story).into_iter().map(|it| (it.frame, it.label)).collect::<Vec<_>>();
+    for (name, ..) in STORIES {
+        let story = show(&lab, &format!("cat {name}.pcap"));
+        assert_eq!(show(&lab, &format!("cat {name}.pcap.erf")), story);
+        assert_eq!(show(&lab, &format!("cat {name}.pcap.v1")), story.replace("RoCEv2", "RoCEv1"));
+        for form in ["ib", "ib-grh"] {
+            let other = show(&lab, &format!("cat {name}.pcap.{form}"));
+            assert!(other.contains(" InfiniBand packet") && other.contains(" LID "), "{other}");
+            assert_eq!(
+                (labels(&other), summary(&other)),
+                (labels(&story), summary(&story)),
+                "{other}"
+            );
+        }
+    }
+    let plain = transport_headers(&lab, "");
+    for form in [".erf", ".v1", ".ib", ".ib-grh"] {
+        assert_eq!(transport_headers(&lab, form), plain, "{form}");
+    }
+}
