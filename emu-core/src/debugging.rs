@@ -58,6 +58,8 @@ pub struct Debugging {
     pub timeout_scale: u32,
     /// Explanations have stacks, even with no check and no suppression.
     pub stacks: bool,
+    /// Its capture also has what QPs do, and is gathered by the command that draws it.
+    pub tracing: bool,
     /// The messages to leave out.
     pub suppressions: Vec<Suppression>,
 }
@@ -70,6 +72,7 @@ impl Default for Debugging {
             chaos: false,
             timeout_scale: 1,
             stacks: false,
+            tracing: false,
             suppressions: Vec::new(),
         }
     }

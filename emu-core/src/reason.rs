@@ -298,7 +298,7 @@ pub enum Retry {
 }
 
 /// One step of the protocol that is worth reporting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Note {
     /// A packet was dropped.

@@ -336,7 +336,7 @@ impl fmt::Display for CompletionKind {
 }
 
 /// The sender of a datagram.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Sender {
     /// Its QP.
@@ -352,7 +352,7 @@ pub struct Sender {
 }
 
 /// The end of a work request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Completion {
     /// The request's identifier.
@@ -364,6 +364,7 @@ pub struct Completion {
     /// Why it failed, if it did.
     pub failure: Option<Failure>,
     /// What lay behind that failure, unless it is a flush.
+    #[serde(skip)]
     pub diagnosis: Option<Diagnosis>,
     /// The bytes moved. A UD receive counts the 40 bytes before its data.
     pub byte_len: u32,

@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+mod chronicle;
 mod error;
 mod experiment;
 pub mod judge;
@@ -32,6 +33,7 @@ mod story;
 mod units;
 
 pub use capture::Viewing;
+pub use chronicle::Chronicle;
 pub use emu_core::types::parse_duration;
 pub use error::{Error, Result};
 pub use experiment::Experiment;

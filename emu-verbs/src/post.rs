@@ -58,7 +58,7 @@ impl SendBatch<'_> {
             header.destination.is_foreign =
                 request.address.is_some_and(|address| address.pd.id != self.qp.pd.id);
             if let Some(unposted) = &mut self.unposted {
-                header.marks = unposted.mark(&header, request.sges);
+                header.marks = unposted.mark(&header, request.sges, request.inline);
             }
             header
         };

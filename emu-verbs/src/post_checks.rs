@@ -1,19 +1,22 @@
-//! What a post does for the host's checks and fault rules.
+//! What a post does for the host's checks, fault rules and trace.
 
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emu_core::work::{Marks, SendHeader, SendOp};
+use emu_core::work::{Marks, SendHeader, SendOp, total_length};
 use emu_transport::device::checks::{Owner, Work};
 use emu_transport::device::queues::ReceiveQueue;
+use emu_transport::device::trace::Post;
 
-use crate::{Check, CompletionKind, Error, QpState, QueuePair, Result, Sge, context};
+use crate::{Check, CompletionKind, Error, QpState, QueuePair, Result, Service, Sge, context};
 
 /// The sends of a batch that is not yet posted. Dropping it cancels their records.
 pub(crate) struct Unposted<'a> {
     qp: &'a QueuePair,
     /// Whether each is signaled, and its record.
     sends: Vec<(bool, Option<NonZeroU32>)>,
+    /// The same sends, if the host has a trace.
+    posts: Vec<Post>,
 }
 
 impl<'a> Unposted<'a> {
@@ -21,12 +24,13 @@ impl<'a> Unposted<'a> {
     #[inline]
     pub fn new(qp: &'a QueuePair) -> Option<Self> {
         let view = qp.ticket.context.transport.view();
-        (view.has_verb_faults() || !view.info.debugging.checks.is_empty())
-            .then(|| Self { qp, sends: Vec::new() })
+        let debugging = &view.info.debugging;
+        (view.has_verb_faults() || !debugging.checks.is_empty() || debugging.tracing)
+            .then(|| Self { qp, sends: Vec::new(), posts: Vec::new() })
     }
 
     #[cold]
-    pub fn mark(&mut self, header: &SendHeader, sges: &[Sge]) -> Marks {
+    pub fn mark(&mut self, header: &SendHeader, sges: &[Sge], inline: Option<&[u8]>) -> Marks {
         let (qp, kind) = (self.qp, header.op.completion_kind());
         let injected_status = qp.ticket.context.injected_status(kind, Some(qp.qpn));
         // A fence lets an earlier READ fill the buffer in.
@@ -37,6 +41,13 @@ impl<'a> Unposted<'a> {
             _ => qp.ticket.context.transport.audit(work, sges, is_fixed.then_some(qp.pd.id)),
         };
         self.sends.push((header.signaled, record));
+        if qp.ticket.context.transport.view().info.debugging.tracing {
+            let SendHeader { wr_id, signaled, destination, .. } = *header;
+            let bytes = total_length(sges) + inline.map_or(0, |data| data.len() as u64);
+            let destination =
+                (qp.service == Service::Ud).then_some((destination.path.dgid, destination.qpn));
+            self.posts.push(Post { wr_id, kind, bytes, signaled, destination, srq: None });
+        }
         Marks { injected_status, record }
     }
 
@@ -70,6 +81,9 @@ impl<'a> Unposted<'a> {
     pub fn post(mut self) {
         self.qp.unsignaled.store(self.unsignaled(), Relaxed);
         self.sends.clear();
+        for post in self.posts.drain(..) {
+            self.qp.ticket.context.transport.trace_post(self.qp.qpn, post);
+        }
     }
 }
 
@@ -82,6 +96,18 @@ impl Drop for Unposted<'_> {
 impl context::ContextInner {
     fn cancel(&self, record: Option<NonZeroU32>) {
         self.transport.auditor().zip(record).inspect(|(auditor, record)| auditor.cancel(*record));
+    }
+
+    /// This comes before the receive is on its queue, where a packet may take it at once.
+    #[cold]
+    fn trace_receive(&self, owner: Owner, wr_id: u64, sges: &[Sge]) {
+        let (qpn, srq) = match owner {
+            Owner::Qp(qpn) => (qpn, None),
+            Owner::Srq(id) => (Default::default(), Some(id)),
+        };
+        let (kind, bytes) = (CompletionKind::Receive, total_length(sges));
+        let post = Post { wr_id, kind, bytes, signaled: true, destination: None, srq };
+        self.transport.trace_post(qpn, post);
     }
 
     /// Puts a receive on a queue. One that is `flushing` will never touch its buffers.
@@ -103,6 +129,9 @@ impl context::ContextInner {
             marks.record = (!flushing)
                 .then(|| self.transport.audit(Work { owner, wr_id, kind }, sges, None))
                 .flatten();
+        }
+        if self.transport.view().info.debugging.tracing && !queue.is_full() {
+            self.trace_receive(owner, wr_id, sges);
         }
         queue.push(wr_id, sges, marks).map_err(|_| {
             self.cancel(marks.record);

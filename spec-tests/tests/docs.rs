@@ -40,6 +40,7 @@ fn a_test_names_every_limit_of_the_manual() {
         include_str!("stock/limits.rs"),
         include_str!("stock/cluster/nodes.rs"),
         include_str!("stock/conform.rs"),
+        include_str!("stock/drawn.rs"),
         include_str!("simulation/limits.rs"),
         include_str!("udp/connections.rs"),
         include_str!("../../emu-teach/tests/teach/limits.rs"),

@@ -7,7 +7,6 @@ use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -15,6 +14,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use emu_core::cluster::Node;
+use emu_transport::net::CaptureOutputs;
 use emu_transport::os::thread;
 use emu_transport::shared::cluster::ClusterState;
 use parking_lot::Mutex;
@@ -55,7 +55,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(plan: Plan, capture: Option<&Path>, each: bool) -> Result<Self, Failure> {
+    pub fn start(plan: Plan, capture: Option<CaptureOutputs>, each: bool) -> Result<Self, Failure> {
         let hub = Arc::new(Mutex::new(Hub::new(plan, capture)?));
         let state = Arc::new(ClusterState::open().map_err(setup)?);
         let listener = Arc::new(link::listen(&orders::socket()).map_err(setup)?);

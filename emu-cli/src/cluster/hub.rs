@@ -8,12 +8,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use emu_core::cluster::Node;
 use emu_transport::host::HostConfig;
-use emu_transport::net::CaptureFile;
+use emu_transport::net::{CaptureFile, CaptureOutputs};
 use emu_transport::os::cluster;
 use emu_transport::shared::cluster::ClusterState;
 use emu_verbs::Host;
@@ -92,7 +91,7 @@ fn setup(error: impl ToString) -> Failure {
 
 impl Hub {
     /// Starts every node.
-    pub fn new(plan: Plan, capture: Option<&Path>) -> Result<Self, Failure> {
+    pub fn new(plan: Plan, capture: Option<CaptureOutputs>) -> Result<Self, Failure> {
         let names = addresses(&plan.hosts);
         let mut hub = Self {
             hosts: Hosts::default(),
@@ -101,7 +100,7 @@ impl Hub {
             switch: Switch::new().map_err(|error| refusal::explain("make a network", error))?,
             running: plan.hosts.iter().map(|_| None).collect(),
             capture: capture
-                .map(|path| CaptureFile::create(path, &names))
+                .map(|outputs| CaptureFile::create(outputs, &names))
                 .transpose()
                 .map_err(setup)?,
             has_ended: false,

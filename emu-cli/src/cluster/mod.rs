@@ -85,7 +85,7 @@ pub fn run(Options { nodes, each, run: options }: Options) -> Result<ExitStatus,
         let mut hosts = hosts.clone();
         hosts.iter_mut().for_each(|host| host.seed = Some(seed.unwrap_or(usual_seed)));
         let plan = Plan { hosts, variables: variables.clone(), inherited };
-        Cluster::start(plan, options.pcap.as_deref(), each)
+        Cluster::start(plan, files.start_capture(&options), each)
     })
 }
 

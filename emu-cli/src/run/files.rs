@@ -1,9 +1,14 @@
-//! The files that a run keeps up to date: `--stats`, `--report` and `--junit`.
+//! The files that a run writes: `--stats`, `--report`, `--junit` and `--html`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Options;
+use emu_teach::Chronicle;
+use emu_transport::net::CaptureOutputs;
+use parking_lot::Mutex;
+
+use super::{Options, page};
 use crate::live_file::{self, LiveFile};
 use crate::message::Failure;
 use crate::outputs::identity;
@@ -13,20 +18,23 @@ use crate::stats;
 /// Counters change all the time, and messages seldom.
 const STATS_INTERVAL: Duration = Duration::from_millis(500);
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
+const PAGE_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Format {
     Stats,
     Json,
     Junit,
+    Html(Arc<Mutex<Chronicle>>),
 }
 
 impl Format {
-    fn render(self, report: &Report, ending: Option<&Ending>) -> String {
+    fn render(&self, report: &Report, ending: Option<&Ending>) -> String {
         match self {
             Self::Stats => stats::text(&report.hosts),
             Self::Json => json::render(report, ending),
             Self::Junit => junit::render(report, ending),
+            Self::Html(chronicle) => page::render(chronicle, report, ending),
         }
     }
 }
@@ -43,6 +51,7 @@ impl Files {
             ("--stats", "the counters", &options.stats, Format::Stats),
             ("--report", "the report", &options.report, Format::Json),
             ("--junit", "the JUnit report", &options.junit, Format::Junit),
+            ("--html", "the page", &options.html, Format::Html(Arc::default())),
         ];
         let inputs = options.inputs().map(|path| ("an input", path));
         let mut taken: Vec<(&str, &PathBuf)> =
@@ -67,12 +76,26 @@ impl Files {
         Ok(Self(files))
     }
 
+    /// Where the capture of the next run goes, if it has one. The page forgets any run before it.
+    pub fn start_capture(&self, options: &Options) -> Option<CaptureOutputs> {
+        let listener = self.0.iter().find_map(|(format, _)| {
+            let Format::Html(chronicle) = format else { return None };
+            *chronicle.lock() = Chronicle::new(options.pcap.is_some());
+            Some(chronicle.clone() as _)
+        });
+        let path = options.pcap.clone();
+        (path.is_some() || listener.is_some()).then_some(CaptureOutputs { path, listener })
+    }
+
     pub fn follow(&self, report: &Report) -> Result<Following, Failure> {
-        let follow = |&(format, ref file): &(Format, LiveFile)| {
-            let (report, mut seen) = (report.clone(), None);
-            let following = match format {
+        let follow = |(own, file): &(Format, LiveFile)| {
+            let (format, report, mut seen) = (own.clone(), report.clone(), None);
+            let following = match own {
                 Format::Stats => {
                     file.follow(STATS_INTERVAL, move || Some(format.render(&report, None)))
+                }
+                Format::Html(_) => {
+                    file.follow(PAGE_INTERVAL, move || Some(format.render(&report, None)))
                 }
                 Format::Json | Format::Junit => file.follow(REPORT_INTERVAL, move || {
                     let version = Some(report.hosts.sum(|host| host.view().messages_version()));
@@ -80,7 +103,7 @@ impl Files {
                         .then(|| format.render(&report, None))
                 }),
             };
-            Ok((format, following?))
+            Ok((own.clone(), following?))
         };
         self.0.iter().map(follow).collect::<Result<_, _>>().map(Following)
     }

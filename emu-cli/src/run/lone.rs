@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 
+use emu_transport::net::{CaptureFile, CaptureOutputs};
 use emu_transport::os::ROOT_VARIABLE;
 use emu_verbs::Host;
 
@@ -20,6 +21,8 @@ pub const CHECKS_MARK: &str = "checks";
 struct Lone {
     host: Host,
     library: Library,
+    /// A host that is drawn leaves its capture to us.
+    capture: Option<CaptureFile>,
 }
 
 /// Runs the command to its end, or once for each seed, and cleans up.
@@ -38,8 +41,18 @@ pub fn run(options: Options) -> Result<ExitStatus, Failure> {
     drive(&options, &files, supervisor, |seed| {
         let start =
             || seed.into_iter().fold(description.clone(), |host, seed| host.seed(seed)).start();
-        Ok(Lone { host: joined.clone().map_or_else(start, Ok)?, library: Library::install()? })
+        let host = joined.clone().map_or_else(start, Ok)?;
+        let outputs = files.start_capture(&options).filter(|outputs| outputs.listener.is_some());
+        let capture = outputs.map(|outputs| gather(&host, outputs)).transpose()?;
+        Ok(Lone { host, library: Library::install()?, capture })
     })
+}
+
+fn gather(host: &Host, outputs: CaptureOutputs) -> Result<CaptureFile, Failure> {
+    let capture = CaptureFile::create(outputs, &[]).map_err(emu_verbs::Error::from)?;
+    let unreached = |error| Failure::Setup(format!("cannot follow the run: {error}"));
+    capture.add_node(host.address()).map_err(unreached)?;
+    Ok(capture)
 }
 
 /// Whether we are inside a run that looks for mistakes. That one may be stopped, so it is not asked.
@@ -60,7 +73,7 @@ impl Stage for Lone {
     }
 
     fn run(&mut self, options: &Options, supervisor: &mut Supervisor) -> Result<Outcome, Failure> {
-        let (Self { host, library }, mut hang) = (&*self, None);
+        let (Self { host, library, .. }, mut hang) = (&*self, None);
         let _admission = host.admit_descendants(library.directory())?;
         if !host.view().info.debugging.checks.is_empty() {
             // Without it there is only no warning.
@@ -76,6 +89,8 @@ impl Stage for Lone {
     }
 
     fn shut_down(&mut self) -> Result<(), Failure> {
-        Ok(self.host.shut_down()?)
+        self.host.shut_down()?;
+        let finished = self.capture.iter_mut().try_for_each(CaptureFile::finish);
+        Ok(finished.map_err(emu_verbs::Error::from)?)
     }
 }

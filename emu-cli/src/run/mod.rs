@@ -4,6 +4,7 @@ pub mod environment;
 mod files;
 mod lone;
 mod options;
+mod page;
 mod seeds;
 mod verdict;
 

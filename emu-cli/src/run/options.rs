@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     profile: Option<Profile>,
     /// Run on the host that has this address, and start none
-    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "names", "devices", "ports", "pkeys", "link", "socket_buffer", "memlock", "faults", "seed", "seeds", "suppressions", "pcap", "checks", "spared", "chaos", "timeout_scale"])]
+    #[arg(long, value_name = "IP", conflicts_with_all = ["config", "profile", "addresses", "names", "devices", "ports", "pkeys", "link", "socket_buffer", "memlock", "faults", "seed", "seeds", "suppressions", "pcap", "html", "checks", "spared", "chaos", "timeout_scale"])]
     pub join: Option<IpAddr>,
     /// The address of the next port, from the first device's on [default: a free one in 127.0.0.0/8]
     #[arg(long = "addr", value_name = "IP")]
@@ -119,6 +119,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
     pub pcap: Option<PathBuf>,
 
+    /// Draw the program's posts, completions, states and timers beside its packets, as a page for a browser
+    #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
+    pub html: Option<PathBuf>,
+
     /// Write the host's counters to a JSON file
     #[arg(long, value_name = "FILE", value_parser = crate::outputs::file_name())]
     pub stats: Option<PathBuf>,
@@ -198,6 +202,7 @@ impl Options {
         host = self.seed.into_iter().fold(host, HostBuilder::seed);
         host = host.explain(!self.quiet).checks(&self.checks()).chaos(self.chaos);
         host = host.stacks(self.report.is_some() || self.junit.is_some());
+        host = host.tracing(self.html.is_some());
         host = self.suppressions.iter().try_fold(host, HostBuilder::suppressions)?;
         host = self.timeout_scale.into_iter().fold(host, HostBuilder::timeout_scale);
         Ok(self.pcap.iter().fold(host, HostBuilder::capture))

@@ -31,7 +31,7 @@ pub fn command_line(
 }
 
 /// Words as a shell would read them back.
-fn shell_line(words: &[String]) -> String {
+pub fn shell_line(words: &[String]) -> String {
     let is_plain = |word: &str| {
         !word.is_empty()
             && word.chars().all(|c| c.is_ascii_alphanumeric() || "%=,+-_./:@".contains(c))

@@ -33,7 +33,7 @@ use crate::types::{Psn, Qpn};
 use crate::wire::{Header, Nak, Operation, Service};
 
 /// An asynchronous event on a queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum QpEvent {
     /// The QP failed because a completion queue could not take its completion.

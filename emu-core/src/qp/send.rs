@@ -33,7 +33,7 @@ pub enum Progress {
 }
 
 /// What a queue pair is waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Timer {
     /// An acknowledgement, until this time.
     Ack(Time),

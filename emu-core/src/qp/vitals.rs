@@ -5,7 +5,7 @@ use crate::types::Psn;
 use crate::work::CompletionKind;
 
 /// One of a requester's two retry budgets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Retries {
     /// How many it has spent since its last progress.
     pub spent: u8,
@@ -14,7 +14,7 @@ pub struct Retries {
 }
 
 /// A QP's inner state at one moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Vitals {
     /// Its state.

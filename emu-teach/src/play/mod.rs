@@ -6,7 +6,7 @@ mod narrator;
 mod player;
 mod setting;
 mod stage;
-mod words;
+pub(crate) mod words;
 
 use emu_core::wire::Kind;
 

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use emu_core::qp::{Timer, Vitals};
+use emu_core::qp::Vitals;
 use emu_core::reason::{Note, Retry};
 use emu_core::types::Time;
 use emu_core::wire::{Header, Headers, Kind, Packet, UDP_PORT};
 use emu_transport::device::trace::{Act, Entry};
-use emu_verbs::{Completion, MigrationState, Psn, QpEvent, QpState, Qpn, Service};
+use emu_verbs::{Completion, Psn, QpEvent, QpState, Qpn, Service};
 
 use super::player::Card;
 use super::stage::MOST_PACKETS;
@@ -17,7 +17,6 @@ use super::words;
 use crate::packet::{Datagram, Link, Seen};
 use crate::scenario::{Details, Fact, QpPair, Topic, status_name};
 use crate::story::{Row, Side, Tone, What};
-use crate::units::span;
 
 /// A side, and one of its QPs unless the matter is the whole host's.
 pub(crate) type Who = (Side, Option<usize>);
@@ -265,44 +264,16 @@ impl Narrator {
             // The state is the cause of the flush, though it shows only now.
             past.first_flush.into_iter().for_each(|line| self.lines[line..].rotate_right(1));
         }
-        if (was.migration, now.migration) == (MigrationState::Rearm, MigrationState::Armed) {
-            self.say(
-                time,
-                who,
-                Tone::Plain,
-                "the peer has an alternate path too: armed to migrate",
-            );
+        let mut changes = words::path_and_rate(&was, &now, past.rate_cut);
+        if self.pairs[pair].service == Service::Rc {
+            changes.extend(words::timer(was.timer, now.timer, Time(0) + time));
         }
-        if let Some(rate) = now.rate.filter(|_| past.rate_cut) {
-            self.say(
-                time,
-                who,
-                Tone::Warning,
-                format!("the CNP cuts its rate to {:.1} Gb/s", rate as f64 / 1e9),
-            );
-        } else if was.rate.is_some() && now.rate.is_none() && now.state == QpState::Rts {
-            self.say(time, who, Tone::Good, "its rate is back to the port's");
-        }
-        let left = |deadline: Time| span((deadline - Time(0)).saturating_sub(time));
-        let (tone, text) = match (was.timer, now.timer) {
-            (before, after) if before == after || self.pairs[pair].service != Service::Rc => return,
-            (_, Some(Timer::Rnr(end))) => {
-                (Tone::Plain, format!("the RNR timer starts: {}", left(end)))
-            }
-            (Some(Timer::Rnr(end)), _) if end - Time(0) <= time => {
-                self.say(time, who, Tone::Plain, "the RNR timer fires");
+        for (tone, text) in changes {
+            let fires = text == words::RNR_TIMER_FIRES;
+            self.say(time, who, tone, text);
+            if fires {
                 self.attest(Topic::Timer, "rnr", Details::default());
-                let Some(Timer::Ack(end)) = now.timer else { return };
-                (Tone::Plain, format!("the ACK timer starts: {}", left(end)))
             }
-            (Some(Timer::Ack(_)), Some(Timer::Ack(_))) => {
-                (Tone::Routine, "the ACK timer starts afresh".into())
-            }
-            (_, Some(Timer::Ack(end))) => {
-                (Tone::Routine, format!("the ACK timer starts: {}", left(end)))
-            }
-            _ => return,
-        };
-        self.say(time, who, tone, text);
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! The engine's decisions in plain words.
 
-use emu_core::qp::Vitals;
+use emu_core::qp::{Timer, Vitals};
 use emu_core::reason::{Dropped, Note, Retry};
+use emu_core::types::Time;
 use emu_core::wire::{Header, Kind, rnr_wait};
 use emu_verbs::diagnosis::Failure;
-use emu_verbs::{Completion, CompletionKind, Psn, QpEvent, QpState, Service};
+use emu_verbs::{Completion, CompletionKind, MigrationState, Psn, QpEvent, QpState, Service};
 
 use crate::scenario::{Event, Operation, Work};
 use crate::story::Tone;
@@ -28,21 +29,19 @@ pub(super) fn posting(work: &Work, first: u64) -> String {
     format!("posts {name} #{first}{}, {about}{}", last.unwrap_or_default(), key.unwrap_or_default())
 }
 
-pub(super) fn completion(done: &Completion, service: Service) -> (Tone, String) {
-    let name = match done.kind {
-        CompletionKind::Send => "SEND",
-        CompletionKind::Write => "WRITE",
-        CompletionKind::Read => "READ",
-        CompletionKind::CompareSwap => "compare-and-swap",
-        CompletionKind::FetchAdd => "fetch-and-add",
-        CompletionKind::Receive | CompletionKind::ReceiveWriteImmediate => "receive",
-        _ => "request",
-    };
-    let request = format!("{name} #{}", done.wr_id);
+/// A `wr_id`. A large one is most likely an address or a set of fields, which read best in hex.
+pub(crate) fn request_id(wr_id: u64) -> String {
+    if wr_id >> 32 == 0 { format!("#{wr_id}") } else { format!("#{wr_id:#x}") }
+}
+
+pub(crate) fn completion(done: &Completion, service: Service) -> (Tone, String) {
+    let request = format!("{} {}", done.kind, request_id(done.wr_id));
+    let is_receive =
+        matches!(done.kind, CompletionKind::Receive | CompletionKind::ReceiveWriteImmediate);
     match done.failure {
         Some(Failure::Flushed) => (Tone::Bad, format!("{request} is flushed")),
         Some(failure) => (Tone::Bad, format!("{request} fails, {}: {failure}", done.status())),
-        None if name == "receive" => {
+        None if is_receive => {
             let header = if service == Service::Ud { ", of which 40 are the GRH" } else { "" };
             let immediate =
                 done.immediate.map(|value| format!(", immediate {value}")).unwrap_or_default();
@@ -54,7 +53,7 @@ pub(super) fn completion(done: &Completion, service: Service) -> (Tone, String) 
     }
 }
 
-pub(super) fn state(from: QpState, to: QpState) -> (Tone, String) {
+pub(crate) fn state(from: QpState, to: QpState) -> (Tone, String) {
     let meaning = match to {
         QpState::Reset => "it has forgotten everything",
         QpState::Init => "it takes receives, but no packets",
@@ -68,7 +67,7 @@ pub(super) fn state(from: QpState, to: QpState) -> (Tone, String) {
     (tone, format!("QP {from} → {to}: {meaning}"))
 }
 
-pub(super) fn event(event: QpEvent) -> (Option<Event>, Tone, String) {
+pub(crate) fn event(event: QpEvent) -> (Option<Event>, Tone, String) {
     let (known, tone, text) = match event {
         QpEvent::Established => {
             (Event::Established, Tone::Plain, "the first request has come, in RTR")
@@ -88,7 +87,7 @@ pub(super) fn event(event: QpEvent) -> (Option<Event>, Tone, String) {
 }
 
 /// Why a requester goes back, and what that costs. `after` is the QP once it has decided.
-pub(super) fn retry(cause: Retry, psn: Psn, after: &Vitals, migrated: bool) -> String {
+pub(crate) fn retry(cause: Retry, psn: Psn, after: &Vitals, migrated: bool) -> String {
     let psn = psn.get();
     let (why, (emu_core::qp::Retries { spent, allowed }, counter)) = match cause {
         Retry::Rnr => ("the peer is not ready", (after.rnr_retries, "rnr_retry")),
@@ -109,7 +108,46 @@ pub(super) fn retry(cause: Retry, psn: Psn, after: &Vitals, migrated: bool) -> S
     format!("{why}: {action} to PSN {psn} ({cost})")
 }
 
-fn dropped(why: Dropped, packet: Option<&Header>) -> String {
+/// What has changed in a QP's paths and its rate. `rate_cut` says that a CNP has just come.
+pub(crate) fn path_and_rate(was: &Vitals, now: &Vitals, rate_cut: bool) -> Vec<(Tone, String)> {
+    let mut changes = Vec::new();
+    if (was.migration, now.migration) == (MigrationState::Rearm, MigrationState::Armed) {
+        changes.push((Tone::Plain, "the peer has an alternate path too: armed to migrate".into()));
+    }
+    if let Some(rate) = now.rate.filter(|_| rate_cut) {
+        let text = format!("the CNP cuts its rate to {:.1} Gb/s", rate as f64 / 1e9);
+        changes.push((Tone::Warning, text));
+    } else if was.rate.is_some() && now.rate.is_none() && now.state == QpState::Rts {
+        changes.push((Tone::Good, "its rate is back to the port's".into()));
+    }
+    changes
+}
+
+pub(crate) const RNR_TIMER_FIRES: &str = "the RNR timer fires";
+
+/// What has become of a requester's timer at `time`.
+pub(crate) fn timer(was: Option<Timer>, now: Option<Timer>, time: Time) -> Vec<(Tone, String)> {
+    let starts =
+        |name, end: Time| format!("the {name} timer starts: {}", span(end.max(time) - time));
+    match (was, now) {
+        _ if was == now => vec![],
+        (_, Some(Timer::Rnr(end))) => vec![(Tone::Plain, starts("RNR", end))],
+        (Some(Timer::Rnr(end)), _) if end <= time => {
+            let mut changes = vec![(Tone::Plain, RNR_TIMER_FIRES.into())];
+            if let Some(Timer::Ack(end)) = now {
+                changes.push((Tone::Plain, starts("ACK", end)));
+            }
+            changes
+        }
+        (Some(Timer::Ack(_)), Some(Timer::Ack(_))) => {
+            vec![(Tone::Routine, "the ACK timer starts afresh".into())]
+        }
+        (_, Some(Timer::Ack(end))) => vec![(Tone::Routine, starts("ACK", end))],
+        _ => vec![],
+    }
+}
+
+pub(crate) fn dropped(why: Dropped, packet: Option<&Header>) -> String {
     let what = packet.map_or("a packet".into(), |packet| format!("PSN {}", packet.bth.psn.get()));
     match why {
         Dropped::OutOfSequence { expected, .. } => {
@@ -121,7 +159,7 @@ fn dropped(why: Dropped, packet: Option<&Header>) -> String {
 }
 
 /// Explains a step that `packet` may have caused. Those that show in another way have no words.
-pub(super) fn note(note: Note, packet: Option<&Header>, rnr_timer: u8) -> Option<(Tone, String)> {
+pub(crate) fn note(note: Note, packet: Option<&Header>, rnr_timer: u8) -> Option<(Tone, String)> {
     let came = packet.map_or("a packet".into(), |packet| format!("PSN {}", packet.bth.psn.get()));
     let text = match note {
         Note::Dropped(why) => dropped(why, packet),

@@ -12,7 +12,7 @@ const LONGEST_STRETCH: usize = 24;
 const TAIL: usize = 32;
 
 /// A diagram's rows, as they come.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Reel {
     unfolded: bool,
     head: Vec<Row>,
@@ -45,8 +45,7 @@ impl Reel {
     /// Adds a row. `room` is how many it may keep from the start.
     pub fn push(&mut self, row: Row, room: usize) {
         if row.tone != Tone::Routine || self.unfolded {
-            self.end_stretch(room);
-            return self.keep(row, room);
+            return self.push_unfolded(row, room);
         }
         self.stretch += 1;
         if self.stretch <= CONTEXT {
@@ -70,6 +69,12 @@ impl Reel {
                 *lasting = row.time.saturating_sub(fold.time);
             }
         }
+    }
+
+    /// The same, for a row that is not to be folded whatever its tone.
+    pub fn push_unfolded(&mut self, row: Row, room: usize) {
+        self.end_stretch(room);
+        self.keep(row, room);
     }
 
     fn end_stretch(&mut self, room: usize) {

@@ -30,6 +30,7 @@ use crate::device::queues::{
 };
 use crate::device::runtime::Runtime;
 use crate::device::survey::{Item, QpStatus};
+use crate::device::trace::{Act, Post};
 use crate::os::call_site::Site;
 use crate::os::fork::{Generation, Guard, Lock};
 use crate::os::refusal::{host_gone, refusal};
@@ -237,6 +238,14 @@ impl DeviceContext {
     #[inline]
     pub fn view(&self) -> &Arc<HostView> {
         &self.view
+    }
+
+    /// Adds a post to the host's trace. One to an SRQ that comes before the context's first QP is
+    /// left out, and is counted when a QP is made.
+    #[cold]
+    pub fn trace_post(&self, qpn: Qpn, post: Post) {
+        let tracer = self.control().pipelines().next().map(|pipeline| pipeline.tracer.clone());
+        tracer.unwrap_or_default().add(qpn, || Act::Posted(post));
     }
 
     /// The list of its objects.

@@ -41,7 +41,7 @@ pub struct DeviceConfig {
 pub enum Capture {
     /// The host does, to this one.
     File(PathBuf),
-    /// Its cluster does.
+    /// Its cluster does, or the command that draws its trace.
     Cluster,
 }
 

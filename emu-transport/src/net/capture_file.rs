@@ -1,4 +1,4 @@
-//! Gathering the records of all the processes of a host, or of a cluster, into one file.
+//! Gathering the records of all the processes of a host, or of a cluster, into one file, and for a listener.
 //!
 //! Records are held briefly, to put them in order, and added to the file as they ripen: a job that
 //! hangs is ended by SIGKILL.
@@ -20,6 +20,7 @@ use zerocopy::FromBytes;
 
 use super::NetHostClient;
 use super::capture_spool::{Lengths, NAP, queue_of};
+use super::capture_trace::{Listener, Traced};
 use super::shm::{FrameReader, PacketFile};
 use crate::device::host_client::HostClient;
 use crate::device::pcap::Encoder;
@@ -33,6 +34,10 @@ use crate::shared::view::HostView;
 /// has this many bytes.
 const ROUND_TIME: Duration = Duration::from_millis(200);
 const ROUND_BYTES: usize = 32 << 20;
+/// What a listener's record counts for in a round, beyond the bytes of its packet.
+const HEARD_BYTES: usize = 512;
+/// Where the frame starts in an enhanced packet block.
+const FRAME_OFFSET: usize = 28;
 /// A thread can sleep on the queue of only one host. It looks at those of a cluster this often.
 const CLUSTER_NAP: Duration = Duration::from_millis(2);
 
@@ -52,25 +57,45 @@ struct Gathering {
     queues: Mutex<Option<Vec<Arc<HostView>>>>,
 }
 
+/// Where a capture goes.
+#[derive(Clone)]
+pub struct CaptureOutputs {
+    /// The pcapng file.
+    pub path: Option<PathBuf>,
+    /// Who hears of its packets, and of what the QPs of a tracing host do.
+    pub listener: Option<Arc<Mutex<dyn Listener>>>,
+}
+
+impl CaptureOutputs {
+    pub(super) fn file(path: &Path) -> Self {
+        Self { path: Some(path.into()), listener: None }
+    }
+
+    fn failure(&self, error: io::Error) -> HostError {
+        let write = |path: &PathBuf| format!("write the capture {}", path.display());
+        HostError::Io { action: self.path.as_ref().map_or("follow the run".into(), write), error }
+    }
+}
+
 /// A capture that is being written.
 pub struct CaptureFile {
-    path: PathBuf,
+    outputs: CaptureOutputs,
     gathering: Arc<Gathering>,
     thread: Option<JoinHandle<io::Result<()>>>,
 }
 
-fn unwritable(path: &Path, error: io::Error) -> HostError {
-    HostError::Io { action: format!("write the capture {}", path.display()), error }
-}
-
 impl CaptureFile {
     /// Starts a file, in which these addresses have these names.
-    pub fn create(path: &Path, names: &[(IpAddr, String)]) -> Result<Self, HostError> {
+    pub fn create(outputs: CaptureOutputs, names: &[(IpAddr, String)]) -> Result<Self, HostError> {
         let gathering = Arc::new(Gathering::default());
         *gathering.queues.lock() = Some(Vec::new());
         let start = |shared: Arc<Gathering>| {
             let mut gatherer = Gatherer {
-                output: Output { file: File::create(path)?, length: 0 },
+                output: Output {
+                    file: outputs.path.as_ref().map(File::create).transpose()?,
+                    length: 0,
+                },
+                listener: outputs.listener.clone(),
                 sources: Vec::new(),
                 started: clock::now(),
                 encoder: Encoder::new(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())?,
@@ -85,14 +110,17 @@ impl CaptureFile {
                 gathered
             })
         };
-        let thread = start(gathering.clone()).map_err(|error| unwritable(path, error))?;
-        Ok(Self { path: path.into(), gathering, thread: Some(thread) })
+        let thread = start(gathering.clone()).map_err(|error| outputs.failure(error))?;
+        Ok(Self { outputs, gathering, thread: Some(thread) })
     }
 
     /// Takes a host's records from now on.
     pub(super) fn add(&self, view: &Arc<HostView>, packets: Arc<PacketFile>) -> io::Result<()> {
         let queue = queue_of(&view.shared_memory);
         let reader = FrameReader::new(packets, &queue.frames)?;
+        if let Some(listener) = &self.outputs.listener {
+            listener.lock().host(&view.info);
+        }
         if let Some(queues) = &mut *self.gathering.queues.lock() {
             queue.reader.store(std::process::id(), Release);
             queues.push(view.clone());
@@ -101,7 +129,7 @@ impl CaptureFile {
         Ok(())
     }
 
-    /// The same for a node's host. The calling thread must be in that node's network.
+    /// The same for the host at an address. The calling thread must be in that host's network.
     pub fn add_node(&self, address: IpAddr) -> io::Result<()> {
         let host = NetHostClient::connect(address)?;
         self.add(host.view(), host.packets()?)
@@ -116,7 +144,7 @@ impl CaptureFile {
         }
         let written =
             thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")));
-        written.map_err(|error| unwritable(&self.path, error))
+        written.map_err(|error| self.outputs.failure(error))
     }
 }
 
@@ -127,13 +155,14 @@ impl Drop for CaptureFile {
 }
 
 struct Output {
-    file: File,
+    file: Option<File>,
     length: u64,
 }
 
 impl Output {
     /// If the disk fills up, the file ends with the last block that fitted.
     fn append<'a>(&mut self, blocks: impl IntoIterator<Item = &'a [u8]>) -> io::Result<()> {
+        let Some(file) = &mut self.file else { return Ok(()) };
         let mut slices: Vec<_> = blocks.into_iter().map(IoSlice::new).collect();
         let ends = slices.iter().scan(self.length, |end, block| {
             *end += block.len() as u64;
@@ -142,7 +171,7 @@ impl Output {
         let ends: Vec<_> = [self.length].into_iter().chain(ends).collect();
         let mut unwritten = &mut slices[..];
         while !unwritten.is_empty() {
-            match self.file.write_vectored(unwritten) {
+            match file.write_vectored(unwritten) {
                 Ok(written) => {
                     self.length += written as u64;
                     IoSlice::advance_slices(&mut unwritten, written);
@@ -150,7 +179,7 @@ impl Output {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => {
                     let whole = ends.iter().rfind(|&&end| end <= self.length);
-                    let _ = whole.map(|&end| self.file.set_len(end));
+                    let _ = whole.map(|&end| file.set_len(end));
                     return Err(error);
                 }
             }
@@ -165,6 +194,17 @@ struct Block {
     /// Whether it came in this round, and its place among that round's bytes.
     is_new: bool,
     bytes: Range<usize>,
+    heard: Option<Box<Heard>>,
+}
+
+/// What a listener is to be told of a record.
+enum Heard {
+    Packet {
+        comment: String,
+        length: usize,
+    },
+    /// Its block has no bytes.
+    Act(Traced),
 }
 
 struct Gatherer {
@@ -173,6 +213,7 @@ struct Gatherer {
     started: Time,
     encoder: Encoder,
     output: Output,
+    listener: Option<Arc<Mutex<dyn Listener>>>,
 }
 
 impl Gatherer {
@@ -185,9 +226,10 @@ impl Gatherer {
             // All that is older than the last round's latest record is written at the end of this one.
             let latest = blocks.last().map(|block: &Block| block.time);
             let (began, mut is_last) = (Instant::now(), false);
+            let (older, weight) = (blocks.len(), self.listener.as_ref().map_or(0, |_| HEARD_BYTES));
             while !is_last
                 && began.elapsed() < ROUND_TIME
-                && self.encoder.bytes().len() < ROUND_BYTES
+                && self.encoder.bytes().len() + weight * (blocks.len() - older) < ROUND_BYTES
             {
                 is_last = is_finishing();
                 self.sources.append(&mut gathering.newcomers.lock());
@@ -206,8 +248,20 @@ impl Gatherer {
             blocks.sort_by_key(|block| block.time);
             let ripe = blocks.partition_point(|block| is_last || Some(block.time) <= latest);
             let rounds = [&last_round, &*self.encoder.bytes()];
-            let bytes = |block: Block| &rounds[usize::from(block.is_new)][block.bytes];
-            self.output.append(blocks.drain(..ripe).map(bytes))?;
+            let bytes = |block: &Block| &rounds[usize::from(block.is_new)][block.bytes.clone()];
+            self.output
+                .append(blocks[..ripe].iter().map(bytes).filter(|bytes| !bytes.is_empty()))?;
+            let mut listener = self.listener.as_ref().map(|listener| listener.lock());
+            for block in blocks.drain(..ripe) {
+                let (time, bytes) = (self.started + block.time, bytes(&block));
+                match listener.as_mut().zip(block.heard.map(|heard| *heard)) {
+                    Some((listener, Heard::Packet { comment, length })) => {
+                        listener.packet(time, &comment, &bytes[FRAME_OFFSET..][..length]);
+                    }
+                    Some((listener, Heard::Act(traced))) => listener.act(time, traced),
+                    None => {}
+                }
+            }
             if is_last {
                 return Ok(());
             }
@@ -224,7 +278,7 @@ impl Gatherer {
     fn take_records(&mut self, blocks: &mut Vec<Block>) -> io::Result<usize> {
         let mut count = 0;
         for Source { view, reader } in &mut self.sources {
-            let (queue, offset) = (queue_of(&view.shared_memory), view.info.started - self.started);
+            let queue = queue_of(&view.shared_memory);
             reader.fill(&queue.frames);
             count += reader.backlog();
             while let Some(&frame) = reader.frame() {
@@ -232,11 +286,23 @@ impl Gatherer {
                     && let Some((comment, bytes)) = rest.split_at_checked(lengths.comment as usize)
                 {
                     let start = self.encoder.bytes().len();
-                    let time = offset.saturating_add(Duration::from_nanos(frame.label));
-                    let length = lengths.frame.max(bytes.len() as u32);
-                    self.encoder.add(time, &String::from_utf8_lossy(comment), bytes, length)?;
+                    let time = Time(view.info.started.0.saturating_add(frame.label)) - self.started;
+                    let heard = if lengths.frame == 0 {
+                        serde_json::from_slice(comment).ok().map(Heard::Act)
+                    } else {
+                        let (comment, length) = (String::from_utf8_lossy(comment), bytes.len());
+                        self.encoder.add(
+                            time,
+                            &comment,
+                            bytes,
+                            lengths.frame.max(length as u32),
+                        )?;
+                        self.listener
+                            .as_ref()
+                            .map(|_| Heard::Packet { comment: comment.into(), length })
+                    };
                     let bytes = start..self.encoder.bytes().len();
-                    blocks.push(Block { time, is_new: true, bytes });
+                    blocks.push(Block { time, is_new: true, bytes, heard: heard.map(Box::new) });
                 }
                 reader.pass();
                 reader.consume(&queue.frames);

@@ -7,16 +7,18 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use emu_core::types::Gid;
+use emu_core::types::{Gid, Qpn};
 use parking_lot::Mutex;
 use rustix::process::Pid;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::capture_trace::Filter;
 use super::shm::{FrameWriter, MAX_FRAME, PacketFile};
 use crate::device::link::Arrival;
 use crate::device::pcap::{Recorder, headers};
+use crate::device::trace::Act;
 use crate::os::scheduling::procfs::has_ended;
-use crate::os::thread;
+use crate::os::{clock, thread};
 use crate::shared::segments::Owner;
 use crate::shared::view::HostView;
 use crate::shared::{SharedMemory, SocketState};
@@ -31,7 +33,8 @@ const MAX_COMMENT: usize = 8 << 10;
 #[repr(C)]
 pub(super) struct Lengths {
     pub comment: u32,
-    /// That of the whole frame. A datagram that is too long for a record is cut short.
+    /// That of the whole frame. A datagram that is too long for a record is cut short. It is 0
+    /// in the record of an act, whose comment is the act in JSON.
     pub frame: u32,
 }
 
@@ -40,8 +43,9 @@ pub(super) fn queue_of(shared_memory: &SharedMemory) -> &SocketState {
 }
 
 struct SpoolWriter {
-    /// Only one pipeline, or the host's thread, uses it, so the lock is never contended.
+    /// Only one pipeline, or the host's thread, uses it. Nothing but a traced post contends for the lock.
     writer: Mutex<FrameWriter>,
+    filter: Mutex<Filter>,
     view: Arc<HostView>,
     host: Option<Pid>,
 }
@@ -56,7 +60,8 @@ pub(super) fn recorder(
     let shared_memory = view.shared_memory.clone();
     let mut writer = FrameWriter::new(shared_memory.clone(), file.clone(), owner)?;
     writer.select(shared_memory.capture_socket(), shared_memory.capture_socket());
-    Ok(Arc::new(SpoolWriter { writer: Mutex::new(writer), view: view.clone(), host }))
+    let (writer, filter) = (Mutex::new(writer), Mutex::default());
+    Ok(Arc::new(SpoolWriter { writer, filter, view: view.clone(), host }))
 }
 
 impl Recorder for SpoolWriter {
@@ -64,7 +69,6 @@ impl Recorder for SpoolWriter {
         self.view.is_near(source)
     }
 
-    /// Waits if the host is behind, so that no packet is missed.
     fn record(&self, packet: &Arrival<'_>, time: Duration, comment: &str) {
         let (headers, comment) =
             (headers(packet), &comment.as_bytes()[..comment.floor_char_boundary(MAX_COMMENT)]);
@@ -72,7 +76,25 @@ impl Recorder for SpoolWriter {
             comment: comment.len() as u32,
             frame: (headers.len() + packet.bytes.len()) as u32,
         };
-        let parts = [lengths.as_bytes(), comment, &headers, packet.bytes];
+        self.queue(&[lengths.as_bytes(), comment, &headers, packet.bytes], time);
+    }
+
+    fn is_tracing(&self) -> bool {
+        self.view.info.debugging.tracing
+    }
+
+    fn trace(&self, device: Gid, qpn: Qpn, act: Act) {
+        let records = self.filter.lock().pass(device, qpn, act);
+        for text in records.filter_map(|traced| serde_json::to_vec(&traced).ok()) {
+            let lengths = Lengths { comment: text.len() as u32, frame: 0 };
+            self.queue(&[lengths.as_bytes(), &text], clock::now() - self.view.info.started);
+        }
+    }
+}
+
+impl SpoolWriter {
+    /// Waits if the host is behind, so that no record is missed.
+    fn queue(&self, parts: &[&[u8]], time: Duration) {
         let length = MAX_FRAME.min(parts.iter().map(|part| part.len()).sum());
         let (mut writer, queue) = (self.writer.lock(), queue_of(&self.view.shared_memory));
         for waits in 1u32.. {

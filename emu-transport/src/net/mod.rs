@@ -3,6 +3,7 @@
 mod busy_poll;
 mod capture_file;
 mod capture_spool;
+mod capture_trace;
 mod client;
 mod control;
 mod link;
@@ -21,6 +22,7 @@ mod survey;
 pub mod udp;
 mod watchdog;
 
-pub use capture_file::CaptureFile;
+pub use capture_file::{CaptureFile, CaptureOutputs};
+pub use capture_trace::{Listener, Traced};
 pub use client::NetHostClient;
 pub use service::HostService;

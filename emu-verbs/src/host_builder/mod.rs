@@ -179,6 +179,13 @@ impl HostBuilder {
         self
     }
 
+    /// Whether it records what its QPs do, beside its packets. The caller must gather both.
+    #[doc(hidden)]
+    pub fn tracing(mut self, traces: bool) -> Self {
+        self.debugging.tracing = traces;
+        self
+    }
+
     /// Reads a file of suppressions, and adds them to those that it has.
     pub fn suppressions(mut self, path: impl AsRef<Path>) -> Result<Self> {
         crate::suppressions::read(path.as_ref(), &mut self.debugging.suppressions).map(|()| self)
@@ -341,8 +348,9 @@ impl HostBuilder {
             manager,
             faults,
             seed,
-            capture: self.capture.map(Capture::File),
             dcqcn: self.dcqcn,
+            capture: (self.debugging.tracing.then_some(Capture::Cluster))
+                .or(self.capture.map(Capture::File)),
             node: None,
             debugging: self.debugging,
         })

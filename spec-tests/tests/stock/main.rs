@@ -57,6 +57,7 @@ mod conform;
 mod connections;
 mod control;
 mod devices;
+mod drawn;
 mod errors;
 mod evidence;
 mod fallbacks;

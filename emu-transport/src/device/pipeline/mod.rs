@@ -40,6 +40,7 @@ use emu_core::types::Qpn;
 use super::context::Health;
 use super::host_client::PipelineLease;
 use super::runtime::{ProgressThread, Runtime, Settings};
+use super::trace::Tracer;
 use crate::os::fork::Generation;
 use crate::os::signals::Deferral;
 use crate::ring::{Claim, Doorbells};
@@ -141,6 +142,7 @@ pub struct Pipeline {
     settings: Settings,
     lane: usize,
     generation: Generation,
+    pub(super) tracer: Tracer,
 }
 
 #[allow(unsafe_code, reason = "the claim guards the engine")]
@@ -158,6 +160,7 @@ impl Pipeline {
             settings: config.runtime.settings(),
             lane: lease.socket_states.lane(),
             generation: Generation::current(),
+            tracer: Tracer::new(lease.recorder.clone(), &config.view.device(config.index)),
             engine: UnsafeCell::new(Engine::new(lease, callers.clone(), config)),
             callers,
         });

@@ -17,7 +17,7 @@ use crate::ring::{Elastic, Full, QueueKind, Supplier};
 use crate::shared::ranges::PIPELINES;
 
 /// Names a shared receive queue in events. No two in a process ever share one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct SrqId(u64);
 
 /// While a pipeline has packets waiting for receives, each post tells it how far its thread had run.

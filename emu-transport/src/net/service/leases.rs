@@ -8,13 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use emu_core::cluster::Node;
+use emu_core::types::Qpn;
 use rustix::process::Pid;
 use tokio::task::{AbortHandle, spawn_local};
 
 use super::port::Port;
+use crate::device::trace::{Act, Tracer};
 use crate::host::Ranges;
 use crate::net::udp::flow_control::refund_unsent;
 use crate::shared::SocketId;
+use crate::shared::ranges::RANGE_BITS;
 use crate::shared::ranges::lane_of;
 use crate::shared::view::HostView;
 
@@ -86,6 +89,9 @@ impl Leases {
             refund_unsent(&self.view.shared_memory, socket_state);
             self.read(index, range);
         }
+        let recorder = self.ports_of(device).find_map(|(_, port)| port.borrow().recorder.clone());
+        Tracer::new(recorder, &self.view.device(device))
+            .add(Qpn::new(range << RANGE_BITS), || Act::Released);
         self.ranges.borrow_mut()[device].release(range);
     }
 }

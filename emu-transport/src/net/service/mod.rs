@@ -30,7 +30,7 @@ use super::control::Description;
 use super::runtime::RealTime;
 use super::shm::PacketFile;
 use super::udp::can_segment;
-use super::{CaptureFile, capture_spool};
+use super::{CaptureFile, CaptureOutputs, capture_spool};
 use crate::host::{Capture, HostConfig, HostError, Logic, Observer, Platform};
 use crate::os::fork::Generation;
 use crate::shared::SharedMemory;
@@ -64,7 +64,9 @@ impl HostService {
             Ok(info)
         })?;
         let capture = match &config.capture {
-            Some(Capture::File(path)) => Some(CaptureFile::create(path, &[])?),
+            Some(Capture::File(path)) => {
+                Some(CaptureFile::create(CaptureOutputs::file(path), &[])?)
+            }
             Some(Capture::Cluster) | None => None,
         };
         Self::serve(config, devices, (claims, announcements), capture, observer)

@@ -36,7 +36,7 @@ pub(super) struct Port {
     input: Rc<Notify>,
     inbox: Inbox,
     credits: CreditReceiver,
-    recorder: Option<Arc<dyn Recorder>>,
+    pub recorder: Option<Arc<dyn Recorder>>,
     host_started: Time,
 }
 

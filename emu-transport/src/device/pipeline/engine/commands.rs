@@ -21,6 +21,7 @@ use crate::device::pipeline::qps::Half;
 use crate::device::pipeline::schedule::Schedule;
 use crate::device::queues::WorkQueues;
 use crate::device::survey::QpStatus;
+use crate::device::trace::{Act, Attributes};
 use crate::os::scheduling::DeviceProgress;
 
 impl Engine {
@@ -50,8 +51,11 @@ impl Engine {
         queues: Arc<WorkQueues>,
         ordinal: u64,
     ) -> Option<Qpn> {
+        let srq = setup.srq_pd.map(|_| (queues.receive.id(), queues.receive.len() as u32));
         let make = |qpn| Slot::new(QueuePair::new(QpSetup { qpn, ..setup }), queues, ordinal);
-        self.qps.table.insert(self.qps.context.socket_states.range, make)
+        let qpn = self.qps.table.insert(self.qps.context.socket_states.range, make)?;
+        self.qps.context.tracer.add(qpn, || Act::Created(setup.service, srq));
+        Some(qpn)
     }
 
     pub fn query_qp(&self, index: usize) -> Option<QpAttr> {
@@ -130,6 +134,7 @@ impl Engine {
             slot.purge_completions(lane);
             self.egress.link().forget(slot.qpn());
         }
+        context.tracer.add(slot.qpn(), || Act::Modified(Attributes::of(&slot.qp)));
         if was_unconnected && slot.qp.state().takes_packets() {
             if slot.qp.setup().service != Service::Ud {
                 self.egress.link().connect(slot.qp.peer());
@@ -145,6 +150,7 @@ impl Engine {
         self.late_receives.drop_waiting(&mut self.qps, Some(index));
         self.publisher.release_all(&mut self.qps);
         if let Some(slot) = self.qps.remove(index) {
+            self.qps.context.tracer.add(slot.qpn(), || Act::Destroyed);
             slot.forget_records(self.qps.context.auditor.as_deref());
             slot.purge_completions(self.lane());
             self.schedule.forget(index);
