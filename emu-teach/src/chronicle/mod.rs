@@ -306,6 +306,7 @@ impl Chronicle {
             diagrams: timelines.into_iter().take(MOST_DRAWN).map(Timeline::diagram).collect(),
             closing: more.into_iter().map(|text| Remark::new(Tone::Plain, text)).collect(),
             numbered: self.numbered,
+            ..Story::default()
         }
     }
 }
