@@ -70,3 +70,21 @@ fn sim_saves_a_run_that_show_reads_and_its_status_is_the_verdict() {
     assert_eq!(fs::read_to_string(directory.path().join("mine.toml")).unwrap(), source);
     assert!(!directory.path().join("new.html").exists());
 }
+
+#[test]
+fn the_labs_have_the_right_answers() {
+    let (page, directory) = (include_str!("../../docs/teaching.md"), TempDir::new().unwrap());
+    let scenario = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    fs::write(directory.path().join("loss.toml"), scenario).unwrap();
+    let rows: Vec<_> = page
+        .lines()
+        .filter_map(|line| line.split_once("| `rdma-emu ")?.1.split_once("` |"))
+        .collect();
+    assert_eq!(rows.len(), 10);
+    for (arguments, answer) in rows {
+        let output = clean_output(&mut program(&directory, arguments)).replace('\n', " \n ");
+        for figure in answer.split("**").skip(1).step_by(2) {
+            assert!(output.contains(&format!(" {figure} ")), "{figure} of {arguments}: {output}");
+        }
+    }
+}

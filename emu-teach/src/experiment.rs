@@ -59,9 +59,10 @@ impl Experiment {
     pub fn new(source: &Source, sweep: Option<Sweep>) -> Result<Self> {
         let sweep = sweep.or(source.sweep()?);
         let subjects = match &sweep {
-            Some(Sweep { key, values }) => values
+            Some(sweep) => sweep
+                .values
                 .iter()
-                .map(|value| Subject::of(&source.with(key, value)?))
+                .map(|value| Subject::of(&source.with(sweep, value)?))
                 .collect::<Result<_>>()?,
             None => vec![Subject::of(source)?],
         };
@@ -89,7 +90,7 @@ impl Experiment {
 
     /// Runs it in the simulator, and holds it to its expectations. `progress` hears how far it is, from 0 to 1.
     pub fn run(&self, telling: Telling, progress: &dyn Fn(f64)) -> Result<Run> {
-        let Some(Sweep { key, values }) = &self.sweep else {
+        let Some(Sweep { key, values, .. }) = &self.sweep else {
             return Ok(self.subjects[0]
                 .attempt(telling, None, progress)?
                 .conclude(self.preface(), telling));
@@ -201,7 +202,14 @@ fn figures(key: &str, runs: &[Outcome]) -> Vec<Figure> {
             Across::Values(key.into(), values.clone()),
             if is_brief { traces.clone() } else { Vec::new() },
         );
-        Figure::Chart(Chart { title: title.into(), unit, across, traces, summary })
+        Figure::Chart(Chart {
+            title: title.into(),
+            unit,
+            across,
+            traces,
+            has_lanes: false,
+            summary,
+        })
     };
     vec![
         Figure::Table(table),

@@ -40,7 +40,8 @@ def visit(browser: Chrome, name: str, width: int = 1000, scheme: str = "light") 
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
     browser.get("about:blank")
     browser.get(Path(name).resolve().as_uri())
-    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    loaded = browser.execute_script("return performance.getEntriesByType('resource').map((it) => it.name)")
+    assert all(name.startswith("data:") for name in loaded), loaded
     assert browser.get_log("browser") == []
 
 

@@ -1,4 +1,4 @@
-//! The traffic-control filter that drops a partitioned node's frames as they leave the bridge.
+//! The traffic-control filter that drops a partitioned node's frames as they reach another.
 //!
 //! The kernel replaces a filter in one step, so the frames that both versions allow are never lost.
 
@@ -32,7 +32,7 @@ fn program(senders: &[Node]) -> Vec<Vec<u8>> {
     program
 }
 
-/// The requests that make an interface send no frame that comes from `senders`.
+/// The requests that make an interface take no frame that comes from `senders`.
 pub fn requests(interface: u32, senders: &[Node]) -> [Message; 2] {
     let clsact = TcHandle { minor: 0, ..TcHandle::CLSACT };
     let mut qdisc = TcMessage::with_index(interface.cast_signed());
@@ -47,7 +47,7 @@ pub fn requests(interface: u32, senders: &[Node]) -> [Message; 2] {
         TcFilterBpfOption::Flags(TcBpfFlags::DirectAction),
     ];
     let mut filter = TcMessage::with_index(interface.cast_signed());
-    filter.header.parent = TcHandle { minor: TcHandle::MIN_EGRESS, ..clsact };
+    filter.header.parent = TcHandle { minor: TcHandle::MIN_INGRESS, ..clsact };
     filter.header.handle = TcHandle { major: 0, minor: 1 };
     // Priority 1, for every protocol.
     filter.header.info = 1 << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());

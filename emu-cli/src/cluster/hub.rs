@@ -145,12 +145,12 @@ impl Hub {
             | UnshareFlags::NEWIPC;
         mounts::unshare(kinds | UnshareFlags::NEWPID).map_err(refused("namespaces"))?;
         rustix::system::sethostname(node.to_string().as_bytes()).map_err(setup)?;
-        let cable = self.switch.wire(node, &self.addresses).map_err(refused("network"))?;
+        let cable = self.switch.wire(node).map_err(refused("network"))?;
         let sides = self.state.sides();
         if sides.iter().any(|&side| side != 0) {
-            self.filter(node, cable, &sides)?;
+            self.filter(node, &cable, &sides)?;
         }
-        self.switch.join(node, cable).map_err(refused("network"))?;
+        cable.plug_in(node, &self.addresses).map_err(refused("network"))?;
         mounts::furnish(node, host).map_err(refused("files"))?;
 
         let (ours, theirs) = UnixStream::pair().map_err(setup)?;
@@ -215,14 +215,14 @@ impl Hub {
             running.ok_or_else(|| Failure::Usage(format!("{node} has crashed already")))?;
         let _ = running.link.ask::<()>(&Duty::Freeze);
         self.state.crash(node);
-        self.switch.cut(running.cable).map_err(setup)
+        running.cable.cut().map_err(setup)
     }
 
     /// Lets a node hear only those of its own side.
-    fn filter(&self, node: Node, cable: Cable, sides: &[u32]) -> Result<(), Failure> {
+    fn filter(&self, node: Node, cable: &Cable, sides: &[u32]) -> Result<(), Failure> {
         let is_apart = |other: &Node| sides[other.rank()] != sides[node.rank()];
         let apart: Vec<_> = self.state.nodes().filter(is_apart).collect();
-        self.switch.shut_out(cable, &apart).map_err(|error| {
+        cable.shut_out(&apart).map_err(|error| {
             setup(format!(
                 "cannot partition, which needs the kernel's sch_ingress and cls_bpf: {error}"
             ))
@@ -232,7 +232,7 @@ impl Hub {
     fn filter_all(&self, sides: &[u32]) -> Result<(), Failure> {
         let mut running = self.state.nodes().zip(&self.running);
         running.try_for_each(|(node, it)| {
-            it.iter().try_for_each(|it| self.filter(node, it.cable, sides))
+            it.iter().try_for_each(|it| self.filter(node, &it.cable, sides))
         })
     }
 

@@ -1,4 +1,5 @@
-//! The cluster's network: a veth pair from each node to a bridge. A partition is a filter on each cable.
+//! The cluster's network. Each node's interface is a macvlan on one trunk that leads nowhere, which costs a packet
+//! less than a bridge would. A partition is a filter on each of those interfaces.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,12 +11,10 @@ use emu_core::cluster::{Node, PREFIX_LENGTH};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{
-    InfoBridge, InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
-    State,
+    InfoData, InfoKind, InfoMacVlan, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+    MacVlanMode, State,
 };
-use netlink_packet_route::neighbour::{
-    NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
-};
+use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage, NeighbourState};
 use netlink_packet_route::route::{
     RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
@@ -32,9 +31,8 @@ const INTERFACE: &str = "eth0";
 const LOOPBACK_INDEX: u32 = 1;
 /// Jumbo frames, as RoCE networks have, hold the largest path MTU.
 const MTU: u32 = 9000;
-/// We number the hub's interfaces ourselves. Linux is slow to bring up a veth whose two ends have one number.
-const BRIDGE: u32 = 1_000;
-const FIRST_CABLE: u32 = 10_000;
+/// Linux is slow to bring up an interface that has the same number as its parent or its peer.
+const TRUNK: u32 = 1_000;
 const CARRIER_WAIT: Duration = Duration::from_secs(30);
 
 /// A socket that configures the network which its maker was in.
@@ -77,6 +75,18 @@ impl Netlink {
         };
         Ok((found.header.index, found.attributes.contains(&LinkAttribute::OperState(State::Up))))
     }
+
+    /// The kernel starts a link's queue a moment after the carrier, and drops packets until then.
+    fn await_carrier(&self, name: &str) -> io::Result<()> {
+        let began = Instant::now();
+        while !self.look_up(name)?.1 {
+            if began.elapsed() > CARRIER_WAIT {
+                return Err(Errno::TIMEDOUT.into());
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        Ok(())
+    }
 }
 
 fn link(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
@@ -104,88 +114,67 @@ fn leave_out_ipv6() {
     let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
 }
 
-/// The index of the hub's end of a node's veth pair. The pair goes with the node's network.
-#[derive(Clone, Copy)]
-pub struct Cable(u32);
-
-struct Wiring {
+/// A node's interface.
+pub struct Cable {
     netlink: Netlink,
-    cables: u32,
+    index: u32,
 }
 
-/// The bridge, in a network of their own that has no address and no other interface.
-pub struct Switch(Mutex<Wiring>);
+impl Cable {
+    /// Has it take no frame from these nodes, and every frame from the others.
+    pub fn shut_out(&self, senders: &[Node]) -> io::Result<()> {
+        self.netlink.send(filter::requests(self.index, senders)).map(drop)
+    }
+
+    /// Takes it down, which frees its address.
+    pub fn cut(&self) -> io::Result<()> {
+        let mut down = link(self.index, Vec::new());
+        down.header.change_mask = LinkFlags::Up;
+        self.netlink.send([Message::SetLink(down)]).map(drop)
+    }
+
+    /// Brings it up. `addresses` are those of all nodes.
+    pub fn plug_in(&self, node: Node, addresses: &[IpAddr]) -> io::Result<()> {
+        self.netlink.send(configure(node, self.index, addresses))?;
+        self.netlink.await_carrier(INTERFACE)
+    }
+}
+
+/// The trunk, in a network of its own that has no address.
+pub struct Switch(Mutex<Netlink>);
 
 impl Switch {
     /// Moves the calling thread into that network.
     pub fn new() -> io::Result<Self> {
         unshare(UnshareFlags::NEWNET)?;
         leave_out_ipv6();
-        // Where `br_netfilter` is loaded, every packet would pass through our empty tables.
-        let _ = fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0");
-        let floods = InfoData::Bridge(vec![InfoBridge::MulticastSnooping(false)]);
-        let bridge =
-            vec![LinkAttribute::IfName("switch".into()), of_kind(InfoKind::Bridge, floods)];
-        let netlink = Netlink::open()?;
-        netlink.send([up(link(BRIDGE, bridge))])?;
-        Ok(Self(Mutex::new(Wiring { netlink, cables: 0 })))
-    }
-
-    /// Gives the calling thread's new network its `eth0`. `addresses` are those of all nodes.
-    pub fn wire(&self, node: Node, addresses: &[IpAddr]) -> io::Result<Cable> {
-        leave_out_ipv6();
-        let (own, namespace) = (Netlink::open()?, File::open("/proc/thread-self/ns/net")?);
-        let cable = {
-            let mut wiring = self.0.lock();
-            wiring.cables += 1;
-            Cable(FIRST_CABLE + wiring.cables)
+        let end = |index, name: &str| {
+            link(index, vec![LinkAttribute::IfName(name.into()), LinkAttribute::Mtu(MTU)])
         };
-        let name = format!("cable{}", cable.0);
-        let far_end = link(
-            0,
-            vec![
-                LinkAttribute::IfName(INTERFACE.into()),
-                LinkAttribute::Address(mac(node)),
-                LinkAttribute::Mtu(MTU),
-                LinkAttribute::NetNsFd(namespace.as_raw_fd()),
-            ],
-        );
-        let pair = of_kind(InfoKind::Veth, InfoData::Veth(InfoVeth::Peer(far_end)));
-        let near_end = vec![LinkAttribute::IfName(name.clone()), LinkAttribute::Mtu(MTU), pair];
-        self.0.lock().netlink.send([up(link(cable.0, near_end))])?;
-        own.send(configure(node, own.look_up(INTERFACE)?.0, addresses))?;
-        // The kernel starts a link's queue a moment after the carrier, and drops packets until then.
-        let began = Instant::now();
-        while !(own.look_up(INTERFACE)?.1 && self.0.lock().netlink.look_up(&name)?.1) {
-            if began.elapsed() > CARRIER_WAIT {
-                return Err(Errno::TIMEDOUT.into());
-            }
-            std::thread::sleep(Duration::from_micros(200));
-        }
-        Ok(cable)
+        let (netlink, mut trunk) = (Netlink::open()?, end(TRUNK, "trunk"));
+        let peer = InfoVeth::Peer(end(TRUNK + 1, "nowhere"));
+        trunk.attributes.push(of_kind(InfoKind::Veth, InfoData::Veth(peer)));
+        netlink.send([up(trunk), up(link(TRUNK + 1, Vec::new()))])?;
+        netlink.await_carrier("trunk")?;
+        Ok(Self(Mutex::new(netlink)))
     }
 
-    /// Plugs a node's cable into the bridge.
-    pub fn join(&self, node: Node, cable: Cable) -> io::Result<()> {
-        // With no entry, the bridge would flood the packets for a node that has not yet sent any.
-        let mut entry = NeighbourMessage::default();
-        (entry.header.family, entry.header.ifindex) = (AddressFamily::Bridge, cable.0);
-        (entry.header.state, entry.header.flags) =
-            (NeighbourState::Noarp, NeighbourFlags::Controller);
-        entry.attributes = vec![NeighbourAttribute::LinkLayerAddress(mac(node))];
-        let plug = Message::SetLink(link(cable.0, vec![LinkAttribute::Controller(BRIDGE)]));
-        self.0.lock().netlink.send([plug, Message::NewNeighbour(entry)]).map(drop)
-    }
-
-    /// Has a cable carry no frame from these nodes, and every frame from the others.
-    pub fn shut_out(&self, cable: Cable, senders: &[Node]) -> io::Result<()> {
-        self.0.lock().netlink.send(filter::requests(cable.0, senders)).map(drop)
-    }
-
-    /// Takes a cable out of the bridge.
-    pub fn cut(&self, cable: Cable) -> io::Result<()> {
-        let unplug = Message::SetLink(link(cable.0, vec![LinkAttribute::Controller(0)]));
-        self.0.lock().netlink.send([unplug]).map(drop)
+    /// Gives the calling thread's new network its `eth0`, which is down.
+    pub fn wire(&self, node: Node) -> io::Result<Cable> {
+        leave_out_ipv6();
+        let (netlink, namespace) = (Netlink::open()?, File::open("/proc/thread-self/ns/net")?);
+        let attributes = vec![
+            LinkAttribute::IfName(INTERFACE.into()),
+            LinkAttribute::Link(TRUNK),
+            LinkAttribute::Address(mac(node)),
+            LinkAttribute::NetNsFd(namespace.as_raw_fd()),
+            of_kind(
+                InfoKind::MacVlan,
+                InfoData::MacVlan(vec![InfoMacVlan::Mode(MacVlanMode::Bridge)]),
+            ),
+        ];
+        self.0.lock().send([Message::NewLink(link(0, attributes))])?;
+        Ok(Cable { index: netlink.look_up(INTERFACE)?.0, netlink })
     }
 }
 

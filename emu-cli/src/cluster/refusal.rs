@@ -61,7 +61,7 @@ pub fn explain(step: &str, error: io::Error) -> Failure {
             "raise the limits that `sysctl user` lists, or start fewer nodes",
         ),
         (Some(libc::EOPNOTSUPP), _) => {
-            ("the kernel lacks a part", "run `sudo modprobe -a veth bridge`")
+            ("the kernel lacks a part", "run `sudo modprobe -a veth macvlan`")
         }
         _ => return Failure::Setup(format!("cannot {step}: {error}")),
     };

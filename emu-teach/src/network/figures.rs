@@ -148,6 +148,7 @@ impl Record<'_> {
             unit,
             across: Across::Time(self.history.times.clone()),
             traces,
+            has_lanes: false,
             summary,
         }
     }
@@ -190,7 +191,14 @@ impl Record<'_> {
                 Trace::alone(label, values)
             }
             _ if is_alone => Trace::alone(format!("{name}: {label}"), values),
-            _ => Trace { name: label, group: name.clone(), values },
+            _ => Trace {
+                name: label,
+                group: format!(
+                    "{name}, {}",
+                    if self.flows.len() > MOST_TRACES { "some" } else { "each" }
+                ),
+                values,
+            },
         }
     }
 
@@ -298,7 +306,7 @@ impl Record<'_> {
                 .map(|window| (100.0 * share(window)).clamp(0.0, 100.0))
                 .collect()
         };
-        self.queue_chart("Paused", "% of the time", &queues, shares)
+        Chart { has_lanes: true, ..self.queue_chart("Paused", "% of the time", &queues, shares) }
     }
 
     fn map(&self) -> Map {

@@ -59,9 +59,9 @@ impl Source {
     }
 
     /// The same, with one value of a sweep.
-    pub(crate) fn with(&self, key: &str, value: &str) -> Result<Self> {
+    pub(crate) fn with(&self, Sweep { key, place, .. }: &Sweep, value: &str) -> Result<Self> {
         let mut source = self.clone();
-        source.root.set("--sweep", &format!("{key}={value}")).map(|()| source)
+        source.root.set(place, &format!("{key}={value}")).map(|()| source)
     }
 
     fn fields(&self) -> Result<Fields> {
@@ -77,7 +77,9 @@ impl Source {
     }
 
     pub(super) fn own_sweep(&self) -> Result<Option<Sweep>> {
-        Ok(self.fields()?.read("sweep", Sweep::read)?.flatten())
+        let mut top = self.fields()?;
+        let place = format!("{}: sweep", top.origin_of(&["sweep"]));
+        Ok(top.read("sweep", Sweep::read)?.flatten().map(|sweep| Sweep { place, ..sweep }))
     }
 
     /// Its own sweep, unless a change has fixed that key.
@@ -124,6 +126,8 @@ fn plain(change: &str) -> String {
 pub struct Sweep {
     pub(crate) key: String,
     pub(crate) values: Vec<String>,
+    /// Where it was given.
+    place: String,
 }
 
 impl Sweep {
@@ -145,7 +149,7 @@ impl std::str::FromStr for Sweep {
         } else if values.len() > MOST_RUNS {
             return Err(format!("this has {} values, and the limit is {MOST_RUNS}", values.len()));
         }
-        Ok(Self { key: plain(key), values })
+        Ok(Self { key: plain(key), values, place: "--sweep".into() })
     }
 }
 

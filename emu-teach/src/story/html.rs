@@ -12,7 +12,8 @@ const MOST_DIAGRAMS: usize = 24;
 const MOST_ROWS: usize = 1000;
 
 /// The page may load nothing, and run only what is in it.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+const POLICY: &str =
+    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 const KEYS: &str = "Click a packet to see its headers. From the keyboard: <kbd>Tab</kbd>, or \
     <kbd>j</kbd> and <kbd>k</kbd>, move between packets, <kbd>Enter</kbd> opens one, and \
     <kbd>n</kbd> and <kbd>p</kbd> go to the next and the previous problem.";
@@ -30,6 +31,17 @@ pub(super) fn class(tone: super::Tone) -> &'static str {
     ["routine", "plain", "good", "warning", "bad"][tone as usize]
 }
 
+/// Text whose names between backticks are set as code.
+fn with_code(text: &str) -> String {
+    if !text.matches('`').count().is_multiple_of(2) {
+        return escape(text);
+    }
+    let piece = |(index, piece): (usize, &str)| {
+        if index % 2 == 1 { format!("<code>{}</code>", escape(piece)) } else { escape(piece) }
+    };
+    text.split('`').enumerate().map(piece).collect()
+}
+
 fn remarks(remarks: &[Remark], anchors: &Anchors) -> String {
     let paragraph = |Remark { tone, text, frame }: &Remark| {
         let link = frame.filter(|frame| anchors.contains(frame));
@@ -37,7 +49,7 @@ fn remarks(remarks: &[Remark], anchors: &Anchors) -> String {
         format!(
             "<p class=\"remark {}\">{}{}</p>\n",
             class(*tone),
-            escape(text),
+            with_code(text),
             link.unwrap_or_default()
         )
     };

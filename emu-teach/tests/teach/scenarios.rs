@@ -72,7 +72,7 @@ fn a_missed_expectation_shows_the_first_difference() {
     let parts = [
         "Changed: rnr_retry=0.",
         "no retry is left",
-        "✗ Expected (s.toml, line 21): timer rnr",
+        "✗ Expected (s.toml, line 30): timer rnr",
         "✗ Found: no timer",
     ];
     assert_has(&words(run.story()), &parts);

@@ -44,3 +44,33 @@ fn the_report_works_in_chromium() {
     lab.spawn_shell(script).wait().success().prints("ok check_large");
     assert!(fs::metadata(lab.path("large.html")).unwrap().len() < 3 << 20);
 }
+
+#[test]
+fn a_lessons_plots_zoom_together_and_its_arrows_slope() {
+    let lab = Lab::new().with_file("teach/report.py").with_file("teach/lessons_report.py");
+    let script = "set -e
+        for name in victim-flow goodput-vs-loss lost-packet; do rdma-emu learn $name --html $name.html; done
+        lessons_report.py";
+    lab.spawn_shell(script).wait().success().prints("ok check_looks");
+}
+
+#[test]
+fn tshark_and_show_find_the_pauses_and_marks_that_the_queues_count() {
+    let lab = Lab::new();
+    let script = "set -e
+        rdma-emu sim pfc --set ecn=true --set bytes=400kB --set expect= --pcap run.pcapng --json run.json >/dev/null
+        count() { echo $1 $(tshark -r run.pcapng -Y \"$2\" | wc -l).; }
+        count pauses 'macc.cbfc.pause_time.c0 > 0'; count marks 'ip.dsfield.ecn == 3'; count malformed _ws.malformed
+        rdma-emu show run.pcapng";
+    let output =
+        lab.spawn_shell(script).wait().success().prints("malformed 0.").prints("s1 pauses h");
+    let saved = lab.json("run.json");
+    for key in ["pauses", "marks"] {
+        let queues = saved["runs"][0]["queues"].as_array().unwrap().iter();
+        let sum: u64 = queues.map(|queue| queue[key].as_u64().unwrap()).sum();
+        assert!(
+            sum > 0 && output.stdout.contains(&format!("{key} {sum}.")),
+            "{sum} {key}: {output}"
+        );
+    }
+}

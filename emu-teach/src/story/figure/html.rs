@@ -2,7 +2,7 @@
 
 use plotly::common::Mode;
 use plotly::layout::{Axis, AxisType, RangeMode};
-use plotly::{Layout, Plot, Scatter};
+use plotly::{HeatMap, Layout, Plot, Scatter};
 
 use super::{Across, Chart, Figure, Table};
 use crate::story::Tone;
@@ -11,7 +11,7 @@ use crate::units::{Clock, counted, grouped};
 
 pub(in crate::story) const STYLE: &str = include_str!("figures.css");
 const MOST_ROWS: usize = 2000;
-const ZOOMING: &str = "Drag across a plot to zoom them all, and double-click to zoom out. Click a name in a legend to hide its lines.";
+const ZOOMING: &str = "Drag across a plot to zoom them all, and double-click to zoom out. Lines that are alike cover each other: click a name in a legend to hide its own.";
 
 /// What a page with plots needs.
 pub(in crate::story) fn scripts() -> String {
@@ -80,35 +80,54 @@ impl Chart {
                 escape(key),
             ),
         };
-        for trace in &self.traces {
+        if self.has_lanes {
+            let lanes = self.traces.iter().rev();
+            let shades = lanes
+                .clone()
+                .map(|lane| lane.values.iter().map(|value| value.round()).collect::<Vec<_>>());
+            let map = HeatMap::new(
+                across.clone(),
+                lanes.map(|lane| escape(&lane.name)).collect(),
+                shades.collect(),
+            );
+            plot.add_trace(
+                map.hover_template(format!("%{{y}}: %{{z}}{}<extra></extra>", self.unit))
+                    .show_scale(false),
+            );
+        }
+        for trace in self.traces.iter().filter(|_| !self.has_lanes) {
             let is_first = !groups.contains(&&trace.group);
             groups.extend(is_first.then_some(&trace.group));
             let values = trace.values.iter().map(|value| (value * 1e4).round() / 1e4).collect();
-            let is_shared =
-                self.traces.iter().filter(|other| other.group == trace.group).count() > 1;
-            let legend =
-                if is_shared { format!("{}, each", trace.group) } else { trace.name.clone() };
             let line = Scatter::new(across.clone(), values)
                 .mode(if matches!(self.across, Across::Time(_)) {
                     Mode::Lines
                 } else {
                     Mode::LinesMarkers
                 })
-                .name(escape(&legend))
+                .name(escape(&trace.group))
                 .legend_group(&trace.group)
                 .show_legend(is_first)
                 .hover_template(format!("{}: %{{y:,.4~r}}<extra></extra>", escape(&trace.name)));
             plot.add_trace(line);
         }
-        let up = Axis::new().title(self.unit).range_mode(RangeMode::ToZero).fixed_range(true);
+        let up = if self.has_lanes {
+            Axis::new().type_(AxisType::Category)
+        } else {
+            Axis::new().title(self.unit).range_mode(RangeMode::ToZero)
+        };
         plot.set_layout(
-            Layout::new().x_axis(Axis::new().title(title).type_(kind)).y_axis(up).show_legend(true),
+            Layout::new()
+                .x_axis(Axis::new().title(title).type_(kind))
+                .y_axis(up.fixed_range(true))
+                .show_legend(true),
         );
         plot
     }
 
     fn html(&self) -> String {
-        let title = escape(&self.title);
+        let key = if self.has_lanes { ": a full colour is all of the time" } else { "" };
+        let title = escape(&self.title) + key;
         let plot = escape(&self.plot().to_json());
         format!(
             "<figure><figcaption>{title}</figcaption><div class=\"chart\" role=\"img\" aria-label=\"{title}\" data-plot=\"{plot}\"></div></figure>\n"

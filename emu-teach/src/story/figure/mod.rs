@@ -42,7 +42,7 @@ pub(crate) enum Across {
 #[derive(Clone, Debug)]
 pub(crate) struct Trace {
     pub name: String,
-    /// Those of one group share a colour, and an entry in the legend.
+    /// Its entry in the legend. Those of one entry share a colour.
     pub group: String,
     pub values: Vec<f64>,
 }
@@ -59,6 +59,8 @@ pub(crate) struct Chart {
     pub unit: &'static str,
     pub across: Across,
     pub traces: Vec<Trace>,
+    /// A page gives each trace a lane, shaded from 0 to 100, in place of a line.
+    pub has_lanes: bool,
     /// The few that a terminal shows.
     pub summary: Vec<Trace>,
 }
