@@ -189,12 +189,13 @@ pub fn learn(
     if source {
         return print(lesson.source()).map(|()| ExitCode::SUCCESS);
     }
-    let (experiment, saves) = numbers.prepare(&lesson.with(&common.set)?, &common, None)?;
-    let mut telling = common.telling();
-    telling.exploring = !common.set.is_empty() || numbers.sweep.is_some();
-    let (run, name) = (run_with_progress(&experiment, telling)?, lesson.name());
+    let (source, is_changed) =
+        (lesson.with(&common.set)?, !common.set.is_empty() || numbers.sweep.is_some());
+    let source = if is_changed { source.explored() } else { source };
+    let (experiment, saves) = numbers.prepare(&source, &common, None)?;
+    let (run, name) = (run_with_progress(&experiment, common.telling())?, lesson.name());
     let mut story = run.story().clone();
-    let suggestion = experiment.suggestion().filter(|_| !telling.exploring);
+    let suggestion = experiment.suggestion().filter(|_| !is_changed);
     suggestion.inspect(|it| story.add_remark(&format!("Try this, to {}:", it.purpose)));
     let mut text = story.text(&style(stdout(), common.all));
     text.extend(suggestion.map(|it| format!("  rdma-emu learn {name} --set {}\n", it.change)));

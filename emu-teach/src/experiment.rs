@@ -1,6 +1,6 @@
 //! A scenario of either kind, run once or for each value of a sweep.
 
-use crate::outcome::{Outcome, QueueOutcome, Results, longest, total_goodput};
+use crate::outcome::{Outcome, QueueOutcome, Results, longest};
 use crate::run::{Trial, Verdict, explain_change};
 use crate::scenario::network::{Measure, NetworkScenario};
 use crate::scenario::{Difference, Preface};
@@ -33,15 +33,10 @@ impl Subject {
         }
     }
 
-    fn attempt(
-        &self,
-        telling: Telling,
-        value: Option<&str>,
-        progress: &dyn Fn(f64),
-    ) -> Result<Trial> {
+    fn attempt(&self, telling: Telling, is_drawn: bool, progress: &dyn Fn(f64)) -> Result<Trial> {
         match self {
             Self::Pair(scenario) => scenario.attempt(telling),
-            Self::Network(scenario) => scenario.attempt(telling, value, progress),
+            Self::Network(scenario) => scenario.attempt(telling, is_drawn, progress),
         }
     }
 }
@@ -91,14 +86,12 @@ impl Experiment {
     /// Runs it in the simulator, and holds it to its expectations. `progress` hears how far it is, from 0 to 1.
     pub fn run(&self, telling: Telling, progress: &dyn Fn(f64)) -> Result<Run> {
         let Some(Sweep { key, values, .. }) = &self.sweep else {
-            return Ok(self.subjects[0]
-                .attempt(telling, None, progress)?
-                .conclude(self.preface(), telling));
+            return Ok(self.subjects[0].attempt(telling, true, progress)?.conclude(self.preface()));
         };
         let mut story = Story { title: self.title().into(), ..Story::default() };
         let (mut runs, mut verdict) = (Vec::new(), Verdict::default());
         for (index, (value, subject)) in values.iter().zip(&self.subjects).enumerate() {
-            let trial = subject.attempt(telling, Some(value), &|share| {
+            let trial = subject.attempt(telling, false, &|share| {
                 progress((index as f64 + share) / values.len() as f64)
             })?;
             let at = |text: &str| format!("With {key}={value}: {text}");
@@ -114,19 +107,16 @@ impl Experiment {
                 .verdict
                 .difference
                 .map(|it| Difference { place: format!("{}, with {key}={value}", it.place), ..it });
-            verdict = Verdict {
-                count: verdict.count + trial.verdict.count,
-                difference: verdict.difference.or(difference),
-            };
+            verdict = verdict.and(Verdict { difference, ..trial.verdict });
             runs.push(Outcome { value: Some(value.clone()), ..trial.outcome });
         }
         story.figures = figures(key, &runs);
-        if telling.exploring {
+        if self.preface().is_explored {
             story.closing.extend(explain_change(self.preface(), None));
         }
         story.closing.extend(verdict.remarks());
         let results = Results { key: Some(key.clone()), runs };
-        Ok(Run { story, passed: verdict.difference.is_none(), simulation: None, results })
+        Ok(Run { story, passed: verdict.is_met(), simulation: None, results })
     }
 }
 
@@ -139,8 +129,7 @@ fn figures(key: &str, runs: &[Outcome]) -> Vec<Figure> {
     let most = |count: fn(&QueueOutcome) -> u64| {
         each(&|run| run.queues.iter().map(count).max().unwrap_or(0) as f64)
     };
-    let (times, total) =
-        (each(&|run| longest(run.flows.iter())), each(&|run| total_goodput(run.flows.iter())));
+    let (times, total) = (each(&|run| longest(run.flows.iter())), each(&|run| run.goodput(None)));
     let columns = [
         (Measure::Time, times.clone()),
         (Measure::Goodput, total.clone()),
@@ -181,12 +170,7 @@ fn figures(key: &str, runs: &[Outcome]) -> Vec<Figure> {
 
     let mut names: Vec<_> = runs[0].flows.iter().map(|flow| &flow.name).collect();
     names.dedup();
-    let of_group = |name: &&String| {
-        (
-            name.to_string(),
-            each(&|run| total_goodput(run.flows.iter().filter(|flow| flow.name == **name))),
-        )
-    };
+    let of_group = |name: &&String| (name.to_string(), each(&|run| run.goodput(Some(name))));
     let goodputs = match names.len() {
         2..=MOST_GROUPS => names.iter().map(of_group).collect(),
         _ => vec![("all flows".into(), total)],

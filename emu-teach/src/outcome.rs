@@ -22,13 +22,14 @@ pub(crate) struct FlowOutcome {
     pub from: String,
     pub to: String,
     pub bytes: u64,
-    pub delivered_bytes: u64,
+    /// UC and UD do not tell a sender this.
+    pub delivered_bytes: Option<u64>,
     pub start_ns: u64,
     /// `success`, `unfinished`, or the status of the first request that failed.
     pub status: String,
     /// From its start to its last completion, if it has succeeded.
     pub completion_ns: Option<u64>,
-    pub goodput_bps: u64,
+    pub goodput_bps: Option<u64>,
     pub resent: u64,
     /// When it succeeded or failed, or else when the run ended.
     #[serde(skip)]
@@ -41,7 +42,9 @@ impl FlowOutcome {
         let time = self.end.saturating_sub(Duration::from_nanos(self.start_ns));
         Self {
             completion_ns: (self.status == SUCCESS).then_some(nanos(time)),
-            goodput_bps: goodput(self.delivered_bytes as f64, time).round() as u64,
+            goodput_bps: self
+                .delivered_bytes
+                .map(|bytes| goodput(bytes as f64, time).round() as u64),
             ..self
         }
     }
@@ -73,11 +76,25 @@ pub(crate) struct Outcome {
     pub deadlock: Option<Vec<String>>,
 }
 
+impl Outcome {
+    /// That of its flows, or of those with a name. After a failure or a deadlock it would only say when the run ended.
+    pub fn goodput(&self, name: Option<&str>) -> f64 {
+        let flows = self.flows.iter().filter(|flow| name.is_none_or(|name| flow.name == name));
+        let is_sound = |flow: &FlowOutcome| {
+            flow.status == SUCCESS || flow.status == UNFINISHED && self.deadlock.is_none()
+        };
+        if flows.clone().all(is_sound) { total_goodput(flows) } else { f64::NAN }
+    }
+}
+
 /// The bits a second that flows have delivered, from the first start to the last end.
 pub(crate) fn total_goodput<'a>(flows: impl Iterator<Item = &'a FlowOutcome> + Clone) -> f64 {
     let start = Duration::from_nanos(flows.clone().map(|flow| flow.start_ns).min().unwrap_or(0));
     let end = flows.clone().map(|flow| flow.end).max().unwrap_or_default();
-    goodput(flows.map(|flow| flow.delivered_bytes as f64).sum(), end.saturating_sub(start))
+    goodput(
+        flows.map(|flow| flow.delivered_bytes.map_or(f64::NAN, |bytes| bytes as f64)).sum(),
+        end.saturating_sub(start),
+    )
 }
 
 /// Their longest completion time in seconds, which is infinite if any has not succeeded.

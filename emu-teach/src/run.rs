@@ -27,8 +27,6 @@ pub struct Run {
 pub struct Telling {
     /// Leaves clean stretches unfolded.
     pub unfolded: bool,
-    /// Takes the changes for the run's purpose, so that the scenario's own expectations do not hold.
-    pub exploring: bool,
     /// Keeps the packets of a scenario with many hosts, for [`Run::write_capture`].
     pub capturing: bool,
 }
@@ -36,20 +34,45 @@ pub struct Telling {
 /// What has come of some expectations.
 #[derive(Default)]
 pub(crate) struct Verdict {
-    pub count: usize,
+    /// For each, whether it was about a run.
+    pub checked: Vec<bool>,
     pub difference: Option<Difference>,
 }
 
 impl Verdict {
+    /// With that of a later run of the same sweep.
+    pub fn and(self, later: Self) -> Self {
+        let earlier = self.checked.into_iter().chain(std::iter::repeat(false));
+        let checked = later
+            .checked
+            .into_iter()
+            .zip(earlier)
+            .map(|(later, earlier)| later || earlier)
+            .collect();
+        Self { checked, difference: self.difference.or(later.difference) }
+    }
+
+    /// An expectation that no run was held to has not been met.
+    pub fn is_met(&self) -> bool {
+        self.difference.is_none() && (self.checked.is_empty() || self.checked.contains(&true))
+    }
+
     pub fn remarks(&self) -> Vec<Remark> {
+        let [others, checked] = [false, true]
+            .map(|kind| self.checked.iter().filter(|&&each| each == kind).count() as u64);
+        let tone = if checked == 0 { Tone::Bad } else { Tone::Warning };
+        let skipped = format!(
+            "Not checked: {} for other values of the file's sweep.",
+            counted(others, "expectation")
+        );
+        let mut remarks = Vec::from_iter((others > 0).then(|| Remark::new(tone, skipped)));
         match &self.difference {
-            Some(difference) => difference.remarks().into(),
-            None if self.count == 0 => Vec::new(),
-            None => vec![Remark::new(
-                Tone::Good,
-                format!("{} met.", counted(self.count as u64, "expectation")),
-            )],
+            Some(difference) => remarks.extend(difference.remarks()),
+            None if checked == 0 => {}
+            None => remarks
+                .push(Remark::new(Tone::Good, format!("{} met.", counted(checked, "expectation")))),
         }
+        remarks
     }
 }
 
@@ -102,14 +125,14 @@ pub(crate) fn explain_change(preface: &Preface, outcome: Option<&Outcome>) -> Ve
 }
 
 impl Trial {
-    pub fn conclude(mut self, preface: &Preface, telling: Telling) -> Run {
-        if telling.exploring {
+    pub fn conclude(mut self, preface: &Preface) -> Run {
+        if preface.is_explored {
             self.story.closing.extend(explain_change(preface, Some(&self.outcome)));
         }
         self.story.closing.extend(self.verdict.remarks());
         Run {
             story: self.story,
-            passed: self.verdict.difference.is_none(),
+            passed: self.verdict.is_met(),
             simulation: Some(self.simulation),
             results: Results { key: None, runs: vec![self.outcome] },
         }

@@ -107,9 +107,9 @@ impl SimulationBuilder {
     }
 
     /// Lets the QPs of one pipeline have only this many packets unacknowledged, as between two real
-    /// hosts. By default a link is lossless, and pauses its senders.
+    /// hosts, whose ports also take packets in batches. By default a link is lossless, and pauses its senders.
     pub fn window(self, packets: u32) -> Self {
-        Self(NetworkConfig { window: Some(packets), ..self.0 })
+        Self(NetworkConfig { window: Some(packets), batch: REAL_BATCH, ..self.0 })
     }
 
     /// Has its devices save system calls as they do in a real run. A long message then asks for an ACK

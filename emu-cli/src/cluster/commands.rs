@@ -173,8 +173,9 @@ impl Stage for Cluster {
         if supervisor.interruption().is_some() {
             self.deadline = Some(Instant::now());
         }
+        let has_crashed = self.state.nodes().any(|node| !self.state.is_up(node));
         if let Some(status) = status {
-            return Ok(Outcome { status, hang: None, relayed });
+            return Ok(Outcome { status, hang: None, relayed, has_crashed });
         }
         let hub = self.hub.lock();
         let mut hang =
@@ -184,7 +185,12 @@ impl Stage for Cluster {
         hang.extend(status::partitions(&self.state).map(|sides| format!("\n{}", sides.trim_end())));
         say(&hang);
         hub.have_all::<()>(Duty::Terminate);
-        Ok(Outcome { status: ExitStatus::from_raw(libc::SIGTERM), hang: Some(hang), relayed })
+        Ok(Outcome {
+            status: ExitStatus::from_raw(libc::SIGTERM),
+            hang: Some(hang),
+            relayed,
+            has_crashed,
+        })
     }
 
     fn shut_down(&mut self) -> Result<(), Failure> {

@@ -85,7 +85,7 @@ impl Stage for Lone {
         let status = supervisor.run(command, |timeout, processes| {
             say(hang.insert(hang::explain(timeout, vec![hang::examine(host, processes)])));
         })?;
-        Ok(Outcome { status, hang, relayed: Vec::new() })
+        Ok(Outcome { status, hang, relayed: Vec::new(), has_crashed: false })
     }
 
     fn shut_down(&mut self) -> Result<(), Failure> {

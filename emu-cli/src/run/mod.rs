@@ -44,6 +44,8 @@ pub struct Outcome {
     pub hang: Option<String>,
     /// The device and inode of each pipe that was copied to our standard error.
     pub relayed: Vec<(u64, u64)>,
+    /// A node is down, which explains a failure well enough.
+    pub has_crashed: bool,
 }
 
 /// Runs the command once, or once for each seed. `start` is given a seed only in that case.
@@ -104,7 +106,7 @@ fn run_on(
     let status = stage.run(options, supervisor);
     let captured = stage.shut_down();
     let ending = match &status {
-        Ok(Outcome { status, hang, relayed }) => {
+        Ok(outcome) => {
             let (mut messages, mut tally) = (hosts.messages().0, Tally::of(&hosts).since(&before));
             messages.retain(|message| report.covers(message));
             if report.only_run.is_some() {
@@ -112,8 +114,8 @@ fn run_on(
                     messages.iter().filter(|it| it.kind == MessageKind::Finding && !it.suppressed);
                 tally.findings = findings.map(|message| message.count).sum();
             }
-            let ending = verdict::judge(options, (*status, hang.clone()), &tally);
-            verdict::sum_up(options, &messages, &ending, relayed);
+            let ending = verdict::judge(options, outcome, &tally);
+            verdict::sum_up(options, &messages, &ending, &outcome.relayed);
             // The host's own run annotates for those that have joined it.
             if report.only_run.is_none() {
                 github::annotate(&messages, &ending);

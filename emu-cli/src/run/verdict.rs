@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use emu_transport::os::log;
 use emu_verbs::{Counter, Host, Message, MessageKind};
 
-use super::Options;
+use super::{Options, Outcome};
 use crate::hosts::Hosts;
 use crate::message::{counted, say};
 use crate::report::{Ending, Reason};
@@ -51,12 +51,8 @@ impl Tally {
     }
 }
 
-/// `hang` is the explanation of a command that was ended for its timeout.
-pub fn judge(
-    options: &Options,
-    (status, hang): (ExitStatus, Option<String>),
-    tally: &Tally,
-) -> Ending {
+pub fn judge(options: &Options, outcome: &Outcome, tally: &Tally) -> Ending {
+    let (status, hang) = (outcome.status, outcome.hang.clone());
     let exit = |code| ExitStatus::from_raw(code << 8);
     let mut ending = Ending { status, failures: Vec::new(), notes: Vec::new() };
     if let Some(hang) = hang {
@@ -64,8 +60,8 @@ pub fn judge(
         ending.failures.push((Reason::Timeout, hang));
     } else if !status.success() {
         ending.failures.push((Reason::Command, format!("the command ended with {status}")));
-        // A cluster gives 255 for a node that has crashed.
-        if tally.openings == 0 && !options.quiet && status.code().is_some_and(|code| code != 255) {
+        if tally.openings == 0 && !options.quiet && status.code().is_some() && !outcome.has_crashed
+        {
             ending.notes.push(NO_DEVICE_OPENED.into());
         }
     }

@@ -5,7 +5,7 @@ mod peer_window;
 pub use peer_window::{Flight, PeerWindow, Share};
 
 /// The window on a lossless path. It only bounds what one loss makes the QP resend.
-const LOSSLESS_WINDOW: u32 = 1024;
+pub const LOSSLESS_WINDOW: u32 = 1024;
 
 /// A long message asks for an ACK after this many packets, so that a small window keeps moving.
 pub const SHORT_ACK_INTERVAL: u32 = 16;
@@ -25,8 +25,8 @@ pub struct FlowControl {
 
 impl FlowControl {
     /// For a link that pauses the sender, as PFC does.
-    pub const fn lossless(ack_interval: u32) -> Self {
-        Self { window: LOSSLESS_WINDOW, ack_interval, read_limit: u32::MAX }
+    pub const fn lossless(window: u32, ack_interval: u32) -> Self {
+        Self { window, ack_interval, read_limit: u32::MAX }
     }
 
     /// For a path on which nothing but RC's window holds the sender back. The peer has room for `capacity`

@@ -34,6 +34,9 @@ pub struct QueueCounters {
     pub depth: u64,
     /// The most bytes that it has held.
     pub peak: u64,
+    /// The same, since [`Egress::restart_peaks`].
+    #[doc(hidden)]
+    pub recent_peak: u64,
     /// The packets for it that found no room.
     pub drops: u64,
     /// Those that it has marked with ECN.
@@ -110,6 +113,12 @@ impl<T> Egress<T> {
         (counters.packets, counters.depth) =
             (counters.packets + 1, counters.depth + u64::from(length));
         counters.peak = counters.peak.max(counters.depth);
+        counters.recent_peak = counters.recent_peak.max(counters.depth);
+    }
+
+    /// Starts each queue's recent peak afresh.
+    pub fn restart_peaks(&mut self) {
+        self.queues.iter_mut().for_each(|queue| queue.counters.recent_peak = queue.counters.depth);
     }
 
     /// Takes a packet from the next queue that has one and is not paused, and gives its priority.

@@ -8,7 +8,7 @@ use emu_verbs::QueueReport;
 use super::Record;
 use crate::outcome::{FlowOutcome, SUCCESS, total_goodput};
 use crate::story::{Across, Chart, Figure, Map, Table, Tone, Trace};
-use crate::units::{counted, grouped, rate, size, span};
+use crate::units::{counted, goodput, grouped, rate, size, span};
 
 /// The rows that a terminal gets unasked.
 const BRIEF_FLOWS: usize = 20;
@@ -18,8 +18,6 @@ const MOST_TRACES: usize = 32;
 const MOST_QUEUE_TRACES: usize = 8;
 const MOST_SUMMARIES: usize = 6;
 const BRIEF_QUEUE_TRACES: usize = 3;
-/// A rate is the mean over about this many of its flow's packets.
-const SMOOTHING: f64 = 96.0;
 
 fn trouble(queue: &QueueReport) -> (u64, u64, Duration, u64) {
     (queue.counters.drops, queue.counters.marks, queue.counters.paused, queue.counters.peak)
@@ -56,7 +54,7 @@ impl Record<'_> {
                 size(flow.bytes),
                 start,
                 time,
-                rate(flow.goodput_bps as f64),
+                rate(flow.goodput_bps.unwrap_or(0) as f64),
                 count(flow.resent),
             ];
             (if flow.status == SUCCESS { Tone::Plain } else { Tone::Bad }, cells.into())
@@ -159,26 +157,18 @@ impl Record<'_> {
         (0..count).map(move |index| [index.saturating_sub(reach), (index + reach).min(count - 1)])
     }
 
-    /// The Gb/s of some flows together.
+    /// The Gb/s of some flows together. Each value is the mean over a fiftieth of the run or so, which evens out single packets.
     fn rates(&self, flows: &[usize]) -> Vec<f64> {
-        let times = &self.history.times;
-        let delivered = |index: usize| {
-            flows
-                .iter()
-                .map(|&flow| f64::from(self.history.flows[flow][index].delivered))
-                .sum::<f64>()
+        let (times, mtu) = (&self.history.times, u64::from(self.scenario.mtu.bytes()));
+        let bytes = |flow: usize, index: usize| {
+            (u64::from(self.history.flows[flow][index].delivered) * mtu).min(self.flows[flow].bytes)
         };
-        let delivered: Vec<_> = (0..times.len()).map(delivered).collect();
-        let busy = delivered.windows(2).filter(|pair| pair[0] < pair[1]).count();
-        let reach = (busy as f64 * SMOOTHING / 2.0 / delivered[times.len() - 1].max(1.0)) as usize;
-        let reach = reach.clamp(times.len() / 160, times.len() / 24).max(1);
-        let rate = |window: [usize; 2]| {
-            flows
-                .iter()
-                .map(|&flow| self.goodput_between(flow, window.map(|index| times[index])))
-                .sum::<f64>()
+        let rate = |[first, last]: [usize; 2]| {
+            let gained: u64 =
+                flows.iter().map(|&flow| bytes(flow, last) - bytes(flow, first)).sum();
+            goodput(gained as f64, times[last] - times[first]) / 1e9
         };
-        self.windows(reach).map(|window| rate(window) / 1e9).collect()
+        self.windows((times.len() / 100).max(6)).map(rate).collect()
     }
 
     fn flow_trace(&self, flow: usize, values: Vec<f64>) -> Trace {

@@ -35,6 +35,7 @@ fn key(queue: &QueueReport) -> QueueKey {
     (queue.link, queue.from, queue.priority)
 }
 
+#[derive(Clone)]
 pub(super) struct History {
     interval: Duration,
     /// An even number.
@@ -88,19 +89,5 @@ impl History {
 
     pub fn queue(&self, queue: &QueueReport) -> &[QueueSample] {
         self.queues.get(&key(queue)).map_or(&[], |samples| samples)
-    }
-
-    /// The packets that a flow had delivered by a time, in a straight line between samples.
-    pub fn delivered(&self, flow: usize, time: Duration) -> f64 {
-        let before = self.times.partition_point(|&sample| sample <= time) - 1;
-        let after = (before + 1).min(self.times.len() - 1);
-        let [first, second] =
-            [before, after].map(|index| f64::from(self.flows[flow][index].delivered));
-        let gap = self.times[after] - self.times[before];
-        if gap.is_zero() {
-            first
-        } else {
-            first + (second - first) * (time - self.times[before]).div_duration_f64(gap)
-        }
     }
 }

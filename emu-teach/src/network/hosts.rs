@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use emu_core::qp::Transmitted;
 use emu_verbs::{
-    Capacity, CompletionQueue, ConnectOptions, Host, MemoryRegion, NodeId, ProtectionDomain, Psn,
-    QpInit, QueuePair, SendRequest, Service, Simulation, Status,
+    Capacity, CompletionQueue, ConnectOptions, Host, MemoryRegion, Mtu, NodeId, ProtectionDomain,
+    Psn, QpInit, QueuePair, SendRequest, Service, Simulation, Status,
 };
 
 use crate::outcome::{FlowOutcome, UNFINISHED, nanos};
@@ -54,6 +54,13 @@ pub(super) struct Hosts<'a> {
     programs: HashMap<NodeId, Program>,
     /// The flows that have not started, the next one last.
     waiting: Vec<usize>,
+}
+
+impl Connection {
+    /// The bytes of its flow that the receiver has taken.
+    pub fn bytes(&self, flow: &Flow, mtu: Mtu) -> u64 {
+        flow.bytes.min(self.delivered * u64::from(mtu.bytes()))
+    }
 }
 
 impl Program {
@@ -172,6 +179,12 @@ impl<'a> Hosts<'a> {
         Ok(())
     }
 
+    /// The packets that all flows have delivered, and those that they have sent again.
+    pub fn totals(&self) -> (u64, u64) {
+        let all = || self.connections.iter();
+        (all().map(|each| each.delivered).sum(), all().map(|each| each.sent.resent).sum())
+    }
+
     pub fn outcomes(&self, now: Duration) -> Vec<FlowOutcome> {
         let NetworkScenario { layout, mtu, flows, .. } = self.scenario;
         let outcome = |(flow, each): (&Flow, &Connection)| {
@@ -183,7 +196,7 @@ impl<'a> Hosts<'a> {
                 from: layout.topology.name(flow.from).into(),
                 to: layout.topology.name(flow.to).into(),
                 bytes: flow.bytes,
-                delivered_bytes: flow.bytes.min(each.delivered * u64::from(mtu.bytes())),
+                delivered_bytes: Some(each.bytes(flow, *mtu)),
                 start_ns: nanos(flow.start),
                 resent: each.sent.resent,
                 status,

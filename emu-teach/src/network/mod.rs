@@ -4,6 +4,7 @@ mod figures;
 mod history;
 mod hosts;
 mod measure;
+mod perform;
 mod setting;
 
 use std::time::Duration;
@@ -13,17 +14,15 @@ use emu_verbs::{NodeId, QueueReport, Simulation};
 use crate::outcome::{FlowOutcome, Outcome, QueueOutcome, nanos};
 use crate::run::{Trial, Verdict};
 use crate::scenario::Difference;
-use crate::scenario::network::{Bound, MOST_PACKETS, NetworkScenario};
+use crate::scenario::network::NetworkScenario;
 use crate::story::{Remark, Story, Tone};
 use crate::units::{counted, grouped, span};
 use crate::{Result, Telling};
 use history::History;
-use hosts::Hosts;
+use measure::Windows;
 
 /// The packets that a capture keeps.
 const MOST_CAPTURED: usize = 50_000;
-/// Flows that lose packets for ever end after sending this many again.
-const MOST_RESENT: u64 = 2 * MOST_PACKETS;
 
 /// A run that has ended.
 struct Record<'a> {
@@ -31,6 +30,7 @@ struct Record<'a> {
     flows: Vec<FlowOutcome>,
     queues: Vec<QueueReport>,
     history: History,
+    windows: Windows,
     /// When it was first seen, and its cycle.
     deadlock: Option<(Duration, Vec<NodeId>)>,
     /// What ended it, if some flows could have gone on.
@@ -38,52 +38,11 @@ struct Record<'a> {
 }
 
 impl NetworkScenario {
-    fn perform(&self, simulation: &Simulation, progress: &dyn Fn(f64)) -> Result<Record<'_>> {
-        let (mut hosts, mut history) = (Hosts::new(self, simulation)?, History::new(self));
-        let planned: u64 = self.flows.iter().map(|flow| flow.packets(self.mtu)).sum();
-        let (mut deadlock, mut last_gain, until) = (None, (0, Duration::ZERO), self.preface.until);
-        let cut_short = loop {
-            let now = hosts.next_start().unwrap_or(until).min(history.next_time()).min(until);
-            simulation.run_for(now - simulation.now());
-            hosts.start_due(now)?;
-            if now < history.next_time().min(until) {
-                continue;
-            }
-            hosts.observe()?;
-            history.add(now, &hosts.connections, &simulation.queues());
-            let delivered = hosts.connections.iter().map(|each| each.delivered).sum();
-            progress(delivered as f64 / planned as f64);
-            last_gain = if delivered > last_gain.0 { (delivered, now) } else { last_gain };
-            deadlock = deadlock.or_else(|| simulation.deadlock().map(|cycle| (now, cycle)));
-            // The plots should show that nothing moves any more.
-            let is_stuck =
-                deadlock.is_some() && hosts.next_start().is_none() && last_gain.1 < now * 3 / 4;
-            if is_stuck || hosts.connections.iter().all(|each| each.ending.is_some()) {
-                break None;
-            } else if now == until {
-                break Some(format!("`until`, which is {}", span(until)));
-            } else if hosts.connections.iter().map(|each| each.sent.resent).sum::<u64>()
-                > MOST_RESENT
-            {
-                break Some(format!("the limit of {} packets sent again", grouped(MOST_RESENT)));
-            }
-        };
-        let flows = hosts.outcomes(simulation.now());
-        Ok(Record {
-            scenario: self,
-            flows,
-            queues: simulation.queues(),
-            history,
-            deadlock,
-            cut_short,
-        })
-    }
-
-    /// `value` is that of the sweep, which then needs no figures of this run.
+    /// One run of a sweep is not drawn.
     pub fn attempt(
         &self,
         telling: Telling,
-        value: Option<&str>,
+        is_drawn: bool,
         progress: &dyn Fn(f64),
     ) -> Result<Trial> {
         let builder = Simulation::builder()
@@ -97,8 +56,9 @@ impl NetworkScenario {
             ..Story::default()
         };
         story.opening.push(Remark::new(Tone::Plain, self.setting()));
-        story.figures.extend(value.is_none().then(|| record.figures()).into_iter().flatten());
+        story.figures.extend(is_drawn.then(|| record.figures()).into_iter().flatten());
         story.closing = record.troubles();
+        story.closing.extend(self.warnings.iter().map(|text| Remark::new(Tone::Warning, text)));
         let left_out = simulation.network().uncaptured();
         if telling.capturing && left_out > 0 {
             story.add_remark(&format!(
@@ -107,14 +67,7 @@ impl NetworkScenario {
                 grouped(left_out)
             ));
         }
-        let bounds = if telling.exploring { &self.tried } else { &self.bounds };
-        let holds = |bound: &&Bound| {
-            bound
-                .when
-                .as_ref()
-                .is_none_or(|when| value.is_some_and(|value| when.eq_ignore_ascii_case(value)))
-        };
-        let verdict = record.judge(&bounds.iter().filter(holds).collect::<Vec<_>>());
+        let verdict = record.judge();
         Ok(Trial { story, outcome: record.outcome(), verdict, simulation })
     }
 }
@@ -143,16 +96,23 @@ impl Record<'_> {
         deadlock.into_iter().chain(cut_short).collect()
     }
 
-    fn judge(&self, bounds: &[&Bound]) -> Verdict {
-        let difference = bounds.iter().find_map(|bound| {
-            let value = self.measure(bound.measure, &bound.scope);
-            (!bound.admits(value)).then(|| Difference {
-                place: bound.origin.to_string(),
-                expected: bound.to_string(),
-                found: bound.measure.show(value),
-            })
-        });
-        Verdict { count: bounds.len(), difference }
+    fn judge(&self) -> Verdict {
+        let bounds = &self.scenario.bounds;
+        let difference = bounds.iter().enumerate().filter(|(_, bound)| bound.applies).find_map(
+            |(index, bound)| {
+                let found = match self.measure(index) {
+                    Ok(value) if bound.admits(value) => return None,
+                    Ok(value) => bound.measure.show(value),
+                    Err(why) => why,
+                };
+                Some(Difference {
+                    place: bound.origin.to_string(),
+                    expected: bound.to_string(),
+                    found,
+                })
+            },
+        );
+        Verdict { checked: bounds.iter().map(|bound| bound.applies).collect(), difference }
     }
 
     fn outcome(self) -> Outcome {

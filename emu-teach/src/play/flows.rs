@@ -29,13 +29,15 @@ impl Scenario {
                         to: step.side.other().name().into(),
                         start_ns: nanos(step.at),
                         status: SUCCESS.into(),
+                        delivered_bytes: self.pairs[step.pair].service.is_reliable().then_some(0),
                         ..FlowOutcome::default()
                     });
                 let completion = completions.get(&(step.side, Some(id)));
                 let (status, time) =
                     completion.map_or((UNFINISHED, last), |fact| (&fact.name, fact.time));
                 flow.bytes += u64::from(work.bytes);
-                flow.delivered_bytes += if status == SUCCESS { work.bytes.into() } else { 0 };
+                let delivered = if status == SUCCESS { work.bytes.into() } else { 0 };
+                flow.delivered_bytes = flow.delivered_bytes.map(|bytes| bytes + delivered);
                 if flow.status == SUCCESS {
                     (flow.status, flow.end) = (status.into(), flow.end.max(time));
                 }

@@ -51,15 +51,14 @@ impl Scenario {
 
     /// Runs it in the simulator, and holds it to its expectations.
     pub fn run(&self, telling: Telling) -> Result<Run> {
-        Ok(self.attempt(telling)?.conclude(&self.preface, telling))
+        Ok(self.attempt(telling)?.conclude(&self.preface))
     }
 
     pub(crate) fn attempt(&self, telling: Telling) -> Result<Trial> {
         let (stage, lines) = self.perform()?;
-        let expectations = if telling.exploring { &self.tried } else { &self.expectations };
         let verdict = Verdict {
-            count: expectations.len(),
-            difference: first_difference(expectations, &facts(&lines)),
+            checked: vec![true; self.expectations.len()],
+            difference: first_difference(&self.expectations, &facts(&lines)),
         };
         let outcome = Outcome { flows: self.flows(&lines), ..Outcome::default() };
         let ends = Side::BOTH.map(|side| side.name().to_owned());

@@ -44,8 +44,6 @@ pub struct Scenario {
     /// In the order of their times.
     pub(crate) steps: Vec<Step>,
     pub(crate) expectations: Vec<Expectation>,
-    /// Those of its suggestion, if that has been taken.
-    pub(crate) tried: Vec<Expectation>,
 }
 
 impl Scenario {
@@ -56,7 +54,7 @@ impl Scenario {
 
     /// Checks a source.
     pub fn of(source: &Source) -> Result<Self> {
-        let (preface, mut top, [expectations, tried]) = source.open()?;
+        let (preface, mut top, expectations) = source.open()?;
         if source.is_network() {
             return Err(top.origin.blame("this has flows among many hosts, which only `sim` runs"));
         }
@@ -70,7 +68,6 @@ impl Scenario {
             pairs,
             steps: Vec::new(),
             expectations: Vec::new(),
-            tried: Vec::new(),
         };
         let origin = top.origin.clone();
         top.finish()?;
@@ -84,10 +81,9 @@ impl Scenario {
         }
         scenario.check_load()?;
         scenario.steps.sort_by_key(|step| step.at);
-        let read = |all: Vec<Fields>| -> Result<_> {
-            all.into_iter().map(|fields| Expectation::read(fields, &scenario.pairs)).collect()
-        };
-        (scenario.expectations, scenario.tried) = (read(expectations)?, read(tried)?);
+        for fields in expectations {
+            scenario.expectations.push(Expectation::read(fields, &scenario.pairs)?);
+        }
         Ok(scenario)
     }
 

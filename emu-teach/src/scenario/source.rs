@@ -14,6 +14,7 @@ use crate::{Error, Result};
 /// Raised only for a change that an older release would misread.
 const FORMAT: u64 = 1;
 const MOST_TEXT: usize = 1 << 18;
+const SWEEP_FLAG: &str = "--sweep";
 /// The most values in a sweep.
 const MOST_RUNS: usize = 64;
 
@@ -23,6 +24,9 @@ pub struct Source {
     name: String,
     root: Node,
     changes: Vec<String>,
+    /// The key and the value of its run in a sweep, and whether that sweep is the user's.
+    swept: Option<(String, String, bool)>,
+    is_explored: bool,
 }
 
 fn check_size(name: &str, size: usize) -> Result<()> {
@@ -55,13 +59,37 @@ impl Source {
         check_size(name, text.len())?;
         let mut root = Node::parse(name, text.trim_start_matches('\u{feff}'))?;
         changes.iter().try_for_each(|change| root.set("--set", change))?;
-        Ok(Self { name: name.into(), root, changes: changes.into() })
+        Ok(Self {
+            name: name.into(),
+            root,
+            changes: changes.into(),
+            swept: None,
+            is_explored: false,
+        })
     }
 
     /// The same, with one value of a sweep.
     pub(crate) fn with(&self, Sweep { key, place, .. }: &Sweep, value: &str) -> Result<Self> {
-        let mut source = self.clone();
+        let mut source =
+            Self { swept: Some((key.clone(), value.into(), place == SWEEP_FLAG)), ..self.clone() };
         source.root.set(place, &format!("{key}={value}")).map(|()| source)
+    }
+
+    /// Takes the changes for the run's purpose. The file's expectations then give way to those of its suggestion, and
+    /// the story ends with what has come of the change.
+    #[must_use]
+    pub fn explored(self) -> Self {
+        Self { is_explored: true, ..self }
+    }
+
+    /// The keys that a change or a sweep has set, each with its value. The last holds.
+    pub(super) fn settings(&self) -> Vec<(String, String)> {
+        let changes = self.changes.iter().filter_map(|change| change.split_once('='));
+        let swept = self.swept.iter().map(|(key, value, _)| (&**key, &**value));
+        changes
+            .chain(swept)
+            .map(|(key, value)| (plain(key), value.trim().trim_matches(['"', '\'']).into()))
+            .collect()
     }
 
     fn fields(&self) -> Result<Fields> {
@@ -91,7 +119,7 @@ impl Source {
     }
 
     /// Reads the common keys, and gives those that are left, and the expectations that suit the changes.
-    pub(super) fn open(&self) -> Result<(Preface, Fields, [Vec<Fields>; 2])> {
+    pub(super) fn open(&self) -> Result<(Preface, Fields, Vec<Fields>)> {
         let mut top = self.fields()?;
         top.read("format", |word| match crate::parse_number(word) {
             Some(FORMAT) => Ok(()),
@@ -107,12 +135,14 @@ impl Source {
             about: about.unwrap_or_default(),
             suggestion,
             changes: self.changes.clone(),
+            is_explored: self.is_explored,
+            is_swept: self.swept.as_ref().is_some_and(|(.., is_users)| *is_users),
             seed: top.number("seed", 0..=u64::MAX)?.unwrap_or(0),
             until: top.time("until")?.unwrap_or(Duration::from_secs(60)),
         };
         let usual = top.tables("expect", MOST_ENTRIES)?;
         let tried = tried.filter(|_| preface.tried().is_some()).unwrap_or_default();
-        Ok((preface, top, [usual, tried]))
+        Ok((preface, top, if self.is_explored { tried } else { usual }))
     }
 }
 
@@ -149,7 +179,7 @@ impl std::str::FromStr for Sweep {
         } else if values.len() > MOST_RUNS {
             return Err(format!("this has {} values, and the limit is {MOST_RUNS}", values.len()));
         }
-        Ok(Self { key: plain(key), values, place: "--sweep".into() })
+        Ok(Self { key: plain(key), values, place: SWEEP_FLAG.into() })
     }
 }
 
@@ -184,6 +214,9 @@ pub(crate) struct Preface {
     about: String,
     pub suggestion: Option<Suggestion>,
     pub changes: Vec<String>,
+    pub is_explored: bool,
+    /// The user has asked for a sweep.
+    is_swept: bool,
     pub seed: u64,
     pub until: Duration,
 }
@@ -203,7 +236,7 @@ impl Preface {
     /// The suggestion, if it is the one change that has been made.
     pub fn tried(&self) -> Option<&Suggestion> {
         let is_made = |suggestion: &&Suggestion| matches!(&*self.changes, [only] if plain(only) == plain(&suggestion.change));
-        self.suggestion.as_ref().filter(is_made)
+        self.suggestion.as_ref().filter(is_made).filter(|_| !self.is_swept)
     }
 
     /// The last sentence of a "Setting" line.

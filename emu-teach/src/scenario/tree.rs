@@ -7,6 +7,9 @@ use toml::de::{DeTable, DeValue};
 
 use crate::{Error, Result};
 
+/// The keys that `--set` gives to every flow, if none has them.
+const FLOW_KEYS: [&str; 6] = ["bytes", "at", "stagger", "priority", "flow_label", "shift"];
+
 /// A file and its line, or a flag.
 #[derive(Clone, Debug)]
 pub(crate) struct Origin(Arc<str>);
@@ -114,6 +117,10 @@ impl Node {
     fn set_everywhere(&mut self, key: &str, new: Self) {
         let list = if self.child("flow").is_some() { "flow" } else { "step" };
         let steps = self.child(list).map(Self::members).unwrap_or_default();
+        let is_flows = list == "flow" && FLOW_KEYS.contains(&key);
+        if is_flows && steps.iter_mut().all(|flow| flow.child(key).is_none()) {
+            return steps.iter_mut().for_each(|flow| flow.put(key, new.clone()));
+        }
         let places: Vec<_> = steps.iter_mut().filter_map(|step| step.child(key)).collect();
         if !places.is_empty() && key != "qp" {
             return places.into_iter().for_each(|place| *place = new.clone());

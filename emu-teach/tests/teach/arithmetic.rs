@@ -16,7 +16,8 @@ fn assert_near(found: f64, expected: f64) {
 fn a_lone_flow_takes_its_bytes_time_and_a_round_trip() {
     for (topology, hosts, links) in [("star", 2, 2.0), ("dumbbell", 2, 3.0), ("fat-tree", 16, 6.0)]
     {
-        for (packets, gbps, delay) in [(1, 10.0, 1000.0), (100, 100.0, 5000.0), (2000, 25.0, 200.0)]
+        for (packets, gbps, delay) in
+            [(1, 10.0, 1000.0), (100, 100.0, 5000.0), (2000, 25.0, 200.0), (5000, 400.0, 50_000.0)]
         {
             let text = format!(
                 "topology = '{topology}'\nhosts = {hosts}\nrate = '{gbps}Gbps'\ndelay = '{delay}ns'\n\
@@ -35,9 +36,8 @@ fn a_lone_flow_takes_its_bytes_time_and_a_round_trip() {
 
 #[test]
 fn one_loss_costs_a_round_trip_of_packets() {
-    let text =
-        "requester.faults = ['drop,psn=100,nth=1']\nstep = [{ do = 'write', bytes = '1MiB' }]";
-    for delay in [1000.0, 5000.0, 20_000.0] {
+    let text = "requester.faults = ['drop,psn=100,nth=1']\nmemory = '4MiB'\nstep = [{ do = 'write', bytes = '4MiB' }]";
+    for delay in [1000.0, 5000.0, 20_000.0, 100_000.0] {
         // The lost packet, the one that shows the gap, and those that leave while that and its NAK travel.
         let expected = 2.0 + 2.0 * delay / (PAYLOAD * 8.0 / 100.0);
         assert_near(

@@ -189,3 +189,92 @@ fn the_manuals_examples_pass() {
     let passed = examples.map(|rest| run(rest.split("```").next().unwrap(), &[]).unwrap().passed());
     assert_eq!(passed.collect::<Vec<_>>(), [true; 2]);
 }
+
+#[test]
+fn a_window_is_measured_exactly_however_long_the_run() {
+    let flows =
+        "flow = [{ name = 'early', pattern = 'incast' }, { from = 'h1', to = 'h2', at = '1s' }]";
+    let told = |bound: &str| {
+        words(
+            run(&format!("{STAR}buffer = '8MB'\n{flows}\nexpect = [{{ {bound} }}]"), &[])
+                .unwrap()
+                .story(),
+        )
+    };
+    // Each of three packets that come in 88.48 ns has 1,086 bytes, and one leaves. The first come after 1.09 µs.
+    assert_has(
+        &told("measure = 'peak', after = '20us', before = '41us', at_most = 0"),
+        &["Found: 98"],
+    );
+    assert_has(
+        &told("measure = 'peak', after = '1ms', before = '2ms', at_least = 1"),
+        &["Found: 0 B"],
+    );
+    assert_has(
+        &told("measure = 'goodput', of = 'early', after = '10us', before = '110us', at_most = 0"),
+        &["Found: 92.6 Gb/s"],
+    );
+    assert_has(
+        &told("measure = 'peak', after = '5s', at_most = 0"),
+        &["Found: the run ended at 1 s"],
+    );
+}
+
+#[test]
+fn an_expectation_for_one_value_follows_that_value_and_is_never_dropped_in_silence() {
+    let text = format!(
+        "{STAR}{FLOW}sweep = 'loss=0,1%'\nexpect = [{{ when = '1%', measure = 'resent', at_most = 0 }}]"
+    );
+    assert_has(&words(run(&text, &["loss=0.010"]).unwrap().story()), &["✗ Expected"]);
+    let other = run(&text, &["loss=0"]).unwrap();
+    assert!(!other.passed() && words(other.story()).contains("Not checked: 1 expectation"));
+    let source =
+        Source::parse("s.toml", &text.replace("when = '1%'", "when = 0"), &["loss=1%".into()])
+            .unwrap();
+    let seeds = Experiment::new(&source, "seed=0".parse().ok())
+        .unwrap()
+        .run(Telling::default(), &|_| {})
+        .unwrap();
+    assert!(!words(seeds.story()).contains("Expected"));
+}
+
+#[test]
+fn a_flow_beside_a_deadlock_runs_to_its_end() {
+    let ring = Lesson::named("pfc-deadlock").unwrap().source();
+    let text = ring
+        .replace("\"h5\"]\nswitch", "\"h5\", \"a\", \"b\"]\nswitch")
+        .replace("link = [", "link = [['a', 's1'], ['b', 's1'],");
+    let text = text
+        .replace("flow = [{", "flow = [{ from = 'a', to = 'b', at = '3ms' }, { from = 'h1..h5',");
+    let results = results(&text, &[]);
+    assert!(
+        results["deadlock"].is_array() && results["flows"][0]["status"] == "success",
+        "{results}"
+    );
+}
+
+#[test]
+fn an_ack_timer_fires_while_its_qp_still_has_packets_to_send() {
+    let text = format!(
+        "{STAR}timeout = 2\nretry_cnt = 0\nfaults = 'drop'\nflow = [{{ from = 'h1', to = 'h2', bytes = '1GB' }}]"
+    );
+    let direct =
+        "timeout = 2\nretry_cnt = 0\nfaults = 'drop'\nstep = [{ do = 'write', bytes = '1MB' }]";
+    assert_has(&words(run(&text, &[]).unwrap().story()), &["retry-exceeded", " 18 µs "]);
+    assert_has(&words(run(direct, &[]).unwrap().story()), &["17.63 ● the ACK timer fires"]);
+}
+
+#[test]
+fn a_change_that_can_do_nothing_is_pointed_out() {
+    let text = format!("{STAR}{FLOW}");
+    assert_has(
+        &words(run(&text, &["headroom=1kB"]).unwrap().story()),
+        &["`headroom` has no effect here: it needs pfc=true"],
+    );
+    assert!(
+        !words(run(&text, &["headroom=1kB", "pfc=true"]).unwrap().story()).contains("no effect")
+    );
+    assert_eq!(column(&results(&text, &["priority=3"]), "queues", "priority"), [3.0; 4]);
+    let unreliable = results("service = 'uc'\nfaults = 'drop'\nstep = [{ do = 'write' }]", &[]);
+    assert!(unreliable["flows"][0]["goodput_bps"].is_null());
+}

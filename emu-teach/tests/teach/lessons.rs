@@ -1,6 +1,6 @@
 //! Every lesson is a test of its own expectations.
 
-use emu_teach::{Lesson, Run, Style, Telling};
+use emu_teach::{Experiment, Lesson, Run, Style, Telling};
 
 use crate::{assert_has, read, run, words};
 
@@ -28,19 +28,25 @@ fn every_suggestion_changes_what_happens() {
 
 #[test]
 fn every_suggestion_is_explained_and_its_explanation_holds() {
-    let mut telling = Telling::default();
-    telling.exploring = true;
+    let explore = |lesson: &Lesson, change: &str, sweep: &str| {
+        let source = lesson.with(&[change.into()]).unwrap().explored();
+        Experiment::new(&source, sweep.parse().ok())
+            .unwrap()
+            .run(Telling::default(), &|_| {})
+            .unwrap()
+    };
     for lesson in Lesson::ALL {
-        let change = read(lesson.source(), &[]).unwrap().suggestion().unwrap().change.clone();
-        let run = read(lesson.source(), &[&change]).unwrap().run(telling, &|_| {}).unwrap();
+        let run =
+            explore(lesson, &read(lesson.source(), &[]).unwrap().suggestion().unwrap().change, "");
         let text = words(run.story());
         assert!(
             run.passed() && text.ends_with(" met.") && !text.contains("without your change"),
             "{text}"
         );
     }
-    let other = read(Lesson::named("retries").unwrap().source(), &["retry_cnt=1"]).unwrap();
-    let run = other.run(telling, &|_| {}).unwrap();
+    let swept = explore(&Lesson::named("incast").unwrap(), "buffer=16MB", "hosts=3,5");
+    assert!(swept.passed() && words(swept.story()).ends_with("without your change."));
+    let run = explore(&Lesson::named("retries").unwrap(), "retry_cnt=1", "");
     assert!(run.passed());
     assert_has(
         &words(run.story()),

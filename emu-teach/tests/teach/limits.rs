@@ -92,6 +92,16 @@ fn a_networks_capture_ends_at_its_limit() {
 }
 
 #[test]
+fn a_network_that_holds_too_many_packets_is_ended() {
+    let text = "topology = 'star'\nhosts = 2\nmtu = 256\ndelay = '1s'\ntimeout = 0\nflow = [{ from = 'h1', to = 'h2', bytes = '10GB' }]";
+    let told = crate::words(crate::run(text, &[]).unwrap().story());
+    assert_has(
+        &told,
+        &[&format!("the limit of {} packets on links", figure("Packets on links and in queues"))],
+    );
+}
+
+#[test]
 fn a_time_is_read_up_to_its_limit() {
     let name = "Seconds in a flag of `serve` or `show`";
     assert_eq!(parse_duration(&format!("{}s", most(name))).unwrap().as_secs() as usize, most(name));

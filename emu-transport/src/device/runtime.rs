@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use emu_core::diagnosis::NetStats;
-use emu_core::flow_control::{LONG_ACK_INTERVAL, SHORT_ACK_INTERVAL};
+use emu_core::flow_control::{LONG_ACK_INTERVAL, LOSSLESS_WINDOW, SHORT_ACK_INTERVAL};
 use emu_core::multicast::Member;
 use emu_core::types::{Gid, Time};
 use event_listener::EventListener;
@@ -20,6 +20,10 @@ use crate::shared::SharedMemory;
 pub struct Settings {
     /// After how many packets a long message asks for an ACK, on a lossless path.
     pub ack_interval: u32,
+    /// How many packets a QP may have unacknowledged there.
+    pub window: u32,
+    /// Whether an ACK timer waits for a QP that cannot send. A NIC's does not, but its receiver is no process.
+    pub excuses_pauses: bool,
     /// Whether a thread that polls runs the pipeline. While one keeps doing so, packets do not wake
     /// the progress thread, and posts and ACKs may wait to leave with later packets.
     pub polling: bool,
@@ -39,6 +43,8 @@ impl Settings {
     /// Where system calls and wake-ups are what costs time.
     pub const REAL: Self = Self {
         ack_interval: LONG_ACK_INTERVAL,
+        window: LOSSLESS_WINDOW,
+        excuses_pauses: true,
         polling: true,
         lazy_timers: true,
         drains: true,
@@ -49,6 +55,8 @@ impl Settings {
     /// Where they cost nothing, and every packet leaves at the time that the protocol gives it.
     pub const EXACT: Self = Self {
         ack_interval: SHORT_ACK_INTERVAL,
+        window: LOSSLESS_WINDOW,
+        excuses_pauses: false,
         polling: false,
         lazy_timers: false,
         drains: false,

@@ -385,6 +385,23 @@ impl Fabric {
         reports
     }
 
+    pub fn restart_peaks(&mut self) {
+        for port in 0..self.ports.len() {
+            match self.ports[port].owner {
+                Owner::Nic(nic) => self.nics[nic].0.egress.restart_peaks(),
+                Owner::Switch(switch, number) => {
+                    self.switch(switch).egress_mut(number).restart_peaks()
+                }
+            }
+        }
+    }
+
+    /// The packets on links and in queues.
+    pub fn packets_under_way(&self) -> u64 {
+        let queued = self.queues().into_iter().map(|queue| queue.counters.waiting);
+        self.ports.iter().map(|port| port.wire.len() as u64).chain(queued).sum()
+    }
+
     /// The switches of a deadlock, each paused by the next and the last by the first.
     pub fn deadlock(&self) -> Option<Vec<NodeId>> {
         let Switching { switches, places, .. } = self.switching.as_ref()?;

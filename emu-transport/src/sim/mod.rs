@@ -60,6 +60,19 @@ pub struct NetworkConfig {
     pub most_records: usize,
 }
 
+impl NetworkConfig {
+    /// More packets than can leave before the first of them is acknowledged, so that a QP's window holds no one back.
+    fn round_trip(&self) -> u32 {
+        // The fastest port, and a full packet at the smallest MTU.
+        let (rate, bits) = (self.rate.unwrap_or(800_000_000_000) as f64, 8.0 * 272.0);
+        match self.topology {
+            _ if self.batch > 0 => 0,
+            Some(_) => u32::MAX,
+            None => (2.2 * self.delay.as_secs_f64() * rate / bits) as u32,
+        }
+    }
+}
+
 /// What is at an address.
 enum Station {
     /// A port of a device: its number there, its host and that host's number for it, and the
@@ -217,6 +230,8 @@ impl Network {
         let mut fabric = switched.unwrap_or_default();
         (fabric.records.room, config.settings.has_switches) =
             (config.most_records, fabric.is_switched());
+        config.settings.window = config.settings.window.max(config.round_trip());
+        config.settings.excuses_pauses |= config.window.is_some();
         let (events, stations, nodes, hosts, trace) = Default::default();
         let state = Mutex::new(State { fabric, events, stations, nodes, hosts, trace });
         Arc::new(Self { config, state, scheduler: Arc::default() })
@@ -271,6 +286,16 @@ impl Network {
     /// Every queue of its topology that has been used or paused.
     pub fn queues(&self) -> Vec<QueueReport> {
         self.state.lock().fabric.queues()
+    }
+
+    /// Starts each queue's `recent_peak` afresh.
+    pub fn restart_peaks(&self) {
+        self.state.lock().fabric.restart_peaks();
+    }
+
+    /// The packets on its links and in its topology's queues.
+    pub fn packets_under_way(&self) -> u64 {
+        self.state.lock().fabric.packets_under_way()
     }
 
     /// The switches of a deadlock, each paused by the next and the last by the first.

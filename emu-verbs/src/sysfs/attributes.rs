@@ -22,7 +22,7 @@ const STATUS: [(&str, Show); 9] = [
     ("link_layer", |attr| attr.link_layer.to_string()),
 ];
 
-/// Whether a file of this name may be one of [`changing`]. This allocates nothing.
+/// Whether a file of this name may be one of `changing`. This allocates nothing.
 pub fn may_change(name: &[u8]) -> bool {
     matches!(name, [b'0'..=b'9'] | [b'0'..=b'9', b'0'..=b'9'])
         || STATUS.iter().any(|(status, _)| status.as_bytes() == name)

@@ -159,6 +159,8 @@ fn crowd(simulation: &Simulation, rules: &str, count: usize) -> (Side, Vec<Compl
     for (qp, _) in &qps {
         qp.post_send(&SendRequest::write(0, b.memory.remote(0)).sges(&sges)).unwrap();
     }
+    // No ACK can be back yet.
+    simulation.run_for(Duration::from_micros(100));
     assert_eq!(a.count(Counter::PacketsSent), 2 * 64, "each of the two pipelines has one window");
     (a, qps.iter().map(|_| cq.wait(Duration::MAX).unwrap()).collect())
 }
@@ -175,11 +177,11 @@ fn a_crowd_of_qps_shares_one_window_and_spends_no_retry_while_it_waits() {
 
 #[test]
 fn a_crowd_of_qps_finishes_under_loss_and_fails_promptly_with_no_peer() {
-    let simulation = Simulation::builder().window(64).start();
+    let simulation = Simulation::builder().delay(Duration::from_micros(60)).window(64).start();
     let (_, completions) = crowd(&simulation, "drop=3%", 400);
     assert!(completions.iter().all(|completion| completion.status() == Status::Success));
 
-    let simulation = Simulation::builder().window(64).start();
+    let simulation = Simulation::builder().delay(Duration::from_micros(60)).window(64).start();
     let (_, completions) = crowd(&simulation, "drop", 400);
     assert!(completions.iter().all(|completion| completion.status() == Status::RetryExceeded));
     assert!(simulation.now() < Duration::from_secs(1), "{:?}", simulation.now());

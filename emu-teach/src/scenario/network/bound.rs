@@ -70,6 +70,7 @@ impl Measure {
     /// A value of it, with its unit.
     pub fn show(self, value: f64) -> String {
         match self {
+            _ if value.is_nan() => "-".into(),
             Self::Time | Self::Paused => {
                 Duration::try_from_secs_f64(value).map_or("never".into(), span)
             }
@@ -101,8 +102,20 @@ pub(crate) struct Bound {
     of: Option<String>,
     least: Option<f64>,
     most: Option<f64>,
-    /// The one value of a sweep that it is about.
-    pub when: Option<String>,
+    /// Whether it is about this run, and not another of the sweep.
+    pub applies: bool,
+}
+
+/// Whether two texts are one value, however they are written.
+fn is_same(first: &str, second: &str) -> bool {
+    let readers: [fn(&str) -> Option<f64>; 4] = [
+        |text| parse_share(text).ok().map(|share| (share * 1e12).round()),
+        |text| parse_size(text).filter(|&bytes| bytes > 0).map(|bytes| bytes as f64),
+        |text| parse_rate(text).ok().map(|rate| rate as f64),
+        |text| parse_duration(text).ok().map(|time| time.as_secs_f64()),
+    ];
+    first.eq_ignore_ascii_case(second)
+        || readers.iter().any(|read| read(first).is_some() && read(first) == read(second))
 }
 
 fn read_flows(word: &str, flows: &[Flow]) -> Reading<String> {
@@ -130,11 +143,12 @@ fn read_queues(word: &str, topology: &Topology) -> Reading<[Option<NodeId>; 2]> 
 }
 
 impl Bound {
+    /// `swept` has the values of the file's sweep, and `value` is that of its key in this run.
     pub(super) fn read(
         mut fields: Fields,
-        topology: &Topology,
-        flows: &[Flow],
+        (topology, flows): (&Topology, &[Flow]),
         swept: &[String],
+        value: Option<&str>,
     ) -> Result<Self> {
         use Measure::{Deadlock, Failed, Fairness, Goodput, Peak, Resent, Time};
         let names = MEASURES.map(|(name, _)| name).join(", ");
@@ -155,21 +169,20 @@ impl Bound {
         if matches!(measure, Goodput | Fairness | Peak) {
             scope.window = [fields.time("after")?, fields.time("before")?];
         }
+        let when = fields.text("when")?;
         let bound = Self {
             origin: fields.origin.clone(),
             least: fields.read("at_least", |word| measure.parse(word))?,
             most: fields.read("at_most", |word| measure.parse(word))?,
-            when: fields.text("when")?,
+            applies: when
+                .as_ref()
+                .is_none_or(|when| value.is_some_and(|value| is_same(value, when))),
             measure,
             scope,
             of,
         };
         fields.finish()?;
-        if bound
-            .when
-            .as_ref()
-            .is_some_and(|when| !swept.iter().any(|value| value.eq_ignore_ascii_case(when)))
-        {
+        if when.is_some_and(|when| !swept.iter().any(|value| is_same(value, &when))) {
             return Err(bound.origin.blame("`when` is for a value of the sweep that the file has"));
         }
         match (bound.least.or(bound.most), bound.scope.window) {

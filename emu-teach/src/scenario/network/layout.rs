@@ -180,15 +180,16 @@ impl Draft {
         Ok(node)
     }
 
-    /// An entry changes one of the first `shaped` links if it has the same ends, and otherwise adds one.
+    /// The first entry with the ends of one of the first `shaped` links changes that. Any other adds a link.
     fn link(&mut self, mut fields: Fields, usual: Cable, shaped: usize) -> Result<()> {
         let ends = fields.list("between", 2, |word| node(&self.topology, word))?;
         let Some(&[first, second]) = ends.as_deref() else {
             return Err(fields.lacks("between", "the names of two nodes, as in [\"h1\", \"s1\"]"));
         };
         let cable = read_cable(usual, &mut fields)?;
-        let is_same = |(_, (ends, _)): &(usize, ([NodeId; 2], _))| {
-            *ends == [first, second] || *ends == [second, first]
+        let is_same = |(index, (ends, _)): &(usize, ([NodeId; 2], _))| {
+            (*ends == [first, second] || *ends == [second, first])
+                && self.links.iter().all(|(taken, _)| taken != index)
         };
         let changed = self.topology.cables_mut().take(shaped).enumerate().find(is_same).map(
             |(index, (_, own))| {
@@ -219,6 +220,25 @@ impl Draft {
 }
 
 impl Layout {
+    /// Says so if a key is about a mechanism that no switch has.
+    pub(super) fn why_idle(&self, key: &str) -> Option<String> {
+        let mut switches = self.topology.nodes().filter_map(|node| self.topology.settings(node));
+        let (is_used, why) = match key.rsplit('.').next()? {
+            "buffer" => (
+                switches.any(|it| it.pfc.is_none()),
+                "under PFC, `xoff` and `headroom` give the room",
+            ),
+            "xoff" | "xon" | "headroom" => {
+                (switches.any(|it| it.pfc.is_some()), "it needs pfc=true")
+            }
+            name if name.starts_with("ecn_") || key.starts_with("dcqcn") => {
+                (switches.any(|it| it.ecn.is_some()), "it needs ecn=true")
+            }
+            _ => return None,
+        };
+        (!is_used).then(|| format!("`{key}` has no effect here: {why}."))
+    }
+
     /// Reads the last keys of a file's top.
     pub(super) fn read(mut top: Fields) -> Result<Self> {
         let origin = top.origin_of(&["hosts", "topology"]);

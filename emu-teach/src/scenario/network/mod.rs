@@ -27,13 +27,13 @@ pub(crate) struct NetworkScenario {
     pub faults: Vec<FaultRule>,
     pub flows: Vec<Flow>,
     pub bounds: Vec<Bound>,
-    /// Those of its suggestion, if that has been taken.
-    pub tried: Vec<Bound>,
+    /// What to say of the changes that can have no effect.
+    pub warnings: Vec<String>,
 }
 
 impl NetworkScenario {
     pub fn of(source: &Source) -> Result<Self> {
-        let (preface, mut top, [bounds, tried]) = source.open()?;
+        let (preface, mut top, bounds) = source.open()?;
         let usual = Attributes::DEFAULT;
         let mtu = top.choice("mtu", &MTUS)?.unwrap_or(usual.mtu);
         let timeout = top.number("timeout", 0..=31)?.unwrap_or(usual.timeout);
@@ -50,14 +50,27 @@ impl NetworkScenario {
                 origin.blame(format!("there is nothing to do: add a flow, such as {example}"))
             );
         }
-        let swept = source.own_sweep()?.map(|sweep| sweep.values).unwrap_or_default();
-        let read = |all: Vec<Fields>| -> Result<_> {
-            all.into_iter()
-                .map(|fields| Bound::read(fields, &layout.topology, &flows, &swept))
-                .collect()
+        let (sweep, settings) = (source.own_sweep()?, source.settings());
+        let swept = sweep.as_ref().map_or(&[][..], |sweep| &sweep.values);
+        let value =
+            settings.iter().rfind(|(key, _)| sweep.as_ref().is_some_and(|sweep| sweep.key == *key));
+        let read = |fields| {
+            Bound::read(fields, (&layout.topology, &flows), swept, value.map(|(_, value)| &**value))
         };
-        let (bounds, tried) = (read(bounds)?, read(tried)?);
-        Ok(Self { preface, layout, mtu, timeout, retry_cnt, dcqcn, faults, flows, bounds, tried })
+        let bounds = bounds.into_iter().map(read).collect::<Result<_>>()?;
+        let warnings = settings.iter().filter_map(|(key, _)| layout.why_idle(key)).collect();
+        Ok(Self {
+            preface,
+            layout,
+            mtu,
+            timeout,
+            retry_cnt,
+            dcqcn,
+            faults,
+            flows,
+            bounds,
+            warnings,
+        })
     }
 }
 

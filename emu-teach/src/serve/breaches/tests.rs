@@ -42,8 +42,8 @@ fn set_psn(seen: &mut Seen, psn: u32) {
 
 #[test]
 fn the_engine_breaks_no_rule_in_a_lesson() {
-    for lesson in Lesson::ALL.iter().filter(|lesson| !["cm", "migration"].contains(&lesson.name()))
-    {
+    let of_two_hosts = Lesson::ALL.iter().filter(|lesson| !lesson.with(&[]).unwrap().is_network());
+    for lesson in of_two_hosts.filter(|lesson| !["cm", "migration"].contains(&lesson.name())) {
         for peer in Side::BOTH {
             let found = verdict(&lesson.scenario(&[]).unwrap(), peer, |_| {});
             assert_eq!(found, [""; 0], "{} as {peer:?}", lesson.name());

@@ -19,6 +19,9 @@ fn pad(text: &str, width: usize) -> String {
 }
 
 fn figure(value: f64) -> String {
+    if value.is_nan() {
+        return "-".into();
+    }
     format!(
         "{value:.*}",
         if value >= 100.0 {

@@ -57,7 +57,8 @@ pub(super) struct Egress {
     socket_states: SocketStates,
     peers: Arc<dyn Peers>,
     tracer: Tracer,
-    ack_interval: u32,
+    /// That of a path that loses nothing.
+    lossless: FlowControl,
     has_switches: bool,
     /// The QP that is being served.
     source: Qpn,
@@ -86,17 +87,18 @@ pub(super) struct Egress {
 
 impl Egress {
     pub fn new(link: WrappedLink, qps: &Qps, peers: Arc<dyn Peers>, settings: Settings) -> Self {
-        let Settings { ack_interval, has_switches, .. } = settings;
+        let Settings { ack_interval, window, has_switches, .. } = settings;
+        let lossless = FlowControl::lossless(window, ack_interval);
         Self {
             link,
             device: qps.context.device.clone(),
             socket_states: qps.context.socket_states.clone(),
             peers,
             tracer: qps.context.tracer.clone(),
-            ack_interval,
+            lossless,
             has_switches,
             source: Qpn::default(),
-            flow_control: FlowControl::lossless(ack_interval),
+            flow_control: lossless,
             closed_window: None,
             route: None,
             target_socket: None,
@@ -156,7 +158,7 @@ impl Egress {
             let capacity = (slot.qp.state().takes_packets())
                 .then(|| self.link.window(slot.qp.port(), slot.qp.peer()));
             self.flow_control = match capacity.flatten() {
-                None => FlowControl::lossless(self.ack_interval),
+                None => self.lossless,
                 Some(capacity) => {
                     let allowance = qps.windows.allowance(slot, capacity, qps.context.now);
                     self.closed_window = allowance.is_none().then(|| slot.qp.peer());

@@ -12,14 +12,15 @@ use crate::device::runtime::Peers;
 use crate::shared::ranges::range_of;
 
 pub(super) struct Timers {
+    excuses_pauses: bool,
     peers: Arc<dyn Peers>,
     /// The QPs whose ACK timers are due, and have no excuse.
     overdue: Vec<usize>,
 }
 
 impl Timers {
-    pub fn new(peers: Arc<dyn Peers>) -> Self {
-        Self { peers, overdue: Vec::new() }
+    pub fn new(peers: Arc<dyn Peers>, excuses_pauses: bool) -> Self {
+        Self { excuses_pauses, peers, overdue: Vec::new() }
     }
 
     /// Fires the timers that are due, but for ACK timers. Returns whether any of those is overdue:
@@ -65,7 +66,8 @@ impl Timers {
         let silence = Silence {
             peer_stopped: stopped.is_some(),
             fate: slot.credit_mark.map_or(Fate::Settled, |credit_mark| link.fate(credit_mark)),
-            paused: slot.standing[Half::Request as usize] == Standing::Paused,
+            paused: self.excuses_pauses
+                && slot.standing[Half::Request as usize] == Standing::Paused,
         };
         let ruling = slot.excuses.judge(&mut slot.qp, deadline, qps.context.now, silence);
         if let (Ruling::RestartedAfterLongStop, Some(pid)) = (ruling, stopped) {

@@ -96,7 +96,7 @@ impl Engine {
             ingress: Ingress::default(),
             overflows: OverflowWatch::new(&qps.context),
             late_receives: LateReceives::new(lane, runtime.scheduler()),
-            timers: Timers::new(peers.clone()),
+            timers: Timers::new(peers.clone(), settings.excuses_pauses),
             late_doorbells: rings_late.then(LateDoorbells::default),
             schedule: Schedule::default(),
             egress: Egress::new(link, &qps, peers, settings),
