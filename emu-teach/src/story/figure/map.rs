@@ -37,8 +37,8 @@ impl Map {
         self.topology.settings(node).is_none()
     }
 
-    /// By node, and the height of all.
-    fn places(&self) -> (Vec<Place>, f64) {
+    /// By node, the height of all, and whether they stand in tiers.
+    fn places(&self) -> (Vec<Place>, f64, bool) {
         let (topology, ends) = (&self.topology, self.topology.ends());
         let tiers = topology.distances(&ends, topology.hosts());
         let neighbour = |host: NodeId| topology.node_at(ends[host.index()][0] ^ 1);
@@ -62,7 +62,7 @@ impl Map {
                     };
                 }
             }
-            return (places, height);
+            return (places, height, true);
         }
         let switches: Vec<_> = topology.nodes().filter(|&node| !self.is_host(node)).collect();
         let at = |turn: f64, radius: f64, share: f64| Place {
@@ -81,7 +81,7 @@ impl Map {
                     at((index as f64 + within) * share, RADIUS, share / hosts.len() as f64);
             }
         }
-        (places, 2.0 * (MARGIN + RADIUS))
+        (places, 2.0 * (MARGIN + RADIUS), false)
     }
 
     fn is_deadlocked(&self, [first, second]: [NodeId; 2]) -> bool {
@@ -90,20 +90,7 @@ impl Map {
     }
 
     pub(super) fn html(&self) -> String {
-        let (places, height) = self.places();
-        let mut links: Vec<_> = self.topology.links().iter().zip(&self.links).collect();
-        links.sort_by_key(|(_, (tone, _))| *tone);
-        let mut parts = String::new();
-        for (link, (tone, lines)) in links {
-            let [from, to] = link.ends.map(|node| places[node.index()]);
-            let class =
-                if self.is_deadlocked(link.ends) { "deadlocked" } else { LINKS[*tone as usize].0 };
-            let tip = lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n");
-            parts += &format!(
-                r#"<line class="{class}" x1="{:.1}" y1="{:.1}" x2="{:.1}" y2="{:.1}"><title>{tip}</title></line>"#,
-                from.x, from.y, to.x, to.y
-            );
-        }
+        let (places, height, is_tiered) = self.places();
         let longest = |of_hosts| {
             self.topology
                 .nodes()
@@ -113,14 +100,39 @@ impl Map {
         };
         let needs =
             [false, true].map(|of_hosts| LETTER * longest(of_hosts).unwrap_or(0) as f64 + 10.0);
-        for (node, Place { x, y, room }) in self.topology.nodes().zip(places) {
-            let (name, is_host) = (escape(self.topology.name(node)), self.is_host(node));
-            let needed = needs[usize::from(is_host)];
-            let (width, height, label) = if needed < room {
-                (needed, 22.0, &*name)
+        // A node's width and height, and whether its label fits.
+        let size = |node: NodeId| {
+            let (needed, room) =
+                (needs[usize::from(self.is_host(node))], places[node.index()].room);
+            if needed < room {
+                (needed, 22.0, true)
             } else {
-                ((0.7 * room).min(14.0), (0.7 * room).clamp(5.0, 14.0), "")
-            };
+                ((0.7 * room).min(14.0), (0.7 * room).clamp(5.0, 14.0), false)
+            }
+        };
+        let mut links: Vec<_> = self.topology.links().iter().zip(&self.links).collect();
+        links.sort_by_key(|(_, (tone, _))| *tone);
+        let mut parts = String::new();
+        for (link, (tone, lines)) in links {
+            let [mut from, mut to] = link.ends.map(|node| places[node.index()]);
+            // A link between two rows of labels must not pass behind the neighbours of its ends.
+            if is_tiered && from.y != to.y {
+                let step = (to.y - from.y).signum() / 2.0;
+                from.y += step * size(link.ends[0]).1;
+                to.y -= step * size(link.ends[1]).1;
+            }
+            let class =
+                if self.is_deadlocked(link.ends) { "deadlocked" } else { LINKS[*tone as usize].0 };
+            let tip = lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n");
+            parts += &format!(
+                r#"<line class="{class}" x1="{:.1}" y1="{:.1}" x2="{:.1}" y2="{:.1}"><title>{tip}</title></line>"#,
+                from.x, from.y, to.x, to.y
+            );
+        }
+        for (node, &Place { x, y, .. }) in self.topology.nodes().zip(&places) {
+            let (name, is_host) = (escape(self.topology.name(node)), self.is_host(node));
+            let (width, height, is_labelled) = size(node);
+            let label = if is_labelled { &*name } else { "" };
             let (class, corner) = if is_host { ("host", height / 2.0) } else { ("switch", 2.0) };
             parts += &format!(
                 r#"<g class="{class}" transform="translate({x:.1} {y:.1})"><title>{name}</title><rect x="{:.1}" y="{:.1}" width="{width:.1}" height="{height:.1}" rx="{corner}"/><text>{label}</text></g>"#,
