@@ -7,17 +7,21 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Once;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+
+use crate::os::signals;
 
 /// How many locks are held or awaited, or [`FORKING`].
 static GATE: AtomicU32 = AtomicU32::new(0);
 const FORKING: u32 = u32::MAX;
 /// How many threads are waiting to fork.
 static WAITING: AtomicU32 = AtomicU32::new(0);
+/// The signals that the forking thread had blocked before it closed the gate.
+static SIGNAL_MASK: AtomicU64 = AtomicU64::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// The ID of the process that our handlers last ran in, or 0 until they are installed.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -82,16 +86,24 @@ impl Generation {
     }
 }
 
+/// Signals wait until the gate opens, since a handler that needed a lock would wait for its own thread.
 extern "C" fn close_gate() {
     WAITING.fetch_add(1, Relaxed);
-    while GATE.compare_exchange(0, FORKING, Acquire, Relaxed).is_err() {
+    loop {
+        let mask = signals::block();
+        if GATE.compare_exchange(0, FORKING, Acquire, Relaxed).is_ok() {
+            break SIGNAL_MASK.store(mask, Relaxed);
+        }
+        signals::set_mask(mask);
         std::thread::yield_now();
     }
     WAITING.fetch_sub(1, Relaxed);
 }
 
 extern "C" fn open_gate() {
+    let mask = SIGNAL_MASK.load(Relaxed);
     GATE.store(0, Release);
+    signals::set_mask(mask);
 }
 
 extern "C" fn start_child() {
@@ -161,7 +173,7 @@ impl<T> Lock<T> {
     }
 
     /// Waits for the lock with no allocation, and gives up after a while: the caller may be a signal
-    /// handler that has interrupted its holder, or a fork.
+    /// handler that has interrupted its holder, or the allocator that a fork is waiting for.
     pub fn lock_within(&self, limit: Duration) -> Option<Guard<'_, T>> {
         let began = Instant::now();
         let lock = |_no_fork| Some(Guard { value: self.0.try_lock()?, _no_fork });

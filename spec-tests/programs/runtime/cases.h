@@ -25,6 +25,7 @@ pid_t fork_with_socket(int *socket);
 	each(a_target_that_leaves_at_once_has_acknowledged) \
 	each(a_handler_can_leave_from_inside_malloc) \
 	each(a_handler_can_leave_from_inside_fork) \
+	each(a_fork_keeps_the_signal_mask) \
 	each(threads_hand_work_over_through_completions) \
 	each(threads_race_beside_their_own_qps)
 

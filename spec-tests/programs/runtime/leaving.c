@@ -116,9 +116,15 @@ void a_handler_can_leave_from_inside_malloc(void)
 	}
 }
 
+// As qperf's server does. POSIX does not promise it, but it works in a program with one thread.
+static void run_exit_handlers(int signal)
+{
+	exit(signal != SIGALRM);
+}
+
 void a_handler_can_leave_from_inside_fork(void)
 {
-	for (int round = 0; round < 10; round++) {
+	for (int round = 0; round < 20; round++) {
 		pid_t child = fork();
 		if (!child) {
 			struct device device;
@@ -126,7 +132,7 @@ void a_handler_can_leave_from_inside_fork(void)
 				device = device_open();
 				working_pair(&device);
 			}
-			signal(SIGALRM, leave_at_once);
+			signal(SIGALRM, round % 2 ? run_exit_handlers : leave_at_once);
 			signal(SIGCHLD, SIG_IGN);
 			CHECK_EQ(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 2000}, NULL), 0);
 			while (fork())
@@ -135,4 +141,17 @@ void a_handler_can_leave_from_inside_fork(void)
 		}
 		check_child_passed(child);
 	}
+}
+
+void a_fork_keeps_the_signal_mask(void)
+{
+	sigset_t mask;
+	CHECK(sigemptyset(&mask) == 0 && sigaddset(&mask, SIGUSR1) == 0 && sigprocmask(SIG_SETMASK, &mask, NULL) == 0);
+	pid_t child = fork();
+	CHECK_EQ(sigprocmask(SIG_BLOCK, NULL, &mask), 0);
+	for (int signal = 1; signal <= SIGRTMAX; signal++)
+		CHECK_EQ(sigismember(&mask, signal), signal == SIGUSR1);
+	if (!child)
+		_exit(0);
+	check_child_passed(child);
 }

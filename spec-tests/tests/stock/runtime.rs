@@ -20,6 +20,7 @@ c_cases! { "runtime" quiet:
     a_target_that_leaves_at_once_has_acknowledged,
     a_handler_can_leave_from_inside_malloc,
     a_handler_can_leave_from_inside_fork,
+    a_fork_keeps_the_signal_mask,
     threads_hand_work_over_through_completions;
     besides threads_race_beside_their_own_qps
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
 use std::{io, ptr};
 
-use super::MEMORY_FAULTS;
+use super::{MEMORY_FAULTS, OTHER_FAULTS};
 
 /// Only its own thread touches this, in handlers too. Sets of signals are the kernel's: a bit for each.
 struct ThreadState {
@@ -54,6 +54,17 @@ pub(super) fn change_mask(how: c_int, signals: u64) -> u64 {
     // SAFETY: both pointers are to sets of the kernel's size.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &signals, &raw mut before, 8usize) };
     before
+}
+
+/// Blocks every signal but faults and the C library's own, and returns the mask that there was.
+pub(crate) fn block() -> u64 {
+    let reserved = libc::SIGSYS + 1..libc::SIGRTMIN();
+    let urgent = MEMORY_FAULTS.into_iter().chain(OTHER_FAULTS).chain(reserved);
+    change_mask(libc::SIG_BLOCK, urgent.fold(u64::MAX, |signals, signal| signals & !bit(signal)))
+}
+
+pub(crate) fn set_mask(mask: u64) {
+    change_mask(libc::SIG_SETMASK, mask);
 }
 
 /// The state of the calling thread, if it has ever done the device's work.

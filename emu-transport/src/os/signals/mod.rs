@@ -17,8 +17,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{mem, ptr};
 
-pub(crate) use deferral::Deferral;
 pub use deferral::note_mask_change;
+pub(crate) use deferral::{Deferral, block, set_mask};
 use libc::{SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, sigaction, siginfo_t};
 
 use crate::os::fork::{self, NoFork};
@@ -176,7 +176,7 @@ fn deliver(mut info: siginfo_t) {
     };
     let before = deferral::change_mask(libc::SIG_BLOCK, mask);
     on_signal(info.si_signo, &mut info, (&raw mut context).cast());
-    deferral::change_mask(libc::SIG_SETMASK, before);
+    set_mask(before);
 }
 
 /// The program's handler may unwind or jump out of this frame, so it owns nothing.
