@@ -4,7 +4,8 @@
 //! A QP that finds it full waits its turn, with no timer running, so a crowd of QPs spends no retries.
 //!
 //! A peer's QP may be gone while its others live. So a QP that has had no answer for a few round trips is
-//! silent: it holds no room, and may have one packet out whatever the window is.
+//! silent: it holds no room, and may have one packet out whatever the window is. A QP that is alone has
+//! no one to make room for, and keeps the window.
 
 use std::time::Duration;
 
@@ -42,16 +43,6 @@ pub struct Share {
 }
 
 impl Share {
-    /// That of a QP with this history, of which nothing is counted yet.
-    pub fn new(flight: Flight) -> Self {
-        Self {
-            flight: Flight { packets: 0, ..flight },
-            waiting: None,
-            answered: None,
-            has_doubtful_loss: false,
-        }
-    }
-
     /// The QP's flight, as the window last counted it.
     pub fn flight(&self) -> Flight {
         self.flight
@@ -64,6 +55,8 @@ pub struct PeerWindow {
     /// The most that the peer has room for.
     capacity: u32,
     size: u32,
+    /// How many QPs have a share.
+    qps: u32,
     /// The packets of the QPs that began to wait in an even epoch, and in an odd one. Only this epoch
     /// and the last are kept, so QPs fall silent with no timer of their own.
     in_flight: [u32; 2],
@@ -88,6 +81,7 @@ impl PeerWindow {
         Self {
             capacity,
             size: capacity,
+            qps: 0,
             in_flight: [0; 2],
             epoch: 0,
             epoch_began: now,
@@ -98,6 +92,24 @@ impl PeerWindow {
             silent_since: None,
             seems_dead: false,
         }
+    }
+
+    /// Takes in a QP with this history, of which nothing is counted yet.
+    pub fn join(&mut self, flight: Flight) -> Share {
+        self.qps += 1;
+        Share {
+            flight: Flight { packets: 0, ..flight },
+            waiting: None,
+            answered: None,
+            has_doubtful_loss: false,
+        }
+    }
+
+    /// Gives back a QP's room.
+    pub fn leave(&mut self, mut share: Share, now: Time) {
+        let empty = Flight { packets: 0, ..share.flight };
+        self.update(&mut share, empty, now, Duration::ZERO);
+        self.qps -= 1;
     }
 
     fn in_flight(&self) -> u32 {
@@ -142,6 +154,7 @@ impl PeerWindow {
         let lately = |epoch: Option<u64>| epoch.is_some_and(|epoch| self.epoch - epoch < 3);
         let is_suspect = lately(self.last_silencing) && !lately(share.answered);
         match allowance {
+            _ if self.qps == 1 => Some(self.size),
             _ if self.is_silent(share) => Some(1),
             0 => self.seems_dead.then_some(1),
             _ if is_suspect => Some(1),
@@ -213,8 +226,8 @@ mod tests {
 
     /// A window that QPs of 16 packets fill.
     fn full<const N: usize>() -> (PeerWindow, [Share; N]) {
-        let (mut window, mut shares) =
-            (PeerWindow::new(16 * N as u32, at(0)), [Share::new(IDLE); N]);
+        let mut window = PeerWindow::new(16 * N as u32, at(0));
+        let mut shares = [IDLE; N].map(|flight| window.join(flight));
         for share in &mut shares {
             window.update(share, Flight { packets: 16, ..IDLE }, at(0), TIMEOUT);
         }
@@ -224,7 +237,7 @@ mod tests {
     #[test]
     fn the_losses_of_one_round_halve_it_once_and_acknowledgements_regrow_it() {
         let (mut window, mut shares) = full::<4>();
-        let mut other = Share::new(IDLE);
+        let mut other = window.join(IDLE);
         assert_eq!(
             (window.allowance(&other, at(0)), window.allowance(&shares[0], at(0))),
             (None, Some(16))
@@ -238,9 +251,19 @@ mod tests {
     }
 
     #[test]
+    fn a_silent_qp_keeps_the_window_while_it_is_alone() {
+        let (mut window, [silent]) = full();
+        assert_eq!([20, 40].map(|time| window.allowance(&silent, at(time))), [Some(16); 2]);
+        let other = window.join(IDLE);
+        assert_eq!(window.allowance(&silent, at(40)), Some(1));
+        window.leave(other, at(40));
+        assert_eq!(window.allowance(&silent, at(40)), Some(16));
+    }
+
+    #[test]
     fn a_silent_qp_gives_up_its_room_and_its_losses_count_only_once_it_is_answered() {
         let (mut window, [mut silent, _]) = full();
-        let mut other = Share::new(IDLE);
+        let mut other = window.join(IDLE);
         assert_eq!([20, 40].map(|time| window.allowance(&other, at(time))), [None, Some(1)]);
         window.update(&mut other, Flight { acknowledged: 1, ..IDLE }, at(41), TIMEOUT);
         window.update(&mut silent, LOST, at(42), TIMEOUT);

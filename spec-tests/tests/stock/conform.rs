@@ -27,6 +27,13 @@ fn our_own_device_passes_every_rule_through_the_agent() {
 }
 
 #[test]
+fn our_own_device_goes_on_sending_when_its_posts_come_slowly() {
+    let slow = r#"while read -r order; do sleep 0.03; printf "%s\n" "$order"; done"#;
+    let flags = format!("--only acks.cumulative --agent '{slow} | rdma-emu run -- rdma-emu agent'");
+    assert_eq!(ids(&conform(&Lab::new(), &flags).1, "pass"), ["acks.cumulative"]);
+}
+
+#[test]
 fn the_example_stack_passes_in_each_legal_style() {
     let lab = Lab::new().with_example_stack();
     let styles = [

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use emu_core::flow_control::{Flight, PeerWindow, Share};
+use emu_core::flow_control::{PeerWindow, Share};
 use emu_core::types::{Gid, Time};
 
 use super::qp_table::Slot;
@@ -31,7 +31,7 @@ impl PeerWindows {
                 self.windows.push(PeerWindow::new(capacity, now));
                 self.windows.len() - 1
             });
-            let share = Share::new(slot.qp.flight());
+            let share = self.windows[index].join(slot.qp.flight());
             slot.window_share = Some(WindowShare { peer, index, share });
             self.follow(slot, now);
         }
@@ -53,9 +53,8 @@ impl PeerWindows {
 
     /// Gives back the room of a QP that is destroyed, or has another peer.
     pub fn leave(&mut self, slot: &mut Slot, now: Time) {
-        if let Some(WindowShare { index, mut share, .. }) = slot.window_share.take() {
-            let (empty, timeout) = (Flight { packets: 0, ..share.flight() }, slot.qp.ack_timeout());
-            self.windows[index].update(&mut share, empty, now, timeout);
+        if let Some(WindowShare { index, share, .. }) = slot.window_share.take() {
+            self.windows[index].leave(share, now);
         }
     }
 }
