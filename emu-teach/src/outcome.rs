@@ -87,10 +87,15 @@ impl Outcome {
     }
 }
 
+/// The first start and the last end of some flows.
+pub(crate) fn extent<'a>(flows: impl Iterator<Item = &'a FlowOutcome> + Clone) -> [Duration; 2] {
+    let start = Duration::from_nanos(flows.clone().map(|flow| flow.start_ns).min().unwrap_or(0));
+    [start, flows.map(|flow| flow.end).max().unwrap_or_default()]
+}
+
 /// The bits a second that flows have delivered, from the first start to the last end.
 pub(crate) fn total_goodput<'a>(flows: impl Iterator<Item = &'a FlowOutcome> + Clone) -> f64 {
-    let start = Duration::from_nanos(flows.clone().map(|flow| flow.start_ns).min().unwrap_or(0));
-    let end = flows.clone().map(|flow| flow.end).max().unwrap_or_default();
+    let [start, end] = extent(flows.clone());
     goodput(
         flows.map(|flow| flow.delivered_bytes.map_or(f64::NAN, |bytes| bytes as f64)).sum(),
         end.saturating_sub(start),

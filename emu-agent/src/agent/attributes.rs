@@ -42,8 +42,7 @@ impl Qp {
                 }
             )*};
         }
-        let code =
-            |bytes| Mtu::ALL.into_iter().find(|mtu| mtu.bytes() == bytes).map_or(0, Mtu::code);
+        let code = |bytes| Mtu::from_bytes(bytes).map_or(0, Mtu::code);
         let path = |peer| self.device.path_to(peer, given.traffic_class.unwrap_or(0));
         set! {
             IBV_QP_STATE qp_state = given.state.map(|state| state as u32);

@@ -9,6 +9,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
 use emu_abi::*;
+use emu_core::cm::PortSpace;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::SockAddr;
 
@@ -18,7 +19,6 @@ use super::libraries::{Rdmacm, check, made, set_nonblocking};
 use super::objects::no_such;
 use crate::protocol::{CmEvent, CmEventKind};
 
-const PORT_SPACE_TCP: c_int = 0x106;
 const RESOLVE_MS: c_int = 2000;
 
 pub struct Manager {
@@ -62,7 +62,7 @@ impl Manager {
     fn create_id(&mut self) -> io::Result<*mut c_void> {
         let (mut id, create) = (null_mut(), self.library.rdma_create_id);
         // SAFETY: the channel is live.
-        check(unsafe { create(self.channel, &mut id, null_mut(), PORT_SPACE_TCP) })?;
+        check(unsafe { create(self.channel, &mut id, null_mut(), PortSpace::Tcp as c_int) })?;
         self.ids.push(id);
         Ok(id)
     }

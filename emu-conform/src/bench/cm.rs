@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use emu_agent::protocol::{CmEvent, CmEventKind, Order};
-use emu_core::cm::messages::{CommIds, Message, Reply, Request, service_id, write_addresses};
+use emu_core::cm::messages::{
+    CommIds, Message, Reply, Request, padded, service_id, write_addresses,
+};
 use emu_core::cm::{GSI_QKEY, GSI_QPN, PortSpace};
+use emu_core::mad::PERMISSIVE_LID;
 use emu_core::types::Psn;
 use emu_core::wire::{Operation, Service};
 use emu_verbs::conformance::Packet;
@@ -12,8 +15,6 @@ use emu_verbs::conformance::Packet;
 use super::{Bench, Outcome, SQ_PSN, Stop, breach};
 
 const GUID: u64 = 0x0200_0000_0000_0001;
-/// The LID of every RoCE port.
-const PERMISSIVE: u16 = 0xffff;
 
 /// What the two ends call one connection.
 #[derive(Clone, Copy, Debug)]
@@ -41,10 +42,6 @@ fn addressee(message: &Message) -> Option<u32> {
         Message::Rtu(ids) | Message::Dreq(ids) | Message::Drep(ids) => ids.remote,
         _ => return None,
     })
-}
-
-fn padded<const N: usize>(data: &[u8]) -> [u8; N] {
-    std::array::from_fn(|index| data.get(index).copied().unwrap_or(0))
 }
 
 impl Bench<'_> {
@@ -148,14 +145,14 @@ impl Bench<'_> {
             max_retries: 15,
             pkey: 0xffff,
             mtu: self.setup.mtu.code(),
-            local_lid: PERMISSIVE,
-            remote_lid: PERMISSIVE,
+            local_lid: PERMISSIVE_LID,
+            remote_lid: PERMISSIVE_LID,
             local_gid: tester.into(),
             remote_gid: device.into(),
             hop_limit: 64,
             ack_timeout: self.pace().endless_timeout(),
             addresses: write_addresses((tester, self.cm_port()).into(), device),
-            private_data: padded(data),
+            private_data: padded(data).expect("a rule's private data fits"),
             ..Request::default()
         })
     }
@@ -220,7 +217,7 @@ impl Bench<'_> {
             ack_delay: self.pace().endless_timeout(),
             rnr_retry_count: 7,
             guid: GUID,
-            private_data: padded(data),
+            private_data: padded(data).expect("a rule's private data fits"),
             ..Reply::default()
         };
         self.cm_send(handshake.transaction, Message::Reply(reply))

@@ -86,18 +86,18 @@ impl Bench<'_> {
         } else if dest_qp.is_some_and(|qpn| self.rig.claimed.contains(&qpn.get())) {
             return Ok(());
         }
+        let parsed = wire::Packet::parse(&delivery.bytes);
         // The first credits come unasked, so they say nothing of the path's delay.
-        let is_unasked =
-            wire::Packet::parse(&delivery.bytes).is_ok_and(|wire::Packet { header, .. }| {
-                header.operation() == Operation::Ack
-                    && header.bth.psn.plus(1).get() == self.setup.rq_psn
-            });
+        let is_unasked = parsed.is_ok_and(|wire::Packet { header, .. }| {
+            header.operation() == Operation::Ack
+                && header.bth.psn.plus(1).get() == self.setup.rq_psn
+        });
         self.has_heard |= dest_qp != Some(GSI_QPN) && !is_unasked;
         self.happenings.push(Happening::Packet(DEVICE, delivery.clone()));
         if self.happenings.len() > MOST_HAPPENINGS {
             return breach("a few packets", format!("more than {MOST_HAPPENINGS}"));
         }
-        let parsed = wire::Packet::parse(&delivery.bytes).or_else(|why| {
+        let parsed = parsed.or_else(|why| {
             breach("a packet that can be read", format!("a malformed one: {why}"))
         })?;
         let wire::Packet { header, payload } = parsed;

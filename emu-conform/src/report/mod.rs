@@ -185,14 +185,14 @@ impl Judgement {
 
     /// The packets of the case in which the device parted from the rule, as pcapng.
     pub fn capture(&self) -> Option<Vec<u8>> {
+        if !self.has_details() {
+            return None;
+        }
         let packets = self.happenings.iter().filter_map(|each| match each {
             Happening::Packet(_, packet) => Some(packet),
             _ => None,
         });
         let mut bytes = Vec::new();
-        Delivery::write_capture(packets, &mut bytes)
-            .ok()
-            .filter(|()| self.has_details())
-            .map(|()| bytes)
+        Delivery::write_capture(packets, &mut bytes).ok().map(|()| bytes)
     }
 }

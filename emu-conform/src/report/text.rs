@@ -1,6 +1,6 @@
 //! A report for a terminal.
 
-use emu_teach::{Style, printable};
+use emu_teach::Style;
 
 use super::{Report, count};
 use crate::{Judgement, Rule, Verdict};
@@ -10,23 +10,17 @@ const LABEL_WIDTH: usize = 12;
 /// Each line of `text` is wrapped by itself, and all stand beside the label.
 fn hanging(style: &Style, label: &str, text: &str) -> String {
     let (indent, mut lead) = (" ".repeat(label.chars().count()), label.to_owned());
-    let mut lines = String::new();
+    let (mut style, mut lines) = (*style, String::new());
+    style.columns = style.columns.clamp(60, 100);
     for line in text.lines() {
-        let options = textwrap::Options::new(style.columns.clamp(60, 100))
-            .initial_indent(&lead)
-            .subsequent_indent(&indent);
-        lines += &textwrap::fill(
-            &printable(line),
-            options.word_splitter(textwrap::WordSplitter::NoHyphenation),
-        );
-        lines.push('\n');
+        lines.extend(style.paragraph(line, &lead).into_iter().map(|line| line + "\n"));
         lead.clone_from(&indent);
     }
     lines
 }
 
 fn paint(style: &Style, code: &str, text: &str) -> String {
-    if style.color { format!("\x1b[{code}m{}\x1b[0m\n", text.trim_end()) } else { text.into() }
+    if style.color { style.paint(code, text.trim_end()) + "\n" } else { text.into() }
 }
 
 impl Rule {

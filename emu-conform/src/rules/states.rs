@@ -108,9 +108,7 @@ fn read_back(b: &mut Bench<'_>) -> Outcome {
 }
 
 fn early_post(b: &mut Bench<'_>) -> Outcome {
-    b.create(|_| {})?;
-    let [init, rtr, _] = b.steps();
-    [init, rtr].into_iter().try_for_each(|step| b.modify(step))?;
+    reach_rtr(b)?;
     // Soft-RoCE refuses the post, and mlx5 takes it.
     let _ = b.attempt(&Order::PostSend { qpn: b.qpn, work: b.work(Opcode::Write, 1, 8) })?;
     b.silent()?;

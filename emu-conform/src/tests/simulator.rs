@@ -98,7 +98,7 @@ fn change(given: &Attributes) -> QpChange {
         access = given.access.as_deref().map(access);
         qkey = given.qkey.map(QKey);
         path = given.peer.map(path);
-        path_mtu = Mtu::ALL.into_iter().find(|mtu| Some(mtu.bytes()) == given.path_mtu);
+        path_mtu = given.path_mtu.and_then(Mtu::from_bytes);
         dest_qpn = given.dest_qpn.map(Qpn::new);
         rq_psn = given.rq_psn.map(Psn::new);
         max_dest_rd_atomic = given.max_dest_rd_atomic;

@@ -43,7 +43,7 @@ pub struct Hearsay {
 /// The sender's path MTU, if a packet shows it: all but a message's last are full.
 fn mtu_of(operation: Operation, length: u32) -> Option<Mtu> {
     let full = matches!(operation.position(), Position::First | Position::Middle);
-    Mtu::ALL.into_iter().find(|mtu| full && mtu.bytes() == length)
+    Mtu::from_bytes(length).filter(|_| full)
 }
 
 impl Cause {

@@ -154,7 +154,12 @@ impl Topology {
 
     /// Those that are hosts.
     pub fn hosts(&self) -> impl Iterator<Item = NodeId> + Clone {
-        self.nodes().filter(|&node| self.settings(node).is_none())
+        self.nodes().filter(|&node| self.is_host(node))
+    }
+
+    /// Whether a node is a host, and not a switch.
+    pub fn is_host(&self, node: NodeId) -> bool {
+        self.settings(node).is_none()
     }
 
     /// Its links.

@@ -41,6 +41,11 @@ impl Mtu {
         Self::ALL.into_iter().find(|mtu| mtu.code() == code)
     }
 
+    /// The MTU of this many bytes.
+    pub fn from_bytes(bytes: u32) -> Option<Self> {
+        Self::ALL.into_iter().find(|mtu| mtu.bytes() == bytes)
+    }
+
     /// The largest MTU whose packets fit a network interface's.
     #[doc(hidden)]
     pub fn within(interface_mtu: u32) -> Option<Self> {

@@ -140,7 +140,6 @@ impl Connection {
         let bytes = seen.sequenced().map_or(0, |_| seen.payload.into());
         self.bytes += bytes;
         self.resent_bytes += if reading.again { bytes } else { 0 };
-        let asker = if seen.kind().is_some_and(Kind::is_response) { side.other() } else { side };
         let foreign = seen.foreign_opcode().filter(|_| !seen.is_damaged() && !seen.is_lost());
         if let Some(name) = &foreign {
             // The summary names the first, and the arrows name them all.
@@ -148,7 +147,7 @@ impl Connection {
         }
         let mut row = Row::packet(time, side, seen, reading.again);
         row.tone = if foreign.is_some() { Tone::Routine } else { row.tone };
-        self.plots[asker as usize].add(&row);
+        self.plots[row.asker() as usize].add(&row);
         self.tell(side, reading.before, room);
         self.reel.push(row, room);
         self.tell(side, reading.after, room);

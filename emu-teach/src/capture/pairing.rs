@@ -196,7 +196,7 @@ impl Pairing {
             self.flows[flow].ask(seen, psn);
         }
         if !operation.position().ends() && !seen.is_damaged() && seen.hidden != Hidden::Packets {
-            let mtu = Mtu::ALL.into_iter().find(|mtu| mtu.bytes() == seen.payload);
+            let mtu = Mtu::from_bytes(seen.payload);
             for index in self.flows[flow].partner.into_iter().chain([flow]) {
                 self.flows[index].mtu = mtu.or(self.flows[index].mtu);
             }

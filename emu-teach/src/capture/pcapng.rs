@@ -101,11 +101,10 @@ impl<'a> Body<'a> {
     }
 
     /// Reads the records of a name resolution block, up to the end or to one that is damaged.
-    fn names(mut self, names: &mut Names) -> Option<()> {
-        while names.len() < MOST_NAMES {
-            let (kind, length) = (self.number(2)?, self.number(2)?);
-            let (address, text) = match (kind, self.bytes(length)?) {
-                (0, _) => break,
+    fn names(self, names: &mut Names) -> Option<()> {
+        for record in self.options() {
+            let (address, text) = match record {
+                _ if names.len() >= MOST_NAMES => break,
                 (1, record) => {
                     record.split_first_chunk::<4>().map(|(ip, text)| (IpAddr::from(*ip), text))?
                 }

@@ -6,17 +6,13 @@ use emu_core::cm::{Digest, GSI_QPN};
 use emu_core::wire::{Headers, Service};
 
 use super::{Address, Chronicle, MOST_TIMELINES};
-use crate::packet::{Datagram, Link, Seen};
+use crate::packet::{Datagram, Seen};
 use crate::story::{Row, Side};
 
 impl Chronicle {
     pub(super) fn take_frame(&mut self, time: Duration, comment: &str, frame: &[u8]) {
         self.totals.packets += 1;
-        let mut packets = Vec::new();
-        if let Ok(datagram) = Datagram::of(Link::Ethernet, frame) {
-            datagram.read_packets(&mut packets);
-        }
-        for seen in packets {
+        for seen in Datagram::of(frame).iter().flat_map(Datagram::packets) {
             self.take_packet(
                 time,
                 Seen { frame: self.totals.packets, comment: comment.into(), ..seen },

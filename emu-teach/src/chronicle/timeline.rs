@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use emu_core::wire::Kind;
 use emu_transport::device::trace::Post;
 use emu_verbs::{Completion, CompletionKind};
 
@@ -147,10 +146,8 @@ impl Timeline {
     }
 
     fn keep(&mut self, mut row: Row, is_usual: bool, consequence: Option<Consequence>) {
-        if let What::Packet(seen, _) = &row.what {
-            let is_response = seen.kind().is_some_and(Kind::is_response);
-            let asker = if is_response { row.side.other() } else { row.side };
-            self.plots[asker as usize].add(&row);
+        if let What::Packet(..) = row.what {
+            self.plots[row.asker() as usize].add(&row);
             self.opener.get_or_insert(row.side);
             self.packets += 1;
             self.note_tone(row.tone);

@@ -77,8 +77,7 @@ impl Record<'_> {
     }
 
     fn queue_name(&self, queue: &QueueReport) -> String {
-        let has_priorities = self.scenario.flows.iter().any(|flow| flow.priority != 0);
-        let priority = has_priorities.then(|| format!(", priority {}", queue.priority));
+        let priority = self.has_priorities.then(|| format!(", priority {}", queue.priority));
         format!(
             "{} → {}{}",
             self.name(queue.from),
@@ -281,8 +280,7 @@ impl Record<'_> {
     }
 
     fn pauses(&self) -> Chart {
-        let is_switch =
-            |queue: &QueueReport| self.scenario.layout.topology.settings(queue.from).is_some();
+        let is_switch = |queue: &QueueReport| !self.scenario.layout.topology.is_host(queue.from);
         let mut queues = self.ranked(|queue| (is_switch(queue), queue.counters.paused));
         queues.retain(|queue| queue.counters.pauses > 0);
         let times = &self.history.times;

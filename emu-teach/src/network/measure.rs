@@ -6,7 +6,7 @@ use emu_verbs::{QueueCounters, QueueReport, Simulation};
 
 use super::Record;
 use super::hosts::Connection;
-use crate::outcome::{SUCCESS, longest, total_goodput};
+use crate::outcome::{SUCCESS, extent, longest, total_goodput};
 use crate::scenario::network::{Bound, Flow, Measure, NetworkScenario, Scope};
 use crate::units::{goodput, span};
 
@@ -99,11 +99,9 @@ impl Record<'_> {
             queues.clone().map(|queue| count(&queue.counters)).sum::<u64>() as f64
         };
 
-        let start =
-            Duration::from_nanos(flows.clone().map(|flow| flow.start_ns).min().unwrap_or(0));
-        let end = flows.clone().map(|flow| flow.end).max().unwrap_or_default();
+        let [start, end] = extent(flows.clone());
         let [after, before] = [scope.window[0].unwrap_or(start), scope.window[1].unwrap_or(end)];
-        let ended = self.flows.iter().map(|flow| flow.end).max().unwrap_or_default();
+        let [_, ended] = extent(self.flows.iter());
         let has_window = scope.window != [None; 2];
         if has_window && (after >= ended || self.cut_short.is_some() && before > ended) {
             return Err(format!("the run ended at {}", span(ended)));

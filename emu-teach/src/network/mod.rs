@@ -27,6 +27,8 @@ const MOST_CAPTURED: usize = 50_000;
 /// A run that has ended.
 struct Record<'a> {
     scenario: &'a NetworkScenario,
+    /// Some flow has a priority, so each queue's name has its own.
+    has_priorities: bool,
     flows: Vec<FlowOutcome>,
     queues: Vec<QueueReport>,
     history: History,

@@ -94,6 +94,16 @@ impl NetworkScenario {
         windows.mark(self, simulation, &hosts.connections);
         let (flows, queues) = (hosts.outcomes(simulation.now()), simulation.queues());
         let history = until_stuck.unwrap_or(history);
-        Ok(Record { scenario: self, flows, queues, history, windows, deadlock, cut_short })
+        let has_priorities = self.flows.iter().any(|flow| flow.priority != 0);
+        Ok(Record {
+            scenario: self,
+            has_priorities,
+            flows,
+            queues,
+            history,
+            windows,
+            deadlock,
+            cut_short,
+        })
     }
 }

@@ -1,8 +1,8 @@
 //! The "Setting" line of a scenario with many hosts: all that is needed to predict its result.
 
-use emu_verbs::{Cable, Dcqcn, FaultRule, Link, SwitchSettings};
+use emu_verbs::{Cable, Dcqcn, Link, SwitchSettings};
 
-use crate::play::timeout;
+use crate::play::{rules, timeout};
 use crate::scenario::network::NetworkScenario;
 use crate::units::{grouped, rate, size, span};
 
@@ -50,10 +50,6 @@ fn dcqcn(dcqcn: &Dcqcn) -> String {
         rate(dcqcn.hyper_increase as f64),
         rate(dcqcn.min_rate as f64),
     )
-}
-
-fn rules(rules: &[FaultRule]) -> String {
-    rules.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 /// The commonest text among named parts, and a sentence for each of the others.

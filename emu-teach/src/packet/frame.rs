@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use emu_core::types::Gid;
-use emu_core::wire::UDP_PORT;
+use emu_core::wire::{GRH_LEN, UDP_PORT};
 use pcap_file::DataLink;
 use pnet_packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols as Protocols};
 use pnet_packet::ipv4::{Ipv4Flags, Ipv4Packet};
@@ -16,7 +16,6 @@ use super::{Carrier, erf};
 
 pub(super) const UDP_LEN: usize = 8;
 pub(super) const LRH_LEN: usize = 8;
-const GRH_LEN: usize = 40;
 pub(super) const IPV4: u16 = 0x0800;
 pub(super) const IPV6: u16 = 0x86dd;
 const ROCE_V1: u16 = 0x8915;
@@ -215,10 +214,11 @@ fn layer<'a>(link: Link, frame: &'a [u8], place: &mut u64) -> Result<Layer<'a>, 
 }
 
 impl<'a> Datagram<'a> {
-    pub fn of(link: Link, frame: &'a [u8]) -> Result<Self, Foreign> {
-        match Content::of(link, frame)? {
-            Content::Datagram(datagram) => Ok(datagram),
-            Content::Pause(_) => Err(Foreign::Traffic),
+    /// That of an Ethernet frame, if it has one.
+    pub fn of(frame: &'a [u8]) -> Option<Self> {
+        match Content::of(Link::Ethernet, frame).ok()? {
+            Content::Datagram(datagram) => Some(datagram),
+            Content::Pause(_) => None,
         }
     }
 

@@ -40,6 +40,12 @@ impl Datagram<'_> {
             .then(|| Seen::read(self, bytes, length, icrc))
     }
 
+    pub fn packets(&self) -> Vec<Seen> {
+        let mut packets = Vec::new();
+        self.read_packets(&mut packets);
+        packets
+    }
+
     /// Adds its packets to `packets`.
     pub fn read_packets(&self, packets: &mut Vec<Seen>) {
         if self.carrier != Carrier::RoceV2 {

@@ -51,10 +51,9 @@ impl Scenario {
                 continue;
             };
             // A READ's data is in its responses.
-            let asker = if kind.is_response() { line.row.side.other() } else { line.row.side };
             let counts = !kind.is_response() || seen.payload > 0;
             flows
-                .get_mut(&(pair, asker as usize))
+                .get_mut(&(pair, line.row.asker() as usize))
                 .into_iter()
                 .for_each(|flow| flow.resent += u64::from(counts));
         }

@@ -8,8 +8,6 @@ mod setting;
 mod stage;
 pub(crate) mod words;
 
-use emu_core::wire::Kind;
-
 use crate::outcome::Outcome;
 use crate::run::{Trial, Verdict};
 use crate::scenario::{Fact, Topic, first_difference};
@@ -18,7 +16,7 @@ use crate::units::{grouped, moment, rate, span};
 use crate::{Result, Run, Scenario, Side, Story, Telling};
 pub(crate) use narrator::Line;
 pub(crate) use player::Card;
-pub(crate) use setting::timeout;
+pub(crate) use setting::{rules, timeout};
 pub(crate) use stage::Stage;
 
 pub(crate) fn facts(lines: &[Line]) -> Vec<Fact> {
@@ -95,10 +93,8 @@ impl Scenario {
         let mut plots = vec![Plot::default(); 2 * self.pairs.len()];
         let mut reel = Reel::new(unfolded);
         for line in lines {
-            if let (Some(pair), Some(kind)) = (line.pair, line.seen().and_then(|seen| seen.kind()))
-            {
-                let asker =
-                    if Kind::is_response(kind) { line.row.side.other() } else { line.row.side };
+            if let (Some(pair), Some(_)) = (line.pair, line.seen().and_then(|seen| seen.kind())) {
+                let asker = line.row.asker();
                 let plot = &mut plots[2 * pair + asker as usize];
                 if plot.is_empty() {
                     let qp = line

@@ -14,7 +14,7 @@ use emu_verbs::{Completion, Psn, QpEvent, QpState, Qpn, Service};
 use super::player::Card;
 use super::stage::MOST_PACKETS;
 use super::words;
-use crate::packet::{Datagram, Link, Seen};
+use crate::packet::{Datagram, Seen};
 use crate::scenario::{Details, Fact, QpPair, Topic, status_name};
 use crate::story::{Row, Side, Tone, What};
 
@@ -126,11 +126,10 @@ impl Narrator {
     pub fn hear(&mut self, entry: Entry) {
         match entry {
             Entry::Packet { time, comment, frame } => {
-                let mut packets = Vec::new();
-                let Some(datagram) = Datagram::of(Link::Ethernet, &frame).ok() else { return };
-                datagram.read_packets(&mut packets);
-                let whole = Packet::parse(datagram.bytes).ok().filter(|_| self.keeps_payloads);
-                for seen in packets {
+                let Some(datagram) = Datagram::of(&frame) else { return };
+                let whole =
+                    self.keeps_payloads.then(|| Packet::parse(datagram.bytes).ok()).flatten();
+                for seen in datagram.packets() {
                     let data = whole.map(|packet| packet.payload.into()).unwrap_or_default();
                     let comment = comment.as_str().into();
                     self.packet(time - Time(0), Seen { frame: 1, comment, data, ..seen });

@@ -1,10 +1,9 @@
 //! The "Setting" line of a scenario with two hosts: all that is needed to predict its result.
 
-use std::time::Duration;
-
 use emu_core::wire::rnr_wait;
-use emu_verbs::{Profile, Service};
+use emu_verbs::{FaultRule, Profile, Service};
 
+use crate::judge::ack_timeout;
 use crate::scenario::{Attributes, Operation};
 use crate::units::span;
 use crate::{Scenario, Side};
@@ -13,8 +12,12 @@ use crate::{Scenario, Side};
 pub(crate) fn timeout(code: u8) -> String {
     match code {
         0 => "timeout 0 (none)".into(),
-        _ => format!("timeout {code} ({})", span(Duration::from_nanos(4096 << code))),
+        _ => format!("timeout {code} ({})", span(ack_timeout(code))),
     }
+}
+
+pub(crate) fn rules(rules: &[FaultRule]) -> String {
+    rules.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 impl Scenario {
@@ -68,14 +71,13 @@ impl Scenario {
             );
         }
         for (side, host) in Side::BOTH.into_iter().zip(&self.hosts) {
-            let rules: Vec<_> = host.faults.iter().map(ToString::to_string).collect();
             text.extend(
                 (host.profile != Profile::default())
                     .then(|| format!(" The {}'s profile is {}.", side.name(), host.profile)),
             );
             text.extend(
-                (!rules.is_empty())
-                    .then(|| format!(" Faults on the {}: {}.", side.name(), rules.join(" and "))),
+                (!host.faults.is_empty())
+                    .then(|| format!(" Faults on the {}: {}.", side.name(), rules(&host.faults))),
             );
         }
         text + &self.preface.changed()

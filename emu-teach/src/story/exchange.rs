@@ -8,7 +8,7 @@ use emu_core::wire::Kind;
 use emu_transport::sim::Delivery;
 
 use super::{Diagram, Row, Side, Story, Tone};
-use crate::packet::{Datagram, Link, Seen};
+use crate::packet::{Datagram, Seen};
 
 /// One row of a diagram.
 #[derive(Clone, Debug)]
@@ -46,12 +46,8 @@ impl Story {
                     rows.push(Row::note(time, *side, Tone::Bad, text))
                 }
                 Happening::Packet(side, packet) => {
-                    let (bytes, mut packets) = (packet.frame(), Vec::new());
-                    Datagram::of(Link::Ethernet, &bytes)
-                        .iter()
-                        .for_each(|each| each.read_packets(&mut packets));
                     frame += 1;
-                    for seen in packets {
+                    for seen in Datagram::of(&packet.frame()).iter().flat_map(Datagram::packets) {
                         let header = seen.sequenced().filter(|_| seen.kind() != Some(Kind::Ack));
                         let identity =
                             header.map(|header| (*side, header.bth.psn, header.bth.dest_qp));

@@ -103,6 +103,16 @@ impl Row {
         Self { time, side, tone, qp: None, what: What::Packet(Box::new(seen), again) }
     }
 
+    /// The side whose request it is, or answers.
+    pub fn asker(&self) -> Side {
+        match &self.what {
+            What::Packet(seen, _) if seen.kind().is_some_and(Kind::is_response) => {
+                self.side.other()
+            }
+            _ => self.side,
+        }
+    }
+
     /// How many packets it shows or stands for.
     pub fn packets(&self) -> u64 {
         match self.what {

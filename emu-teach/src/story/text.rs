@@ -27,7 +27,8 @@ impl Default for Style {
 }
 
 impl Style {
-    pub(super) fn paint(&self, code: &str, text: &str) -> String {
+    /// Gives text an ANSI colour, if it uses them.
+    pub fn paint(&self, code: &str, text: &str) -> String {
         if self.color && !code.is_empty() {
             format!("\x1b[{code}m{text}\x1b[0m")
         } else {
@@ -39,7 +40,8 @@ impl Style {
         self.paint(["", "", "32", "33", "31"][tone as usize], text)
     }
 
-    fn paragraph(&self, text: &str, bullet: &str) -> Vec<String> {
+    /// The lines of a text that stands beside `bullet`.
+    pub fn paragraph(&self, text: &str, bullet: &str) -> Vec<String> {
         let indent = " ".repeat(display_width(bullet));
         let options =
             textwrap::Options::new(self.columns).initial_indent(bullet).subsequent_indent(&indent);

@@ -19,7 +19,7 @@ const NOBODY: u32 = 65534;
 const WAITS: &str = r#"
 eventually() { until eval "$1"; do sleep 0.02; done; }
 fails() { if eval "$1"; then echo "this should have failed: $1" >&2; exit 1; fi; }
-listening() { eventually "ss -Hltn sport = :$1 | grep -q ."; }
+listening() { eventually "${2:+rdma-emu on $2 --} ss -Hltn sport = :$1 | grep -q ."; }
 freeze() { kill -STOP $1; eventually "! cat /proc/$1/task/*/stat 2>/dev/null | grep -qv ') T '"; }
 "#;
 
@@ -211,7 +211,7 @@ impl Lab {
     }
 
     /// Starts a shell script under `rdma-emu run`. It ends at the first command that fails, and has
-    /// `eventually CONDITION` and `listening TCP_PORT` to wait with, and `fails COMMAND`, since `!` ends no script. `freeze PID` returns once every thread
+    /// `eventually CONDITION` and `listening TCP_PORT [NODE]` to wait with, and `fails COMMAND`, since `!` ends no script. `freeze PID` returns once every thread
     /// of that process has stopped: after a bare SIGSTOP, they all run on until one gets a core to take it.
     pub fn spawn_script(&self, script: &str) -> Job {
         self.spawn(&format!("sh -ec {}", quote(&format!("{WAITS}{script}"))))
@@ -234,10 +234,12 @@ impl Lab {
 
     /// A counter of emu0's first port, after a run with `--stats run.json`.
     pub fn counter(&self, name: &str) -> u64 {
-        let stats = self.json("run.json");
-        let port = &stats["devices"]["emu0"]["ports"]["1"];
-        let value = port["counters"][name].as_u64().or(port["hw_counters"][name].as_u64());
-        value.unwrap_or_else(|| panic!("no {name} in {stats}"))
+        counter_of(&self.json("run.json"), name)
+    }
+
+    /// The same, of a cluster's node.
+    pub fn node_counter(&self, node: u8, name: &str) -> u64 {
+        counter_of(&self.json("run.json")["nodes"][format!("node{node}")], name)
     }
 
     /// A JSON file that a command has written.
@@ -260,4 +262,10 @@ impl Lab {
         folders.extend(env::var("MENDED_PROGRAMS"));
         format!("{}:{SYSTEM_PATH}", folders.join(":"))
     }
+}
+
+fn counter_of(stats: &serde_json::Value, name: &str) -> u64 {
+    let port = &stats["devices"]["emu0"]["ports"]["1"];
+    let value = port["counters"][name].as_u64().or(port["hw_counters"][name].as_u64());
+    value.unwrap_or_else(|| panic!("no {name} in {stats}"))
 }

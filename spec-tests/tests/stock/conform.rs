@@ -94,12 +94,11 @@ fn each_bug_of_the_example_stack_fails_the_rule_that_it_names() {
         list.lines().map(|line| line.split_whitespace().take(2).collect()).collect();
     assert!(bugs.len() >= 40, "{list}");
     // Most of a failure's time is a wait for what never comes.
-    let each =
-        format!("rdma-emu conform --json $0.json --only $1 --agent \"{STACK} --bug $0\" >$0.txt");
-    lab.spawn_shell(&format!(
-        "{STACK} --list | awk '{{ print $1, $2 }}' | xargs -n 2 -P 6 sh -c '{each}'"
-    ))
-    .wait();
+    crate::overlapped(6, &bugs, |bug| {
+        let (name, rule) = (bug[0], bug[1]);
+        let flags = format!("--json {name}.json --only {rule} --agent '{STACK} --bug {name}'");
+        lab.spawn_shell(&format!("rdma-emu conform {flags}")).wait();
+    });
     let escapes = bugs.iter().filter(|bug| {
         let report = lab.json(&format!("{}.json", bug[0]));
         [ids(&report, "fail"), ids(&report, "advice")].concat() != [bug[1]]

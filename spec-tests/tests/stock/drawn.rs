@@ -159,7 +159,8 @@ fn a_killed_process_is_drawn_up_to_its_end_and_its_peer_fails() {
         kill -9 $server
         fails \"wait $client\"";
     lab.spawn_script(script).wait().success();
-    let (page, lanes) = (Page::of(&lab), Page::of(&lab).lanes());
+    let page = Page::of(&lab);
+    let lanes = page.lanes();
     page.says(&["1 request that failed", "retries exceeded", "whose process ended"]);
     page.tells(&lanes[1], &["sends ACK", "the process ends"]);
     page.tells(&lanes[0], &["the ACK timer fires", "has sent ", "QP RTS → ERR", "flushes "]);

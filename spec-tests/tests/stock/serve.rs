@@ -36,23 +36,15 @@ fn assert_verdicts(correct: &str, breaches: [&str; 3]) {
     }
 }
 
-/// The verdicts on the example stack. Each run is a lesson, the stack's side and any variants.
-fn verdicts_on_the_stack(runs: &[&str]) -> Vec<Value> {
-    let lab = Lab::new().with_example_stack().with_file("teach/play_stack.py");
-    let script = |run| format!("PYTHONPATH=rc-stack play_stack.py {run}");
-    // Each run ends with a silence, so several go at once.
-    let batch = |runs: &[&str]| {
-        let jobs: Vec<_> =
-            runs.iter().map(|run| lab.spawn_shell(&script(run.to_string()))).collect();
-        jobs.into_iter().map(|mut job| {
-            let output = job.wait().success();
-            let mut verdict: Value =
-                serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output}"));
-            verdict["diagram"] = output.stderr.into();
-            verdict
-        })
-    };
-    runs.chunks(6).flat_map(batch).collect()
+fn lab_with_the_stack() -> Lab {
+    Lab::new().with_example_stack().with_file("teach/play_stack.py")
+}
+
+/// The verdict on the example stack, and its diagram. A run is a lesson, the stack's side and any variants.
+fn verdict_on_the_stack(lab: &Lab, run: &str) -> (Value, String) {
+    let output =
+        lab.spawn_shell(&format!("PYTHONPATH=rc-stack play_stack.py {run}")).wait().success();
+    (serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output}")), output.stderr)
 }
 
 #[test]
@@ -90,10 +82,11 @@ fn a_correct_stack_passes_whatever_legal_choices_it_makes() {
         ]
         .map(String::from),
     );
-    let runs: Vec<_> = runs.iter().map(String::as_str).collect();
-    for (run, verdict) in runs.iter().zip(verdicts_on_the_stack(&runs)) {
-        assert!(verdict["passed"] == true, "{run}:\n{}", verdict["diagram"].as_str().unwrap());
-    }
+    let lab = lab_with_the_stack();
+    crate::overlapped(6, runs, |run| {
+        let (verdict, diagram) = verdict_on_the_stack(&lab, &run);
+        assert!(verdict["passed"] == true, "{run}:\n{diagram}");
+    });
 }
 
 #[test]
@@ -112,13 +105,13 @@ fn a_wrong_stack_fails_by_the_rule_that_it_breaks() {
         ("retries requester sends-twenty-times", "extra-resend", "retries.count"),
         ("duplicate-atomic responder repeats-atomics", "repeated-atomic", "atomics.duplicate"),
     ];
-    for ((run, rule, id), verdict) in
-        cases.iter().zip(verdicts_on_the_stack(&cases.map(|case| case.0)))
-    {
-        let (first, diagram) = (&verdict["breaches"][0], verdict["diagram"].as_str().unwrap());
+    let lab = lab_with_the_stack();
+    crate::overlapped(6, cases, |(run, rule, id)| {
+        let (verdict, diagram) = verdict_on_the_stack(&lab, run);
+        let first = &verdict["breaches"][0];
         assert!(
-            verdict["result"] == "fail" && first["rule"] == *rule && first["id"] == *id,
+            verdict["result"] == "fail" && first["rule"] == rule && first["id"] == id,
             "{run}:\n{diagram}"
         );
-    }
+    });
 }

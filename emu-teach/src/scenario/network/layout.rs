@@ -164,7 +164,7 @@ impl Draft {
         let name =
             fields.read("name", name)?.ok_or_else(|| fields.lacks("name", "what to call it"))?;
         let is_free = |&node: &NodeId| {
-            self.topology.settings(node).is_some() == settings.is_some()
+            self.topology.is_host(node) == settings.is_none()
                 && self.nodes.iter().all(|(taken, _)| *taken != node)
         };
         let node = match (self.topology.find(&name), settings) {

@@ -50,7 +50,7 @@ const PATTERNS: [(&str, Pattern); 3] = [
 /// Reads a host's name, or a run of them such as `h1..h16`.
 fn hosts(topology: &Topology, word: &str) -> Reading<Vec<NodeId>> {
     let find = |word: &str| {
-        let host = topology.find(word.trim()).filter(|&node| topology.settings(node).is_none());
+        let host = topology.find(word.trim()).filter(|&node| topology.is_host(node));
         host.ok_or_else(|| {
             format!("{word:?} is not one of the hosts {}", some_names(topology, topology.hosts()))
         })

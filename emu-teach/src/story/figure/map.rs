@@ -33,10 +33,6 @@ struct Place {
 }
 
 impl Map {
-    fn is_host(&self, node: NodeId) -> bool {
-        self.topology.settings(node).is_none()
-    }
-
     /// By node, the height of all, and whether they stand in tiers.
     fn places(&self) -> (Vec<Place>, f64, bool) {
         let (topology, ends) = (&self.topology, self.topology.ends());
@@ -64,7 +60,8 @@ impl Map {
             }
             return (places, height, true);
         }
-        let switches: Vec<_> = topology.nodes().filter(|&node| !self.is_host(node)).collect();
+        let switches: Vec<_> =
+            topology.nodes().filter(|&node| !self.topology.is_host(node)).collect();
         let at = |turn: f64, radius: f64, share: f64| Place {
             x: WIDTH / 2.0 + 1.6 * radius * (TAU * turn).sin(),
             y: MARGIN + RADIUS - radius * (TAU * turn).cos(),
@@ -94,7 +91,7 @@ impl Map {
         let longest = |of_hosts| {
             self.topology
                 .nodes()
-                .filter(|&node| self.is_host(node) == of_hosts)
+                .filter(|&node| self.topology.is_host(node) == of_hosts)
                 .map(|node| self.topology.name(node).len())
                 .max()
         };
@@ -103,7 +100,7 @@ impl Map {
         // A node's width and height, and whether its label fits.
         let size = |node: NodeId| {
             let (needed, room) =
-                (needs[usize::from(self.is_host(node))], places[node.index()].room);
+                (needs[usize::from(self.topology.is_host(node))], places[node.index()].room);
             if needed < room {
                 (needed, 22.0, true)
             } else {
@@ -130,7 +127,7 @@ impl Map {
             );
         }
         for (node, &Place { x, y, .. }) in self.topology.nodes().zip(&places) {
-            let (name, is_host) = (escape(self.topology.name(node)), self.is_host(node));
+            let (name, is_host) = (escape(self.topology.name(node)), self.topology.is_host(node));
             let (width, height, is_labelled) = size(node);
             let label = if is_labelled { &*name } else { "" };
             let (class, corner) = if is_host { ("host", height / 2.0) } else { ("switch", 2.0) };

@@ -10,7 +10,7 @@ use emu_core::wire::icrc::Flow;
 use rustix::event::{PollFd, PollFlags};
 
 use super::reader::Reader;
-use super::sys::{self, Envelope, set_option};
+use super::sys::{self, Envelope};
 use crate::device::link::Delivery;
 
 /// Its packets leave with IPv4 ID 0 and DF set, as their ICRC assumes.
@@ -24,25 +24,9 @@ impl PlainSocket {
     /// Takes port 4791 of an address.
     pub fn bind(address: IpAddr) -> io::Result<Self> {
         let socket = UdpSocket::bind((address, UDP_PORT))?;
-        let options = socket2::SockRef::from(&socket);
         // The kernel gives as much of this as it allows.
-        options.set_recv_buffer_size(1 << 24)?;
-        if address.is_ipv4() {
-            set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
-            set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVTTL, 1)?;
-            options.set_recv_tos_v4(true)?;
-        } else {
-            set_option(
-                &socket,
-                libc::IPPROTO_IPV6,
-                libc::IPV6_MTU_DISCOVER,
-                libc::IPV6_PMTUDISC_DO,
-            )?;
-            options.set_recv_hoplimit_v6(true)?;
-            options.set_recv_tclass_v6(true)?;
-            // Only peers that send no UDP checksum need this.
-            let _ = set_option(&socket, libc::SOL_UDP, sys::UDP_NO_CHECK6_RX, 1);
-        }
+        socket2::SockRef::from(&socket).set_recv_buffer_size(1 << 24)?;
+        sys::set_roce_options(&socket, address)?;
         // It fails, since nothing has come, but has the kernel stamp what comes from now on.
         let _ = sys::last_arrival(&socket);
         Ok(Self { socket, address, reader: Reader::new() })

@@ -1,7 +1,7 @@
 //! The sockets of one port, and the program that steers packets among them.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -68,26 +68,7 @@ impl Group {
             Socket::new(Domain::for_address(self.address), Type::DGRAM.nonblocking(), None)?;
         socket.set_recv_buffer_size(self.buffer)?;
         socket.set_send_buffer_size(self.buffer)?;
-        // With DF set and no connection, the IPv4 ID is 0, so the ICRC can cover it.
-        match self.address.ip() {
-            IpAddr::V4(_) => {
-                set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
-                set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVTTL, 1)?;
-                socket.set_recv_tos_v4(true)?;
-            }
-            IpAddr::V6(_) => {
-                set_option(
-                    &socket,
-                    libc::IPPROTO_IPV6,
-                    libc::IPV6_MTU_DISCOVER,
-                    libc::IPV6_PMTUDISC_DO,
-                )?;
-                socket.set_recv_hoplimit_v6(true)?;
-                socket.set_recv_tclass_v6(true)?;
-                // Only peers that send no UDP checksum, as Soft-RoCE does, need this.
-                let _ = set_option(&socket, libc::SOL_UDP, sys::UDP_NO_CHECK6_RX, 1);
-            }
-        }
+        sys::set_roce_options(&socket, self.address.ip())?;
         // Without this, packets come one at a time.
         let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
         let mut address = self.address;

@@ -13,7 +13,7 @@ use std::{io, mem, ptr};
 
 use socket2::SockAddr;
 
-pub const UDP_NO_CHECK6_RX: c_int = 102;
+const UDP_NO_CHECK6_RX: c_int = 102;
 const SO_MEMINFO: c_int = 55;
 const SIOCGSTAMPNS: libc::c_ulong = 0x8907;
 
@@ -39,6 +39,23 @@ pub fn drops(socket: impl AsFd) -> io::Result<u64> {
     // SAFETY: the pointer and size describe `values`.
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_MEMINFO, start, &mut size) }.into())?;
     Ok(values[libc::SK_MEMINFO_DROPS as usize].into())
+}
+
+/// Has a socket send packets that an ICRC can cover, and show the IP header's fields of those that come.
+pub fn set_roce_options(socket: &impl AsFd, address: IpAddr) -> io::Result<()> {
+    let options = socket2::SockRef::from(socket);
+    // With DF set and no connection, the IPv4 ID is 0.
+    if address.is_ipv4() {
+        set_option(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
+        set_option(socket, libc::IPPROTO_IP, libc::IP_RECVTTL, 1)?;
+        options.set_recv_tos_v4(true)
+    } else {
+        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
+        // Only peers that send no UDP checksum, as Soft-RoCE does, need this.
+        let _ = set_option(socket, libc::SOL_UDP, UDP_NO_CHECK6_RX, 1);
+        options.set_recv_hoplimit_v6(true)?;
+        options.set_recv_tclass_v6(true)
+    }
 }
 
 /// The time of day at which the datagram that was read last arrived. The first call turns the stamps on.

@@ -110,7 +110,7 @@ fn a_stopped_process_on_another_node_is_waited_for() {
 fn partitions_and_healings_lose_no_datagram_within_a_side() {
     let lines = r#"
         rdma-emu on node2 -- ibv_ud_pingpong -g 0 -e -n 20000 >/dev/null &
-        eventually "rdma-emu on node2 -- ss -Hltn sport = :18515 | grep -q ."
+        listening 18515 node2
         rdma-emu on node3 -- ibv_ud_pingpong -g 0 -e -n 20000 node2 &
         while kill -0 $! 2>/dev/null; do rdma-emu partition node2,node3; rdma-emu heal; done
         wait $!"#;

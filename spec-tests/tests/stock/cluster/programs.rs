@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use spec_tests::harness::Lab;
 
-use super::{PINGPONG, counter, script};
+use super::{PINGPONG, script};
 
 /// In the largest alltoall, a rank gets this much from each other.
 const BLOCK: u64 = 8 << 16;
@@ -17,8 +17,8 @@ fn mpi_crosses_the_devices(lab: &Lab, mpirun: &str, ranks: u64) {
     let here = ranks / 4;
     for node in 1..=4 {
         output = output.prints(&format!("{here} node{node}"));
-        assert!(counter(lab, node, "rx_bytes") > here * (ranks - here) * BLOCK, "{output}");
-        assert_eq!(counter(lab, node, "rx_icrc_encapsulated"), 0);
+        assert!(lab.node_counter(node, "rx_bytes") > here * (ranks - here) * BLOCK, "{output}");
+        assert_eq!(lab.node_counter(node, "rx_icrc_encapsulated"), 0);
     }
 }
 
@@ -46,10 +46,10 @@ mod mpich {
 fn fi_pingpong_needs_only_a_hostname() {
     let lab = Lab::new();
     let both = "rdma-emu on node2 -- fi_pingpong -p verbs -e msg -c -I 10 >&2 &
-                eventually 'rdma-emu on node2 -- ss -Hltn sport = :47592 | grep -q .'
+                listening 47592 node2
                 fi_pingpong -p verbs -e msg -c -I 10 node2; wait $!";
     script(&lab, "--nodes 2 --stats run.json", both).prints("1m 10 =10");
-    assert!(counter(&lab, 2, "rx_bytes") > 10 << 20);
+    assert!(lab.node_counter(2, "rx_bytes") > 10 << 20);
 }
 
 /// It is a Go program, and so makes its own system calls.
@@ -83,8 +83,8 @@ fn sixty_four_nodes_exchange_verified_messages_all_to_all() {
     let lab = Lab::new().with_c_program("nodes").with_deadline(Duration::from_secs(300));
     verify(&lab, 64, "", "all-to-all");
     for node in [1, 64] {
-        assert!(counter(&lab, node, "rx_bytes") > 63 * 20_000);
-        assert_eq!(counter(&lab, node, "packet_seq_err"), 0);
+        assert!(lab.node_counter(node, "rx_bytes") > 63 * 20_000);
+        assert_eq!(lab.node_counter(node, "packet_seq_err"), 0);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use spec_tests::harness::Lab;
 
-use super::{PINGPONG, counter, script};
+use super::{PINGPONG, script};
 
 #[test]
 fn one_capture_has_each_packet_once_and_names_the_nodes() {
@@ -11,8 +11,8 @@ fn one_capture_has_each_packet_once_and_names_the_nodes() {
         "{PINGPONG} pingpong node2 node3; rdma-emu node node2 crash; rdma-emu node node2 start; pingpong node2 node1"
     );
     script(&lab, "--nodes 3 --pcap run.pcapng --stats run.json", &lines).clean();
-    let sent: u64 = (1..=3).map(|node| counter(&lab, node, "port_xmit_packets")).sum();
-    assert!(counter(&lab, 2, "port_xmit_packets") >= 2 * 20, "both of its lives count");
+    let sent: u64 = (1..=3).map(|node| lab.node_counter(node, "port_xmit_packets")).sum();
+    assert!(lab.node_counter(2, "port_xmit_packets") >= 2 * 20, "both of its lives count");
     let shown = lab.spawn_shell("rdma-emu show run.pcapng").wait().success();
     let shown =
         shown.prints(&format!("{sent} RoCEv2 packets")).prints("node3 QP").prints("node1 QP");
@@ -35,7 +35,7 @@ fn an_explanation_uses_what_the_other_node_saw() {
     ] {
         let lines = format!(
             "{setup}\nrdma-emu on node2 -- ibv_rc_pingpong -g 0 {server} >/dev/null 2>&1 &
-             eventually 'rdma-emu on node2 -- ss -Hltn | grep -q .'
+             listening 18515 node2
              ibv_rc_pingpong -g 0 {client} node2"
         );
         let flags = "--nodes 2 --report report.json --junit report.xml";
@@ -52,13 +52,13 @@ fn a_peer_filter_spares_the_other_nodes() {
     let lab = Lab::new();
     let lines = format!("{PINGPONG} pingpong node2 node1; pingpong node3 node2");
     script(&lab, "--nodes 3 --fault duplicate,op=send,peer=node3 --stats run.json", &lines).clean();
-    let duplicates = [1, 2, 3].map(|node| counter(&lab, node, "duplicate_request"));
+    let duplicates = [1, 2, 3].map(|node| lab.node_counter(node, "duplicate_request"));
     assert!(duplicates[..2] == [0, 0] && duplicates[2] > 0, "{duplicates:?}");
 }
 
 #[test]
 fn status_and_a_timeout_cover_the_whole_cluster() {
-    let lab = Lab::new().with_c_program("replicas");
+    let lab = Lab::new();
     let lines = "rdma-emu on node2 -- rping -s -S 65535 & eventually 'rdma-emu status | grep -q listening'
                  rping -c -a node2 -C 100000000 2>/dev/null & eventually 'test $(rdma-emu status | grep -c RTS) -ge 2'
                  rdma-emu node node3 crash; rdma-emu status; rdma-emu status --json >status.json";
