@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use emu_agent::protocol::{Hello, LONGEST_LINE, Order, Reply};
 use emu_teach::{printable, span};
+use emu_transport::os::lineage;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::de::DeserializeOwned;
 
@@ -46,16 +47,6 @@ fn quoted(line: &[u8]) -> String {
     let text = String::from_utf8_lossy(line.trim_ascii());
     let rest = if text.chars().count() > QUOTED_CHARACTERS { "…" } else { "" };
     printable(&text.chars().take(QUOTED_CHARACTERS).collect::<String>()) + rest
-}
-
-/// A process and all below it. A process group of their own would keep ssh from the terminal.
-fn family(pid: Pid) -> Vec<Pid> {
-    let tasks = fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero())).into_iter().flatten();
-    let lists =
-        tasks.flatten().filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
-    let listed = lists.collect::<Vec<_>>().join(" ");
-    let children = listed.split_whitespace().filter_map(|word| Pid::from_raw(word.parse().ok()?));
-    [pid].into_iter().chain(children.flat_map(family)).collect()
 }
 
 impl Agent {
@@ -141,7 +132,10 @@ impl Agent {
     fn kill(&mut self) {
         self.orders = None;
         if let Ok(None) = self.child.try_wait() {
-            for pid in family(Pid::from_child(&self.child)) {
+            // A process group of their own would keep ssh from the terminal.
+            let own = self.child.id();
+            let all = [own].into_iter().chain(lineage::descendants(own, &[]));
+            for pid in all.filter_map(|pid| Pid::from_raw(pid.cast_signed())) {
                 let _ = kill_process(pid, Signal::KILL);
             }
             let _ = self.child.wait();
