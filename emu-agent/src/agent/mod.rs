@@ -114,7 +114,9 @@ pub fn serve(choice: &Choice, input: impl BufRead, mut output: impl Write) -> Re
     let manager = Manager::open(device);
     let objects = Objects::new(device).map_err(|error| Error::Io("make a PD and a CQ", error))?;
     let mut agent = Agent { objects, manager };
-    write_line(&mut output, &device.hello(&mut agent.objects, agent.manager.is_some()))?;
+    let hello = device.hello(&mut agent.objects, agent.manager.is_some());
+    agent.objects.reset().map_err(|error| Error::Io("free its trial objects", error))?;
+    write_line(&mut output, &hello)?;
     for line in input.lines() {
         let line = line.map_err(|error| Error::Io("read an order", error))?;
         if !line.trim().is_empty() {

@@ -34,6 +34,13 @@ fn our_own_device_goes_on_sending_when_its_posts_come_slowly() {
 }
 
 #[test]
+fn the_agent_starts_with_no_objects() {
+    let output =
+        Lab::new().script(r#"echo '{"op":"create_srq","pd":0}' | rdma-emu agent | tail -1"#);
+    assert_eq!(output.stdout, "{}\n");
+}
+
+#[test]
 fn the_example_stack_passes_in_each_legal_style() {
     let lab = Lab::new().with_example_stack();
     let styles = [
