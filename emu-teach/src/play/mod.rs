@@ -26,7 +26,10 @@ pub(crate) fn facts(lines: &[Line]) -> Vec<Fact> {
 impl Scenario {
     /// Runs it to its end in the simulator.
     pub(crate) fn perform(&self) -> Result<(Stage, Vec<Line>)> {
-        let mut stage = Stage::new(self, None)?;
+        self.perform_on(Stage::new(self, None)?)
+    }
+
+    pub(crate) fn perform_on(&self, mut stage: Stage) -> Result<(Stage, Vec<Line>)> {
         stage.open(self)?;
         stage.advance(self.preface.until);
         let lines = self.close(&mut stage);

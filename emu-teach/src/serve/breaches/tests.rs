@@ -7,9 +7,12 @@ use emu_core::wire::Syndrome;
 
 use super::*;
 use crate::Lesson;
+use crate::play::Stage;
 
 fn verdict(scenario: &Scenario, peer: Side, tamper: impl FnOnce(&mut Vec<Line>)) -> Vec<String> {
-    let (stage, model) = scenario.perform().unwrap();
+    let mut stage = Stage::new(scenario, None).unwrap();
+    stage.narrator.keeps_payloads = true;
+    let (stage, model) = scenario.perform_on(stage).unwrap();
     let mut lines = model.clone();
     tamper(&mut lines);
     let breaches = super::find(scenario, peer, &stage.narrator.cards, &lines, &model).breaches;
@@ -87,6 +90,14 @@ fn a_requester_starts_at_its_psn_and_skips_none() {
 fn a_requester_resends_the_same_bytes() {
     assert_breach("lost-packet", Side::Requester, "changed-resend: PSN 1", |lines| {
         packet(lines, "SEND Middle", 1).data = [1].into();
+    });
+}
+
+#[test]
+fn a_responder_reads_back_what_was_written() {
+    assert_breach("send-write-read", Side::Responder, "wrong-data", |lines| {
+        let response = packet(lines, "READ Response First", 0);
+        response.data = response.data.iter().map(|byte| !byte).collect();
     });
 }
 
