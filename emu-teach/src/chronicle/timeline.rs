@@ -183,6 +183,7 @@ impl Timeline {
         let mut rows = self.take_rows(false);
         rows.extend(theirs.take_rows(true));
         rows.sort_by_key(|row| row.time);
+        self.worst = self.worst.max(theirs.worst);
         (self.rows, self.packets, self.opener, self.plots) = Default::default();
         rows.into_iter().for_each(|row| self.add(row));
     }
@@ -203,5 +204,18 @@ impl Timeline {
             rows,
             plots: self.plots.into_iter().filter(|plot| !plot.is_empty()).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peers_trouble_counts_once_its_qp_is_paired() {
+        let (mut own, mut theirs) = (Timeline::default(), Timeline::default());
+        theirs.note_tone(Tone::Bad);
+        own.merge(&mut theirs);
+        assert_eq!(own.worst, Some(Tone::Bad));
     }
 }
