@@ -1,4 +1,5 @@
 //! A scenario of either kind, run once or for each value of a sweep.
+use itertools::Itertools;
 
 use crate::outcome::{Outcome, QueueOutcome, Results, longest};
 use crate::run::{Trial, Verdict, explain_change};
@@ -168,8 +169,7 @@ fn figures(key: &str, runs: &[Outcome]) -> Vec<Figure> {
         rest: "",
     };
 
-    let mut names: Vec<_> = runs[0].flows.iter().map(|flow| &flow.name).collect();
-    names.dedup();
+    let names: Vec<_> = runs[0].flows.iter().map(|flow| &flow.name).unique().collect();
     let of_group = |name: &&String| (name.to_string(), each(&|run| run.goodput(Some(name))));
     let goodputs = match names.len() {
         2..=MOST_GROUPS => names.iter().map(of_group).collect(),

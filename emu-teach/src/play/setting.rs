@@ -2,6 +2,7 @@
 
 use emu_core::wire::rnr_wait;
 use emu_verbs::{FaultRule, Profile, Service};
+use itertools::Itertools;
 
 use crate::judge::ack_timeout;
 use crate::scenario::{Attributes, Operation};
@@ -56,10 +57,9 @@ impl Scenario {
 
     /// Its QPs, `link`, its faults and the changes made to it.
     pub(crate) fn setting(&self, link: &str) -> String {
-        let mut kinds: Vec<_> = self.pairs.iter().map(|pair| pair.service.to_string()).collect();
-        kinds.dedup();
+        let kinds = self.pairs.iter().map(|pair| pair.service.to_string()).unique().join(", ");
         let usual = self.attributes(self.pairs[0].service, &self.pairs[0].ends[0]);
-        let mut text = format!("Setting: {}{link}; {}.", kinds.join(", "), usual.join(", "));
+        let mut text = format!("Setting: {kinds}{link}; {}.", usual.join(", "));
         for (pair, side) in self.pairs.iter().flat_map(|pair| Side::BOTH.map(|side| (pair, side))) {
             let mut own = self.attributes(pair.service, &pair.ends[side as usize]);
             own.retain(|attribute| !usual.contains(attribute));

@@ -112,6 +112,22 @@ fn a_failed_flow_and_a_missed_bound_are_told() {
 }
 
 #[test]
+fn flows_of_one_name_are_one_group_wherever_they_stand() {
+    let flows =
+        ["a", "b", "a"].map(|name| format!("{{ name = '{name}', from = 'h1', to = 'h2' }}"));
+    let text = format!("{STAR}flow = [{}]\n", flows.join(", "));
+    let experiment = |rest: &str| {
+        Experiment::new(&Source::parse("s.toml", &format!("{text}{rest}"), &[]).unwrap(), None)
+    };
+    let swept = experiment("sweep = 'rate=10Gbps,40Gbps'").unwrap();
+    let told = words(swept.run(Telling::default(), &|_| {}).unwrap().story());
+    assert_eq!(told.matches("Goodput of a by rate").count(), 1, "{told}");
+    let wrong = experiment("expect = [{ of = 'c', measure = 'resent', at_most = 0 }]");
+    let refusal = wrong.err().unwrap().to_string();
+    assert!(refusal.ends_with("one of a, b"), "{refusal}");
+}
+
+#[test]
 fn a_sweep_has_a_row_for_each_value_and_its_texts_stay_text() {
     let source = Source::parse("s.toml", &format!("{STAR}{FLOW}"), &[]).unwrap();
     let sweep = |text: &str| {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use emu_verbs::{NodeId, Topology};
+use itertools::Itertools;
 
 use super::Flow;
 use super::layout::node;
@@ -119,8 +120,7 @@ fn is_same(first: &str, second: &str) -> bool {
 }
 
 fn read_flows(word: &str, flows: &[Flow]) -> Reading<String> {
-    let mut names: Vec<_> = flows.iter().map(|flow| flow.name.as_str()).collect();
-    names.dedup();
+    let names: Vec<_> = flows.iter().map(|flow| flow.name.as_str()).unique().collect();
     let found = names.iter().find(|name| name.eq_ignore_ascii_case(word.trim()));
     found.map(|&name| name.into()).ok_or_else(|| not_a_choice(word, names.iter().copied()))
 }
